@@ -1,0 +1,50 @@
+"""The `langevin-ppl` command. Commands import what they need when run, so `--help` is instant."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from langevin_ppl import __version__
+from langevin_ppl.cli.output import guarded
+
+__all__ = ["app", "main"]
+
+app = typer.Typer(
+    name="langevin-ppl",
+    add_completion=False,
+    no_args_is_help=True,
+    # Help and errors stay plain text, so that brackets in a user's input are never markup.
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for _name in ("regress", "predict", "sample", "optimize", "diagnose", "svm"):
+    if find_spec(f"{__name__}.{_name}"):
+        app.command(_name)(guarded(import_module(f"{__name__}.{_name}").command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"langevin-ppl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Bayesian inference with Langevin dynamics, and a verdict on every result.
+
+    Exit status: 0 for a trusted result, 2 for bad input, 3 for a result that its checks distrust.
+    """
+
+
+def main() -> None:
+    """Run the command line."""
+    app(prog_name="langevin-ppl")
