@@ -1,0 +1,183 @@
+"""Find a model's sites without running it, and say what is wrong with one that cannot be used."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.infer.util import compute_log_probs
+
+from langevin_ppl.density.replay import Site, WholeData, at_values, is_latent, transform_of
+from langevin_ppl.errors import InputError
+
+
+@dataclass(frozen=True)
+class Sites:
+    """What one abstract run of a model shows. Names are in the model's order."""
+
+    unconstrained_shapes: dict[str, tuple[int, ...]]
+    params: tuple[str, ...]
+    deterministic: tuple[str, ...]
+    observed: tuple[str, ...]
+    reported: tuple[str, ...]
+    enumeration_dim: int | None
+    doubts: tuple[str, ...]
+
+
+def inspect_model(model: Callable[[], Any], include_params: bool) -> Sites:
+    """Describe a model from shapes alone, so that nothing is compiled."""
+    found = []
+
+    def run() -> None:
+        feasible = handlers.substitute(WholeData(model), substitute_fn=_feasible_value)
+        trace = handlers.trace(handlers.seed(feasible, 0)).get_trace()
+        found.append(_describe(trace, include_params))
+
+    jax.eval_shape(run)
+    return found[0]
+
+
+def _feasible_value(site: Site) -> Any:
+    if not is_latent(site) or site["value"] is not None or site["fn"].support.is_discrete:
+        return None
+    transform = transform_of(site)
+    shape = transform.inverse_shape(site["fn"].shape(site["kwargs"].get("sample_shape", ())))
+    return transform(jnp.zeros(shape))
+
+
+def _describe(trace: Mapping[str, Site], include_params: bool) -> Sites:
+    shapes, has_discrete = {}, False
+    for name, site in trace.items():
+        if is_latent(site) and site["fn"].support.is_discrete:
+            _require_enumerable(site)
+            has_discrete = True
+        elif is_latent(site) or (include_params and site["type"] == "param"):
+            _require_array_site(site)
+            shapes[name] = tuple(transform_of(site).inverse_shape(jnp.shape(site["value"])))
+    if not sum(map(math.prod, shapes.values())):
+        raise InputError(
+            f"The model has no continuous latent site; its sites are {list(trace)}. "
+            "Add a numpyro.sample statement without obs=."
+        )
+    samples = [site for site in trace.values() if site["type"] == "sample"]
+    observed = [site for site in samples if site["is_observed"]]
+    plate_dims = [frame.dim or 0 for site in samples for frame in site["cond_indep_stack"]]
+    if has_discrete:
+        _require_plates(samples)
+    deterministic = tuple(name for name, site in trace.items() if site["type"] == "deterministic")
+    return Sites(
+        unconstrained_shapes=shapes,
+        params=tuple(name for name in shapes if trace[name]["type"] == "param"),
+        deterministic=deterministic,
+        observed=tuple(site["name"] for site in observed),
+        reported=tuple(name for name in trace if name in shapes or name in deterministic),
+        enumeration_dim=min(plate_dims, default=0) - 1 if has_discrete else None,
+        doubts=tuple(filter(None, map(_accidental_broadcast, observed))),
+    )
+
+
+def _require_enumerable(site: Site) -> None:
+    name, kind = site["name"], type(getattr(site["fn"], "base_dist", site["fn"])).__name__
+    if not site["fn"].has_enumerate_support:
+        raise InputError(
+            f"The latent site {name!r} is discrete ({kind}) and cannot be summed out, so it has "
+            "no gradient. Observe it with obs=, or replace it with a continuous distribution."
+        )
+    if find_spec("funsor") is None:
+        raise InputError(
+            f"The latent site {name!r} is discrete ({kind}), and summing it out needs funsor. "
+            "Install it with `pip install funsor` (the `discrete` extra)."
+        )
+
+
+def _require_plates(samples: list[Site]) -> None:
+    """Enumeration takes any axis outside the plates for its own, and would sum over it."""
+    for site in samples:
+        shape = _batch_shape(site)
+        declared = {frame.dim for frame in site["cond_indep_stack"]}
+        scanned = 1 if site.get("_control_flow_done") else 0
+        if any(shape[dim] > 1 and dim not in declared for dim in range(scanned - len(shape), 0)):
+            raise InputError(
+                f"The site {site['name']!r} has the batch shape {shape}, and a model with discrete "
+                "latent sites needs a numpyro.plate for each such axis. Add one, or use .to_event()."
+            )
+
+
+def _require_array_site(site: Site) -> None:
+    if isinstance(site["fn"], dist.Delta):
+        raise InputError(
+            f"The latent site {site['name']!r} has a Delta distribution, which has no density. "
+            "Record the value with numpyro.deterministic instead."
+        )
+    if not jax.tree_util.all_leaves([site["value"]]):
+        raise InputError(
+            f"The site {site['name']!r} holds a {type(site['value']).__name__}, not an array. "
+            "Give each array a site of its own."
+        )
+
+
+def _value_batch_shape(site: Site) -> tuple[int, ...]:
+    shape = np.shape(site["value"])
+    return shape[: len(shape) - len(site["fn"].event_shape)]
+
+
+def _batch_shape(site: Site) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(_value_batch_shape(site), site["fn"].batch_shape)
+    except ValueError:
+        raise InputError(
+            f"The site {site['name']!r} has a value of shape {np.shape(site['value'])} and a "
+            f"distribution of shape {site['fn'].shape()}. Make the two shapes agree."
+        ) from None
+
+
+def _accidental_broadcast(site: Site) -> str | None:
+    shape, count = _batch_shape(site), math.prod(_value_batch_shape(site))
+    if count == 1 or shape.count(count) < 2:
+        return None
+    return (
+        f"The observations of {site['name']!r} have the shape {np.shape(site['value'])} and their "
+        f"distribution {site['fn'].shape()}. These broadcast to {shape}, so every observation is "
+        f"counted {count} times, against every row. Drop the extra axis, as in y[:, 0]."
+    )
+
+
+def explain_not_finite(model: Callable[[], Any], unconstrained: Mapping[str, Any]) -> str:
+    """Name the site that makes the log density or its gradient NaN or infinite at one point."""
+    seeded = handlers.seed(at_values(model, unconstrained), 0)
+    with warnings.catch_warnings(), numpyro.validation_enabled(False), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        log_probs, trace = compute_log_probs(seeded, (), {}, {}, sum_log_prob=False)
+    for name, log_prob in log_probs.items():
+        site = trace[name]
+        if site["is_observed"] and np.size(site["value"]):
+            values = np.asarray(site["value"])
+            if (bad := ~np.isfinite(values)).any():
+                return (
+                    f"The observations of {name!r} hold {values[bad][0]} at index "
+                    f"{np.argwhere(bad)[0].tolist()} ({bad.sum()} in all). Drop or fill them."
+                )
+            if (bad := ~np.asarray(site["fn"].support(values))).any():
+                return (
+                    f"The observations of {name!r} lie outside the support of their distribution, "
+                    f"{site['fn'].support}, first at index {np.argwhere(bad)[0].tolist()}. Correct "
+                    "them, change the distribution, or start where the support covers them."
+                )
+        if (bad := ~np.isfinite(log_prob)).any():
+            return (
+                f"The log density of the site {name!r} is {np.asarray(log_prob)[bad][0]} at index "
+                f"{np.argwhere(bad)[0].tolist()}. Look for NaN or infinite values in its inputs "
+                "and for parameters out of range, such as a negative scale."
+            )
+    return (
+        f"The gradient is not finite, although the sites {list(unconstrained)} give a finite "
+        "value. Look for sqrt, log or division at zero, also in the unused branch of a jnp.where."
+    )

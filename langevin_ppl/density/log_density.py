@@ -1,0 +1,221 @@
+"""`LogDensity`: the one view of a model that every sampler and optimiser takes."""
+
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+
+from langevin_ppl.density.inspection import explain_not_finite, inspect_model
+from langevin_ppl.density.layout import Layout
+from langevin_ppl.density.replay import Site, Terms, WholeData, replay, transform_of
+from langevin_ppl.density.tracing import TracedFunction, is_traced, trace_function
+from langevin_ppl.errors import InputError, LangevinWarning
+
+
+class LogDensity:
+    """A NumPyro model as a function of one flat, unconstrained vector.
+
+    With θ = T(w) the model's own parameters, the value at w is
+
+        log p(data | θ)  +  log p(θ) if target == "posterior"  +  log |det T'(w)| if jacobian.
+
+    Samplers need the Jacobian; a mode in the model's own parameters leaves it out. Subsampled
+    plates use all their rows, and discrete sites are summed out into the likelihood.
+
+    Args:
+        model: A NumPyro model. `model_args` and `model_kwargs` are passed to it.
+        target: "posterior" or "likelihood".
+        jacobian: Whether to add the log Jacobian.
+        include_params: Whether `numpyro.param` sites join the vector or keep their values.
+        prior_factors: Names of `numpyro.factor` sites that count as prior, not likelihood.
+
+    Attributes:
+        dimension: The length of the vector.
+        function: The log density as a callable pytree, to be passed to jitted code.
+        terms: The same for the log prior, log likelihood and log Jacobian together.
+        values: The same for the constrained and deterministic sites.
+
+    >>> import numpyro, numpyro.distributions as dist
+    >>> density = LogDensity(lambda: numpyro.sample("x", dist.Normal(3.0, 1.0)))
+    >>> density.gradient([1.0]).tolist()
+    [2.0]
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        *model_args: Any,
+        model_kwargs: Mapping[str, Any] | None = None,
+        target: Literal["posterior", "likelihood"] = "posterior",
+        jacobian: bool = False,
+        include_params: bool = False,
+        prior_factors: Collection[str] = (),
+    ) -> None:
+        if not callable(model):
+            raise InputError(f"model={model!r} is not callable. Pass the model function itself.")
+        if target not in ("posterior", "likelihood"):
+            raise InputError(f"target={target!r} is unknown. Use 'posterior' or 'likelihood'.")
+        self.model, self.model_args, self.model_kwargs = model, model_args, dict(model_kwargs or {})
+        self.target, self.jacobian, self.include_params = target, jacobian, include_params
+        self.prior_factors = (
+            (prior_factors,) if isinstance(prior_factors, str) else tuple(prior_factors)
+        )
+        self.dtype = np.dtype(jnp.result_type(float))
+        self.sites = inspect_model(self._bound_model, include_params)
+        if unknown := sorted(set(self.prior_factors) - set(self.sites.observed)):
+            raise InputError(
+                f"prior_factors names {unknown}, which the model does not have. "
+                f"Choose from {list(self.sites.observed)}."
+            )
+        for doubt in self.sites.doubts:
+            warnings.warn(doubt, LangevinWarning, stacklevel=2)
+        shapes = self.sites.unconstrained_shapes.items()
+        self.layout = Layout.of({k: jax.ShapeDtypeStruct(s, self.dtype) for k, s in shapes})
+        self.dimension = self.layout.dimension
+        traced = trace_function(self._replay, jax.ShapeDtypeStruct((self.dimension,), self.dtype))
+        self.terms, self.values = traced.then(_terms), traced.then(_values)
+        self.function = self.terms.then(_TOTALS[target, bool(jacobian)])
+
+    def __call__(self, position: Any) -> jax.Array:
+        return self._run(_evaluate, self.function, position)
+
+    def value_and_grad(self, position: Any) -> tuple[jax.Array, jax.Array]:
+        return self._run(_value_and_grad, self.function, position)
+
+    def gradient(self, position: Any) -> jax.Array:
+        return self.value_and_grad(position)[1]
+
+    def log_prior(self, position: Any) -> jax.Array:
+        return self._run(_evaluate, self.terms, position).log_prior
+
+    def log_likelihood(self, position: Any) -> jax.Array:
+        return self._run(_evaluate, self.terms, position).log_likelihood
+
+    def log_jacobian(self, position: Any) -> jax.Array:
+        return self._run(_evaluate, self.terms, position).log_jacobian
+
+    def constrain(self, position: Any) -> dict[str, jax.Array]:
+        """The model's own parameters at `position`, and its deterministic sites."""
+        values = self._run(_evaluate, self.values, position)
+        return {name: values[name] for name in self.sites.reported}
+
+    def unconstrain(self, params: Mapping[str, Any], *, default: Any = None) -> jax.Array:
+        """The position of the constrained values `params`.
+
+        A site left out is taken from the position `default`, or from its initial value if it is
+        a `numpyro.param`. Without `default`, every sample site must be given.
+        """
+        names = self.layout.names
+        unknown = sorted(set(params) - set(self.sites.reported))
+        missing = sorted(set(names) - set(params) - set(self.sites.params))
+        if unknown or (missing and default is None):
+            fault = f"name the unknown sites {unknown}" if unknown else f"lack the sites {missing}"
+            raise InputError(f"The values {fault}. The model's latent sites are {list(names)}.")
+        with self.precision():
+            default = self._checked(np.zeros(self.dimension) if default is None else default)
+            function = trace_function(partial(self._unconstrain, params), default)
+            return _evaluate(function, default)
+
+    def explain_not_finite(self, position: Any) -> str:
+        """A sentence on why the value or gradient at `position` is NaN or infinite."""
+        with self.precision():
+            values = self.layout.unflatten(jnp.asarray(self._checked(position)))
+            return explain_not_finite(self._bound_model, values)
+
+    def precision(self) -> AbstractContextManager[Any]:
+        """A context with the floating-point width under which this density was made."""
+        return jax.enable_x64(self.dtype == np.float64)
+
+    def __repr__(self) -> str:
+        return (
+            f"LogDensity({getattr(self.model, '__name__', 'model')}, dimension={self.dimension}, "
+            f"target={self.target!r}, jacobian={self.jacobian})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Traced programs cannot be pickled, and are quick to make again.
+        options = ("model_kwargs", "target", "jacobian", "include_params", "prior_factors")
+        return {name: getattr(self, name) for name in ("model", "model_args", "dtype", *options)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with jax.enable_x64(state.pop("dtype") == np.float64):
+            LogDensity.__init__(self, state.pop("model"), *state.pop("model_args"), **state)
+
+    def _bound_model(self) -> Any:
+        return self.model(*self.model_args, **self.model_kwargs)
+
+    def _replay(self, position: jax.Array) -> tuple[Terms, dict[str, Any]]:
+        values = self.layout.unflatten(position)
+        return replay(self._bound_model, values, self.prior_factors, self.sites.enumeration_dim)
+
+    def _unconstrain(self, params: Mapping[str, Any], default: jax.Array) -> jax.Array:
+        defaults = self.layout.unflatten(default)
+
+        def choose(site: Site) -> Any:
+            name = site.get("name")
+            if name not in defaults:
+                return None
+            if name in params:
+                return jnp.asarray(params[name], self.dtype)
+            if site["type"] == "param":
+                return None
+            step = site["infer"].get("_scan_current_index")
+            return transform_of(site)(defaults[name] if step is None else defaults[name][step])
+
+        model = handlers.substitute(WholeData(self._bound_model), substitute_fn=choose)
+        trace = handlers.trace(handlers.seed(model, 0)).get_trace()
+        free = {name: transform_of(trace[name]).inv(trace[name]["value"]) for name in defaults}
+        for name, value in free.items():
+            if jnp.shape(value) not in ((), defaults[name].shape):
+                raise InputError(
+                    f"The value for {name!r} has the shape {jnp.shape(trace[name]['value'])}, "
+                    "which is not that of the site. Give one value for each of its entries."
+                )
+        free = {name: jnp.broadcast_to(x, defaults[name].shape) for name, x in free.items()}
+        return self.layout.flatten(free).astype(self.dtype)
+
+    def _checked(self, position: Any) -> Any:
+        xp: Any = jnp if is_traced(position) else np
+        position = xp.asarray(position, self.dtype)
+        if position.shape != (self.dimension,):
+            raise InputError(
+                f"The position has the shape {position.shape}, but this density takes a vector of "
+                f"length {self.dimension}. Make one from site values with unconstrain()."
+            )
+        return position
+
+    def _run(self, compiled: Callable[..., Any], function: TracedFunction, position: Any) -> Any:
+        with self.precision():
+            return compiled(function, self._checked(position))
+
+
+@jax.jit
+def _evaluate(function: TracedFunction, position: jax.Array) -> Any:
+    return function(position)
+
+
+@jax.jit
+def _value_and_grad(function: TracedFunction, position: jax.Array) -> Any:
+    return jax.value_and_grad(function)(position)
+
+
+def _terms(replayed: tuple[Terms, Any]) -> Terms:
+    return replayed[0]
+
+
+def _values(replayed: tuple[Terms, Any]) -> Any:
+    return replayed[1]
+
+
+_TOTALS: dict[tuple[str, bool], Callable[[Terms], Any]] = {
+    ("posterior", True): lambda terms: terms.log_prior + terms.log_likelihood + terms.log_jacobian,
+    ("posterior", False): lambda terms: terms.log_prior + terms.log_likelihood,
+    ("likelihood", True): lambda terms: terms.log_likelihood + terms.log_jacobian,
+    ("likelihood", False): lambda terms: terms.log_likelihood,
+}

@@ -1,0 +1,138 @@
+"""Run a NumPyro model at unconstrained values and sort its log density into three terms."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from numpyro import handlers
+from numpyro.distributions import biject_to, constraints
+from numpyro.infer.util import compute_log_probs
+from numpyro.primitives import Messenger
+
+from langevin_ppl.errors import InputError
+
+Site = Mapping[str, Any]
+_JACOBIAN_PREFIX = "_log_jacobian/"
+
+
+class Terms(NamedTuple):
+    """The log density of the unconstrained vector is the sum of these."""
+
+    log_prior: Any
+    log_likelihood: Any
+    log_jacobian: Any
+
+
+class WholeData(Messenger):
+    """Make a model a plain function: subsampled plates take every row, and keys are fixed."""
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "plate" and msg["value"] is None:
+            size = msg["args"][0]
+            msg["args"], msg["value"] = (size, size), jnp.arange(size)
+        elif msg["type"] == "prng_key" and msg["value"] is None:
+            msg["value"] = jax.random.key(0)
+
+
+def is_latent(site: Site) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def transform_of(site: Site) -> Any:
+    """The map from unconstrained space onto the support of a sample or param site."""
+    if site["type"] == "param":
+        return biject_to(site["kwargs"].get("constraint", constraints.real))
+    try:
+        return biject_to(site["fn"].support)
+    except NotImplementedError:
+        raise InputError(
+            f"The site {site['name']!r} has the support {site['fn'].support}, which no "
+            "unconstrained vector maps onto. Reparameterise it with numpyro.handlers.reparam."
+        ) from None
+
+
+def site_value(unconstrained: Mapping[str, Any], site: Site) -> Any:
+    """Constrain one site's value with the support it has now, and record the log Jacobian."""
+    if site["type"] not in ("sample", "param") or site["name"] not in unconstrained:
+        return None
+    free, transform = unconstrained[site["name"]], transform_of(site)
+    if site["type"] == "param":
+        return transform(free)
+    scan_step = site["infer"].get("_scan_current_index")
+    if scan_step is not None and free.ndim > len(transform.inverse_shape(site["fn"].shape())):
+        free = free[scan_step]
+    value = transform(free)
+    if value is not free:
+        log_jacobian = transform.log_abs_det_jacobian(free, value)
+        batch_ndim = jnp.ndim(value) - len(site["fn"].event_shape)
+        event_axes = tuple(range(batch_ndim, jnp.ndim(log_jacobian)))
+        numpyro.factor(_JACOBIAN_PREFIX + site["name"], jnp.sum(log_jacobian, event_axes))
+    return value
+
+
+def at_values(model: Callable[[], Any], unconstrained: Mapping[str, Any]) -> Callable[[], Any]:
+    """The model, with its latent sites set from `unconstrained`."""
+    return handlers.substitute(WholeData(model), substitute_fn=partial(site_value, unconstrained))
+
+
+def replay(
+    model: Callable[[], Any],
+    unconstrained: Mapping[str, Any],
+    prior_factors: Collection[str],
+    enumeration_dim: int | None,
+) -> tuple[Terms, dict[str, Any]]:
+    """The three terms, and the constrained and deterministic values.
+
+    `enumeration_dim` is the first axis free for summing out discrete sites, if there are any.
+    """
+    if enumeration_dim is None:
+        log_probs, trace = compute_log_probs(at_values(model, unconstrained), (), {}, {})
+        terms = _sort_terms(log_probs, trace, prior_factors)
+    else:
+        terms, trace = _replay_enumerated(model, unconstrained, prior_factors, enumeration_dim)
+    values = {
+        name: site["value"]
+        for name, site in trace.items()
+        if name in unconstrained or site["type"] == "deterministic"
+    }
+    return terms, values
+
+
+def _sort_terms(
+    log_probs: Mapping[str, Any], trace: Mapping[str, Site], prior_factors: Collection[str]
+) -> Terms:
+    prior = likelihood = jacobian = jnp.zeros(())
+    for name, log_prob in log_probs.items():
+        if _JACOBIAN_PREFIX in name:
+            jacobian += log_prob
+        elif is_latent(trace[name]) or name in prior_factors:
+            prior += log_prob
+        else:
+            likelihood += log_prob
+    return Terms(prior, likelihood, jacobian)
+
+
+def _replay_enumerated(
+    model: Callable[[], Any],
+    unconstrained: Mapping[str, Any],
+    prior_factors: Collection[str],
+    enumeration_dim: int,
+) -> tuple[Terms, Mapping[str, Site]]:
+    """Whatever touches a discrete site is summed over it, and counts as likelihood."""
+    from numpyro.contrib import funsor
+
+    enumerated = funsor.enum(funsor.config_enumerate(model), enumeration_dim)
+    total, trace = funsor.log_density(at_values(enumerated, unconstrained), (), {}, {})
+    samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
+    discrete = {name for name in samples if is_latent(trace[name]) and name not in unconstrained}
+    separable = {}
+    for name, site in samples.items():
+        axes = {axis.removeprefix("_PREV_") for axis in site["infer"]["dim_to_name"].values()}
+        if name not in discrete and not axes & discrete:
+            scale = 1.0 if site["scale"] is None else site["scale"]
+            separable[name] = jnp.sum(scale * site["fn"].log_prob(site["value"]))
+    prior, _, jacobian = _sort_terms(separable, trace, prior_factors)
+    return Terms(prior, total - prior - jacobian, jacobian), trace
