@@ -1,0 +1,193 @@
+"""From draws to a `Diagnosis`."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.diagnostics import limits, statistics
+from langevin_ppl.diagnostics import problems as findings
+from langevin_ppl.diagnostics.bias import Bias
+from langevin_ppl.diagnostics.burn_in import FEWEST_DRAWS_FOR_BURN_IN, far_start, least_error_cut
+from langevin_ppl.diagnostics.columns import checked_samples, each_scalar, scalar_columns
+from langevin_ppl.diagnostics.diagnosis import Diagnosis
+from langevin_ppl.diagnostics.statistics import FEWEST_DRAWS, Row
+from langevin_ppl.diagnostics.thinning import independence_lag
+
+# Burn-in and thinning are set by the worst scalars, so only this many are studied closely.
+_STUDIED = 6
+
+
+def _table(names: pd.Index, columns: np.ndarray, varying: np.ndarray) -> pd.DataFrame:
+    rows = np.full((len(names), len(Row._fields)), np.nan)
+    for position, draws in enumerate(each_scalar(columns, np.arange(len(names)))):
+        if varying[position] and np.ptp(draws) > 0:
+            rows[position] = statistics.describe(draws)
+        elif np.isfinite(draws).all():
+            value = np.median(draws)
+            rows[position] = Row(value, 0.0, value, value, value)
+    return pd.DataFrame(rows, index=names, columns=list(Row._fields))
+
+
+def _further_cut(columns: np.ndarray, excess: np.ndarray, limit: np.ndarray, latest: int) -> int:
+    """A cut that brings the scalars with the largest `excess` R-hat within `limit`, or else 0."""
+    worst = np.argsort(-np.nan_to_num(excess))[: min(_STUDIED, np.sum(excess > 0))]
+    studied = list(each_scalar(columns, worst))
+    cut = max((least_error_cut(draws, latest) for draws in studied), default=0)
+    # A cut at the very end of the range means that the drift had not stopped.
+    settles = 0 < cut < 0.95 * latest and all(
+        statistics.r_hat(draws[:, cut:]) <= limit[position]
+        for position, draws in zip(worst, studied, strict=True)
+    )
+    return cut if settles else 0
+
+
+def _burn_in_and_table(
+    names: pd.Index, columns: np.ndarray, varying: np.ndarray, target_ess: float | None
+) -> tuple[int | None, pd.DataFrame]:
+    """The burn-in, and the statistics of the draws after it (of all, if they never settle)."""
+    num_chains, num_draws, _ = columns.shape
+    positions = np.flatnonzero(varying)
+    if num_draws < FEWEST_DRAWS_FOR_BURN_IN or not positions.size:
+        return None, _table(names, columns, varying)
+    cut = max(far_start(draws, positions.size) for draws in each_scalar(columns, positions))
+    if cut > num_draws // 2:
+        return None, _table(names, columns, varying)
+
+    def measure(start: int) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+        table = _table(names, columns[:, start:], varying)
+        limit = limits.r_hat_limits(table[varying], num_chains, target_ess)
+        return table, table["r_hat"].to_numpy()[varying] - limit, limit
+
+    table, excess, limit = measure(cut)
+    if (excess > 0).any():
+        further = _further_cut(columns[:, cut:, positions], excess, limit, num_draws // 2 - cut)
+        if further:
+            cut += further
+            table, excess, _ = measure(cut)
+    if (excess > 0).any():
+        return None, measure(0)[0] if cut else table
+    return cut, table
+
+
+def _thinning(columns: np.ndarray, table: pd.DataFrame) -> tuple[int, float]:
+    """The thinning factor, and the least ESS that is left after it."""
+    times = table["autocorr_time"].to_numpy()
+    order = np.argsort(times)[: np.count_nonzero(np.isfinite(times))]
+    if not order.size:
+        return 1, math.nan
+    # The shortest time may belong to a scalar that alternates, which is not independence either.
+    studied = list(each_scalar(columns, np.unique([order[0], *order[-_STUDIED:]])))
+    factor = max(independence_lag(draws) for draws in studied)
+    ess = limits.rank_ess(table)
+    kept = columns[:, ::factor, np.nanargmin(ess)].astype(float)
+    if factor == 1:
+        return 1, float(np.nanmin(ess))
+    return factor, statistics.least_ess(kept) if kept.shape[1] >= FEWEST_DRAWS else math.nan
+
+
+def _shape_problems(num_chains: int, num_draws: int) -> list[str]:
+    found = []
+    if num_draws < FEWEST_DRAWS_FOR_BURN_IN:
+        missing = "burn-in cannot" if num_draws >= FEWEST_DRAWS else "ESS, R-hat and burn-in cannot"
+        swapped = " Check that the axes are [chain, draw, ...]." if num_chains > 16 else ""
+        found.append(
+            f"Too few draws: with {num_draws} per chain, {missing} be estimated, and the means and "
+            f"SDs are rough. Take at least a few hundred.{swapped}"
+        )
+    if num_chains == 1:
+        found.append(
+            "There is only one chain, so R-hat can compare only its two halves, and nothing can "
+            "show whether another start would end elsewhere. Run four, with num_chains=4."
+        )
+    return found
+
+
+def _settling_problems(
+    table: pd.DataFrame, burn_in: int | None, num_chains: int, target_ess: float | None
+) -> list[str]:
+    if burn_in is None:
+        r_hat_limits = limits.r_hat_limits(table, num_chains, target_ess)
+        return list(findings.disagreement(table, r_hat_limits)) or [
+            "The chains never settled: they began far out and had not all arrived halfway through "
+            "the run. Use a longer warm-up or a better starting point."
+        ]
+    if burn_in:
+        return [
+            f"The first {burn_in:,} draws of each chain are burn-in: they still show where the "
+            "chains started. Discard them with diagnosis.trim(), or use a longer warm-up."
+        ]
+    return []
+
+
+def diagnose_arrays(
+    samples: Mapping[str, np.ndarray],
+    *,
+    bias: Bias | None = None,
+    problems: Sequence[str] = (),
+    target_ess: float | None = None,
+    deterministic: Collection[str] = (),
+    diverging: np.ndarray | None = None,
+) -> Diagnosis:
+    """Judge draws given as site name to `[chain, draw, ...]`.
+
+    Args:
+        samples: The draws.
+        bias: The result of a bias check. "large" and "unclear" are problems.
+        problems: The sampler's own findings, which are listed first.
+        target_ess: The ESS that was asked for. Missing it is a problem.
+        deterministic: Sites computed from the others. They may be constant, and a heavy tail in
+            one is a note, since it does not speak against the sampler.
+        diverging: Flags of the transitions that diverged, from a kernel such as NUTS.
+    """
+    samples = checked_samples(samples)
+    labels, columns = scalar_columns(samples)
+    names = pd.Index(labels)
+    num_chains, num_draws, _ = columns.shape
+    site_of = np.repeat(np.arange(len(samples)), [draws[0, 0].size for draws in samples.values()])
+    derived = np.array([site in deterministic for site in samples])[site_of]
+    bias = bias or Bias()
+
+    found = list(problems)
+    if bias.status in ("large", "unclear"):
+        found.append(bias.message)
+    notes = []
+    with np.errstate(all="ignore"):
+        moves = findings.movement(columns, site_of, derived)
+        varying = moves.finite & ~moves.constant
+        burn_in, table = _burn_in_and_table(names, columns, varying, target_ess)
+        thinning, thinned_ess = _thinning(columns[:, burn_in:], table)
+
+        found += findings.not_finite(names, columns, ~moves.finite)
+        if num_draws >= FEWEST_DRAWS:
+            found += findings.stuck_chains(names, moves.stuck)
+        found += findings.divergences(diverging)
+        found += _shape_problems(num_chains, num_draws)
+        # The ESS and R-hat of a stuck chain mean nothing, and would bury the real finding.
+        if moves.stuck.any():
+            burn_in = None
+            unusable = ["mcse_mean", "mcse_sd", "ess_bulk", "ess_tail", "autocorr_time"]
+            table.loc[moves.stuck.any(axis=0), unusable] = np.nan
+        elif num_draws >= FEWEST_DRAWS_FOR_BURN_IN and varying.any():
+            found += _settling_problems(table[varying], burn_in, num_chains, target_ess)
+            found += findings.too_few_effective(table[varying], target_ess)
+            found += findings.uncertain_moments(table[varying & ~derived], target_ess)
+            if (varying & derived).any():
+                notes += findings.uncertain_moments(table[varying & derived], target_ess)
+            if moves.constant.any():
+                notes.append(
+                    f"Taken to be constant by construction: {findings.listed(names[moves.constant])}."
+                )
+
+    return Diagnosis(
+        problems=tuple(dict.fromkeys(found)),
+        burn_in=burn_in,
+        thinning=thinning,
+        table=table.drop(columns="tail_reach"),
+        bias=bias,
+        thinned_ess=thinned_ess,
+        notes=tuple(notes),
+        samples=samples,
+        deterministic=tuple(site for site in samples if site in deterministic),
+    )

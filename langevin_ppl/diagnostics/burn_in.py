@@ -1,0 +1,62 @@
+"""How many leading draws to discard. The second half of the run stands for the settled state."""
+
+import numpy as np
+
+from langevin_ppl.diagnostics.tails import hill
+
+# Half a chain must be long enough for its absence from the median to mean something.
+FEWEST_DRAWS_FOR_BURN_IN = 20
+_FALSE_ALARM_RATE = 0.005
+_TAIL_SHARE = 0.05
+# The tail index is only estimated. Crediting it with this many draws widens the tail to suit.
+_TAIL_EVIDENCE = 25
+
+
+def _log_chance_of_distance(distances: np.ndarray, settled: np.ndarray) -> np.ndarray:
+    """Log P(a settled draw is this far out). A power law extends the sorted `settled`."""
+    as_far = settled.size - np.searchsorted(settled, distances)
+    log_chance = np.log((as_far + 1) / (settled.size + 1))
+    count = max(int(_TAIL_SHARE * settled.size), 5)
+    threshold, index = settled[-count - 1], hill(settled, count)
+    if not index > 0:
+        return log_chance
+    excess = np.log(np.maximum(distances / threshold, 1)) / index
+    tail = np.log(count / settled.size) - _TAIL_EVIDENCE * np.log1p(excess / _TAIL_EVIDENCE)
+    return np.where(distances > threshold, tail, log_chance)
+
+
+def far_start(draws: np.ndarray, num_scalars: int) -> int:
+    """When every chain of `[chain, draw]` has reached the median, or 0 if none began far out.
+
+    Draws 0, 1, 3, 7, ... are tested, each chain alone and all together by Fisher's method. The
+    false alarm rate is shared between those tests and the `num_scalars` scalars of the run.
+    """
+    from scipy.special import chdtrc
+
+    num_chains, num_draws = draws.shape
+    half = num_draws // 2
+    settled = np.sort(draws[:, half:], axis=None)
+    median = settled[settled.size // 2]
+    stages = np.arange(half.bit_length())
+    times = 2**stages - 1
+    log_chance = _log_chance_of_distance(
+        np.abs(draws[:, times] - median), np.sort(np.abs(settled - median))
+    )
+    alone = num_chains * np.exp(log_chance.min(axis=0))
+    together = chdtrc(2 * num_chains, -2 * log_chance.sum(axis=0))
+    level = _FALSE_ALARM_RATE / (2 * num_scalars * (stages + 1) * (stages + 2))
+    far = times[np.minimum(alone, together) < level]
+    if not far.size:
+        return 0
+    sides = np.sign(draws[:, far[-1] :] - median)
+    arrived = sides * sides[:, :1] <= 0
+    return int(far[-1] + arrived.argmax(axis=1).max()) if arrived.any(axis=1).all() else num_draws
+
+
+def least_error_cut(draws: np.ndarray, latest: int) -> int:
+    """The cut d ≤ `latest` that minimises variance / draws kept: the MSER rule."""
+    backwards = (draws[:, ::-1] - draws[:, -1].mean()) / np.ptp(draws)
+    kept = np.arange(1, draws.shape[1] + 1)
+    mean = backwards.mean(axis=0).cumsum() / kept
+    variance = (backwards**2).mean(axis=0).cumsum() / kept - mean**2
+    return int((variance / kept)[::-1][: latest + 1].argmin())

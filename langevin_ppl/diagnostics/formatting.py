@@ -1,0 +1,57 @@
+"""The table of a diagnosis as text, with the digits that each scalar deserves."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+_LOCATIONS = ("mean", "q5", "median", "q95")
+_PATTERNS = {
+    "mcse_mean": ".2g",
+    "mcse_sd": ".2g",
+    "ess_bulk": ".0f",
+    "ess_tail": ".0f",
+    "r_hat": ".3f",
+    "autocorr_time": ".1f",
+    "tail_index": ".2f",
+}
+MISSING = "-"
+
+
+def to_scale(value: float, sd: float) -> str:
+    """`value` down to the third significant digit of its `sd`: 0.0002013 for 2e-4 ± 2e-5."""
+    if math.isnan(value):
+        return MISSING
+    if not (math.isfinite(value) and 0 < sd < math.inf):
+        return f"{value:.6g}"
+    decimals = 2 - math.floor(math.log10(sd))
+    size = max(abs(value), sd)
+    if size >= 1e-4 and size < 1e9 and decimals <= 12:
+        return f"{value:z.{max(decimals, 0)}f}"
+    return f"{value:.{min(math.floor(math.log10(size)) + decimals, 16)}e}"
+
+
+def _cell(column: str, value: float, sd: float) -> str:
+    if column in _LOCATIONS or column == "sd":
+        return to_scale(value, sd)
+    if math.isnan(value):
+        return MISSING
+    return format(value, _PATTERNS.get(column, ".3g") if abs(value) < 1e9 else ".3g")
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of statistics with every number as text."""
+    cells = {
+        column: [_cell(column, *pair) for pair in zip(table[column], table["sd"], strict=True)]
+        for column in table.columns
+    }
+    return pd.DataFrame(cells, index=table.index)
+
+
+def worst_positions(table: pd.DataFrame, count: int) -> np.ndarray:
+    """The rows most in need of a look, in the table's order: not finite, stuck, then least precise."""
+    with np.errstate(all="ignore"):
+        errors = table[["mcse_mean", "mcse_sd"]].max(axis=1) / table["sd"]
+        doubt = np.fmax(errors, table[["ess_bulk", "ess_tail"]].min(axis=1) ** -0.5)
+    doubt = (doubt + table["r_hat"] - 1).fillna(math.inf).where(table["sd"] != 0, -math.inf)
+    return np.sort(np.argsort(-doubt.to_numpy(), kind="stable")[:count])

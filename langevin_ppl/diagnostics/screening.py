@@ -1,0 +1,41 @@
+"""The smallest effective sample size of a run, quickly enough to decide when to stop."""
+
+import math
+
+import numpy as np
+
+from langevin_ppl.diagnostics.columns import each_scalar, varying_scalars
+from langevin_ppl.diagnostics.statistics import FEWEST_DRAWS, least_ess
+
+# Up to this many scalars are all measured. Of more, this many of the slowest are.
+MEASURED_SCALARS = 48
+_BATCHES_PER_CHAIN = 16
+
+
+def _slowness(draws: np.ndarray) -> float:
+    """A rough autocorrelation time, from the variance of batch means of the bulk and the tails."""
+    length = max(draws.shape[1] // _BATCHES_PER_CHAIN, 1)
+    batches = draws[:, : draws.shape[1] // length * length].reshape(-1, length)
+    ordered = np.sort(draws, axis=None)
+    low, high = ordered[ordered.size // 20], ordered[-1 - ordered.size // 20]
+    bulk = np.clip(batches, low, high)
+    tails = (np.count_nonzero(side, axis=1) / length for side in (batches <= low, batches >= high))
+    bulk_share = bulk.mean(axis=1).var() / bulk.var() if high > low else 0.0
+    return max(bulk_share, *(share.var() / (0.05 * 0.95) for share in tails))
+
+
+def smallest_ess(columns: np.ndarray) -> float:
+    """The least bulk or tail ESS over the varying scalars of `[chain, draw, scalar]`.
+
+    It is 0 when nothing can be measured: too few draws, a value that is not finite, or no movement.
+    Of very many scalars only the slowest are measured, so the true least can be a little lower.
+    """
+    positions = varying_scalars(columns) if columns.shape[1] >= FEWEST_DRAWS else np.arange(0)
+    if not positions.size or not np.isfinite([columns.min(), columns.max()]).all():
+        return 0.0
+    with np.errstate(all="ignore"):
+        if positions.size > MEASURED_SCALARS:
+            slowness = [_slowness(draws) for draws in each_scalar(columns, positions)]
+            positions = positions[np.argsort(slowness)[-MEASURED_SCALARS:]]
+        least = float(np.min([least_ess(draws) for draws in each_scalar(columns, positions)]))
+    return least if math.isfinite(least) else 0.0
