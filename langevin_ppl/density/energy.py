@@ -1,0 +1,39 @@
+"""The potential energy U = −log p and its gradient, for a batch of positions at a time."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from langevin_ppl.density.staging import Array, fetch, namespace
+from langevin_ppl.density.tracing import TracedFunction
+
+# The fusion emitters double the time to compile and gain nothing on programs like these.
+QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False}
+
+
+def energy_and_gradient(function: Any, *arguments: Any) -> tuple[jax.Array, jax.Array]:
+    """U and ∇U at each row of the first argument, in full precision on any accelerator."""
+    with jax.default_matmul_precision("highest"):
+        value, gradient = jax.vmap(jax.value_and_grad(function))(*arguments)
+    return -value, -gradient
+
+
+_compiled = jax.jit(energy_and_gradient)
+
+
+class Energy:
+    """Call with positions `[batch, dimension]` for U and ∇U as NumPy arrays, or tracers.
+
+    Each batch size compiles once. `evaluations` counts the gradients taken on the host.
+    """
+
+    def __init__(self, log_density: TracedFunction) -> None:
+        self.log_density = log_density
+        self.dtype = jnp.result_type(float)
+        self.evaluations = 0
+
+    def __call__(self, positions: Array) -> tuple[Array, Array]:
+        self.evaluations += len(positions)
+        positions = namespace(positions).asarray(positions, self.dtype)
+        return fetch(_compiled(self.log_density, positions))

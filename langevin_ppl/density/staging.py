@@ -1,0 +1,87 @@
+"""Let one piece of driver code run in NumPy on the host, or inside a JAX trace.
+
+On small models the time of a run is its compilation, so searches and tuning run in NumPy around
+a few compiled calls. NumPyro traces a kernel's `init` for parallel chains, and there the same
+code is staged out whole.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from langevin_ppl.density.tracing import is_traced
+
+State = TypeVar("State")
+Array = Any  # a NumPy array or a JAX tracer
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is traced, else `numpy`."""
+    return jnp if is_traced(*trees) else np
+
+
+def loop(go_on: Callable[[State], Any], body: Callable[[State], State], state: State) -> State:
+    """`lax.while_loop` for a traced state, and a Python loop for any other."""
+    if is_traced(state):
+        return jax.lax.while_loop(go_on, body, state)
+    with np.errstate(all="ignore"):
+        while go_on(state):
+            state = body(state)
+    return state
+
+
+def select(condition: Array, chosen: State, otherwise: State) -> State:
+    """Choose between two pytrees, by a condition on their leading axes."""
+    xp = namespace(condition, chosen, otherwise)
+    condition = xp.asarray(condition)
+
+    def pick(left: Array, right: Array) -> Array:
+        trailing = (1,) * (xp.ndim(left) - condition.ndim)
+        return xp.where(condition.reshape(condition.shape + trailing), left, right)
+
+    return jax.tree.map(pick, chosen, otherwise)
+
+
+def fetch(tree: State) -> State:
+    """Bring concrete results to the host, with floats in double precision."""
+    if is_traced(tree):
+        return tree
+
+    def to_host(leaf: Array) -> np.ndarray:
+        array = np.asarray(leaf)
+        return array.astype(float, copy=False) if array.dtype.kind == "f" else array
+
+    with np.errstate(invalid="ignore"):
+        return jax.tree.map(to_host, tree)
+
+
+class Randomness:
+    """Independent streams named by integers, from a seed on the host or from a traced key."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source if is_traced(source) else np.ravel(source).tolist()
+
+    def stream(self, index: Array) -> "Randomness":
+        if is_traced(self._source):
+            return Randomness(jax.random.fold_in(self._source, index))
+        # NumPy pads a seed with zeros, so a trailing 0 would name the parent's own stream.
+        return Randomness(np.array([*self._source, int(index) + 1], dtype=object))
+
+    def normal(self, shape: tuple[int, ...]) -> Array:
+        if is_traced(self._source):
+            # The double-precision sampler is slow to compile, and noise gains nothing from it.
+            return jax.random.normal(self._source, shape, jnp.float32).astype(float)
+        return np.random.default_rng(self._source).standard_normal(shape)
+
+    def uniform(self, shape: tuple[int, ...]) -> Array:
+        if is_traced(self._source):
+            return jax.random.uniform(self._source, shape, jnp.float32).astype(float)
+        return np.random.default_rng(self._source).random(shape)
+
+    def integers(self, shape: tuple[int, ...], count: int) -> Array:
+        if is_traced(self._source):
+            return jax.random.randint(self._source, shape, 0, count, jnp.int32)
+        return np.random.default_rng(self._source).integers(count, size=shape, dtype=np.int32)

@@ -1,0 +1,141 @@
+"""Search for modes from several starts, and weigh them by the mass that each holds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl.density.staging import Array, Randomness, loop, namespace, select
+from langevin_ppl.optimize.laplace import whiten
+from langevin_ppl.optimize.quasi_newton import Descent, Evaluate, minimize
+
+# Most starts are NumPyro's usual ones; a few lie further out, to find modes beyond them.
+START_RADII = (2.0, 2.0, 2.0, 2.0, 2.0, 4.0, 8.0, 16.0)
+_MOST_TRIES = 60
+_MOST_MODES = 4
+# An optimum this far above the lowest would need an absurd width to matter.
+_HOPELESS_ENERGY = 40.0
+
+
+class Modes(NamedTuple):
+    """Distinct optima, lowest energy first. Unused rows have a `log_mass` of −∞."""
+
+    position: Array
+    energy: Array
+    factor: Array
+    log_mass: Array
+    regular: Array
+
+    @property
+    def significant(self) -> Array:
+        """Which modes would move a mean or a variance by about 1% if they were left out."""
+        xp, main = namespace(self.log_mass), self.log_mass.argmax()
+        distance = _squared_distance(self.position, self.position[main], self.factor[main])
+        return self.log_mass - self.log_mass[main] + xp.log1p(distance) > np.log(0.01)
+
+
+def random_starts(randomness: Randomness, dimension: int) -> Array:
+    """One start for each of `START_RADII`, uniform in a cube of that half-width."""
+    radii = np.array(START_RADII)[:, None]
+    return radii * (2 * randomness.uniform((len(radii), dimension)) - 1)
+
+
+def finite_starts(evaluate: Evaluate, starts: Array, randomness: Randomness) -> tuple[Array, Array]:
+    """Replace starts where the energy or gradient is not finite, and say which now are."""
+
+    def usable(positions: Array) -> Array:
+        energy, gradient = evaluate(positions)
+        xp = namespace(energy)
+        return xp.isfinite(energy) & xp.isfinite(gradient).all(-1)
+
+    def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        attempt, positions, good = state
+        # Close in on a start that works, if there is one; else try wide and narrow by turns.
+        centre = xp.where(good.any(), positions[good.argmax()], 0.0)
+        radius = xp.where(good.any(), 2 * 0.7**attempt, 2 * 4.0 ** ((attempt + 3) % 7 - 3))
+        fresh = centre + radius * (2 * randomness.stream(attempt).uniform(starts.shape) - 1)
+        positions = select(good, positions, fresh)
+        return attempt + 1, positions, usable(positions)
+
+    good = usable(starts)
+    xp = namespace(good)
+    first = (xp.asarray(0), starts, good)
+    return loop(lambda state: ~state[2].all() & (state[0] < _MOST_TRIES), retry, first)[1:]
+
+
+def find_modes(evaluate: Evaluate, starts: Array) -> Modes:
+    """Descend from every start, then measure the curvature at each distinct optimum.
+
+    A mode is `regular` if its curvature is positive and Newton's method would stay there.
+    Square matrices are formed, so this is for moderate dimensions.
+    """
+    count, dimension = starts.shape
+    descent = minimize(evaluate, starts, max_iterations=300 + 4 * dimension, patience=25)
+    xp = namespace(descent.energy)
+
+    def add_next(state: tuple[Array, Array, Modes]) -> tuple[Array, Array, Modes]:
+        slot, pending, modes = state
+        index = xp.where(pending, descent.energy, xp.inf).argmin()
+        mode = _refine(evaluate, descent, index)
+        repeated = (_squared_distance(modes.position, mode.position, mode.factor) < 1) & (
+            modes.log_mass > -xp.inf
+        )
+        keep = (xp.arange(_MOST_MODES) == slot) & ~repeated.any() & (mode.regular | (slot == 0))
+        modes = select(keep, Modes(*(xp.asarray(field)[None] for field in mode)), modes)
+        elsewhere = _squared_distance(descent.position, mode.position, mode.factor) > 1
+        pending &= elsewhere & (xp.arange(count) != index) & modes.regular[0]
+        return slot + keep.any(), pending, modes
+
+    pending = descent.finished & (descent.energy < descent.energy.min() + _HOPELESS_ENERGY)
+    pending |= xp.arange(count) == descent.energy.argmin()
+    nothing = Modes(
+        position=xp.zeros((_MOST_MODES, dimension)),
+        energy=xp.zeros(_MOST_MODES),
+        factor=xp.zeros((_MOST_MODES, dimension, dimension)) + xp.eye(dimension),
+        log_mass=xp.zeros(_MOST_MODES) - xp.inf,
+        regular=xp.zeros(_MOST_MODES, bool),
+    )
+    first = (xp.asarray(0), pending, nothing)
+    return loop(lambda state: state[1].any() & (state[0] < _MOST_MODES), add_next, first)[2]
+
+
+def _refine(evaluate: Evaluate, descent: Descent, index: Array) -> Modes:
+    """Alternate measured curvature and descent, since BFGS can stop early on raw scales."""
+    xp, count = namespace(descent.energy), len(descent.energy)
+
+    def measure(
+        position: Array, energy: Array, gradient: Array, factor: Array
+    ) -> tuple[Modes, Array]:
+        whitening = whiten(evaluate, position, factor, count)
+        regular = whitening.settled & (((gradient @ whitening.factor) ** 2).mean() < 2)
+        log_mass = xp.linalg.slogdet(whitening.factor)[1] - energy
+        stationary = ((gradient @ whitening.factor) ** 2).sum() < 0.5
+        return Modes(position, energy, whitening.factor, log_mass, regular), stationary
+
+    def again(state: tuple[Array, Modes, Array]) -> tuple[Array, Modes, Array]:
+        rounds, mode, _ = state
+        starts = xp.zeros_like(descent.position) + mode.position
+        budget = 100 * xp.minimum(rounds, 1)
+        lower = minimize(evaluate, starts, factor=mode.factor, max_iterations=budget)
+        found, stationary = measure(
+            lower.position[0], lower.energy[0], lower.gradient[0], mode.factor
+        )
+        no_gain = (rounds > 0) & (found.energy > mode.energy - 0.1)
+        return rounds + 1, found, stationary | no_gain
+
+    energy, no = descent.energy[index], xp.asarray(False)
+    guess = Modes(descent.position[index], energy, _root(descent.inverse.matrix[index]), energy, no)
+    return loop(lambda state: ~state[2] & (state[0] < 4), again, (xp.asarray(0), guess, no))[1]
+
+
+def _root(matrix: Array) -> Array:
+    """A square root that keeps its accuracy when the rows differ in scale by many orders."""
+    xp = namespace(matrix)
+    matrix = xp.where(xp.isfinite(matrix).all(), matrix, xp.eye(len(matrix)))
+    scale = xp.sqrt(abs(xp.diag(matrix)).clip(1e-30, 1e30))
+    values, vectors = xp.linalg.eigh(matrix / scale / scale[:, None])
+    return scale[:, None] * vectors * xp.sqrt(abs(values).clip(xp.finfo(values.dtype).eps))
+
+
+def _squared_distance(positions: Array, centre: Array, factor: Array) -> Array:
+    xp = namespace(positions, centre, factor)
+    return ((xp.linalg.pinv(factor, 1e-30) @ (positions - centre).T) ** 2).sum(0)
