@@ -1,0 +1,250 @@
+"""Unbiased estimates of a log density from a few rows of its data plate.
+
+With rows drawn uniformly, log p(θ) + (n / b) Σ log p(row | θ) has the full log density as its
+mean. A model that declares `subsample_size` is handed the row numbers through its plate. Any
+other is run on a slice of every argument whose leading length is n.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.infer.util import compute_log_probs
+from numpyro.primitives import Messenger
+
+from langevin_ppl.density.log_density import _TOTALS, LogDensity
+from langevin_ppl.density.replay import Site, Terms, at_values, is_latent, replay
+from langevin_ppl.density.tracing import TracedFunction, is_traced, trace_function
+from langevin_ppl.errors import InputError, require_count
+
+_CHECKED_ROWS = 11
+_HOW_TO_SLICE = (
+    "Pass the data as arguments with one row for each observation, and compute whatever depends "
+    "on several rows (means, scales, lags, numbers of groups) outside the model. Or give the "
+    "plate a subsample_size and pick the rows yourself with numpyro.subsample."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows of a model's data. `find_rows` makes one.
+
+    Attributes:
+        count: The number of rows, n.
+        plates: The names of the plates that run over them.
+        selection: How a batch reaches the model: as the plate's "indices", or as a slice of the
+            "arrays", with any integer argument equal to n replaced too under "arrays and sizes".
+    """
+
+    density: LogDensity
+    count: int
+    plates: tuple[str, ...]
+    selection: Literal["indices", "arrays", "arrays and sizes"]
+
+    def estimator(self, batch_size: int) -> TracedFunction:
+        """A function of `(position, rows)` whose mean over uniform rows is `density(position)`."""
+        total = _TOTALS[self.density.target, bool(self.density.jacobian)]
+        return self.terms(batch_size).then(total)
+
+    def terms(self, batch_size: int) -> TracedFunction:
+        """The same for the log prior, log likelihood and log Jacobian apart."""
+        if require_count("batch_size", batch_size) > self.count:
+            raise InputError(
+                f"batch_size={batch_size} exceeds the {self.count} rows of the plate "
+                f"{self.plates[0]!r}. Give {self.count} or fewer."
+            )
+
+        def terms(position: jax.Array, rows: jax.Array) -> Terms:
+            values = self.density.layout.unflatten(position)
+            return replay(self._model_on(rows), values, self.density.prior_factors, None)[0]
+
+        return self._traced(terms, batch_size)
+
+    def _traced(self, function: Callable[..., Any], batch_size: int) -> TracedFunction:
+        position = jax.ShapeDtypeStruct((self.density.dimension,), self.density.dtype)
+        rows = jax.ShapeDtypeStruct((batch_size,), np.int32)
+        try:
+            with self.density.precision():
+                return trace_function(function, position, rows)
+        # The model ran on all rows, so whatever it raises here comes from the smaller batch.
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"The model does not run on {batch_size} of the {self.count} rows of the plate "
+                f"{self.plates[0]!r} ({type(error).__name__}: {cause}). {_HOW_TO_SLICE}"
+            ) from error
+
+    def _model_on(self, rows: jax.Array) -> Callable[[], Any]:
+        model = partial(self.density.model, *self.density.model_args, **self.density.model_kwargs)
+        if self.selection == "indices":
+            # NumPyro picks no rows from a batch that is as long as its plate.
+            return _Batch(model, self, rows if len(rows) < self.count else jnp.arange(self.count))
+
+        def pick(leaf: Any) -> Any:
+            shape, kind = getattr(leaf, "shape", ()), getattr(getattr(leaf, "dtype", 0), "kind", "")
+            if shape[:1] == (self.count,) and kind in tuple("biuf"):
+                return jnp.asarray(leaf)[rows]
+            is_size = isinstance(leaf, int | np.integer) and leaf == self.count
+            return len(rows) if is_size and self.selection == "arrays and sizes" else leaf
+
+        args, kwargs = jax.tree.map(pick, (model.args, model.keywords))
+        return _Batch(partial(model.func, *args, **kwargs), self, jnp.arange(len(rows)))
+
+
+class _Batch(Messenger):
+    """Shrink the data plates to `indices`, and scale what is in them by n / batch."""
+
+    def __init__(self, model: Callable[[], Any], rows: Rows, indices: jax.Array) -> None:
+        super().__init__(model)
+        self.rows, self.indices = rows, indices
+        self.declared_sizes: dict[str, int] = {}
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "plate" and msg["name"] in self.rows.plates:
+            size = self.declared_sizes[msg["name"]] = msg["args"][0]
+            msg["args"], msg["value"] = (size, len(self.indices)), self.indices
+        elif msg["type"] == "sample" and (frame := _frame(msg, self.rows.plates)):
+            # The plate itself has scaled by its declared size over the batch.
+            rest = self.rows.count / self.declared_sizes[frame.name]
+            msg["scale"] = rest if msg["scale"] is None else rest * msg["scale"]
+
+
+def _frame(site: Site, plates: tuple[str, ...]) -> Any:
+    return next((frame for frame in site["cond_indep_stack"] if frame.name in plates), None)
+
+
+def find_rows(density: LogDensity, *, plate: str | None = None, verify: bool = True) -> Rows:
+    """Find the plate that runs over a model's data, so that it can be read in batches.
+
+    Args:
+        plate: Its name. By default it is the largest plate around an observed site.
+        verify: Whether to check that a batch gives the full model's terms for the same rows.
+            Data that are JAX tracers cannot be checked.
+    """
+    declared, sites = _plates_and_sites(density)
+    holding = {f.name for site in sites if site["is_observed"] for f in site["cond_indep_stack"]}
+    candidates = {name: sizes for name, sizes in declared.items() if name in holding}
+    if not candidates:
+        raise InputError(
+            "Batches need a plate over the rows of the data, and no observed site of this model "
+            "is in one. Put the likelihood under `with numpyro.plate('data', len(y)):`."
+        )
+    if plate is not None and plate not in candidates:
+        raise InputError(
+            f"plate={plate!r} is not a plate around an observed site. "
+            f"Choose from {list(candidates)}."
+        )
+    subsampled = {name for name, (_, batch) in candidates.items() if batch is not None}
+    plate = plate or max(candidates, key=lambda name: (name in subsampled, candidates[name][0]))
+    count = int(candidates[plate][0])
+    alike = [name for name, (size, _) in candidates.items() if size == count and name != plate]
+    plates = (plate,) if plate in subsampled else (plate, *alike)
+    _refuse_latent_sites(density, sites, plates)
+
+    rows = Rows(density, count, plates, "indices" if plate in subsampled else "arrays")
+    size = min(_CHECKED_ROWS, max(count - 1, 1))
+    try:
+        comparison = rows._traced(partial(_both_ways, rows), size)
+    except InputError:
+        if plate in subsampled:
+            raise
+        rows = replace(rows, selection="arrays and sizes")
+        comparison = rows._traced(partial(_both_ways, rows), size)
+    if verify and not is_traced(comparison):
+        with density.precision(), jax.core.eval_context():
+            _verify(rows, comparison, size)
+    return rows
+
+
+def _plates_and_sites(density: LogDensity) -> tuple[dict[str, tuple[int, Any]], list[Site]]:
+    """Each plate's size and subsample size as the model gave them, and the sample sites."""
+    declared: dict[str, tuple[int, Any]] = {}
+    sites: list[Site] = []
+
+    class Record(Messenger):
+        def process_message(self, msg: dict[str, Any]) -> None:
+            if msg["type"] == "plate":
+                declared.setdefault(msg["name"], msg["args"])
+
+    def run(position: jax.Array) -> None:
+        model = at_values(Record(density._bound_model), density.layout.unflatten(position))
+        for name, site in handlers.trace(handlers.seed(model, 0)).get_trace().items():
+            if name in density.sites.observed or is_latent(site):
+                sites.append({k: site[k] for k in ("name", "is_observed", "cond_indep_stack")})
+
+    with density.precision():
+        jax.eval_shape(run, jax.ShapeDtypeStruct((density.dimension,), density.dtype))
+    return declared, sites
+
+
+def _refuse_latent_sites(density: LogDensity, sites: list[Site], plates: tuple[str, ...]) -> None:
+    for site in sites:
+        if not site["is_observed"] and (frame := _frame(site, plates)):
+            raise InputError(
+                f"The latent site {site['name']!r} is inside the data plate {frame.name!r}, so a "
+                "batch would leave most of it out. Integrate it out, or use a method that reads "
+                "all rows at every step, such as Langevin or gradient_descent."
+            )
+    if density.sites.enumeration_dim is not None:
+        raise InputError(
+            "The model has a discrete latent site, and a sum over it cannot be estimated from a "
+            "batch. Use a method that reads all rows, such as Langevin or gradient_descent."
+        )
+
+
+def _both_ways(rows: Rows, position: jax.Array, chosen: jax.Array) -> dict[str, jax.Array]:
+    """Each site's terms for the chosen rows, from the full model and from the batch, stacked."""
+    values = rows.density.layout.unflatten(position)
+    whole, trace = compute_log_probs(
+        at_values(rows.density._bound_model, values), (), {}, {}, False
+    )
+    batch, _ = compute_log_probs(at_values(rows._model_on(chosen), values), (), {}, {}, False)
+    pairs = {}
+    for name, expected in whole.items():
+        found = batch[name]
+        if frame := _frame(trace[name], rows.plates):
+            expected, found = (
+                jnp.take(expected, chosen, frame.dim),
+                found * len(chosen) / rows.count,
+            )
+        if jnp.shape(expected) != jnp.shape(found):
+            raise ValueError(f"{name!r} has the shape {jnp.shape(found)} in the batch")
+        pairs[name] = jnp.stack([expected, found])
+    return pairs
+
+
+@jax.jit
+def _compare(comparison: TracedFunction, position: jax.Array, chosen: jax.Array) -> Any:
+    return comparison(position, chosen)
+
+
+def _verify(rows: Rows, comparison: TracedFunction, size: int) -> None:
+    random, dtype = np.random.default_rng(0), rows.density.dtype
+    checked = 0
+    # Raw covariates overflow at ordinary parameter values, so the positions shrink until they work.
+    for radius in np.repeat(10.0 ** -np.arange(10), 2):
+        position = random.uniform(-radius, radius, rows.density.dimension).astype(dtype)
+        chosen = random.integers(rows.count, size=size, dtype=np.int32)
+        pairs = jax.device_get(_compare(comparison, position, chosen))
+        if all(np.isfinite(pair[0]).all() for pair in pairs.values()):
+            _require_agreement(rows, pairs, float(np.finfo(dtype).eps) ** 0.5)
+            if (checked := checked + 1) == 4:
+                return
+    if not checked:
+        raise InputError(rows.density.explain_not_finite(position))
+
+
+def _require_agreement(rows: Rows, pairs: Mapping[str, np.ndarray], tolerance: float) -> None:
+    for name, (expected, found) in pairs.items():
+        allowed = tolerance * (1 + abs(expected).max(initial=0))
+        if not (abs(found - expected) <= allowed).all():
+            raise InputError(
+                f"On a batch of the {rows.count} rows of the plate {rows.plates[0]!r}, the site "
+                f"{name!r} gives other log densities than it does on all rows, so estimates from "
+                f"batches would be wrong. {_HOW_TO_SLICE}"
+            )
