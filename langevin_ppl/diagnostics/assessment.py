@@ -149,10 +149,11 @@ def diagnose_arrays(
     derived = np.array([site in deterministic for site in samples])[site_of]
     bias = bias or Bias()
 
-    found = list(problems)
+    told = [*problems, *findings.divergences(diverging)]
     if bias.status in ("large", "unclear"):
-        found.append(bias.message)
-    notes = []
+        told.append(bias.message)
+    found: list[str] = []
+    notes: list[str] = []
     with np.errstate(all="ignore"):
         moves = findings.movement(columns, site_of, derived)
         varying = moves.finite & ~moves.constant
@@ -162,7 +163,6 @@ def diagnose_arrays(
         found += findings.not_finite(names, columns, ~moves.finite)
         if num_draws >= FEWEST_DRAWS:
             found += findings.stuck_chains(names, moves.stuck)
-        found += findings.divergences(diverging)
         found += _shape_problems(num_chains, num_draws)
         # The ESS and R-hat of a stuck chain mean nothing, and would bury the real finding.
         if moves.stuck.any():
@@ -177,11 +177,11 @@ def diagnose_arrays(
                 notes += findings.uncertain_moments(table[varying & derived], target_ess)
             if moves.constant.any():
                 notes.append(
-                    f"Taken to be constant by construction: {findings.listed(names[moves.constant])}."
+                    f"Taken as constant by design: {findings.listed(names[moves.constant])}."
                 )
 
     return Diagnosis(
-        problems=tuple(dict.fromkeys(found)),
+        problems=tuple(dict.fromkeys(told + found)),
         burn_in=burn_in,
         thinning=thinning,
         table=table.drop(columns="tail_reach"),
@@ -190,4 +190,6 @@ def diagnose_arrays(
         notes=tuple(notes),
         samples=samples,
         deterministic=tuple(site for site in samples if site in deterministic),
+        target_ess=target_ess,
+        draw_problems=tuple(found),
     )

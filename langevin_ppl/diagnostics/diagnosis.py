@@ -36,6 +36,8 @@ class Diagnosis:
         notes: Things to know that do not speak against the run.
         samples: The draws that were judged, site name to `[chain, draw, ...]`.
         deterministic: The sites that are computed from the others.
+        target_ess: The effective sample size that was asked for, if any.
+        draw_problems: Those `problems` that were read from the draws, not told by the sampler.
     """
 
     problems: Sequence[str]
@@ -47,6 +49,8 @@ class Diagnosis:
     notes: Sequence[str] = ()
     samples: dict[str, np.ndarray] = field(default_factory=dict)
     deterministic: Sequence[str] = ()
+    target_ess: float | None = None
+    draw_problems: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:

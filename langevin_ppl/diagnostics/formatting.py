@@ -49,7 +49,7 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def worst_positions(table: pd.DataFrame, count: int) -> np.ndarray:
-    """The rows most in need of a look, in the table's order: not finite, stuck, then least precise."""
+    """The rows most in need of a look: not finite, stuck or imprecise. They keep their order."""
     with np.errstate(all="ignore"):
         errors = table[["mcse_mean", "mcse_sd"]].max(axis=1) / table["sd"]
         doubt = np.fmax(errors, table[["ess_bulk", "ess_tail"]].min(axis=1) ** -0.5)

@@ -1,0 +1,1 @@
+"""Loading `FILE.py:MODEL` and the `--data` that it is called with."""

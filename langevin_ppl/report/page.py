@@ -1,0 +1,81 @@
+"""What a report is made of, and how it becomes HTML."""
+
+import base64
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any
+
+import jinja2
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.figure import Figure
+
+from langevin_ppl import __version__
+
+# A drawing with more marks than this is smaller as pixels.
+_LARGEST_DRAWING = 600_000
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure, and a sentence on how to read it."""
+
+    figure: Figure
+    caption: str
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading, then paragraphs, tables, pictures and lists of `label: value` in any order."""
+
+    title: str
+    blocks: Sequence[str | pd.DataFrame | Picture | Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Page:
+    """A report. The verdict on top is good exactly when there are no `problems`."""
+
+    title: str
+    problems: Sequence[str]
+    sections: list[Section]
+    assurance: str = "Every check passed."
+    notes: Sequence[str] = field(default_factory=tuple)
+
+
+def _data_address(figure: Figure) -> str:
+    def drawn(kind: str, **options: Any) -> bytes:
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=kind, **options)
+        return buffer.getvalue()
+
+    # Text is left to the browser, whose fonts cover every script, so missing glyphs do not matter.
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        kind, content = "svg+xml", drawn("svg", metadata={"Date": None})
+        if len(content) > _LARGEST_DRAWING:
+            kind, content = "png", drawn("png", dpi=120)
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return "-" if pd.isna(value) else f"{value:.4g}"
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def render(page: Page) -> str:
+    """The page as one HTML document with no script and no outside resource."""
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(data_address=_data_address, cell=_cell)
+    environment.tests.update(
+        picture=lambda block: isinstance(block, Picture),
+        table=lambda block: isinstance(block, pd.DataFrame),
+    )
+    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(page=page, version=__version__)

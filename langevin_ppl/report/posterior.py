@@ -1,0 +1,128 @@
+"""The report on a run of draws."""
+
+import math
+import platform
+from importlib import metadata
+from typing import Any
+
+from langevin_ppl import __version__
+from langevin_ppl.diagnostics import Diagnosis
+from langevin_ppl.diagnostics.diagnosis import facts
+from langevin_ppl.diagnostics.formatting import formatted, worst_positions
+from langevin_ppl.inference.posterior import Posterior
+from langevin_ppl.inference.verdict import diagnose
+from langevin_ppl.report import plots
+from langevin_ppl.report.page import Page, Picture, Section
+
+_TABLE_ROWS = 60
+_HEADINGS = {
+    "sd": "SD",
+    "q5": "5%",
+    "q95": "95%",
+    "mcse_mean": "MCSE mean",
+    "mcse_sd": "MCSE SD",
+    "ess_bulk": "bulk ESS",
+    "ess_tail": "tail ESS",
+    "r_hat": "R-hat",
+    "autocorr_time": "autocorr. time",
+}
+_PLOTS = (
+    (
+        "Traces",
+        plots.plot_trace,
+        "Each colour is a chain. Good chains overlap and show no trend. Any burn-in is shaded red.",
+    ),
+    (
+        "Autocorrelation",
+        plots.plot_autocorrelation,
+        "How much a draw resembles the one so many steps before. Inside the grey band, draws are "
+        "nearly independent. The dashed line marks the thinning lag.",
+    ),
+    (
+        "Rank plots",
+        plots.plot_ranks,
+        "Where each chain's draws fall among those of all chains. Chains that agree are level "
+        "with the dashed lines.",
+    ),
+    (
+        "Marginals",
+        plots.plot_marginals,
+        "The distribution of all draws in grey, and of each chain in colour. The black bar is the "
+        "90% interval, and its dot the median.",
+    ),
+)
+
+
+def _summary(diagnosis: Diagnosis) -> Section:
+    table = diagnosis.table
+    shown = table.iloc[worst_positions(table, _TABLE_ROWS)].drop(columns="tail_index")
+    guide = (
+        "MCSE is the error that comes from having finitely many draws. ESS is the number of "
+        "independent draws that they are worth. R-hat is 1 when the chains agree."
+    )
+    for what, count in (("table shows", _TABLE_ROWS), ("plots show", plots.PANELS_SHOWN)):
+        if len(table) > count:
+            guide += f" The {what} the {count} least certain of {len(table):,} scalars."
+    return Section("Summary", [formatted(shown).rename(columns=_HEADINGS), guide, facts(diagnosis)])
+
+
+def _bias(diagnosis: Diagnosis) -> Section:
+    bias = diagnosis.bias
+    figures = {"Status": bias.status}
+    if bias.status != "exact" and math.isfinite(bias.mean_error):
+        figures["Largest shift of a mean"] = f"{bias.mean_error:.3f} SD"
+    if bias.status != "exact" and math.isfinite(bias.sd_error):
+        figures["Largest error of an SD"] = f"{bias.sd_error:+.1%}"
+    blocks: list[Any] = [bias.message, figures]
+    if bias.table is not None:
+        caption = "Estimates with two standard errors. The grey band is 0.1 SD either side."
+        blocks.append(Picture(plots.plot_bias(diagnosis), caption))
+    return Section("Step-size bias", blocks)
+
+
+def _settings(result: Any) -> dict[str, Any]:
+    if isinstance(result, Posterior):
+        settings = {name.replace("_", " "): _setting(x) for name, x in result.settings.items()}
+        return {**settings, "gradient evaluations": f"{result.gradient_evaluations:,}"}
+    if hasattr(result, "sampler") and hasattr(result, "num_warmup"):
+        return {
+            "sampler": type(result.sampler).__name__,
+            "num warmup": result.num_warmup,
+            "thinning": result.thinning,
+            "seed": "not recorded by MCMC",
+        }
+    return {"sampler and seed": "unknown: the draws came without them"}
+
+
+def _setting(value: Any) -> Any:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_setting(item)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(str(_setting(item)) for item in value[:16]) + ", …" * (len(value) > 16)
+    return f"{value:.4g}" if isinstance(value, float) else value
+
+
+def versions() -> dict[str, str]:
+    """The software that is writing the report."""
+    libraries = ", ".join(
+        f"{x} {metadata.version(x)}" for x in ("numpyro", "jax", "arviz", "numpy")
+    )
+    python = platform.python_version()
+    return {"report made with": f"langevin-ppl {__version__}, {libraries}, Python {python}"}
+
+
+def page(result: Any) -> Page:
+    """The report on anything that `diagnose` takes. Its first section is the summary."""
+    diagnosis = diagnose(result)
+    sections = [
+        _summary(diagnosis),
+        *(Section(title, [Picture(plot(diagnosis), caption)]) for title, plot, caption in _PLOTS),
+        _bias(diagnosis),
+        Section("Settings and versions", [{**_settings(result), **versions()}]),
+    ]
+    unchecked = " Step-size bias was not checked." * (diagnosis.bias.status == "not checked")
+    assurance = (
+        f"The chains have settled, agree, and are worth at least {diagnosis.ess:,.0f} independent "
+        f"draws.{unchecked} No check can see a mode that no chain found, or that a model is wrong."
+    )
+    return Page("Posterior report", diagnosis.problems, sections, assurance, diagnosis.notes)

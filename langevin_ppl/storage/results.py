@@ -1,0 +1,69 @@
+"""`save` and `load`.
+
+To store a new kind of result, name it in `_MODULES` and give that module two functions:
+
+    def to_stored(result) -> Stored
+    def from_stored(stored: Stored) -> result
+
+`Stored.record` takes arrays and data frames as well as JSON values. A result that holds a
+`Posterior` starts from `posterior.to_stored` and adds its own keys to the record.
+"""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from langevin_ppl.errors import InputError, LangevinError
+from langevin_ppl.storage import netcdf
+
+# The kind in a file only ever selects one of these modules, so loading runs no code from the file.
+_MODULES = {
+    "Posterior": "posterior",
+    "Diagnosis": "diagnosis",
+    "PointEstimate": "estimate",
+    "Comparison": "comparison",
+    "RegressionFit": "regression",
+}
+
+
+def _module(kind: str) -> Any:
+    return import_module(f"{__package__}.{_MODULES[kind]}")
+
+
+def save(result: Any, path: str | os.PathLike[str]) -> None:
+    """Write a result to a NetCDF file. An existing file is replaced whole or not at all.
+
+    Args:
+        result: A `Posterior`, `RegressionFit`, `Diagnosis`, `PointEstimate` or `Comparison`.
+        path: The file, by convention ending in `.nc`.
+    """
+    kind = next((each.__name__ for each in type(result).__mro__ if each.__name__ in _MODULES), None)
+    if kind is None:
+        raise InputError(
+            f"A {type(result).__name__} cannot be saved. Give one of {', '.join(_MODULES)}, then "
+            "the path. To save other draws, save diagnose(draws)."
+        )
+    netcdf.write(kind, _module(kind).to_stored(result), path)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote. No code from the file is run, so a `Posterior` has no model."""
+    kind, stored = netcdf.read(path)
+    if kind is None:
+        raise InputError(
+            f"{str(path)!r} is NetCDF, but save() did not write it. Open it with "
+            "arviz.from_netcdf, and pass that to diagnose()."
+        )
+    return restore(kind, stored, path)
+
+
+def restore(kind: str, stored: netcdf.Stored, path: str | os.PathLike[str]) -> Any:
+    """The result that was read from `path`."""
+    if kind not in _MODULES:
+        raise InputError(f"{str(path)!r} holds a {kind!r}, which is new. Upgrade langevin-ppl.")
+    try:
+        return _module(kind).from_stored(stored)
+    except LangevinError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise netcdf.damaged(path, error) from error
