@@ -28,7 +28,7 @@ def to_scale(value: float, sd: float) -> str:
     size = max(abs(value), sd)
     if size >= 1e-4 and size < 1e9 and decimals <= 12:
         return f"{value:z.{max(decimals, 0)}f}"
-    return f"{value:.{min(math.floor(math.log10(size)) + decimals, 16)}e}"
+    return f"{value:.{min(math.floor(math.log10(size)) + decimals, 14)}e}"
 
 
 def _cell(column: str, value: float, sd: float) -> str:

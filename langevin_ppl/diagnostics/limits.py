@@ -46,12 +46,12 @@ def ess_floor(num_scalars: int, target_ess: float | None) -> float:
     An ESS is itself an estimate, and the lowest of thousands is far below the true value.
     """
     usual = min(400.0, max(target_ess or math.inf, 100.0))
-    return usual / max(1.0, num_scalars / 10) ** 0.2
+    return usual / max(1.0, num_scalars / 10) ** 0.1
 
 
 def ess_goal(num_scalars: int, target_ess: float) -> float:
     """What counts as reaching the target. A sampler stops on the slowest few of many scalars."""
-    return target_ess if num_scalars <= MEASURED_SCALARS else target_ess / 2
+    return target_ess if num_scalars <= MEASURED_SCALARS else 0.75 * target_ess
 
 
 def tail_indices(table: pd.DataFrame) -> np.ndarray:

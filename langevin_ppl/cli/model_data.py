@@ -1,0 +1,86 @@
+"""A model's arguments from a JSON object or from the columns of a table."""
+
+import io
+import json
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.cli.output import note
+from langevin_ppl.errors import InputError
+from langevin_ppl.tables.options import ReadOptions
+from langevin_ppl.tables.reading import read_columns, read_table
+
+_LEVELS_SHOWN = 8
+Reader = Callable[[list[str]], dict[str, Any]]
+
+
+def _from_json(name: str, value: Any) -> Any:
+    """Lists become arrays, with null as NaN. A whole number stays one, for a plate's size."""
+    if isinstance(value, dict):
+        return {key: _from_json(f"{name}.{key}", item) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    try:
+        array = np.array(value)
+        if array.dtype.kind == "U" and array.ndim == 1 and all(isinstance(x, str) for x in value):
+            return _from_column(name, pd.Series(value))
+        return array if array.dtype.kind in "biuf" else array.astype(float)
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name!r} in the data is not a rectangular array of numbers ({error}). "
+            "Give rows of equal length, with null for a missing value."
+        ) from error
+
+
+def _from_column(name: str, column: pd.Series) -> np.ndarray:
+    """Numbers stay numbers, and labels become the indices 0, 1, ... in sorted order."""
+    if pd.api.types.is_numeric_dtype(column):
+        whole = column.dtype.kind in "biu" and not column.hasnans
+        return column.to_numpy(int) if whole else column.to_numpy(float, na_value=np.nan)
+    if column.hasnans:
+        raise InputError(
+            f"Data row {column.isna().argmax() + 1} has no {name!r}. Fill it in or drop the row."
+        )
+    codes, levels = pd.factorize(column, sort=True)
+    shown = [f"{code} = {level}" for code, level in enumerate(levels[:_LEVELS_SHOWN])]
+    note(f"{name!r} is passed as indices: {', '.join(shown)}{', ...' * (len(levels) > len(shown))}")
+    return codes
+
+
+def _json_object(source: str, content: bytes) -> dict[str, Any]:
+    try:
+        values = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source!r} is not valid JSON: {error}. Correct the file.") from error
+    if isinstance(values, list) and values and all(isinstance(row, dict) for row in values):
+        names = dict.fromkeys(name for row in values for name in row)
+        return {name: [row.get(name) for row in values] for name in names}
+    if not isinstance(values, dict):
+        raise InputError(f'{source!r} holds no names. Give an object such as {{"y": [1, 2]}}.')
+    return values
+
+
+def open_data(source: str, options: Mapping[str, Any]) -> tuple[list[str], Reader]:
+    """The names in a file, and a function that reads those that are wanted."""
+    try:
+        content = (
+            sys.stdin.buffer.read() if source == "-" else Path(source).expanduser().read_bytes()
+        )
+    except OSError as error:
+        raise InputError(f"Cannot read {source!r}: {error.strerror}. Check the path.") from error
+    if source.lower().endswith(".json") or content.lstrip().startswith((b"{", b"[{")):
+        values = _json_object(source, content)
+        return list(values), lambda names: {name: _from_json(name, values[name]) for name in names}
+
+    def read(names: list[str]) -> dict[str, Any]:
+        table = read_table(io.BytesIO(content), columns=names, **options)
+        return {name: _from_column(name, table[name]) for name in names}
+
+    return list(read_columns(io.BytesIO(content), ReadOptions(**options), wanted=())), read

@@ -1,0 +1,116 @@
+"""`langevin-ppl sample`: draw from the posterior of a model in a Python file."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from langevin_ppl.cli import output, table_options
+from langevin_ppl.cli.diagnose import diagnosis_record
+from langevin_ppl.cli.model_file import DataOption, ModelArgument, load_model, running
+from langevin_ppl.cli.runtime import start_jax
+from langevin_ppl.errors import InputError
+
+
+def _chosen_sampler(name: str | None, step_size: float | None, batch_size: int | None) -> Any:
+    """The sampler's name, or its kernel with the options that the user fixed."""
+    from langevin_ppl import samplers
+
+    if batch_size is not None:
+        if name not in (None, "sgld"):
+            raise InputError(f"--batch-size does not apply to {name!r}. Use --sampler sgld.")
+        return partial(samplers.SGLD, batch_size=batch_size, step_size=step_size)
+    if step_size is None:
+        return name
+    if name not in ("ula", "mala", "sgld"):
+        raise InputError("--step-size needs a sampler that takes one: --sampler ula, mala or sgld.")
+    return partial(getattr(samplers, name.upper()), step_size=step_size)
+
+
+def command(
+    model: ModelArgument,
+    data: DataOption = None,
+    sampler: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="langevin, ula, mala, sgld or nuts. Chosen if left out."),
+    ] = None,
+    num_chains: Annotated[int, typer.Option("--num-chains", "--chains", min=1)] = 4,
+    num_warmup: Annotated[
+        int | None, typer.Option("--num-warmup", "--warmup", min=0, help="Warm-up steps per chain.")
+    ] = None,
+    num_samples: Annotated[
+        int | None,
+        typer.Option("--num-samples", "--samples", min=1, help="Draws per chain, if not by ESS."),
+    ] = None,
+    target_ess: Annotated[
+        int, typer.Option(min=1, help="Sample until every scalar has this effective sample size.")
+    ] = 1000,
+    thinning: Annotated[int, typer.Option(min=1, help="Keep one draw in this many.")] = 1,
+    step_size: Annotated[
+        float | None, typer.Option(help="Fix the step of ula, mala or sgld.")
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="Rows per step of sgld.")] = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Keep progress here, and resume from it if it exists."),
+    ] = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also set the MAP and MLE against the posterior.")
+    ] = False,
+    seed: output.SeedOption = 0,
+    as_json: output.JsonOption = False,
+    report: output.ReportOption = None,
+    save: output.SaveOption = None,
+    separator: table_options.SeparatorOption = None,
+    decimal: table_options.DecimalOption = None,
+    encoding: table_options.EncodingOption = None,
+    header_row: table_options.HeaderRowOption = None,
+    sheet: table_options.SheetOption = None,
+    missing_values: table_options.MissingValuesOption = None,
+) -> None:
+    """Sample the posterior of a NumPyro model, and say whether to trust it."""
+    import langevin_ppl
+
+    start_jax()
+    loaded = load_model(
+        model,
+        data,
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+        header_row=header_row,
+        sheet=sheet,
+        missing_values=missing_values,
+    )
+    output.require_destinations(report, save, checkpoint, inputs=(loaded.path, loaded.data_path))
+    with running(loaded.path):
+        posterior = langevin_ppl.sample_posterior(
+            loaded.model,
+            *loaded.args,
+            model_kwargs=loaded.kwargs,
+            sampler=_chosen_sampler(sampler, step_size, batch_size),
+            num_chains=num_chains,
+            num_warmup=num_warmup,
+            num_samples=num_samples,
+            target_ess=target_ess,
+            thinning=thinning,
+            seed=seed,
+            checkpoint=checkpoint,
+        )
+    # Saved at once, so that a comparison that fails cannot cost the draws.
+    output.write_outputs(posterior, report=None, save=save)
+    with running(loaded.path):
+        comparison = langevin_ppl.compare_estimates(posterior) if compare else None
+    if as_json:
+        record = diagnosis_record(posterior.diagnosis)
+        record.update(
+            gradient_evaluations=posterior.gradient_evaluations, settings=posterior.settings
+        )
+        output.print_json(
+            record if comparison is None else {**record, "comparison": comparison.table}
+        )
+    else:
+        output.print_text(posterior if comparison is None else f"{posterior}\n\n{comparison}")
+    output.write_outputs(posterior if comparison is None else comparison, report=report, save=None)
+    output.finish(posterior.diagnosis.ok)
