@@ -9,7 +9,7 @@ import pandas as pd
 from langevin_ppl.diagnostics import limits, statistics
 from langevin_ppl.diagnostics import problems as findings
 from langevin_ppl.diagnostics.bias import Bias
-from langevin_ppl.diagnostics.burn_in import FEWEST_DRAWS_FOR_BURN_IN, far_start, least_error_cut
+from langevin_ppl.diagnostics.burn_in import FEWEST_DRAWS_FOR_BURN_IN, early_drift, far_start
 from langevin_ppl.diagnostics.columns import checked_samples, each_scalar, scalar_columns
 from langevin_ppl.diagnostics.diagnosis import Diagnosis
 from langevin_ppl.diagnostics.statistics import FEWEST_DRAWS, Row
@@ -30,19 +30,6 @@ def _table(names: pd.Index, columns: np.ndarray, varying: np.ndarray) -> pd.Data
     return pd.DataFrame(rows, index=names, columns=list(Row._fields))
 
 
-def _further_cut(columns: np.ndarray, excess: np.ndarray, limit: np.ndarray, latest: int) -> int:
-    """A cut that brings the scalars with the largest `excess` R-hat within `limit`, or else 0."""
-    worst = np.argsort(-np.nan_to_num(excess))[: min(_STUDIED, np.sum(excess > 0))]
-    studied = list(each_scalar(columns, worst))
-    cut = max((least_error_cut(draws, latest) for draws in studied), default=0)
-    # A cut at the very end of the range means that the drift had not stopped.
-    settles = 0 < cut < 0.95 * latest and all(
-        statistics.r_hat(draws[:, cut:]) <= limit[position]
-        for position, draws in zip(worst, studied, strict=True)
-    )
-    return cut if settles else 0
-
-
 def _burn_in_and_table(
     names: pd.Index, columns: np.ndarray, varying: np.ndarray, target_ess: float | None
 ) -> tuple[int | None, pd.DataFrame]:
@@ -55,19 +42,19 @@ def _burn_in_and_table(
     if cut > num_draws // 2:
         return None, _table(names, columns, varying)
 
-    def measure(start: int) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-        table = _table(names, columns[:, start:], varying)
-        limit = limits.r_hat_limits(table[varying], num_chains, target_ess)
-        return table, table["r_hat"].to_numpy()[varying] - limit, limit
-
-    table, excess, limit = measure(cut)
-    if (excess > 0).any():
-        further = _further_cut(columns[:, cut:, positions], excess, limit, num_draws // 2 - cut)
-        if further:
-            cut += further
-            table, excess, _ = measure(cut)
-    if (excess > 0).any():
-        return None, measure(0)[0] if cut else table
+    table = _table(names, columns[:, cut:], varying)
+    r_hat = table["r_hat"].to_numpy()[varying]
+    doubtful = np.sum(r_hat > limits.r_hat_limits(table[varying], num_chains, target_ess))
+    worst = positions[np.argsort(-r_hat)[: min(doubtful, _STUDIED)]]
+    drifts = [
+        early_drift(draws, num_draws // 2 - cut, positions.size)
+        for draws in each_scalar(columns[:, cut:], worst)
+    ]
+    if any(drifts):
+        cut += max(drifts)
+        table = _table(names, columns[:, cut:], varying)
+    if table["r_hat"].max() > limits.UNSETTLED_R_HAT:
+        return None, _table(names, columns, varying) if cut else table
     return cut, table
 
 
@@ -107,18 +94,20 @@ def _shape_problems(num_chains: int, num_draws: int) -> list[str]:
 def _settling_problems(
     table: pd.DataFrame, burn_in: int | None, num_chains: int, target_ess: float | None
 ) -> list[str]:
-    if burn_in is None:
-        r_hat_limits = limits.r_hat_limits(table, num_chains, target_ess)
-        return list(findings.disagreement(table, r_hat_limits)) or [
-            "The chains never settled: they began far out and had not all arrived halfway through "
-            "the run. Use a longer warm-up or a better starting point."
-        ]
+    found = list(findings.disagreement(table, limits.r_hat_limits(table, num_chains, target_ess)))
     if burn_in:
-        return [
+        found.insert(
+            0,
             f"The first {burn_in:,} draws of each chain are burn-in: they still show where the "
-            "chains started. Discard them with diagnosis.trim(), or use a longer warm-up."
-        ]
-    return []
+            "chains started. Discard them with diagnosis.trim(), or use a longer warm-up.",
+        )
+    elif burn_in is None and not table["r_hat"].max() > limits.UNSETTLED_R_HAT:
+        found.insert(
+            0,
+            "The chains never settled: they began far out and had not all arrived halfway through "
+            "the run. Use a longer warm-up or a better starting point.",
+        )
+    return found
 
 
 def diagnose_arrays(

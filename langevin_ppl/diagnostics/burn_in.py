@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from langevin_ppl.diagnostics.adapter import standard_error_of_mean
 from langevin_ppl.diagnostics.tails import hill
 
 # Half a chain must be long enough for its absence from the median to mean something.
@@ -53,10 +54,27 @@ def far_start(draws: np.ndarray, num_scalars: int) -> int:
     return int(far[-1] + arrived.argmax(axis=1).max()) if arrived.any(axis=1).all() else num_draws
 
 
-def least_error_cut(draws: np.ndarray, latest: int) -> int:
+def _least_error_cut(draws: np.ndarray, latest: int) -> int:
     """The cut d ≤ `latest` that minimises variance / draws kept: the MSER rule."""
     backwards = (draws[:, ::-1] - draws[:, -1].mean()) / np.ptp(draws)
     kept = np.arange(1, draws.shape[1] + 1)
     mean = backwards.mean(axis=0).cumsum() / kept
     variance = (backwards**2).mean(axis=0).cumsum() / kept - mean**2
     return int((variance / kept)[::-1][: latest + 1].argmin())
+
+
+def early_drift(draws: np.ndarray, latest: int, num_scalars: int) -> int:
+    """The MSER cut of `[chain, draw]`, or 0 if what it discards could be chance."""
+    from scipy.special import chdtrc
+
+    cut = _least_error_cut(draws, latest)
+    if not cut:
+        return 0
+    # Clipping keeps one visit to a long tail from passing for a drift.
+    clipped = np.clip(draws, *np.quantile(draws[:, cut:], (0.01, 0.99)))
+    early, rest = clipped[:, :cut], clipped[:, cut:]
+    error = standard_error_of_mean(rest)
+    variance = min(rest.var(), error**2 * rest.size / cut) + error**2
+    distance = np.sum((early.mean(axis=1) - rest.mean()) ** 2) / variance
+    # The cut was chosen to make the early part look odd, hence the far stricter level.
+    return cut if chdtrc(len(draws), distance) < _FALSE_ALARM_RATE / (100 * num_scalars) else 0

@@ -41,8 +41,13 @@ def _cell(column: str, value: float, sd: float) -> str:
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """A table of statistics with every number as text."""
+    scale = table["sd"]
+    if {"q5", "q95"} <= set(table.columns):
+        # A heavy tail inflates the SD, which would round the quantiles away.
+        width = table["q95"] - table["q5"]
+        scale = scale.where(~((width > 0) & (width < scale)), width)
     cells = {
-        column: [_cell(column, *pair) for pair in zip(table[column], table["sd"], strict=True)]
+        column: [_cell(column, *pair) for pair in zip(table[column], scale, strict=True)]
         for column in table.columns
     }
     return pd.DataFrame(cells, index=table.index)

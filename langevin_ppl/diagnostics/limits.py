@@ -8,6 +8,7 @@ import pandas as pd
 from langevin_ppl.diagnostics.screening import MEASURED_SCALARS
 from langevin_ppl.diagnostics.tails import effective_tail_draws, unseen_sd
 
+UNSETTLED_R_HAT = 1.1
 _R_HAT_FALSE_ALARM_RATE = 0.01
 _USUAL_ESS = 1000
 # From this ESS up, a mean or an SD may be uncertain by a third of the 0.1 SD that is promised.

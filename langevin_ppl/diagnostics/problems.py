@@ -101,18 +101,20 @@ def disagreement(table: pd.DataFrame, r_hat_limits: np.ndarray) -> Iterator[str]
     """Report chains that disagree with each other or with their own past."""
     r_hat = table["r_hat"].to_numpy()
     flagged = _worst_first(r_hat > r_hat_limits, r_hat)
-    if flagged.size:
-        worst = flagged[0]
-        remedy = (
-            "Take more draws. If that does not help, look at the traces: separate modes need a "
-            "constraint that picks one, and a drift means an improper posterior, which needs "
-            "a proper prior."
-            if r_hat[worst] > 1.1
-            else "Take more draws, or write hierarchical terms in non-centred form."
-        )
+    if not flagged.size:
+        return
+    worst, names = flagged[0], listed(table.index[flagged])
+    evidence = f"R-hat is {r_hat[worst]:.4g}, above the limit of {r_hat_limits[worst]:.4g}"
+    if r_hat[worst] > limits.UNSETTLED_R_HAT:
         yield (
-            f"The chains never settled on one distribution for {listed(table.index[flagged])}: "
-            f"R-hat is {r_hat[worst]:.4g}, above the limit of {r_hat_limits[worst]:.4g}. {remedy}"
+            f"The chains never settled on one distribution for {names}: {evidence}. Take more "
+            "draws. If that does not help, look at the traces: separate modes need a constraint "
+            "that picks one, a funnel a non-centred form, and an endless drift a proper prior."
+        )
+    else:
+        yield (
+            f"The chains disagree on {names}: {evidence}. Take more draws, or write hierarchical "
+            "terms in non-centred form."
         )
 
 

@@ -38,7 +38,8 @@ class Expectation:
     def __repr__(self) -> str:
         if np.ndim(self.estimate):
             return f"{self.estimate}\n± {self.mcse}"
-        return f"{to_scale(self.estimate, max(10 * self.mcse, 1e-6 * abs(self.estimate)))} ± {self.mcse:.2g}"
+        scale = max(10 * self.mcse, 1e-6 * abs(self.estimate))
+        return f"{to_scale(self.estimate, scale)} ± {self.mcse:.2g}"
 
 
 def evaluate(function: Callable[..., Any], samples: Mapping[str, np.ndarray]) -> np.ndarray:
