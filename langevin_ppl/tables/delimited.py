@@ -1,0 +1,200 @@
+"""Read the cells of a CSV or TSV file, whatever its encoding and separator."""
+
+import codecs
+import collections
+import csv
+import io
+import itertools
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.tables import layout
+from langevin_ppl.tables.columns import Conventions, find_conventions
+from langevin_ppl.tables.names import FILE_ROW
+from langevin_ppl.tables.options import ReadOptions, option
+from langevin_ppl.tables.spelling import is_number
+
+Opener = Callable[[], IO[bytes]]
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def read_delimited(
+    opener: Opener, options: ReadOptions, is_wanted: Callable[[str], bool]
+) -> tuple[pd.DataFrame, Conventions]:
+    """The cells under their names. Only wanted columns of plain numbers are converted."""
+    encoding = options.encoding or _find_encoding(opener)
+    if codecs.lookup(encoding).name == "utf-8":
+        encoding = "utf-8-sig"
+    try:
+        return _parse(lambda: io.TextIOWrapper(opener(), encoding), options, is_wanted)
+    except UnicodeError as error:
+        raise InputError(
+            f"The file is not {encoding} text ({error}). Give {option('encoding', 'cp1252')} or "
+            "whichever encoding it was saved in."
+        ) from None
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise InputError(
+            f"The file is not a well-formed table ({error}). Look for an unclosed quotation mark."
+        ) from None
+
+
+def _find_encoding(opener: Opener) -> str:
+    with opener() as stream:
+        start = stream.read(4096)
+    for mark, encoding in _MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    if start.count(0) * 4 < len(start) or not start:
+        try:
+            with io.TextIOWrapper(opener(), "utf-8") as text:
+                while text.read(1 << 20):
+                    pass
+            return "utf-8"
+        except UnicodeDecodeError:
+            pass
+    return _guess_encoding(opener)
+
+
+def _guess_encoding(opener: Opener) -> str:
+    from charset_normalizer import from_bytes
+
+    with opener() as stream:
+        content = stream.read()
+    # A few accents among digits fit many code pages equally, and Western Windows is the commonest.
+    lone_accents = b"\0" not in content and not re.search(rb"[\x80-\xff]{3}", content)
+    western = from_bytes(content, threshold=1, cp_isolation=["cp1252"]) if lone_accents else None
+    best = (western or from_bytes(content)).best()
+    if best is None:
+        raise InputError(
+            "The file is neither text nor an Excel or Parquet file. If it is text, name its "
+            f"encoding, as in {option('encoding', 'cp1252')}."
+        )
+    encoding = "cp1252" if western else best.encoding
+    if not encoding.startswith("utf"):
+        example = re.search(r"\w*[^\0-\x7f]\w*", str(best))
+        warnings.warn(
+            f"The file is not UTF-8 and was read as {encoding}. If {example and example[0]!r} "
+            "is misspelt, name the right encoding with --encoding (encoding= in Python).",
+            LangevinWarning,
+            stacklevel=2,
+        )
+    return encoding
+
+
+def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _find_separator(lines: list[str]) -> str:
+    """The separator that splits the most rows into equally many cells."""
+    if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
+        return declared[1]
+    lines = [line for line in lines if line.strip() and not line.startswith("#")]
+    if len(lines) > 1 and all(is_number(line) for line in lines[1:]) and "," not in lines[0]:
+        return ";"  # One column, perhaps with decimal commas.
+
+    def agreement(separator: str) -> int:
+        widths = collections.Counter(len(row) for row in _records(lines, separator))
+        width, count = widths.most_common(1)[0] if widths else (1, 0)
+        return count if width > 1 else 0
+
+    # Commas come last because they also occur inside cells, and the first of equals wins.
+    best = max("\t;|,", key=agreement)
+    if agreement(best):
+        return best
+    numbers_apart = any(map(is_number, lines[-1].split())) if lines else False
+    return " " if numbers_apart and agreement(" ") == len(lines) else ","
+
+
+def _parse(
+    open_text: Callable[[], IO[str]], options: ReadOptions, is_wanted: Callable[[str], bool]
+) -> tuple[pd.DataFrame, Conventions]:
+    with open_text() as text:
+        lines = list(itertools.islice(text, layout.SAMPLE_ROWS + (options.header_row or 0)))
+    separator = options.separator or _find_separator(lines)
+    top = [[] if row[:1] and row[0][:4] == "sep=" else row for row in _records(lines, separator)]
+    start, names = layout.find_header(top, options.header_row)
+    names = _with_row_names(names, top[start:])
+    with open_text() as text:
+        widths = _row_widths(itertools.islice(_records(text, separator), start, None), names, start)
+    body = [row for row in top[start:] if len(row) >= len(names)]
+    conventions = find_conventions(
+        zip(*body, strict=False), options, point_is_safe=separator in ", ", typed=False
+    )
+    positions = range(max(len(names), widths.max(initial=0)))
+    as_text = {p: object for p in positions if p >= len(names) or not is_wanted(names[p])}
+    is_data = widths > 0
+    with open_text() as text, warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        cells = pd.read_csv(
+            text,
+            sep=separator,
+            header=None,
+            names=positions,
+            skiprows={*range(start), *(start + np.flatnonzero(~is_data)).tolist()},
+            nrows=is_data.sum(),
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=["", "NA"] if options.missing_values is None else [""],
+            # Until the mark is proven, only whole numbers may be converted here.
+            decimal=conventions.decimal or "\x01",
+            dtype=as_text,
+        )
+    if len(cells) != is_data.sum():
+        raise csv.Error("its rows cannot be told apart")
+    cells.index = pd.Index(start + 1 + np.flatnonzero(is_data), name=FILE_ROW)
+    return layout.name_columns(cells, names), conventions
+
+
+def _with_row_names(names: list[str], body: list[list[str]]) -> list[str]:
+    """R's write.table leaves the name of its index column out altogether."""
+    rows = [row for row in body if layout.filled(row)]
+    firsts = [row[0] for row in rows]
+    one_more = rows and all(len(row) == len(names) + 1 and row[-1].strip() for row in rows)
+    counts_up = firsts[:3] == ["1", "2", "3"] or not any(map(is_number, firsts))
+    return ["", *names] if one_more and counts_up and len(set(firsts)) == len(rows) else names
+
+
+def _row_widths(rows: Iterable[list[str]], names: list[str], start: int) -> np.ndarray:
+    """The number of cells of each data row, and 0 for any other row.
+
+    pandas would pad a short row and shift a long one without a word, so they are refused here.
+    """
+    named = layout.filled(names)[-1] + 1
+    widths, misfits = [], []
+    last: collections.deque[Any] = collections.deque(maxlen=layout.SAMPLE_ROWS)
+    for row in rows:
+        width = len(row)
+        if width == named > 1:
+            pass
+        elif layout.is_comment(row) and named > 1:
+            width, row = 0, []
+        elif not layout.filled(row):
+            # In a table of one column, an empty line is an empty cell.
+            width = 1 if named == 1 else 0
+        elif width < named or layout.filled(row)[-1] >= len(names):
+            misfits.append(len(widths))
+        widths.append(width)
+        last.append(row)
+    end = len(widths) - len(last) + layout.count_data_rows(list(last), start + len(widths), named)
+    if misfits and misfits[0] < end:
+        raise InputError(
+            f"Row {start + misfits[0] + 1} has {widths[misfits[0]]} cells, but the header in row "
+            f"{start} has {named}. Put cells that contain the separator in quotes, and give every "
+            "row all its separators. If the separator or the header is another one, give "
+            "--separator or --header-row (separator= or header_row= in Python)."
+        )
+    return np.array(widths[:end], dtype=int)

@@ -1,0 +1,59 @@
+"""Find a column by the name a user typed, and point to rows in messages."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from langevin_ppl.errors import InputError
+
+# The index of a table from a file has this name, and counts rows as a spreadsheet shows them.
+FILE_ROW = "file row"
+
+
+def clean_text(text: str) -> str:
+    """Text without the differences that nobody can see: padding and the encoding of accents."""
+    return unicodedata.normalize("NFC", text.strip().strip("\0\ufeff\u200b").strip())
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def match_column(name: str, columns: Sequence[str]) -> str | None:
+    """The column of this name, or else the only one that differs from it in letter case alone."""
+    if name in columns:
+        return name
+    alike = [column for column in columns if _folded(column) == _folded(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def require_column(name: str, columns: Sequence[str]) -> str:
+    """Like `match_column`, but raise an `InputError` that suggests what was meant."""
+    column = match_column(name, columns)
+    if column is not None:
+        return column
+    bare = {re.sub(r"[\W_]+", "", _folded(column)): column for column in columns}
+    close = difflib.get_close_matches(re.sub(r"[\W_]+", "", _folded(name)), list(bare), n=1)
+    suggestion = f" Did you mean {bare[close[0]]!r}?" if close else ""
+    raise InputError(
+        f"The table has no column {name!r}.{suggestion} Its columns are {listing(columns, 20)}."
+    )
+
+
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items, quoted if they are text, and a count of the rest."""
+    everything = list(items)
+    shown = [repr(item[:60]) if isinstance(item, str) else str(item) for item in everything[:limit]]
+    rest = len(everything) - limit
+    return ", ".join(shown) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def describe_rows(index: pd.Index) -> str:
+    """'rows 3, 7' for a file, and 'the rows with index 1, 5' for a data frame."""
+    noun = "row" if len(index) == 1 else "rows"
+    if index.name == FILE_ROW:
+        return f"{noun} {listing(index)}"
+    return f"the {noun} with index {listing(index)}"
