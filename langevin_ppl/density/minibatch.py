@@ -126,9 +126,7 @@ def find_rows(density: LogDensity, *, plate: str | None = None, verify: bool = T
         verify: Whether to check that a batch gives the full model's terms for the same rows.
             Data that are JAX tracers cannot be checked.
     """
-    declared, sites = _plates_and_sites(density)
-    holding = {f.name for site in sites if site["is_observed"] for f in site["cond_indep_stack"]}
-    candidates = {name: sizes for name, sizes in declared.items() if name in holding}
+    candidates, sites = _plates_and_sites(density)
     if not candidates:
         raise InputError(
             "Batches need a plate over the rows of the data, and no observed site of this model "
@@ -140,7 +138,7 @@ def find_rows(density: LogDensity, *, plate: str | None = None, verify: bool = T
             f"Choose from {list(candidates)}."
         )
     subsampled = {name for name, (_, batch) in candidates.items() if batch is not None}
-    plate = plate or max(candidates, key=lambda name: (name in subsampled, candidates[name][0]))
+    plate = plate or _main_plate(candidates)
     count = int(candidates[plate][0])
     alike = [name for name, (size, _) in candidates.items() if size == count and name != plate]
     plates = (plate,) if plate in subsampled else (plate, *alike)
@@ -161,8 +159,20 @@ def find_rows(density: LogDensity, *, plate: str | None = None, verify: bool = T
     return rows
 
 
+def count_rows(density: LogDensity) -> int:
+    """n: the size of the data plate or, without one, the longest axis of observations."""
+    candidates, sites = _plates_and_sites(density)
+    if candidates:
+        return int(candidates[_main_plate(candidates)][0])
+    return max([1, *(size for site in sites if site["is_observed"] for size in site["shape"])])
+
+
+def _main_plate(candidates: Mapping[str, tuple[int, Any]]) -> str:
+    return max(candidates, key=lambda name: (candidates[name][1] is not None, candidates[name][0]))
+
+
 def _plates_and_sites(density: LogDensity) -> tuple[dict[str, tuple[int, Any]], list[Site]]:
-    """Each plate's size and subsample size as the model gave them, and the sample sites."""
+    """The size and subsample size of each plate around an observed site, and the sample sites."""
     declared: dict[str, tuple[int, Any]] = {}
     sites: list[Site] = []
 
@@ -175,11 +185,13 @@ def _plates_and_sites(density: LogDensity) -> tuple[dict[str, tuple[int, Any]], 
         model = at_values(Record(density._bound_model), density.layout.unflatten(position))
         for name, site in handlers.trace(handlers.seed(model, 0)).get_trace().items():
             if name in density.sites.observed or is_latent(site):
-                sites.append({k: site[k] for k in ("name", "is_observed", "cond_indep_stack")})
+                kept = {key: site[key] for key in ("name", "is_observed", "cond_indep_stack")}
+                sites.append({**kept, "shape": (*site["fn"].batch_shape, *np.shape(site["value"]))})
 
     with density.precision():
         jax.eval_shape(run, jax.ShapeDtypeStruct((density.dimension,), density.dtype))
-    return declared, sites
+    holding = {f.name for site in sites if site["is_observed"] for f in site["cond_indep_stack"]}
+    return {name: sizes for name, sizes in declared.items() if name in holding}, sites
 
 
 def _refuse_latent_sites(density: LogDensity, sites: list[Site], plates: tuple[str, ...]) -> None:

@@ -1,0 +1,116 @@
+"""The result of `fit_map` and `fit_mle`."""
+
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.density import LogDensity, TracedFunction
+from langevin_ppl.diagnostics.columns import scalar_names
+from langevin_ppl.diagnostics.formatting import to_scale
+from langevin_ppl.errors import InputError, require_count
+
+ROWS_SHOWN = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PointEstimate:
+    """A MAP or an MLE, with the result of checking it.
+
+    Attributes:
+        params: Site name to constrained value, deterministic sites included.
+        standard_errors: The same from the curvature: infinite where a value is not identified,
+            NaN where curvature says nothing.
+        outcome: "converged", "no optimum", "unbounded", "boundary", "not identified", "saddle",
+            "not smooth", "out of steps" or "out of precision".
+        message: The outcome in words, with a remedy.
+        log_density: The maximised log density, or log likelihood.
+        history: Each new low of the search: `gradient_evaluations`, `example_gradients`,
+            `objective` (minus the log density) and `gradient_norm`.
+        kind: "MAP" or "MLE".
+        method: "newton", "gd" or "sgd".
+        deterministic: The sites in `params` that are computed from the others.
+        position: The estimate as the flat unconstrained vector of `density`.
+        covariance_factor: A matrix A with A Aᵀ the inverse curvature at `position`, if it has one.
+        density: The log density that was maximised. A loaded estimate has none.
+    """
+
+    params: dict[str, np.ndarray]
+    standard_errors: dict[str, np.ndarray]
+    outcome: str
+    message: str
+    log_density: float
+    history: pd.DataFrame
+    kind: str
+    method: str
+    deterministic: tuple[str, ...]
+    position: np.ndarray
+    covariance_factor: np.ndarray | None = None
+    density: LogDensity | None = None
+
+    @property
+    def converged(self) -> bool:
+        """Whether the point was verified to be an isolated optimum inside the support."""
+        return self.outcome == "converged"
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each scalar: its `estimate` and `standard_error`."""
+        columns = {"estimate": self.params, "standard_error": self.standard_errors}
+        return pd.DataFrame({name: by_scalar(sites) for name, sites in columns.items()})
+
+    def sample_laplace(self, num_samples: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
+        """Site name to `[draw, ...]` from the Gaussian with the curvature at the estimate.
+
+        The Gaussian lies in unconstrained space, so every draw is inside its support.
+        """
+        if self.covariance_factor is None:
+            raise InputError(f"This {self.kind} has no Laplace approximation. {self.message}")
+        if self.density is None:
+            raise InputError("A loaded estimate has no model to draw from. Fit it again.")
+        shape = (require_count("num_samples", num_samples), len(self.position))
+        noise = np.random.default_rng(require_count("seed", seed, 0)).standard_normal(shape)
+        positions = (self.position + noise @ self.covariance_factor.T).astype(self.density.dtype)
+        with self.density.precision():
+            draws = _constrain_all(self.density.values, positions)
+        return {site: np.asarray(draws[site]) for site in self.params}
+
+    def __repr__(self) -> str:
+        return as_text(*outline(self))
+
+    def _repr_html_(self) -> str:
+        return as_html(*outline(self))
+
+
+@jax.jit
+def _constrain_all(values: TracedFunction, positions: jax.Array) -> Any:
+    return jax.vmap(values)(positions)
+
+
+def by_scalar(sites: Mapping[str, np.ndarray]) -> pd.Series:
+    """Values by site as one series, indexed by names such as "beta[0]"."""
+    names = [name for site, value in sites.items() for name in scalar_names(site, np.shape(value))]
+    return pd.Series(np.concatenate([np.ravel(value) for value in sites.values()]), names)
+
+
+def outline(estimate: PointEstimate) -> tuple[str, pd.DataFrame, str]:
+    """A heading, the first rows of the summary as text, and the closing words."""
+    table = estimate.summary()
+    last = table.index.str.split("[").str[0].isin(estimate.deterministic)
+    shown = table.iloc[np.argsort(last, kind="stable")[:ROWS_SHOWN]]
+    cells = [(to_scale(value, sd), to_scale(sd, sd)) for value, sd in shown.to_numpy()]
+    target = "likelihood" if estimate.kind == "MLE" else "density"
+    heading = f"{estimate.kind}: {estimate.outcome}, log {target} {estimate.log_density:.8g}"
+    rest = f"{len(table) - len(shown):,} more rows are in summary(). " * (len(table) > len(shown))
+    return heading, pd.DataFrame(cells, shown.index, shown.columns), rest + estimate.message
+
+
+def as_text(heading: str, table: pd.DataFrame, closing: str) -> str:
+    return f"{heading}\n\n{table.to_string()}\n\n{closing}"
+
+
+def as_html(heading: str, table: pd.DataFrame, closing: str) -> str:
+    return f"<p><b>{html.escape(heading)}</b></p>{table.to_html()}<p>{html.escape(closing)}</p>"

@@ -1,0 +1,183 @@
+"""`fit_map` and `fit_mle`: search from several starts, polish, verify."""
+
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.staging import Randomness
+from langevin_ppl.errors import InputError, LangevinWarning, require_count
+from langevin_ppl.optimize.estimate import PointEstimate
+from langevin_ppl.optimize.modes import finite_starts, random_starts
+from langevin_ppl.optimize.naming import standard_errors, uneven
+from langevin_ppl.optimize.newton import Advance, newton_step
+from langevin_ppl.optimize.objective import Objective, starting_position
+from langevin_ppl.optimize.outcomes import Examiner, Finding
+from langevin_ppl.optimize.quasi_newton import minimize
+from langevin_ppl.optimize.surface import Surface
+
+Method = Literal["newton", "gd", "sgd"]
+_STARTS = 4
+_MOST_STEPS = 300
+_WITH_STANDARD_ERRORS = ("converged", "boundary", "not identified", "no optimum")
+
+
+def fit_map(
+    model: Callable[..., Any],
+    *model_args: Any,
+    model_kwargs: Mapping[str, Any] | None = None,
+    method: Method | None = None,
+    jacobian: bool = False,
+    seed: int = 0,
+    init_params: Mapping[str, Any] | None = None,
+    max_steps: int | None = None,
+) -> PointEstimate:
+    """The posterior mode of a NumPyro model, checked, with standard errors from the curvature.
+
+    `numpyro.param` sites are optimised too. Any outcome but "converged" comes with a warning.
+
+    Args:
+        method: "newton" (the default: BFGS from several starts, then Newton's method), "gd" or
+            "sgd". All are held to the same test of convergence.
+        jacobian: False for the mode in the model's own parameters, True for the mode in
+            unconstrained space.
+        init_params: Constrained values to start from, in place of the random starts.
+        max_steps: A limit on the iterations. For "gd" and "sgd" each is a round of many steps.
+
+    >>> import numpyro, numpyro.distributions as dist
+    >>> estimate = fit_map(lambda: numpyro.sample("x", dist.Gamma(3.0, 1.0)))
+    >>> estimate.converged, round(float(estimate.params["x"]), 3)
+    (True, 2.0)
+    """
+    density = LogDensity(
+        model, *model_args, model_kwargs=model_kwargs, jacobian=jacobian, include_params=True
+    )
+    return _reported(maximise(density, method, seed, init_params, max_steps))
+
+
+def fit_mle(
+    model: Callable[..., Any],
+    *model_args: Any,
+    model_kwargs: Mapping[str, Any] | None = None,
+    method: Method | None = None,
+    seed: int = 0,
+    init_params: Mapping[str, Any] | None = None,
+    max_steps: int | None = None,
+    prior_factors: Collection[str] = (),
+) -> PointEstimate:
+    """The maximum of a NumPyro model's likelihood, within the supports of its priors.
+
+    The options are those of `fit_map`. A `numpyro.factor` counts as likelihood unless
+    `prior_factors` names it.
+    """
+    density = LogDensity(
+        model,
+        *model_args,
+        model_kwargs=model_kwargs,
+        target="likelihood",
+        include_params=True,
+        prior_factors=prior_factors,
+    )
+    return _reported(maximise(density, method, seed, init_params, max_steps))
+
+
+def _reported(estimate: PointEstimate) -> PointEstimate:
+    if not estimate.converged:
+        warnings.warn(f"{estimate.kind}: {estimate.message}", LangevinWarning, stacklevel=3)
+    return estimate
+
+
+def maximise(
+    density: LogDensity,
+    method: Method | None = None,
+    seed: int = 0,
+    init_params: Mapping[str, Any] | None = None,
+    max_steps: int | None = None,
+) -> PointEstimate:
+    """The checked maximum of `density`, without a warning."""
+    method = "newton" if method is None else method
+    if method not in ("newton", "gd", "sgd"):
+        raise InputError(f"method={method!r} is unknown. Use 'newton', 'gd' or 'sgd'.")
+    limit = np.inf if max_steps is None else require_count("max_steps", max_steps)
+    objective, randomness = Objective(density), Randomness(require_count("seed", seed, 0))
+    surface = Surface(objective.function, density)
+    # The search probes far outside the bulk, where overflow is an answer and not a fault.
+    with np.errstate(all="ignore"):
+        advance = _advance(method, objective, seed)
+        starts = _starts(surface, randomness, init_params)
+        values, gradients = surface(starts)
+        if method == "newton":
+            budget = int(min(limit, 1000 + 10 * density.dimension))
+            search = minimize(surface, starts, tolerance=1e-7, max_iterations=budget, patience=50)
+            starts, values, limit = search.position, search.energy, limit - search.iterations
+        point = surface.at(starts[values.argmin()])
+        elsewhere = surface.at(point.position + uneven(np.full(density.dimension, 0.1)))
+        used = np.vstack([gradients, point.gradient, elsewhere.gradient]).any(0)
+        steps = _MOST_STEPS if max_steps is None else int(limit)
+        finding = Examiner(surface, objective.kind.upper(), used, advance, steps).conclude(point)
+        return _estimate(objective, surface, method, finding, used)
+
+
+def _advance(method: Method, objective: Objective, seed: int) -> Advance:
+    if method == "newton":
+        return newton_step
+    from langevin_ppl.optimize import rounds
+
+    return rounds.gradient_round if method == "gd" else rounds.StochasticRound(objective, seed)
+
+
+def _starts(surface: Surface, randomness: Randomness, init_params: Any) -> np.ndarray:
+    density = surface.density
+    starts = random_starts(randomness.stream(0), density.dimension)[:_STARTS]
+    # On raw covariates only tiny coefficients keep a link function from saturating.
+    starts[0] = starting_position(density, init_params, 1e-6 * starts[0])
+    if init_params is not None:
+        starts, usable = starts[:1], np.isfinite(surface(starts[:1])[0])
+    else:
+        starts, usable = finite_starts(surface, starts, randomness.stream(1))
+    if not usable.any():
+        cause = density.explain_not_finite(starts[0] * (init_params is not None))
+        raise InputError(f"There is no point to start from. {cause}")
+    return starts[usable]
+
+
+def _estimate(
+    objective: Objective, surface: Surface, method: str, finding: Finding, used: np.ndarray
+) -> PointEstimate:
+    point, axes, density = finding.point, finding.axes, objective.density
+    params, message = surface.sites(point.position), finding.message
+    errors = {site: np.full(value.shape, np.nan) for site, value in params.items()}
+    complete = axes.basis.shape[1] == finding.free.sum()
+    if finding.outcome in _WITH_STANDARD_ERRORS and complete:
+        held = surface.site_slopes(point.position, uneven(used & ~finding.free))
+        for site, error in standard_errors(surface, point, axes, finding.steady).items():
+            errors[site] = np.where((error == 0) & (held[site] != 0), np.nan, error)
+    elif not complete:
+        message += f" Standard errors are not computed for {density.dimension:,} parameters."
+    if not used.all():
+        for site, slope in surface.site_slopes(point.position, uneven(~used)).items():
+            params[site] = np.where(slope == 0, params[site], np.nan)
+            errors[site] = np.where(slope == 0, errors[site], np.inf)
+
+    history = pd.DataFrame(
+        surface.lows, columns=["gradient_evaluations", "objective", "gradient_norm"]
+    )
+    history.insert(1, "example_gradients", history["gradient_evaluations"] * objective.num_rows)
+    regular = finding.outcome == "converged" and complete and finding.free.all()
+    return PointEstimate(
+        params=params,
+        standard_errors=errors,
+        outcome=finding.outcome,
+        message=message,
+        log_density=-point.value,
+        history=history,
+        kind=objective.kind.upper(),
+        method=method,
+        deterministic=density.sites.deterministic,
+        position=point.position,
+        covariance_factor=axes.basis if regular else None,
+        density=density,
+    )

@@ -1,0 +1,182 @@
+"""Experiments around the end of a search, which tell a regular optimum from the other endings."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl.optimize.axes import DENSE_LIMIT, Axes, unit_columns
+from langevin_ppl.optimize.naming import latent_vector
+from langevin_ppl.optimize.surface import Point, Surface
+
+
+class Noise(NamedTuple):
+    """What the last bit of the position does to F, and to the optimum in standard errors."""
+
+    value: float
+    distance: float
+
+
+def rounding_noise(surface: Surface, point: Point, axes: Axes, free: np.ndarray) -> Noise:
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (4, len(free))) * free
+    trials = [surface.at(point.position * (1 + surface.eps * row)) for row in signs]
+    trials = [trial for trial in trials if np.isfinite(trial.value)] or [point]
+    value = max(abs(trial.value - point.value) for trial in trials)
+    # A step of the last bit is twice what rounding to the nearest number can cost.
+    shifts = [np.linalg.norm((trial.gradient - point.gradient) @ axes.curved) for trial in trials]
+    return Noise(value + surface.eps * abs(point.value), float(np.median(shifts)) / 2)
+
+
+def steady_axes(surface: Surface, point: Point, axes: Axes, distance: float) -> np.ndarray:
+    """Which axes keep their curvature, within a factor of 2, far beyond Newton's next step.
+
+    Then a stationary point lies within that step (Kantorovich). The axis fails along a ridge,
+    and on a slope that flattens out for ever, where the gradient is just as small.
+    """
+    reach = float(np.clip(30 * distance, 1e-3, 0.1))
+
+    def steady(axis: np.ndarray, sign: float, length: float) -> bool:
+        trial = surface.at(point.position + length * axis)
+        secant = sign * (trial.gradient - point.gradient) @ axis / length
+        return bool(np.isfinite(trial.value) and 0.5 < secant < 2)
+
+    pairs = zip(axes.basis.T, axes.sign, strict=True)
+    return np.array(
+        [s != 0 and steady(b, s, reach) and steady(b, s, -reach) for b, s in pairs], bool
+    )
+
+
+def free_travel(surface: Surface, point: Point, axes: Axes, steady: np.ndarray) -> np.ndarray:
+    """The part of the way from the origin to `point` that the curvature there hardly resists."""
+    squares = axes.basis**2
+    loose = squares[:, ~steady].sum(1) > squares[:, steady].sum(1)
+    if loose.sum() > DENSE_LIMIT:
+        return point.position * loose
+    stretches = unit_columns(loose) * point.position[loose]
+    cost = stretches.T @ surface.hessian_times(point.position, stretches)
+    values, vectors = np.linalg.eigh(np.nan_to_num(cost, posinf=0.0, neginf=0.0))
+    cheap = vectors[:, abs(values) < 0.05]
+    shares = cheap @ cheap.sum(0)
+    return stretches @ np.where(abs(shares) > 1e-3, shares, 0.0)
+
+
+def lower_point_behind(
+    surface: Surface, point: Point, travel: np.ndarray, noise: Noise
+) -> Point | None:
+    """A search can overshoot onto a plateau, such as a scale near 0. Look back along its way."""
+    if not travel.any():
+        return None
+    shares = np.concatenate([0.85 ** np.arange(1, 40), np.linspace(-0.2, 0.9, 23)])
+    trials = (surface.at(point.position - (1 - share) * travel) for share in shares)
+    best = min(trials, key=lambda trial: trial.value)
+    return best if best.value < point.value - 10 * noise.value - 1e-6 else None
+
+
+def endless_part(
+    surface: Surface, point: Point, travel: np.ndarray, noise: Noise
+) -> np.ndarray | None:
+    """The coordinates of `travel` that matter, if F rises back along it but never further on."""
+
+    def runs_off(way: np.ndarray) -> bool:
+        behind, *ahead = (
+            surface.at(point.position + share * way).value - point.value
+            for share in (-1, 0.1, 0.25)
+        )
+        level = [rise <= 1e-6 + 10 * noise.value for rise in ahead if np.isfinite(rise)]
+        return behind > 1e-3 + 20 * noise.value and bool(level) and all(level)
+
+    essential = _essential(surface, point, travel)
+    return essential if travel.any() and (runs_off(essential) or runs_off(travel)) else None
+
+
+def _essential(surface: Surface, point: Point, travel: np.ndarray) -> np.ndarray:
+    """`travel` without the coordinates that lie in it only because they are close to 0."""
+    keep = abs(travel) == abs(travel).max()
+    for index in np.flatnonzero(travel):
+        undone = surface.at(point.position - only(travel, index))
+        keep[index] |= undone.value > point.value + 0.05
+    return travel * keep
+
+
+def only(vector: np.ndarray, index: int) -> np.ndarray:
+    """`vector` with all entries but one set to zero."""
+    return np.where(np.arange(len(vector)) == index, vector, 0.0)
+
+
+def _with(surface: Surface, point: Point, index: int, value: float) -> Point:
+    return surface.at(np.where(np.arange(len(point.position)) == index, value, point.position))
+
+
+def _fence(surface: Surface) -> float:
+    """A log scale beyond this has lost a third of its digits against 1."""
+    return float(-np.log(surface.eps) / 3)
+
+
+def extreme_coordinates(surface: Surface, point: Point, free: np.ndarray) -> Iterator[int]:
+    """Those whose parameter is pressed against a bound or is huge, the farthest first."""
+    far_out = np.flatnonzero(free & (abs(point.position) > _fence(surface)))
+    for index in far_out[np.argsort(-abs(point.position[far_out]))]:
+        slopes = surface.site_slopes(point.position, only(np.ones(len(free)), index))
+        stretch = np.log(abs(latent_vector(surface, slopes)).max())
+        if not abs(stretch) < _fence(surface) or abs(point.position[index]) > 1 / surface.eps:
+            yield index
+
+
+def before_rounding(surface: Surface, point: Point, index: int, noise: Noise) -> Point | None:
+    """A point to return to, if the search has followed rounding error out along one coordinate.
+
+    With Student's degrees of freedom near 10¹⁶, log-gamma terms cancel into nonsense. It shows as
+    a gain far beyond what the dying slope on the way there can account for.
+    """
+    outward = np.sign(point.position[index])
+    inner, fenced = (_with(surface, point, index, outward * (_fence(surface) - k)) for k in (2, 0))
+    slope = abs(fenced.gradient[index])
+    dying = slope < min(0.5, abs(inner.gradient[index]) / 3)
+    nonsense = abs(fenced.value - point.value) > 10 * slope + 1e-3 or noise.value > 1e-6 + slope
+    return fenced if dying and nonsense and np.isfinite(fenced.value) else None
+
+
+def falls_for_ever(surface: Surface, point: Point, index: int, noise: Noise) -> bool:
+    """Whether F falls at an undiminished rate along one coordinate, until rounding stops it."""
+    end = point.position[index]
+    rise_ahead = _with(surface, point, index, 1.05 * end).value - point.value
+    if np.isfinite(rise_ahead) and rise_ahead > 1e-3 and noise.value < 1e-3:
+        return False
+    # NumPyro clips some transforms, so first find where the level stretch begins.
+    level, inside, outside = point.value + 0.01 + min(noise.value, 5), 0.0, end
+    for _ in range(12):
+        middle = inside / 2 + outside / 2
+        higher = _with(surface, point, index, middle).value > level
+        inside, outside = (middle, outside) if higher else (inside, middle)
+    outward = np.sign(end)
+    near, far = (
+        -outward * _with(surface, point, index, inside - k * outward).gradient[index]
+        for k in (1, 3)
+    )
+    return bool(abs(inside) > 3 and near > 1e-3 and near > far / 1.5)
+
+
+def meets_a_wall(surface: Surface, point: Point, axes: Axes) -> np.ndarray | None:
+    """The direction of descent, if the density is zero or undefined just beyond the point."""
+    move = -axes.basis @ axes.slopes(point)
+    move *= surface.eps**0.4 / (abs(move) / (1 + abs(point.position))).max()
+    return None if np.isfinite(surface.at(point.position + move).value) else move
+
+
+def kinked_coordinates(surface: Surface, point: Point, among: np.ndarray) -> np.ndarray:
+    """Coordinates that sit in a corner of their own, as a Laplace prior makes at 0.
+
+    Across such a corner the slope jumps from falling to rising and no other slope does, which
+    proves the coordinate optimal whatever the others do.
+    """
+    kinked = np.zeros_like(among)
+    for index in np.flatnonzero(among):
+        unit = only(np.ones(len(among)), index)
+        row = surface.hessian_times(point.position, unit[:, None])[:, 0]
+        scale = abs(row[index]) ** -0.5 if row[index] else 1.0
+        width = surface.eps**0.35 * scale + 4 * surface.eps * abs(point.position[index])
+        before, after = (surface.at(point.position + k * width * unit).gradient for k in (-1, 1))
+        jumps = abs(after - before - 2 * width * row)
+        is_corner = before[index] < 0 < after[index] and jumps[index] > 20 * width * abs(row[index])
+        kinked[index] = is_corner and (jumps * (1 - unit)).max() < 1e-3 * jumps[index]
+    return kinked
