@@ -37,7 +37,7 @@ def inspect_model(model: Callable[[], Any], include_params: bool) -> Sites:
     found = []
 
     def run() -> None:
-        feasible = handlers.substitute(WholeData(model), substitute_fn=_feasible_value)
+        feasible = handlers.substitute(WholeData(model), substitute_fn=feasible_value)
         trace = handlers.trace(handlers.seed(feasible, 0)).get_trace()
         found.append(_describe(trace, include_params))
 
@@ -45,7 +45,7 @@ def inspect_model(model: Callable[[], Any], include_params: bool) -> Sites:
     return found[0]
 
 
-def _feasible_value(site: Site) -> Any:
+def feasible_value(site: Site) -> Any:
     if not is_latent(site) or site["value"] is not None or site["fn"].support.is_discrete:
         return None
     transform = transform_of(site)

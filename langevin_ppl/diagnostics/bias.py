@@ -1,8 +1,11 @@
 """The step-size bias of an unadjusted sampler, as a result and as an estimate from arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 BiasStatus = Literal["exact", "small", "large", "unclear", "not checked"]
@@ -37,3 +40,75 @@ class Bias:
 
     def __str__(self) -> str:
         return self.message
+
+
+# A mean may be off by this many posterior SDs, and an SD by this share, before bias is "large".
+BIAS_LIMIT = 0.05
+
+
+def extrapolated_errors(coarse: np.ndarray, fine: np.ndarray, order: int) -> np.ndarray:
+    """The coarse chain's errors of mean and SD, by Richardson extrapolation to a step of zero.
+
+    Each input is `[..., 2, scalar]`: first and second moments, at one step and at half of it.
+    The precision is extrapolated, not the variance, which is exact for ULA on a Gaussian.
+    """
+    gain = 2**order / (2**order - 1)
+    means = [moments[..., 0, :] for moments in (coarse, fine)]
+    precisions = [1 / (m[..., 1, :] - m[..., 0, :] ** 2) for m in (coarse, fine)]
+    true_precision = precisions[0] + gain * (precisions[1] - precisions[0])
+    true_precision = np.maximum(true_precision, precisions[1] / 4)
+    mean_error = gain * (means[0] - means[1]) * np.sqrt(true_precision)
+    return np.stack([mean_error, np.sqrt(true_precision / precisions[0]) - 1], axis=-2)
+
+
+def bias_table(
+    names: Sequence[str], coarse: np.ndarray, fine: np.ndarray, order: int
+) -> pd.DataFrame:
+    """`extrapolated_errors` from batch means `[batch, 2, scalar]`, with jackknife errors."""
+    count = len(coarse)
+    with np.errstate(all="ignore"):
+        errors = extrapolated_errors(coarse.mean(0), fine.mean(0), order)
+        left_out = [(batches.sum(0) - batches) / (count - 1) for batches in (coarse, fine)]
+        spread = extrapolated_errors(left_out[0], left_out[1], order).std(0) * np.sqrt(count - 1)
+    columns = {
+        "mean_error": errors[0],
+        "mean_error_se": spread[0],
+        "sd_error": errors[1],
+        "sd_error_se": spread[1],
+    }
+    return pd.DataFrame(columns, index=pd.Index(names))
+
+
+def judge_bias(table: pd.DataFrame, noise_limit: np.ndarray) -> tuple[Bias, bool]:
+    """The finding, and whether it is so clear that a longer check would not change it.
+
+    A standard error above its scalar's `noise_limit` leaves the matter unclear.
+    """
+    errors = table[["mean_error", "sd_error"]].to_numpy()
+    noise = table[["mean_error_se", "sd_error_se"]].to_numpy()
+    # Among many scalars some estimates are large by chance.
+    chance = NormalDist().inv_cdf(1 - 0.05 / errors.size) * noise
+    evidence = np.nan_to_num(abs(errors) - chance, nan=-np.inf)
+    worst_mean, worst_sd = evidence.argmax(0)
+    found = (
+        f"a shift of {errors[worst_mean, 0]:+.2f} ± {noise[worst_mean, 0]:.2f} SD in the mean of "
+        f"{table.index[worst_mean]} and of {errors[worst_sd, 1]:+.1%} ± {noise[worst_sd, 1]:.1%} "
+        f"in the SD of {table.index[worst_sd]}"
+    )
+    large = (abs(errors) > BIAS_LIMIT) & (evidence > 0.4 * BIAS_LIMIT)
+    status: BiasStatus
+    if large.any():
+        status, settled = "large", bool((noise < 0.08 * abs(errors))[large].any())
+        message = f"The step size biases the draws: a coupled run at half the step finds {found}."
+    elif (~(noise <= noise_limit[:, None]) & np.isfinite(noise_limit)[:, None]).any():
+        status, settled = "unclear", False
+        message = (
+            "Step-size bias could not be ruled out: a coupled run at half the step was too noisy, "
+            f"and finds {found}."
+        )
+    else:
+        margins = (abs(errors) + 2 * noise)[np.isfinite(noise_limit)]
+        status, settled = "small", bool((margins < 1.2 * BIAS_LIMIT).all())
+        message = f"Step-size bias is small: a coupled run at half the step finds at most {found}."
+    largest = float(abs(errors[worst_mean, 0])), float(errors[worst_sd, 1])
+    return Bias(status, message, *largest, table), settled

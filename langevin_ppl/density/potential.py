@@ -1,0 +1,47 @@
+"""A bare `potential_fn` with the parts of `LogDensity` that samplers use."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from langevin_ppl.density.layout import Layout
+from langevin_ppl.density.log_density import LogDensity
+from langevin_ppl.density.tracing import trace_function
+from langevin_ppl.errors import InputError
+
+
+class PotentialDensity:
+    """The log density −potential_fn(z), for pytrees z with the given layout."""
+
+    def __init__(self, potential_fn: Callable[[Any], Any], layout: Layout) -> None:
+        self.layout, self.dimension = layout, layout.dimension
+        self.dtype = np.dtype(jnp.result_type(float))
+        example = jax.ShapeDtypeStruct((self.dimension,), self.dtype)
+
+        def log_density(position: jax.Array) -> jax.Array:
+            potential = potential_fn(layout.unflatten(position))
+            if jnp.shape(potential) != ():
+                raise InputError(
+                    f"potential_fn returned the shape {jnp.shape(potential)}, not a scalar. "
+                    "Sum its terms."
+                )
+            return -potential
+
+        def by_name(position: jax.Array) -> dict[str, jax.Array]:
+            return dict(zip(layout.names, jax.tree.leaves(layout.unflatten(position)), strict=True))
+
+        self.function = trace_function(log_density, example)
+        self.values = trace_function(by_name, example)
+
+    def explain_not_finite(self, position: Any) -> str:
+        return f"potential_fn or its gradient is not finite at {position}. Give other init_params."
+
+    def precision(self) -> AbstractContextManager[Any]:
+        return jax.enable_x64(self.dtype == np.float64)
+
+
+Density = LogDensity | PotentialDensity

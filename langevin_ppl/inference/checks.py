@@ -1,0 +1,130 @@
+"""Decide whether a run's step size biased it: from free signals if they suffice, else by paying."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from langevin_ppl.density.energy import Energy
+from langevin_ppl.density.staging import Randomness, fetch
+from langevin_ppl.diagnostics import Bias, scalar_columns, smallest_ess
+from langevin_ppl.diagnostics.bias import BIAS_LIMIT
+from langevin_ppl.inference.coupling import coupled_bias
+from langevin_ppl.samplers.explanations import explain_divergence, explain_findings
+from langevin_ppl.samplers.kernel import Kernel
+from langevin_ppl.samplers.methods import FEWEST_CHAINS, Findings, Method
+from langevin_ppl.samplers.start import points_at
+from langevin_ppl.samplers.transitions import Chain, Tuning
+from langevin_ppl.samplers.windows import Signals
+
+# Below these, no target in diagnostics/validation has a bias near the limit.
+_SAFE_SQUARED_ERROR = 0.03
+_SAFE_SUBDIVIDED = 0.002
+_SAFE_ROUNDING = 0.1
+_FEWEST_STEPS = 400
+
+EXACT = Bias("exact", "The sampler is Metropolis-adjusted, so its step size causes no bias.", 0, 0)
+
+
+def free_bias(method: Method, findings: Findings, signals: Signals) -> Bias | None:
+    """The finding where the signals already collected settle it, and otherwise None."""
+    if not method.unadjusted:
+        return EXACT
+    # SGLD's energies are noisy, so what counts is its warm-up, at a longer step on all rows.
+    seen: Any = findings if method.name == "sgld" else signals.per_step()
+    widening = math.sqrt(1 + findings.known_inflation) - 1
+    settled = (
+        method.step_size is None
+        and signals.steps >= _FEWEST_STEPS
+        and signals.diverged == 0
+        and seen.squared_error <= _SAFE_SQUARED_ERROR
+        and seen.subdivided <= _SAFE_SUBDIVIDED
+        and findings.rounding <= _SAFE_ROUNDING
+        and widening <= 0.7 * BIAS_LIMIT
+        # Euler's bias is of first order, so its own errors are not enough to go by.
+        and (method.has_momentum or findings.subdivided <= _SAFE_SUBDIVIDED)
+    )
+    if not settled:
+        return None
+    cause = "Gradient noise" if method.name == "sgld" else "The Euler step"
+    known = f" {cause} widens SDs by up to {widening:.1%}." if widening else ""
+    message = (
+        f"Step-size bias is small: the mean squared non-Gaussian error of a step is "
+        f"{seen.squared_error:.2g}, and {seen.subdivided:.2%} of steps were subdivided.{known}"
+    )
+    return Bias("small", message, sd_error=widening or math.nan)
+
+
+def find_bias(
+    method: Method,
+    findings: Findings,
+    signals: Signals,
+    tuning: Tuning,
+    measure: Callable[[], Bias],
+) -> Bias:
+    """Call `measure` only in doubt, and add the remedy that fits the kernel."""
+    if (free := free_bias(method, findings, signals)) is not None:
+        return free
+    if method.step_size is not None and signals.diverged:
+        return Bias(message="Step-size bias was not checked, since the chain blew up.")
+    bias = measure()
+    if bias.status == "small":
+        return bias
+    if method.step_size is not None:
+        excess = max(np.nan_to_num([bias.mean_error, abs(bias.sd_error)]).max() / BIAS_LIMIT, 1)
+        smaller = f"step_size={tuning.step_size / (2.5 * excess):.2g}, or leave step_size out"
+    elif method.name == "ula":
+        smaller = 'sampler="langevin"'
+    else:
+        smaller = "a smaller tolerance"
+    remedy = (
+        f' Use {smaller}; or write hierarchical terms in non-centred form; or use sampler="mala" '
+        'or "nuts".'
+    )
+    return replace(bias, message=bias.message + remedy)
+
+
+def check_mcmc(mcmc: Any) -> tuple[Bias, list[str]] | None:
+    """The bias and other problems of a finished `MCMC` run, or None if its kernel is not ours."""
+    if not isinstance(mcmc.sampler, Kernel):
+        return None
+    single = np.dtype(mcmc.last_state.potential_energy.dtype) == np.float32
+    with jax.enable_x64(not single):
+        return _check_state(mcmc, mcmc.sampler, mcmc.last_state)
+
+
+def _check_state(mcmc: Any, kernel: Kernel, state: Any) -> tuple[Bias, list[str]]:
+    state = fetch(state._replace(rng_key=None))
+    if state.i.ndim == 0:
+        state = jax.tree.map(lambda leaf: leaf[None], state)
+    # Chains that ran in turn were tuned apart. The one with the largest errors stands for all.
+    worst = np.nan_to_num(Signals(*state.signals.T).per_step().squared_error).argmax()
+    chosen = jax.tree.map(lambda leaf: leaf[worst], state)
+    method, tuning = kernel.method, chosen.adapt_state
+    findings = Findings(*chosen.findings)._replace(num_modes=state.findings[:, 0].max())
+    signals = Signals(*state.signals.sum(0))
+    density = kernel.density(mcmc._args, mcmc._kwargs, chosen.z)
+
+    problems = explain_findings(method, density, findings, len(set(state.mode_index.tolist())))
+    if signals.diverged:
+        first = np.where(state.trouble.iteration > 0, state.trouble.iteration, np.inf).argmin()
+        where = int(state.trouble.iteration[first]), state.trouble.stiffness[first]
+        problems.insert(0, explain_divergence(method, *where, int(signals.diverged)))
+
+    def measure() -> Bias:
+        randomness = Randomness(state.i)
+        positions = state.chain.point.position
+        positions = positions[np.arange(max(len(positions), FEWEST_CHAINS)) % len(positions)]
+        chains = Chain.at(points_at(Energy(density.function), positions, randomness.stream(0)))
+        draws = jax.tree.leaves(mcmc.get_samples(group_by_chain=True))
+        ess = smallest_ess(scalar_columns({str(i): x for i, x in enumerate(draws)})[1])
+        steps = math.ceil(mcmc.num_samples * len(state.i) / len(positions))
+        dynamics = method.dynamics(density, tuning)
+        return coupled_bias(
+            method, density, dynamics, chains, tuning, steps, ess, randomness.stream(1)
+        )
+
+    return find_bias(method, findings, signals, tuning, measure), problems

@@ -1,0 +1,124 @@
+"""`sample_posterior`: from a model to draws with a verdict."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from numpyro.infer import NUTS
+from numpyro.infer.mcmc import MCMCKernel
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.replay import WholeData
+from langevin_ppl.errors import InputError, LangevinWarning, require_count, require_positive
+from langevin_ppl.inference.checkpoint import Checkpoint
+from langevin_ppl.inference.devices import chain_mesh
+from langevin_ppl.inference.driver import Driver
+from langevin_ppl.inference.foreign import sample_foreign
+from langevin_ppl.inference.plan import Plan
+from langevin_ppl.inference.posterior import Posterior
+from langevin_ppl.inference.progress import progress_bar_for
+from langevin_ppl.samplers import MALA, SGLD, ULA, Langevin
+from langevin_ppl.samplers.kernel import Kernel
+
+Sampler = str | Callable[[Callable[..., Any]], MCMCKernel] | None
+SAMPLERS: dict[str, Callable[..., MCMCKernel]] = {
+    "langevin": Langevin,
+    "ula": ULA,
+    "mala": MALA,
+    "sgld": SGLD,
+    "nuts": lambda model: NUTS(WholeData(model)),
+}
+
+
+def sample_posterior(
+    model: Callable[..., Any],
+    *model_args: Any,
+    model_kwargs: Mapping[str, Any] | None = None,
+    sampler: Sampler = None,
+    num_chains: int = 4,
+    num_warmup: int | None = None,
+    num_samples: int | None = None,
+    target_ess: float = 1000,
+    thinning: int = 1,
+    seed: int = 0,
+    progress_bar: bool | None = None,
+    max_steps: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    chain_devices: Sequence[Any] | None = None,
+) -> Posterior:
+    """Sample until the draws are good enough, and warn with the reasons if they are not.
+
+    A tuned step that proves too long is halved and the run repeated, twice at most. Ctrl-C
+    returns the draws so far. The same seed gives the same draws.
+
+    Args:
+        model: A NumPyro model. `model_args` and `model_kwargs` are passed to it.
+        sampler: "langevin" (the default), "ula", "mala", "sgld", "nuts", or a function from a
+            model to a kernel, such as `lambda model: ULA(model, step_size=0.01)`.
+        num_chains: How many chains run side by side.
+        num_warmup: Steps to discard after tuning. By default none, or 1,000 for a fixed step.
+        num_samples: Steps a chain, in place of `target_ess`.
+        target_ess: The bulk and tail effective sample size that every scalar must reach.
+        thinning: Keep every so many steps. On the way to `target_ess` slow chains are thinned
+            further, and `settings["thinning"]` gives the final factor.
+        seed: An integer of 0 or more.
+        progress_bar: By default shown in a terminal or notebook.
+        max_steps: The budget of steps a chain. By default all chains together get 500 for each
+            effective draw asked for.
+        checkpoint: A file to save progress in. If it exists, the run resumes from it.
+        chain_devices: JAX devices to spread the chains over.
+
+    >>> import numpyro, numpyro.distributions as dist
+    >>> posterior = sample_posterior(lambda: numpyro.sample("x", dist.Normal(3.0, 0.1)))
+    >>> posterior.diagnosis.ok, round(float(posterior.samples["x"].mean()), 1)
+    (True, 3.0)
+    """
+    thinning = require_count("thinning", thinning)
+    plan = Plan(
+        num_chains=require_count("num_chains", num_chains),
+        num_warmup=_optional_count("num_warmup", num_warmup, 0),
+        num_samples=_optional_count("num_samples", num_samples, thinning),
+        target_ess=require_positive("target_ess", target_ess),
+        thinning=thinning,
+        max_steps=_optional_count("max_steps", max_steps, thinning),
+        seed=require_count("seed", seed, 0),
+    )
+    kernel = _kernel_for(sampler, model)
+    # A sampler may wrap the model, as with a reparameterisation.
+    model = getattr(kernel, "model", None) or model
+    density = LogDensity(model, *model_args, model_kwargs=model_kwargs, jacobian=True)
+    with progress_bar_for(progress_bar) as bar:
+        if isinstance(kernel, Kernel):
+            mesh = chain_mesh(chain_devices, plan.num_chains, density)
+            saved = Checkpoint(checkpoint, density, kernel.method, plan) if checkpoint else None
+            posterior = Driver(kernel.method, density, plan, mesh, saved, bar).sample()
+        elif checkpoint is not None or chain_devices is not None:
+            raise InputError(
+                f"checkpoint and chain_devices do not work with {type(kernel).__name__}. Leave "
+                "them out, or use Langevin, ULA, MALA or SGLD."
+            )
+        else:
+            posterior = sample_foreign(kernel, density, plan, bar)
+    if not posterior.diagnosis.ok:
+        reasons = "".join(f"\n- {problem}" for problem in posterior.diagnosis.problems)
+        warnings.warn(f"These draws should not be trusted:{reasons}", LangevinWarning, stacklevel=2)
+    return posterior
+
+
+def _optional_count(name: str, value: Any, minimum: int) -> int | None:
+    return None if value is None else require_count(name, value, minimum)
+
+
+def _kernel_for(sampler: Sampler, model: Callable[..., Any]) -> MCMCKernel:
+    if not callable(model):
+        raise InputError(f"model={model!r} is not callable. Pass the model function itself.")
+    chosen = "langevin" if sampler is None else sampler
+    make = SAMPLERS.get(chosen.lower()) if isinstance(chosen, str) else chosen
+    kernel = make(model) if callable(make) else None
+    if not isinstance(kernel, MCMCKernel):
+        raise InputError(
+            f"sampler={sampler!r} is unknown. Give one of {list(SAMPLERS)}, or a function from a "
+            "model to a kernel, such as `lambda model: ULA(model, step_size=0.01)`."
+        )
+    return kernel

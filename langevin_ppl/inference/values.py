@@ -1,0 +1,46 @@
+"""Flat positions as the model's own sites, many at a time."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.potential import Density
+
+_MOST_ROWS, _MOST_NUMBERS = 1024, 2**22
+
+
+@jax.jit
+def _each(values: Any, positions: jax.Array) -> Any:
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(values)(positions)
+
+
+def site_values(density: Density, positions: np.ndarray) -> dict[str, np.ndarray]:
+    """Constrained and deterministic sites for `[..., dimension]`, in the model's order.
+
+    Rows go in blocks of one size, which compiles once and bounds the memory of a block.
+    """
+    longest = max([density.dimension, *(max(x.shape, default=1) for x in density.values.data)])
+    size = int(np.clip(_MOST_NUMBERS // longest, 1, _MOST_ROWS))
+    rows = np.asarray(positions.reshape(-1, density.dimension), density.dtype)
+    names = density.sites.reported if isinstance(density, LogDensity) else density.layout.names
+    sites: dict[str, np.ndarray] = {}
+    for first in range(0, len(rows), size):
+        block = rows[first : first + size]
+        values = _each(density.values, np.resize(block, (size, density.dimension)))
+        for name, value in _arrays(values, names).items():
+            if name not in sites:
+                sites[name] = np.empty((len(rows), *value.shape[1:]), value.dtype)
+            sites[name][first : first + size] = np.asarray(value)[: len(block)]
+    return {name: x.reshape(positions.shape[:-1] + x.shape[1:]) for name, x in sites.items()}
+
+
+def _arrays(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, jax.Array]:
+    """A deterministic site that holds a container gives one entry for each array in it."""
+    return {
+        name + jax.tree_util.keystr(path): leaf
+        for name in names
+        for path, leaf in jax.tree.leaves_with_path(values[name])
+    }

@@ -1,0 +1,153 @@
+"""The compiled loop: many chains through a block of steps, with no visit to the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from langevin_ppl.density.staging import Array, Randomness, fetch, namespace, select
+from langevin_ppl.density.tracing import TracedFunction
+from langevin_ppl.samplers.transitions import Chain, Noise, Progress, Tuning, mala_tick, unpack
+
+Tick = Callable[[Any, Chain, Tuning, Noise], Chain]
+_BLOCK_STEPS = 256
+_BLOCK_NUMBERS = 2**20
+
+
+class Record(NamedTuple):
+    """What a block of steps leaves, each `[step, chain, ...]`."""
+
+    position: Array
+    gradient: Array
+    energy: Array
+    progress: Progress
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """A way to tick, with the log density that it ticks on.
+
+    With `num_rows`, the function takes a position and a batch of row numbers. With a `mesh`,
+    chains are spread over its devices.
+    """
+
+    function: TracedFunction
+    tick: Tick = field(metadata={"static": True})
+    num_rows: int = field(default=0, metadata={"static": True})
+    mesh: Mesh | None = field(default=None, metadata={"static": True})
+
+    def noise(self, randomness: Randomness, shape: tuple[int, ...], tuning: Tuning) -> Noise:
+        """The randomness for positions of `shape`, whose last axis is the dimension."""
+        extra = None
+        if tuning.anchor is not None:
+            batch_size = tuning.anchor.rows.shape[-1]
+            extra = randomness.stream(1).integers((*shape[:-1], batch_size), self.num_rows)
+            if batch_size == self.num_rows:
+                extra = 0 * extra + np.arange(batch_size, dtype=np.int32)
+        elif self.tick is mala_tick:
+            extra = randomness.stream(1).uniform(shape[:-1])
+        return Noise(randomness.normal(shape), extra)
+
+    def step(self, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
+        """One whole step of one chain, inside a trace."""
+
+        def tick(state: tuple[Array, Chain]) -> tuple[Array, Chain]:
+            chain = self.tick(self.function, state[1], tuning, noise)
+            return unpack(chain.progress).remaining > 0, chain
+
+        with jax.default_matmul_precision("highest"):
+            return jax.lax.while_loop(lambda state: state[0], tick, (jnp.array(True), chain))[1]
+
+
+def block_length(chains: Chain, tuning: Tuning) -> int:
+    """How many steps one call of `advance` can take, so that its buffers stay small."""
+    count, dimension = chains.point.position.shape
+    width = dimension if tuning.anchor is None else dimension + tuning.anchor.rows.shape[-1]
+    return int(np.clip(_BLOCK_NUMBERS // (count * width) // 2 * 2, 8, _BLOCK_STEPS))
+
+
+def advance(
+    dynamics: Dynamics, chains: Chain, tuning: Tuning, noise: Noise, steps: Array
+) -> tuple[Chain, Record, Array]:
+    """Take `steps` steps. Returns the chains, a record of a block's length, and the gradients spent.
+
+    The noise comes from outside. On the host that saves compiling a generator, and lets the
+    bias check couple two chains.
+    """
+    length = block_length(chains, tuning)
+
+    def padded(leaf: Array) -> Array:
+        xp = namespace(leaf)
+        return xp.concatenate([leaf, xp.zeros((length - len(leaf), *leaf.shape[1:]), leaf.dtype)])
+
+    arguments = as_device_dtypes((chains, tuning, jax.tree.map(padded, noise), steps))
+    chains, rows, rounds = fetch(_advance(dynamics, *arguments))
+    count, dimension = chains.point.position.shape
+    record = Record(
+        position=rows[..., :dimension],
+        gradient=rows[..., dimension : 2 * dimension],
+        energy=rows[..., 2 * dimension],
+        progress=unpack(rows[..., 2 * dimension + 1 :]),
+    )
+    return chains, record, rounds * count
+
+
+def as_device_dtypes(tree: Any) -> Any:
+    """Give every leaf one fixed dtype for its kind, so that nothing compiles twice."""
+    real = jnp.result_type(float)
+
+    def cast(leaf: Array) -> Array:
+        xp = namespace(leaf)
+        kind = xp.asarray(leaf).dtype.kind
+        return xp.asarray(leaf, {"f": real, "b": bool}.get(kind, np.int32))
+
+    with np.errstate(over="ignore"):
+        return jax.tree.map(cast, tree)
+
+
+@jax.jit
+def _advance(
+    dynamics: Dynamics, chains: Chain, tuning: Tuning, noise: Noise, steps: Array
+) -> tuple[Chain, Array, Array]:
+    """Each chain keeps its own count, so one that subdivides a step holds no other back."""
+    length, count, dimension = noise.normal.shape
+    lanes = jnp.arange(count)
+    tick = jax.vmap(lambda chain, noise: dynamics.tick(dynamics.function, chain, tuning, noise))
+    chains = _placed(chains, dynamics.mesh, "chains")
+
+    def go(state: tuple[Array, Array, Chain, Array]) -> tuple[Array, Array, Chain, Array]:
+        rounds, taken, chains, rows = state
+        slot = jnp.minimum(taken, steps - 1)
+        now = jax.tree.map(lambda leaf: leaf.at[slot, lanes].get(**_SAFE), noise)
+        active = taken < steps
+        chains = select(active, tick(chains, now), chains)
+        point = chains.point
+        row = [point.position, point.gradient, point.energy[:, None], chains.progress]
+        rows = rows.at[slot, lanes].set(jnp.concatenate(row, axis=1), **_SAFE)
+        return rounds + 1, taken + (active & (unpack(chains.progress).remaining == 0)), chains, rows
+
+    rows = jnp.zeros((length, count, 2 * dimension + 1 + len(Progress._fields)))
+    first = (jnp.int32(0), jnp.zeros(count, jnp.int32), chains, rows)
+    with jax.default_matmul_precision("highest"):
+        rounds, _, chains, rows = jax.lax.while_loop(lambda s: s[1].min() < steps, go, first)
+    return _placed((chains, rows, rounds), dynamics.mesh)
+
+
+_SAFE: dict[str, Any] = {
+    "mode": "promise_in_bounds",
+    "unique_indices": True,
+    "wrap_negative_indices": False,
+}
+
+
+def _placed(tree: Any, mesh: Mesh | None, *axes: str) -> Any:
+    if mesh is None:
+        return tree
+    sharding = NamedSharding(mesh, PartitionSpec(*axes))
+    return jax.tree.map(partial(jax.lax.with_sharding_constraint, shardings=sharding), tree)

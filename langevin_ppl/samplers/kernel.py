@@ -1,0 +1,178 @@
+"""The bridge from a `Method` to NumPyro's `MCMCKernel` protocol."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.util import is_prng_key
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.energy import Energy
+from langevin_ppl.density.layout import Layout
+from langevin_ppl.density.potential import Density, PotentialDensity
+from langevin_ppl.density.staging import Array, Randomness
+from langevin_ppl.density.tracing import is_traced
+from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.samplers import gibbs
+from langevin_ppl.samplers.explanations import explain_findings
+from langevin_ppl.samplers.initial import Origins, flatten_init_params, origins_from_strategy
+from langevin_ppl.samplers.methods import FEWEST_CHAINS, Method
+from langevin_ppl.samplers.state import LangevinState
+from langevin_ppl.samplers.stepping import first_state, refreshed, retuned, take_step
+
+Kwargs = dict[str, Any] | None
+
+
+class Kernel(MCMCKernel):
+    """What the four kernels share. All that tuning learns is in the state, none of it here."""
+
+    def __init__(
+        self,
+        model: Callable[..., Any] | None,
+        potential_fn: Callable[[Any], Any] | None,
+        method: Method,
+    ) -> None:
+        given = model if potential_fn is None else potential_fn
+        if (model is None) == (potential_fn is None) or not callable(given):
+            raise InputError(
+                f"{type(self).__name__} got model={model!r} and potential_fn={potential_fn!r}. "
+                "Give exactly one of them, as a function."
+            )
+        self.model, self.potential_fn, self.method = model, potential_fn, method
+        # `MCMC` calls `init` again on resuming unless this is set. Here no step depends on `init`.
+        self._sample_fn = True
+
+    @property
+    def sample_field(self) -> str:
+        return "z"
+
+    @property
+    def default_fields(self) -> tuple[str, ...]:
+        return ("z", "diverging")
+
+    def get_diagnostics_str(self, state: LangevinState) -> str:
+        # `MCMC` asks at every step, and reading a value would stall the device each time.
+        return ""
+
+    def density(self, model_args: tuple, model_kwargs: Kwargs, z: Any = None) -> Density:
+        """The log density for these arguments. A `potential_fn` needs one chain's `z` too."""
+        if self.model is not None:
+            return LogDensity(self.model, *model_args, model_kwargs=model_kwargs, jacobian=True)
+        assert self.potential_fn is not None
+        return PotentialDensity(self.potential_fn, Layout.of(z))
+
+    def init(
+        self,
+        rng_key: Array,
+        num_warmup: int,
+        init_params: Any = None,
+        model_args: tuple = (),
+        model_kwargs: Kwargs = None,
+    ) -> LangevinState:
+        """Find the posterior and tune, so that `num_warmup` cannot be too short."""
+        batch_shape = () if is_prng_key(rng_key) else (len(rng_key),)
+        if self.model is None and init_params is None:
+            raise InputError("init_params=None, but a potential_fn needs them. Pass them to run().")
+        density = self.density(model_args, model_kwargs, _one_chain(init_params, batch_shape))
+        key_data = jax.random.key_data(rng_key)
+        if is_traced(key_data, init_params, density.function):
+            source = _traced_key(rng_key[0] if batch_shape else rng_key, init_params, density)
+        else:
+            source = np.asarray(key_data)
+        randomness = Randomness(source).stream(0)
+
+        count = batch_shape[0] if batch_shape else 1
+        method = self._method_for(model_kwargs)
+        if gibbs.is_block(model_kwargs):
+            assert isinstance(density, LogDensity)
+            # `Gibbs` hands constrained values to every block but NumPyro's own HMC.
+            init_params = density.layout.unflatten(density.unconstrain(init_params))
+            gibbs.require_own_supports(density.model, model_args, density.model_kwargs, init_params)
+        if init_params is None:
+            assert isinstance(density, LogDensity)
+            wanted = max(count, FEWEST_CHAINS)
+            origins = origins_from_strategy(density, method.init_strategy, wanted, randomness)
+        else:
+            positions = flatten_init_params(density.layout, init_params, batch_shape)
+            origins = Origins.given(positions + 0 * randomness.normal(()))
+
+        energy = Energy(density.function)
+        with np.errstate(all="ignore"):
+            prepared = method.prepare(density, energy, origins, randomness.stream(3))
+        state = first_state(density, energy, prepared, origins, count, num_warmup, randomness)
+        if not is_traced(prepared) and not gibbs.is_block(model_kwargs):
+            started_in = len(set(state.mode_index.tolist()))
+            for problem in explain_findings(method, density, prepared.findings, started_in):
+                warnings.warn(problem, LangevinWarning, stacklevel=2)
+        state = state if batch_shape else _one_chain(state, (1,))
+        return jax.device_put(state)._replace(rng_key=rng_key)
+
+    def sample(
+        self, state: LangevinState, model_args: tuple, model_kwargs: Kwargs
+    ) -> LangevinState:
+        """One step. The density is made from these arguments, so new data are never stale."""
+        density = self.density(model_args, model_kwargs, _one_chain(state.z, jnp.shape(state.i)))
+        method = self._method_for(model_kwargs)
+        if gibbs.is_block(model_kwargs) and method.step_size is None:
+            state = retuned(method, density, state)
+        return take_step(method, density, state)
+
+    def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Any], Any]:
+        """Replay the model for every draw, since a support may depend on other sites or on data."""
+        if self.model is None:
+            return lambda z: z
+        density = self.density(model_args, model_kwargs)
+        return partial(_constrain, density.values, density.layout)
+
+    def get_constrain_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Any], Any]:
+        if self.model is None:
+            return lambda z: z
+        return partial(gibbs.constrain_block, self.model, model_args, model_kwargs or {})
+
+    def refresh(
+        self, state: LangevinState, model_args: tuple, model_kwargs: Kwargs
+    ) -> LangevinState:
+        return refreshed(self.density(model_args, model_kwargs, state.z), state)
+
+    def wrap_model(self, wrapper: Callable[..., Any]) -> "Kernel":
+        if self.model is None:
+            raise InputError(
+                "This kernel has a potential_fn and no model to wrap. Give it a model."
+            )
+        wrapped = copy.copy(self)
+        wrapped.model = wrapper(self.model)
+        return wrapped
+
+    def _method_for(self, model_kwargs: Kwargs) -> Method:
+        if gibbs.is_block(model_kwargs):
+            return replace(self.method, longest_length=gibbs.BLOCK_LENGTH)
+        return self.method
+
+
+def _one_chain(tree: Any, batch_shape: tuple[int, ...]) -> Any:
+    if batch_shape and any(np.shape(leaf)[:1] != batch_shape for leaf in jax.tree.leaves(tree)):
+        raise InputError(
+            f"init_params has the shapes {jax.tree.map(np.shape, tree)}. Give each a leading axis "
+            f"of {batch_shape[0]}, one for each chain."
+        )
+    return jax.tree.map(lambda leaf: leaf[0], tree) if batch_shape else tree
+
+
+def _traced_key(key: Array, init_params: Any, density: Density) -> Array:
+    """Under `vmap` the key can be concrete while the data are traced; the tuning must be traced."""
+    traced = [leaf for leaf in jax.tree.leaves((init_params, density.function)) if is_traced(leaf)]
+    if is_traced(key) or not traced:
+        return jax.random.fold_in(key, 0)
+    return jax.random.fold_in(key, 0 * jnp.sum(traced[0] != 0))
+
+
+@partial(jax.jit, static_argnums=1)
+def _constrain(values: Any, layout: Layout, z: Any) -> Any:
+    return values(layout.flatten(z))

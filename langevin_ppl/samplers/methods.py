@@ -1,0 +1,252 @@
+"""How Langevin, ULA and MALA prepare their chains. `MCMC` and `sample_posterior` share this."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpyro.infer import init_to_uniform
+
+from langevin_ppl.density.energy import Energy
+from langevin_ppl.density.potential import Density
+from langevin_ppl.density.staging import Array, Randomness, loop, namespace
+from langevin_ppl.density.tracing import is_traced
+from langevin_ppl.errors import InputError
+from langevin_ppl.optimize.modes import finite_starts
+from langevin_ppl.optimize.quasi_newton import DENSE_LIMIT
+from langevin_ppl.samplers import transitions
+from langevin_ppl.samplers.dynamics import Dynamics
+from langevin_ppl.samplers.initial import Origins, first_preconditioner
+from langevin_ppl.samplers.precision import grid_coarseness
+from langevin_ppl.samplers.start import BATCH, Start, points_at, start_from_modes
+from langevin_ppl.samplers.transitions import Chain, Tuning
+from langevin_ppl.samplers.warmup import (
+    DEFAULT_TOLERANCE,
+    LONGEST_LENGTH,
+    MOST_TICKS,
+    Goal,
+    Warm,
+    descend,
+    error_limit,
+    warm_up,
+)
+from langevin_ppl.samplers.windows import run_window
+
+# Tuning pools this many chains at least, however few are kept.
+FEWEST_CHAINS = 4
+# The relative excess of variance that a tuned ULA allows itself on a Gaussian.
+_ULA_VARIANCE_BIAS = 0.03
+
+
+class Findings(NamedTuple):
+    """What tuning learned that bears on the verdict.
+
+    `known_inflation` is the excess variance that the scheme has even on a Gaussian.
+    `coarseness` is the worst of `grid_coarseness`, at the coordinate `coarsest`.
+    """
+
+    num_modes: Array = 1.0
+    rounding: Array = 0.0
+    coarseness: Array = 0.0
+    coarsest: Array = 0.0
+    known_inflation: Array = 0.0
+    squared_error: Array = 0.0
+    subdivided: Array = 0.0
+
+
+class Prepared(NamedTuple):
+    """Chains ready to sample, at least `FEWEST_CHAINS` of them."""
+
+    chains: Chain
+    tuning: Tuning
+    mode_index: Array
+    findings: Findings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """Langevin's settings and preparation, on which the other kernels build."""
+
+    name: ClassVar[str] = "langevin"
+    unadjusted: ClassVar[bool] = True
+
+    step_size: float | None = None
+    tolerance: float | None = None
+    friction: float | None = None
+    longest_length: float = LONGEST_LENGTH
+    init_strategy: Callable[..., Any] = init_to_uniform
+    inverse_mass_matrix: Any = None
+    dense_mass: bool | None = None
+    adapt_mass_matrix: bool = True
+
+    @property
+    def has_momentum(self) -> bool:
+        return True
+
+    def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
+        return Dynamics(density.function, transitions.langevin_tick)
+
+    def goal(self, dimension: int) -> Goal:
+        # At equal bias in each coordinate, the error adds up over coordinates.
+        tolerance = self.tolerance or DEFAULT_TOLERANCE * max(1.0, dimension / 20) ** 0.75
+        return Goal(tolerance, self.friction, self.adapt_mass_matrix, self.longest_length)
+
+    def first_tuning(self, density: Density) -> Tuning:
+        """Tuning before anything is known, and for good if the user fixed the step."""
+        metric = first_preconditioner(density.layout, self.inverse_mass_matrix, self.dense_mass)
+        if self.step_size is not None and self.inverse_mass_matrix is None:
+            metric = first_preconditioner(density.layout, None, dense=False)
+        limit = error_limit(self.goal(density.dimension).tolerance, 0.0)
+        return Tuning(self.step_size or 0.5, self.friction or 0.7, metric, limit, MOST_TICKS)
+
+    def prepare(
+        self, density: Density, energy: Energy, origins: Origins, randomness: Randomness
+    ) -> Prepared:
+        """Find a start, and tune unless the step is fixed. `energy` counts the gradients."""
+        tuning = self.first_tuning(density)
+        searched, positions = _usable(density, energy, origins, randomness.stream(0))
+        start = Start.at(positions, tuning.preconditioner)
+        if self.step_size is not None:
+            return self._prepare_fixed(density, energy, start, tuning, randomness.stream(1))
+        if density.dimension <= DENSE_LIMIT:
+            adapt = self.adapt_mass_matrix
+            start = start_from_modes(energy, searched, start, adapt, randomness.stream(2))
+        return self.tune(density, energy, start, tuning, randomness.stream(3))
+
+    def tune(
+        self, density: Density, energy: Energy, start: Start, tuning: Tuning, randomness: Randomness
+    ) -> Prepared:
+        """Every kernel learns its preconditioner from Langevin's own steps, which are the safest."""
+        xp, goal = namespace(start), self.goal(density.dimension)
+        dynamics = Dynamics(density.function, transitions.langevin_tick)
+        chains = Chain.at(points_at(energy, start.position, randomness.stream(0)))
+        length = xp.where(start.from_mode & self.adapt_mass_matrix, 0.9 * goal.longest_length, 0.1)
+        tuning = tuning._replace(step_size=length**2 / 2, preconditioner=start.preconditioner)
+        chains, tuning = descend(
+            dynamics, energy, chains, tuning, goal, ~start.from_mode, randomness.stream(1)
+        )
+        warm = warm_up(dynamics, energy, chains, tuning, goal, randomness.stream(2))
+        coarseness = grid_coarseness(energy.dtype, warm.window.position, warm.window.gradient)
+        signals = warm.window.signals.per_step()
+        findings = Findings(
+            num_modes=start.num_modes,
+            rounding=warm.rounding,
+            coarseness=coarseness.max(),
+            coarsest=coarseness.argmax(),
+            squared_error=signals.squared_error,
+            subdivided=signals.subdivided,
+        )
+        prepared = Prepared(warm.chains, warm.tuning, start.mode_index, findings)
+        return self._finish(density, energy, prepared, start, warm, randomness.stream(3))
+
+    def _finish(
+        self,
+        density: Density,
+        energy: Energy,
+        prepared: Prepared,
+        start: Start,
+        warm: Warm,
+        randomness: Randomness,
+    ) -> Prepared:
+        return prepared
+
+    def _prepare_fixed(
+        self, density: Density, energy: Energy, start: Start, tuning: Tuning, randomness: Randomness
+    ) -> Prepared:
+        points = points_at(energy, start.position, randomness)
+        return Prepared(Chain.at(points), tuning, start.mode_index, Findings())
+
+
+def _usable(
+    density: Density, energy: Energy, origins: Origins, randomness: Randomness
+) -> tuple[Array, Array]:
+    """Finite positions for the search and for the chains, or an error that names the cause."""
+    count = max(len(origins.chains), FEWEST_CHAINS)
+    positions = origins.chains[np.arange(count) % len(origins.chains)]
+    points = points_at(energy, positions, randomness)
+    xp = namespace(points)
+    good = xp.isfinite(points.energy) & xp.isfinite(points.gradient).all(-1)
+    searched, found = origins.searched, good
+    if not origins.pinned:
+        searched, found = finite_starts(energy, origins.searched, randomness)
+    if not is_traced(found) and not (found.all() if origins.pinned else found.any()):
+        where = "at the given start" if origins.pinned else "at any of 480 starts"
+        cause = density.explain_not_finite(positions[good.argmin()])
+        raise InputError(f"The log density is not finite {where}. {cause}")
+    if not origins.pinned:
+        searched = xp.where(found[:, None], searched, searched[found.argmax()])
+        positions = xp.where(good[:, None], positions, searched[np.arange(count) % BATCH])
+    return searched, positions
+
+
+@dataclass(frozen=True, kw_only=True)
+class UlaMethod(Method):
+    name: ClassVar[str] = "ula"
+
+    @property
+    def has_momentum(self) -> bool:
+        return False
+
+    def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
+        tuned = self.step_size is None
+        tick = transitions.guarded_euler_tick if tuned else transitions.textbook_tick
+        return Dynamics(density.function, tick)
+
+    def _finish(
+        self,
+        density: Density,
+        energy: Energy,
+        prepared: Prepared,
+        start: Start,
+        warm: Warm,
+        randomness: Randomness,
+    ) -> Prepared:
+        """At a frequency ω the variance is too large by η ω² / 2."""
+        xp = namespace(warm)
+        frequency = xp.maximum(warm.frequency, 1.0)
+        step_size = xp.minimum(2 * _ULA_VARIANCE_BIAS / frequency**2, warm.tuning.step_size / 8)
+        return prepared._replace(
+            tuning=warm.tuning._replace(step_size=step_size),
+            findings=prepared.findings._replace(known_inflation=step_size * frequency**2 / 2),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MalaMethod(Method):
+    name: ClassVar[str] = "mala"
+    unadjusted: ClassVar[bool] = False
+
+    target_accept_prob: float = 0.574
+
+    @property
+    def has_momentum(self) -> bool:
+        return False
+
+    def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
+        return Dynamics(density.function, transitions.mala_tick)
+
+    def _finish(
+        self,
+        density: Density,
+        energy: Energy,
+        prepared: Prepared,
+        start: Start,
+        warm: Warm,
+        randomness: Randomness,
+    ) -> Prepared:
+        """The log of the acceptance rate falls roughly as η to the power 3/2."""
+        xp, dynamics = namespace(warm), self.dynamics(density, warm.tuning)
+
+        def adjust(state: tuple[Array, Chain, Tuning]) -> tuple[Array, Chain, Tuning]:
+            index, chains, tuning = state
+            steps, stream = 24 * (index + 1), randomness.stream(index)
+            chains, window = run_window(dynamics, energy, chains, tuning, steps, stream)
+            rate = window.signals.per_step().acceptance.clip(1e-6, 1 - 1e-6)
+            factor = (np.log(self.target_accept_prob) / xp.log(rate)) ** 0.6
+            step_size = tuning.step_size * factor.clip(0.2, 3)
+            return index + 1, chains, tuning._replace(step_size=step_size)
+
+        guess = warm.tuning.step_size * density.dimension ** (-1 / 3)
+        first = (xp.asarray(0), warm.chains, warm.tuning._replace(step_size=guess))
+        _, chains, tuning = loop(lambda state: state[0] < 5, adjust, first)
+        return prepared._replace(chains=chains, tuning=tuning)

@@ -1,0 +1,38 @@
+"""How much floating-point rounding disturbs energies and positions."""
+
+import numpy as np
+
+from langevin_ppl.density.energy import Energy
+from langevin_ppl.density.staging import Array, Randomness, namespace
+from langevin_ppl.samplers.integrators import Point
+from langevin_ppl.samplers.preconditioner import Preconditioner
+from langevin_ppl.samplers.start import BATCH
+
+
+def least_rounding(energy: Energy, points: Point) -> Array:
+    """The error of a difference of energies, from the last digit of U and of the position."""
+    xp = namespace(points)
+    size = abs(points.energy) + xp.linalg.norm(points.position * points.gradient, axis=-1)
+    return np.finfo(energy.dtype).eps * xp.median(xp.where(xp.isfinite(size), size, 0.0))
+
+
+def measured_rounding(
+    energy: Energy, points: Point, metric: Preconditioner, randomness: Randomness
+) -> Array:
+    """The same with the error of long sums, seen over moves too short for any other error."""
+    xp, least = namespace(points), least_rounding(energy, points)
+    if energy.dtype == np.float64:
+        return least
+    origins = points.position[np.arange(BATCH) % len(points.position)]
+    move = metric.colour(0.02 * randomness.normal(origins.shape))
+    (below, slope_below), (above, slope_above) = energy(origins - move), energy(origins + move)
+    errors = above - below - ((slope_below + slope_above) * move).sum(-1)
+    typical = 1.5 * xp.median(xp.where(xp.isfinite(errors), abs(errors), 0.0))
+    return typical.clip(least, 30 * least)
+
+
+def grid_coarseness(dtype: np.dtype, positions: Array, gradients: Array) -> Array:
+    """For each coordinate, the gap between neighbouring floats in conditional SDs."""
+    xp = namespace(positions)
+    # Chains that have not moved show no gradient variance, but their gradient has a size.
+    return np.finfo(dtype).eps * xp.sqrt(((positions * gradients) ** 2).mean((0, 1)))

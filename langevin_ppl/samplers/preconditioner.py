@@ -1,0 +1,122 @@
+"""Linear maps A that whiten a posterior, x = A z, and their estimation from draws and gradients.
+
+Both estimators solve S C_g S = C_x for the covariances of draws and of gradients. That
+minimises the Fisher divergence from a standard Normal, and is exact on a Gaussian from few
+points, since there the gradient is a linear function of the draw.
+"""
+
+from typing import NamedTuple
+
+from langevin_ppl.density.staging import Array, namespace
+
+RANK = 32
+
+
+class Dense(NamedTuple):
+    """A = factor."""
+
+    factor: Array
+
+    def colour(self, whitened: Array) -> Array:
+        """A z: a whitened move as a move of the position."""
+        return whitened @ self.factor.T
+
+    def pull_back(self, gradient: Array) -> Array:
+        """Aᵀ g: a gradient in whitened coordinates."""
+        return gradient @ self.factor
+
+    @property
+    def inverse_mass_matrix(self) -> Array:
+        return self.factor @ self.factor.swapaxes(-1, -2)
+
+    def with_scale(self, scale: Array) -> "Dense":
+        return Dense(namespace(scale).diag(scale))
+
+    def refined(self, draws: Array, gradients: Array, effective: Array) -> tuple["Dense", Array]:
+        """A better map, and the largest change of a log scale. Rows must be centred."""
+        xp = namespace(draws)
+        whitened = xp.linalg.solve(self.factor, draws.T).T
+        scales, axes = _fisher_scales(whitened, self.pull_back(gradients), effective)
+        # The symmetric root leaves the whitened axes, and so the momenta, where they were.
+        return Dense(self.factor @ (axes * scales) @ axes.T), abs(xp.log(scales)).max()
+
+
+class LowRank(NamedTuple):
+    """A = diag(scale) (I + basis diag(stretch − 1) basisᵀ), with orthonormal columns in basis."""
+
+    scale: Array
+    basis: Array
+    stretch: Array
+
+    @classmethod
+    def identity(cls, xp: Array, dimension: int, rank: int) -> "LowRank":
+        return cls(xp.ones(dimension), xp.zeros((dimension, rank)), xp.ones(rank))
+
+    def colour(self, whitened: Array) -> Array:
+        return self.scale * self._stretched(whitened)
+
+    def pull_back(self, gradient: Array) -> Array:
+        return self._stretched(self.scale * gradient)
+
+    @property
+    def inverse_mass_matrix(self) -> Array:
+        """The diagonal of A Aᵀ."""
+        excess = (self.basis**2 * (self.stretch[..., None, :] ** 2 - 1)).sum(-1)
+        return self.scale**2 * (1 + excess)
+
+    def with_scale(self, scale: Array) -> "LowRank":
+        return LowRank(scale, 0 * self.basis, 0 * self.stretch + 1)
+
+    def refined(self, draws: Array, gradients: Array, effective: Array) -> tuple["LowRank", Array]:
+        xp, rank = namespace(draws), len(self.stretch)
+        scale = diagonal_scale(draws, gradients, self.scale)
+        change = abs(xp.log(scale / self.scale)).max()
+        if rank == 0:
+            return self.with_scale(scale), change
+        # Directions come from one half of the rows and their scales from the other. With fewer
+        # rows than dimensions, the same rows would confirm directions that are only noise.
+        draws, gradients, half = draws / scale, gradients * scale, len(draws) // 2
+        leading = [_leading_directions(rows[:half], rank // 2) for rows in (draws, gradients)]
+        span = xp.linalg.qr(xp.concatenate(leading, axis=1))[0]
+        stretch, axes = _fisher_scales(draws[half:] @ span, gradients[half:] @ span, effective, 0.1)
+        spread = abs(xp.log(xp.sort(stretch) / xp.sort(self.stretch))).max()
+        return LowRank(scale, span @ axes, stretch), xp.maximum(change, spread)
+
+    def _stretched(self, vector: Array) -> Array:
+        if self.stretch.shape[-1] == 0:
+            return vector
+        return vector + ((vector @ self.basis) * (self.stretch - 1)) @ self.basis.T
+
+
+Preconditioner = Dense | LowRank
+
+
+def diagonal_scale(draws: Array, gradients: Array, previous: Array) -> Array:
+    """(var x / var g)^¼ for each coordinate, within a factor of 100 of `previous`."""
+    xp = namespace(draws)
+    spread, pull = xp.sqrt((draws**2).mean(0)), xp.sqrt((gradients**2).mean(0))
+    # Where the gradient is constant, as between two walls, the draws alone give the scale.
+    scale = xp.where(pull > 0, xp.sqrt(spread / pull), spread)
+    return xp.where(scale > 0, scale, previous).clip(previous / 100, previous * 100)
+
+
+def _fisher_scales(
+    draws: Array, gradients: Array, effective: Array, caution: float = 0.5
+) -> tuple[Array, Array]:
+    """The square roots of the eigenvalues of S, and its eigenvectors."""
+    xp, (count, dimension) = namespace(draws), draws.shape
+    # Both covariances are shrunk to the identity, so unexplored directions stay as they are.
+    ridge = caution * dimension / (xp.minimum(effective, count) + dimension) * xp.eye(dimension)
+    of_draws = draws.T @ draws / count + ridge
+    of_gradients = gradients.T @ gradients / count + ridge
+    values, axes = xp.linalg.eigh(of_gradients)
+    roots = xp.sqrt(values.clip(ridge[0, 0]))
+    inner, rotation = xp.linalg.eigh((axes * roots).T @ of_draws @ (axes * roots))
+    factor = (axes / roots) @ rotation * inner.clip(ridge[0, 0] ** 2) ** 0.25
+    axes, scales, _ = xp.linalg.svd(factor)
+    return scales.clip(0.01, 100), axes
+
+
+def _leading_directions(rows: Array, count: int) -> Array:
+    xp = namespace(rows)
+    return rows.T @ xp.linalg.eigh(rows @ rows.T)[1][:, -count:]

@@ -1,0 +1,76 @@
+"""Where chains begin: around the modes if those are typical of the posterior, else at the starts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl.density.energy import Energy
+from langevin_ppl.density.staging import Array, Randomness, namespace, select
+from langevin_ppl.optimize.laplace import misfit
+from langevin_ppl.optimize.modes import START_RADII, find_modes
+from langevin_ppl.samplers.integrators import Point
+from langevin_ppl.samplers.preconditioner import Dense, Preconditioner
+
+BATCH = len(START_RADII)
+
+
+class Start(NamedTuple):
+    """`mode_index` says in which of the `num_modes` significant modes each chain begins."""
+
+    position: Array
+    preconditioner: Preconditioner
+    mode: Array
+    from_mode: Array
+    mode_index: Array
+    num_modes: Array
+
+    @classmethod
+    def at(cls, positions: Array, preconditioner: Preconditioner) -> "Start":
+        xp = namespace(positions)
+        first = xp.zeros(len(positions), int)
+        return cls(positions, preconditioner, positions[0], xp.asarray(False), first, xp.asarray(1))
+
+
+def evaluate_rows(energy: Energy, positions: Array) -> tuple[Array, Array]:
+    """U and ∇U for any number of rows, in batches of the one size that is compiled."""
+    xp, count = namespace(positions), len(positions)
+    padded = positions[np.arange(-(-count // BATCH) * BATCH) % count]
+    parts = [energy(padded[first : first + BATCH]) for first in range(0, len(padded), BATCH)]
+    energies, gradients = (xp.concatenate(column)[:count] for column in zip(*parts, strict=True))
+    return energies, gradients
+
+
+def points_at(energy: Energy, positions: Array, randomness: Randomness) -> Point:
+    return Point(positions, randomness.normal(positions.shape), *evaluate_rows(energy, positions))
+
+
+def start_from_modes(
+    energy: Energy, searched: Array, fallback: Start, adapt: bool, randomness: Randomness
+) -> Start:
+    """Deal the chains out over the significant modes, so that R-hat compares those.
+
+    A mode that is missing (a centred hierarchy) or far from the bulk (a funnel) fails the
+    comparison with its own Gaussian, and `fallback` is used.
+    """
+    modes = find_modes(energy, searched)
+    xp, (count, dimension) = namespace(modes), fallback.position.shape
+    ranked = xp.argsort(-xp.where(modes.significant, modes.log_mass, -xp.inf))
+    main, num_modes = ranked[0], xp.maximum(modes.significant.sum(), 1)
+    noise = randomness.stream(0).normal((BATCH, dimension))
+    gap = misfit(energy, modes.position[main], modes.energy[main], modes.factor[main], noise)
+    typical = modes.regular[main] & (gap < 3 + dimension / 4)
+
+    mode_index = xp.arange(count) % num_modes
+    centres, factors = modes.position[ranked[mode_index]], modes.factor[ranked[mode_index]]
+    noise = randomness.stream(1).normal((count, dimension))
+    scattered = centres + (factors @ noise[..., None])[..., 0]
+    excess = evaluate_rows(energy, scattered)[0] - modes.energy[ranked[mode_index]]
+    positions = select(excess < 10 + dimension, scattered, centres)
+
+    metric = fallback.preconditioner
+    if adapt and isinstance(metric, Dense):
+        metric = Dense(modes.factor[main])
+    elif adapt:
+        metric = metric.with_scale(xp.linalg.norm(modes.factor[main], axis=1))
+    found = Start(positions, metric, modes.position[main], typical, mode_index, num_modes)
+    return select(typical, found, fallback)

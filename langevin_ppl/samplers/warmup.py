@@ -1,0 +1,154 @@
+"""Tune the preconditioner, step and friction in windows, until they stop changing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl.density.energy import Energy
+from langevin_ppl.density.staging import Array, Randomness, loop, namespace
+from langevin_ppl.optimize.modes import START_RADII
+from langevin_ppl.samplers.dynamics import Dynamics
+from langevin_ppl.samplers.precision import least_rounding, measured_rounding
+from langevin_ppl.samplers.preconditioner import diagonal_scale
+from langevin_ppl.samplers.transitions import Chain, Tuning
+from langevin_ppl.samplers.windows import Signals, Window, highest_frequency, run_window
+
+DEFAULT_TOLERANCE = 0.02
+# Lengths are in whitened units. BAOAB is stable below 2, and gains little beyond this.
+LONGEST_LENGTH = 1.55
+MOST_TICKS = 256.0
+_FIRST_TIME, _LAST_TIME = 16.0, 256.0
+_MOST_WINDOWS, _MOST_WINDOW_STEPS = 14, 1500
+_DESCENT_STEPS, _MOST_DESCENT_WINDOWS = 16, 60
+
+
+class Goal(NamedTuple):
+    """What warm-up aims for. A `friction` of None is chosen."""
+
+    tolerance: float
+    friction: float | None
+    adapt_preconditioner: bool
+    longest_length: float = LONGEST_LENGTH
+
+
+class Warm(NamedTuple):
+    """Chains in the typical set, their tuning, and the last window with what was measured in it."""
+
+    chains: Chain
+    tuning: Tuning
+    window: Window
+    frequency: Array
+    rounding: Array
+
+
+def error_limit(tolerance: float, rounding: Array) -> Array:
+    """The non-Gaussian error beyond which a step is subdivided."""
+    return 2 * np.sqrt(max(tolerance / DEFAULT_TOLERANCE, 0.05)) + 8 * rounding
+
+
+def next_length(length: Array, signals: Signals, tolerance: float, rounding: Array) -> Array:
+    """E[e²] grows as the sixth power of the length; and at most a tenth of steps may subdivide."""
+    xp, mean = namespace(length, signals), signals.per_step()
+    by_error = ((tolerance + 2 * rounding**2) / (mean.squared_error + 1e-30)) ** (1 / 6)
+    by_subdivision = 0.1 / (mean.subdivided + 1e-30)
+    return length * xp.minimum(by_error, by_subdivision).clip(0.25, 2)
+
+
+def descend(
+    dynamics: Dynamics,
+    energy: Energy,
+    chains: Chain,
+    tuning: Tuning,
+    goal: Goal,
+    needed: Array,
+    randomness: Randomness,
+) -> tuple[Chain, Tuning]:
+    """Bring chains down to the typical set without a mode, if `needed`.
+
+    Full friction sheds the energy of the fall, and short windows let the scales change quickly.
+    """
+    xp, dimension = namespace(chains, needed), chains.point.position.shape[-1]
+
+    def go(state: tuple[Array, Array, Chain, Tuning]) -> tuple[Array, Array, Chain, Tuning]:
+        index, calm, before, tuning = state
+        rounding = least_rounding(energy, before.point)
+        loose = error_limit(10 * goal.tolerance, rounding)
+        damped = tuning._replace(friction=1e9, most_ticks=24.0, error_limit=loose)
+        steps, stream = _DESCENT_STEPS, randomness.stream(index)
+        chains, window = run_window(dynamics, energy, before, damped, steps, stream)
+        length = xp.sqrt(2 * tuning.step_size)
+        subdivided = window.signals.per_step().subdivided
+        length = xp.minimum(length * xp.where(subdivided > 0.5, 0.4, 2 - 2.5 * subdivided), 1.0)
+        metric = tuning.preconditioner
+        if goal.adapt_preconditioner:
+            variance = metric.inverse_mass_matrix
+            scale = xp.sqrt(xp.diag(variance) if variance.ndim == 2 else variance)
+            metric = metric.with_scale(diagonal_scale(*window.centred(), scale))
+        fall = (before.point.energy - chains.point.energy).max()
+        quiet = (fall < 3 + 2 * np.sqrt(dimension)) & (subdivided < 0.5)
+        tuning = tuning._replace(step_size=length**2 / 2, preconditioner=metric)
+        return index + 1, xp.where(quiet, calm + 1, 0), chains, tuning
+
+    first = (xp.asarray(0), xp.where(needed, 0, 3), chains, tuning)
+    return loop(lambda s: (s[1] < 3) & (s[0] < _MOST_DESCENT_WINDOWS), go, first)[2:]
+
+
+class _State(NamedTuple):
+    warm: Warm
+    directions: Array
+    time: Array
+    index: Array
+    finished: Array
+
+
+def warm_up(
+    dynamics: Dynamics,
+    energy: Energy,
+    chains: Chain,
+    tuning: Tuning,
+    goal: Goal,
+    randomness: Randomness,
+) -> Warm:
+    """Windows double in time. A near-Gaussian posterior needs one or two, a hard one about six."""
+    xp, (count, dimension) = namespace(chains), chains.point.position.shape
+
+    def go(state: _State) -> _State:
+        before, tuning = state.warm.chains, state.warm.tuning
+        length = xp.sqrt(2 * tuning.step_size)
+        steps = (state.time / length).clip(16, _MOST_WINDOW_STEPS).astype(int)
+        stream = randomness.stream(state.index)
+        chains, window = run_window(dynamics, energy, before, tuning, steps, stream)
+
+        metric, change = tuning.preconditioner, xp.asarray(0.0)
+        if goal.adapt_preconditioner:
+            rows = tuple(xp.nan_to_num(x, posinf=0, neginf=0) for x in window.centred())
+            metric, change = metric.refined(*rows, count * steps * length / 2)
+        probes = window.spread_out(len(START_RADII))
+        frequency, directions = highest_frequency(energy, *probes, metric, state.directions)
+        rounding = measured_rounding(energy, chains.point, metric, stream.stream(steps))
+        wanted = next_length(length, window.signals, goal.tolerance, rounding)
+        stable = goal.longest_length * xp.minimum(1.2 / frequency, 1.0)
+        new_length = xp.minimum(wanted, stable)
+        tuning = tuning._replace(
+            step_size=new_length**2 / 2,
+            friction=goal.friction or (0.5 * new_length).clip(0.4, 0.7),
+            preconditioner=metric,
+            error_limit=error_limit(goal.tolerance, rounding),
+        )
+
+        half = len(window.energy) // 2
+        fall = (window.energy[:half].mean(0) - window.energy[half:].mean(0)).mean()
+        steady = abs(fall) < 1 + np.sqrt(dimension / 2)
+        # Errors have heavy tails, so a step that they limit needs a long window to be known.
+        gaussian = (wanted > 1.15 * stable) & (new_length < 1.15 * length)
+        step_known = (abs(xp.log(new_length / length)) < 0.2) & (gaussian | (state.time >= 64))
+        last = state.time >= _LAST_TIME
+        finished = steady & step_known & (change < xp.where(last, 0.7, 0.15))
+        time = xp.minimum(xp.where(change > 1, 1.0, 2.0) * state.time, _LAST_TIME)
+        warm = Warm(chains, tuning, window, frequency, rounding)
+        return _State(warm, directions, time, state.index + 1, finished)
+
+    directions = randomness.stream(_MOST_WINDOWS).normal((len(START_RADII), dimension))
+    warm = Warm(chains, tuning, Window.blank(chains), xp.asarray(1.0), xp.asarray(0.0))
+    first = _State(warm, directions, xp.asarray(_FIRST_TIME), xp.asarray(0), xp.asarray(False))
+    return loop(lambda s: ~s.finished & (s.index < _MOST_WINDOWS), go, first).warm
