@@ -1,0 +1,119 @@
+"""From a solver's approximate multipliers to exact ones.
+
+A numerical solver leaves every multiplier a little off its bound, so that all rows look like
+support vectors. Here they are snapped to their bounds, and the rest are solved for exactly.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from langevin_ppl.svm.state import DualState
+
+# The KKT conditions are in units of the margin, so one threshold suits every problem.
+EXACT = 1e-11
+_ROUNDING = 1e-13
+
+
+def snap(state: DualState, balance: float) -> DualState:
+    """Put on its bound each multiplier that is nearer to it than its row is to the margin."""
+    alpha, C = state.alpha, state.C
+    scale = np.minimum(C, alpha.max())
+    inside = np.minimum(alpha, C - alpha).clip(0) ** 2
+    b = inside @ state.offsets / inside.sum() if inside.sum() > 0 else state.b
+    excess = state.y * (state.offsets - b)
+    at_zero, at_bound = alpha <= scale * excess.clip(0), C - alpha <= scale * (-excess).clip(0)
+    near_zero = alpha < C / 2
+    snapped = np.where(at_zero & near_zero, 0.0, np.where(at_bound & ~near_zero, C, alpha))
+    order = np.lexsort((np.abs(excess), snapped != alpha))
+    return state.moved(np.arange(len(alpha)), _rebalanced(snapped, state.y, C, balance, order))
+
+
+def polish(state: DualState, *, passes: int, capacity: int) -> DualState:
+    """Take Newton steps in the free multipliers, freeing any others that break a KKT condition."""
+    for _ in range(passes):
+        if not state.violations.max() > EXACT:
+            break
+        free = np.flatnonzero(state.free)
+        violators = np.flatnonzero(~state.free & (state.violations > EXACT))
+        violators = _worst(state, violators, len(free) // 2 + 10)
+        rows = _worst(state, np.concatenate([free, violators]), capacity)
+        rows = np.union1d(rows, [state.ceilings.argmin(), state.floors.argmax()])
+        polished = state.moved(rows, _newton_walk(state, rows))
+        if not polished.gain_over(state) > 0:
+            break
+        state = polished
+    return state
+
+
+def _worst(state: DualState, rows: np.ndarray, count: int) -> np.ndarray:
+    return rows[np.argsort(-state.violations[rows])[:count]]
+
+
+def _newton_walk(state: DualState, rows: np.ndarray) -> np.ndarray:
+    """Walk toward the optimum over `rows`, pinning each multiplier that meets a bound on the way.
+
+    The walk is in c = αy. A linear constraint u·Δc = 0 turns the inverse Hessian H into
+    H − (Hu)(Hu)ᵀ/(uᵀHu), so one factorisation serves for Σc and for every pinned multiplier.
+    """
+    y, C, start = state.y[rows], state.C[rows], state.alpha[rows]
+    inverse = _ridged_inverse(state.gram.block(rows))
+    if inverse is None:
+        return start
+    size = len(rows)
+    alpha, moving = start.copy(), np.ones(size, dtype=bool)
+    corrections = np.empty((size, size))
+    column = inverse.sum(axis=0)
+    corrections[0] = column / np.sqrt(column.sum())
+    step = inverse @ (state.b - state.offsets[rows])
+    step -= column * (step.sum() / column.sum())
+
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        for pinned in range(1, size):
+            change = np.where(moving, y * step, 0.0)
+            bound = np.where(change > 0, C, 0.0)
+            reach = np.where(change != 0, (bound - alpha) / change, np.inf)
+            first = reach.argmin()
+            length = min(max(reach[first], 0.0), 1.0)
+            alpha += length * change
+            if length == 1:
+                break
+            alpha[first], moving[first] = bound[first], False
+            column = inverse[first] - corrections[:pinned, first] @ corrections[:pinned]
+            if not column[first] > 0:
+                break
+            corrections[pinned] = column / np.sqrt(column[first])
+            step = (1 - length) * (step - column * (step[first] / column[first]))
+
+    alpha = alpha.clip(0, C)
+    return _rebalanced(alpha, y, C, y @ start, np.argsort(-np.minimum(alpha, C - alpha)))
+
+
+def _ridged_inverse(block: np.ndarray) -> np.ndarray | None:
+    """Invert with the least ridge that works. Along a flat direction the step runs to a bound."""
+    diagonal = block.diagonal().copy()
+    scale = diagonal.mean() or 1.0
+    block = np.array(block, order="F")
+    for ridge in (1e-12, 1e-9, 1e-6):
+        np.fill_diagonal(block, diagonal + ridge * scale)
+        factor, failed = lapack.dpotrf(block, lower=True)
+        if not failed:
+            del block
+            inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+            inverse += np.triu(inverse, 1).T
+            return inverse
+    return None
+
+
+def _rebalanced(
+    alpha: np.ndarray, y: np.ndarray, C: np.ndarray, balance: float, order: np.ndarray
+) -> np.ndarray:
+    """Restore Σαy = balance within the bounds, moving the rows in the given order."""
+    missing = balance - y @ alpha
+    direction = (np.sign(missing) * y)[order]
+    room = np.minimum(np.where(direction > 0, (C - alpha)[order], alpha[order]), abs(missing))
+    taken = (abs(missing) - (np.cumsum(room) - room)).clip(0, room)
+    alpha = alpha.copy()
+    alpha[order] += direction * taken
+    # An error the size of rounding is no reason for a multiplier to be off its bound.
+    dust = _ROUNDING * np.minimum(C, alpha.max())
+    return np.where(alpha < dust, 0.0, np.where(C - alpha < dust, C, alpha))

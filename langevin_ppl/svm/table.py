@@ -1,0 +1,141 @@
+"""From a table's columns to the matrix that the SVM takes, and its accuracy on held-out rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from langevin_ppl.errors import InputError
+from langevin_ppl.tables.columns import label_text
+from langevin_ppl.tables.names import describe_rows, listing
+
+# Below this many distinct values, a column is believed to be a category whatever its length.
+_FEW_LEVELS = 20
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Each feature's levels, which get a column of 0 and 1 each, or None if it holds numbers."""
+
+    levels: dict[str, list[str] | None]
+
+    @classmethod
+    def learn(cls, table: pd.DataFrame) -> Self:
+        levels: dict[str, list[str] | None] = {}
+        for name, column in table.items():
+            if _holds_numbers(column):
+                levels[name] = None
+            elif _mostly_distinct(column):
+                raise InputError(
+                    f"The column {name!r} has {column.nunique()} different labels in {len(column)} "
+                    f"rows, as an identifier would. Leave it out with --ignore {name!r}."
+                )
+            else:
+                levels[name] = sorted(column.map(label_text).unique())
+        return cls(levels)
+
+    @property
+    def numeric(self) -> list[str]:
+        """The features that hold numbers. They are the matrix's first columns."""
+        return [name for name, levels in self.levels.items() if levels is None]
+
+    def matrix(self, table: pd.DataFrame) -> np.ndarray:
+        """Encode rows that have no blank cell."""
+        blocks = [_numbers(table[name]) for name in self.numeric]
+        for name, levels in self.levels.items():
+            if levels is not None:
+                labels = table[name].map(label_text)
+                unseen = labels[~labels.isin(levels)]
+                if len(unseen):
+                    raise InputError(
+                        f"The column {name!r} has the level {unseen.iloc[0]!r} in "
+                        f"{describe_rows(unseen.index[unseen == unseen.iloc[0]])}, which the fit "
+                        f"never saw. Use one of {listing(levels, 8)}, or clear the cell."
+                    )
+                blocks.append(np.eye(len(levels))[pd.Index(levels).get_indexer(labels)])
+        return np.column_stack(blocks)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Accuracy with its 95% Wilson interval, beside that of always naming the commonest class."""
+
+    rows: int
+    accuracy: float
+    interval: tuple[float, float]
+    baseline: float
+    certified: bool
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        return (
+            f"Held-out accuracy {self.accuracy:.1%} on {self.rows} rows (95% interval {low:.1%} to "
+            f"{high:.1%}); the commonest class alone gives {self.baseline:.1%}"
+            + ("" if self.certified else "\nThe fit behind that accuracy is NOT certified optimal")
+        )
+
+
+def class_labels(column: pd.Series) -> np.ndarray:
+    if _mostly_distinct(column) or (_holds_numbers(column) and _many_fractions(column)):
+        raise InputError(
+            f"The target {column.name!r} has {column.nunique()} different values, so it does not "
+            "name classes. Choose a column of labels, or use `langevin-ppl regress` for amounts."
+        )
+    labels = column.map(label_text).to_numpy(dtype=str)
+    if len(set(labels)) < 2:
+        raise InputError(
+            f"The target {column.name!r} has only one class, {str(labels[0])!r}. "
+            "Give rows from at least two."
+        )
+    return labels
+
+
+def hold_out(
+    model: Pipeline, X: np.ndarray, y: np.ndarray, share: float, seed: int
+) -> HeldOut | None:
+    """Fit without a share of each class, and score on it. None if that leaves no row to score."""
+    rng = np.random.default_rng(seed)
+    held = np.zeros(len(y), dtype=bool)
+    for label in np.unique(y):
+        rows = rng.permutation(np.flatnonzero(y == label))
+        held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True
+    if not held.any():
+        return None
+    fitted = clone(model).fit(X[~held], y[~held])
+    test = binomtest(int((fitted.predict(X[held]) == y[held]).sum()), int(held.sum()))
+    low, high = test.proportion_ci(method="wilson")
+    commonest = pd.Series(y[~held]).mode()[0]
+    return HeldOut(
+        rows=test.n,
+        accuracy=test.statistic,
+        interval=(low, high),
+        baseline=float(np.mean(y[held] == commonest)),
+        certified=fitted[-1].certificate_.ok,
+    )
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf"
+
+
+def _mostly_distinct(column: pd.Series) -> bool:
+    return column.nunique() > max(_FEW_LEVELS, len(column) // 2)
+
+
+def _many_fractions(column: pd.Series) -> bool:
+    return column.nunique() > _FEW_LEVELS and bool((column % 1 != 0).any())
+
+
+def _numbers(column: pd.Series) -> np.ndarray:
+    values = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float)
+    bad = column[~(np.abs(values) < 1e150)]
+    if len(bad):
+        raise InputError(
+            f"The column {column.name!r} has {str(bad.iloc[0])!r} in {describe_rows(bad.index)}, "
+            "where a finite number is needed. Correct or clear the cell."
+        )
+    return values
