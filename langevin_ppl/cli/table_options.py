@@ -1,6 +1,6 @@
 """The options of every command that reads a table. Each is `read_table`'s keyword of that name."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -30,3 +30,9 @@ MissingValuesOption = Annotated[
         help="A spelling of 'missing', in place of the usual ones. Repeat for several.",
     ),
 ]
+
+
+def as_keywords(*values: Any) -> dict[str, Any]:
+    """The values of the options above, in their order, as keywords of `read_table`."""
+    names = ("separator", "decimal", "encoding", "header_row", "sheet", "missing_values")
+    return dict(zip(names, values, strict=True))

@@ -1,0 +1,62 @@
+"""`langevin-ppl predict`: predictions for new rows from a saved regression."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from langevin_ppl.cli import output, table_options
+from langevin_ppl.errors import InputError
+
+
+def command(
+    fit_file: Annotated[Path, typer.Argument(metavar="FIT", help="What `regress --save` wrote.")],
+    data: Annotated[str, typer.Argument(help="A table of new rows, or - for standard input.")],
+    interval: Annotated[float, typer.Option(help="The probability within each interval.")] = 0.9,
+    destination: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE.csv", help="Write here, not to stdout."),
+    ] = None,
+    as_json: output.JsonOption = False,
+    separator: table_options.SeparatorOption = None,
+    decimal: table_options.DecimalOption = None,
+    encoding: table_options.EncodingOption = None,
+    header_row: table_options.HeaderRowOption = None,
+    sheet: table_options.SheetOption = None,
+    missing_values: table_options.MissingValuesOption = None,
+) -> None:
+    """Predict from a saved regression. Prints the table as CSV, with the predictions added."""
+    from langevin_ppl import RegressionFit, load
+    from langevin_ppl.regression.prediction import predict_table, read_new_rows
+    from langevin_ppl.regression.predictive import tail_probabilities
+    from langevin_ppl.tables import write_csv
+    from langevin_ppl.tables.names import describe_rows
+    from langevin_ppl.tables.options import ReadOptions
+
+    if destination is not None and str(destination) == "-":
+        destination = None
+    output.require_destinations(destination, inputs=(fit_file, Path(data)))
+    tails = tail_probabilities(interval)
+    options = ReadOptions(separator, decimal, encoding, header_row, sheet, missing_values)
+    fit = load(fit_file)
+    if not isinstance(fit, RegressionFit):
+        raise InputError(
+            f"{str(fit_file)!r} holds a {type(fit).__name__}, not a regression. "
+            "Give a file that `langevin-ppl regress --save` wrote."
+        )
+    table = read_new_rows(fit._design, data, options)
+    predictions = predict_table(fit._design, fit._mixture(), table, tails)
+    if (blank := predictions["mean"].isna().to_numpy()).any():
+        output.note(f"No prediction for {describe_rows(table.index[blank])}: a value is missing.")
+    diagnosis = fit.posterior.diagnosis
+    for problem in diagnosis.problems:
+        output.note(f"Warning: this fit is not trusted. {problem}")
+    if as_json:
+        records = predictions.to_dict(orient="records")
+        output.print_json({"ok": diagnosis.ok, "interval": interval, "predictions": records})
+    if destination is not None or not as_json:
+        # The predictions keep their names, so that scripts can rely on them.
+        table = table.rename(columns={name: f"input_{name}" for name in predictions})
+        table = table.convert_dtypes(convert_string=False)
+        write_csv(table.assign(**{name: x.array for name, x in predictions.items()}), destination)
+    output.finish(diagnosis.ok)

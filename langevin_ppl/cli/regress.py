@@ -1,0 +1,108 @@
+"""`langevin-ppl regress`: from a table and a formula to a checked fit."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from langevin_ppl.cli import output, table_options
+from langevin_ppl.cli.diagnose import diagnosis_record
+from langevin_ppl.cli.runtime import start_jax
+from langevin_ppl.errors import InputError
+
+
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        output.note(record.getMessage())
+
+
+_REMARKS = _Remarks()
+
+
+def _split_prior(text: str) -> tuple[str, str]:
+    # The term may hold = itself, as bs(x, df=4) does, and so may the distribution's arguments.
+    parts = re.fullmatch(r"(.+)[=~]\s*([\w.-]+\s*\([^()]*\)|[\d.eE+-]+)\s*", text)
+    if parts is None:
+        raise InputError(f"Cannot read --prior {text!r}. Write it as 'x=Normal(0, 10)'.")
+    return parts[1].strip(), parts[2]
+
+
+def _record(fit: Any) -> dict[str, Any]:
+    names = ("formula", "family", "num_observations", "num_dropped", "priors", "conflicts")
+    verdict = diagnosis_record(fit.posterior.diagnosis)
+    return {
+        **{name: getattr(fit, name) for name in names},
+        **verdict,
+        "summary": fit.summary(),
+        "notes": [*fit.notes, *verdict["notes"]],
+        "comparison": {"enough": fit.comparison.enough, "conclusion": fit.comparison.conclusion},
+        "gradient_evaluations": fit.posterior.gradient_evaluations,
+        "settings": fit.posterior.settings,
+    }
+
+
+def command(
+    data: Annotated[
+        str, typer.Argument(help="A CSV, TSV, Excel or Parquet file, or - for standard input.")
+    ],
+    formula: Annotated[str, typer.Argument(help="Such as 'y ~ x + log(dose) * group'.")],
+    family: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="gaussian, student_t, bernoulli, poisson or negative_binomial."
+        ),
+    ] = "gaussian",
+    prior: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TERM=PRIOR", help="Such as 'x=Normal(0, 10)'. Repeat for several."),
+    ] = None,
+    missing: Annotated[
+        str, typer.Option(metavar="drop|raise", help="What to do with incomplete rows.")
+    ] = "drop",
+    sampler: Annotated[
+        str | None, typer.Option(metavar="NAME", help="langevin, ula, mala, sgld or nuts.")
+    ] = None,
+    num_chains: Annotated[int, typer.Option("--num-chains", "--chains", min=1)] = 4,
+    target_ess: Annotated[
+        int, typer.Option(min=1, help="Sample until every term has this effective sample size.")
+    ] = 1000,
+    seed: output.SeedOption = 0,
+    as_json: output.JsonOption = False,
+    report: output.ReportOption = None,
+    save: output.SaveOption = None,
+    separator: table_options.SeparatorOption = None,
+    decimal: table_options.DecimalOption = None,
+    encoding: table_options.EncodingOption = None,
+    header_row: table_options.HeaderRowOption = None,
+    sheet: table_options.SheetOption = None,
+    missing_values: table_options.MissingValuesOption = None,
+) -> None:
+    """Fit a Bayesian regression to a table, and say whether to trust it."""
+    import langevin_ppl
+
+    output.require_destinations(report, save, inputs=(Path(data),))
+    priors = dict(map(_split_prior, prior or ()))
+    logging.getLogger("langevin_ppl").addHandler(_REMARKS)
+    start_jax()
+    fit = langevin_ppl.regress(
+        formula,
+        data,
+        family=family,
+        priors=priors,
+        missing=missing,
+        sampler=sampler,
+        seed=seed,
+        num_chains=num_chains,
+        target_ess=target_ess,
+        read_options=table_options.as_keywords(
+            separator, decimal, encoding, header_row, sheet, missing_values
+        ),
+    )
+    if as_json:
+        output.print_json(_record(fit))
+    else:
+        output.print_text(fit)
+    output.write_outputs(fit, report=report, save=save)
+    output.finish(fit.posterior.diagnosis.ok)

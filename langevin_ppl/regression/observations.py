@@ -1,0 +1,173 @@
+"""Bring a table and a formula together: find the columns, and set aside incomplete rows."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.errors import InputError
+from langevin_ppl.regression.design import Columns, Design, learn_design, levels_of
+from langevin_ppl.regression.expressions import as_numbers, holds_labels
+from langevin_ppl.regression.families import Family
+from langevin_ppl.regression.formula import Formula, has_dot, parse_formula
+from langevin_ppl.tables.columns import label_text
+from langevin_ppl.tables.names import describe_rows, listing, match_column, require_column
+from langevin_ppl.tables.options import ReadOptions
+from langevin_ppl.tables.reading import read_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """The fitted rows as numbers: the design matrix, the response and any offset."""
+
+    X: np.ndarray
+    y: np.ndarray
+    offset: np.ndarray | None = None
+
+    def take(self, rows: slice | np.ndarray) -> "Observations":
+        offset = None if self.offset is None else self.offset[rows]
+        return Observations(self.X[rows], self.y[rows], offset)
+
+
+def checked_options(options: Mapping[str, Any] | None) -> ReadOptions:
+    known = [each.name for each in fields(ReadOptions)]
+    if unknown := [name for name in options or {} if name not in known]:
+        raise InputError(f"read_options has no option {unknown[0]!r}. Choose from {known}.")
+    return ReadOptions(**(options or {}))
+
+
+def observe(
+    text: str, data: Any, family: Family, missing: str, options: ReadOptions
+) -> tuple[Design, Observations, int]:
+    """The design, the numbers to fit, and how many rows were dropped."""
+    if missing not in ("drop", "raise", "error"):
+        raise InputError(f"missing={missing!r} is unknown. Use 'drop' or 'raise'.")
+    formula, table = _read(text, data, options)
+    used = formula.columns([formula.response, *formula.predictors, *formula.offsets])
+    columns = pick_columns(table, used)
+    complete = complete_rows(columns, len(table))
+    if not complete.all():
+        _announce_missing(columns, table.index, complete, missing)
+    columns, rows = take_rows(columns, complete), table.index[complete]
+    if len(rows) < 2:
+        raise InputError("The table has only one complete row. A regression needs at least two.")
+    design = learn_design(formula, columns, rows)
+    if family.name == "bernoulli":
+        design.levels[formula.response] = _two_labels(design, columns)
+    y = response_values(design, family, columns, rows)
+    numbers = Observations(design.matrix(columns, rows), y, design.offset(columns, rows))
+    return design, numbers, len(table) - len(rows)
+
+
+def _read(text: str, data: Any, options: ReadOptions) -> tuple[Formula, pd.DataFrame]:
+    try:
+        formula = parse_formula(text)
+    except InputError:
+        if isinstance(text, str):
+            _suggest_backticks(text, list(read_columns(data, options, ())))
+        raise
+    named = formula.columns(list(formula.factors))
+    if not has_dot(text):
+        table = read_columns(data, options, named, formula.declared_labels())
+    else:
+        used = formula.columns([formula.response, *formula.predictors, *formula.offsets])
+        removed = [name for name in named if name not in used]
+        table = read_columns(data, options, None, [*formula.declared_labels(), *removed])
+    names = list(table)
+    unmatched = any(match_column(name, names) is None for name in named)
+    # Without backticks, dose-mg is a valid formula that takes mg away, so it is always refused.
+    _suggest_backticks(text, [name for name in names if unmatched or "-" in name])
+    spelling = {require_column(name, names): name for name in named}
+    if has_dot(text):
+        spoken_for = formula.columns([formula.response, *formula.offsets])
+        others = [spelling.get(name, name) for name in names]
+        formula = parse_formula(text, [name for name in others if name not in spoken_for])
+    return formula, table
+
+
+def _suggest_backticks(text: str, names: Sequence[str]) -> None:
+    bare = re.sub(r"`[^`]*`|Q\((['\"]).*?\1\)", "`", text)
+    for name in sorted(names, key=len, reverse=True):
+        plain = name.replace(".", "_").isidentifier() or name.isdecimal()
+        if not plain and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
+            raise InputError(
+                f"The column name {name!r} has spaces or signs in it. Put it in backticks, "
+                f"`{name}`, and in a shell put the whole formula in single quotes."
+            ) from None
+
+
+def pick_columns(table: pd.DataFrame, names: Sequence[str]) -> Columns:
+    """Columns under the names by which the formula knows them."""
+    present = list(table)
+    return {name: table[require_column(name, present)] for name in names}
+
+
+def complete_rows(columns: Columns, num_rows: int) -> np.ndarray:
+    complete = np.ones(num_rows, dtype=bool)
+    for column in columns.values():
+        complete &= column.notna().to_numpy()
+    return complete
+
+
+def take_rows(columns: Columns, chosen: np.ndarray) -> Columns:
+    # Truth values were objects while some were missing.
+    parts = {name: x if chosen.all() else x[chosen] for name, x in columns.items()}
+    return {name: x.infer_objects() if x.dtype == object else x for name, x in parts.items()}
+
+
+def _announce_missing(
+    columns: Columns, index: pd.Index, complete: np.ndarray, missing: str
+) -> None:
+    counts = {name: column.isna().sum() for name, column in columns.items()}
+    where = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
+    if not complete.any():
+        raise InputError(
+            f"Every row has a missing value ({where}). Leave the emptiest columns out of the formula."
+        )
+    if missing != "drop":
+        raise InputError(
+            f"Values are missing ({where}) in {describe_rows(index[~complete])}. Fill them in, or "
+            "give missing='drop' to leave those rows out."
+        )
+    logging.getLogger(__name__).warning(
+        f"Dropped {(~complete).sum():,} of {len(index):,} rows with missing values ({where})."
+    )
+
+
+def _two_labels(design: Design, columns: Columns) -> list[str]:
+    name = design.formula.response
+    levels = levels_of(design.value(name, columns))
+    for pair in (["0", "1"], ["False", "True"]):
+        if set(levels) <= set(pair):
+            return pair
+    if len(levels) != 2:
+        raise InputError(
+            f"The bernoulli family needs two labels, and {name!r} has {len(levels):,}: "
+            f"{listing(levels)}. To set one against the rest, write I({name} == {levels[-1]!r})."
+        )
+    return levels
+
+
+def response_values(design: Design, family: Family, columns: Columns, rows: pd.Index) -> np.ndarray:
+    """The response of complete rows as numbers that the family can give."""
+    name = design.formula.response
+    value = design.value(name, columns)
+    if family.name == "bernoulli":
+        return design.codes(name, value, rows).astype(float)
+    if holds_labels(value):
+        raise InputError(
+            f"The response {name!r} holds labels ({listing(levels_of(value), 3)}), and the "
+            f"{family.name} family needs numbers. For two labels, use the family 'bernoulli'."
+        )
+    y = np.array(as_numbers(value, name, rows))
+    if family.is_discrete and (bad := (y < 0) | (y != np.floor(y))).any():
+        raise InputError(
+            f"The {family.name} family needs counts, and {name!r} is {label_text(y[bad][0])} in "
+            f"{describe_rows(rows[bad][:1])}. Use another family, or for a rate give the count "
+            "and add offset(log(exposure))."
+        )
+    return y

@@ -1,0 +1,44 @@
+"""A `RegressionFit` as plain data. Its formula is kept as text, and checked again on loading."""
+
+from langevin_ppl.diagnostics.datasets import to_dataset
+from langevin_ppl.regression.design import Design
+from langevin_ppl.regression.families import find_family
+from langevin_ppl.regression.formula import parse_formula
+from langevin_ppl.regression.labels import Labels, with_samples
+from langevin_ppl.regression.observations import Observations
+from langevin_ppl.regression.result import RegressionFit
+from langevin_ppl.storage import comparison
+from langevin_ppl.storage.netcdf import Stored
+
+_PLAIN_FIELDS = ("priors", "estimates", "conflicts", "notes", "num_dropped")
+
+
+def to_stored(fit: RegressionFit) -> Stored:
+    stored, design, data = comparison.to_stored(fit.comparison), fit._design, fit._observations
+    stored.groups["observed_data"] = to_dataset({design.formula.response: data.y}, leading=())
+    stored.record["regression"] = {
+        **{name: getattr(fit, name) for name in _PLAIN_FIELDS},
+        "family": fit.family,
+        "formula": design.formula.text,
+        "dot": design.formula.dot,
+        "design": {"levels": design.levels, "states": design.states, "terms": design.terms},
+        "observations": vars(data),
+        "fixed": fit._fixed,
+    }
+    return stored
+
+
+def from_stored(stored: Stored) -> RegressionFit:
+    record = stored.record["regression"]
+    design = Design(parse_formula(record["formula"], record["dot"]), **record["design"])
+    compared = comparison.from_stored(stored)
+    samples = Labels(design.names).joined(compared.posterior.samples)
+    return RegressionFit(
+        **{name: record[name] for name in _PLAIN_FIELDS},
+        family=find_family(record["family"]).name,
+        posterior=with_samples(compared.posterior, samples),
+        comparison=compared,
+        _design=design,
+        _observations=Observations(**record["observations"]),
+        _fixed=record["fixed"],
+    )
