@@ -3,6 +3,7 @@
 Predictors are left on their raw scales, and a parameter without a prior has a flat one.
 """
 
+import argparse
 import json
 import zipfile
 from collections.abc import Callable, Iterable
@@ -70,7 +71,8 @@ def garch(sigma1, y):
     mu = numpyro.sample("mu", flat(constraints.real))
     alpha0 = numpyro.sample("alpha0", flat(constraints.positive))
     alpha1 = numpyro.sample("alpha1", flat(constraints.unit_interval))
-    beta1 = numpyro.sample("beta1", flat(constraints.interval(0, 1 - alpha1)))
+    # NumPyro's MCMC overlooks a latent bound inside ImproperUniform, and misreports the draws.
+    beta1 = numpyro.sample("beta1", dist.Uniform(0, 1 - alpha1).mask(False))
 
     def advance(variance, observation):
         return alpha0 + alpha1 * (observation - mu) ** 2 + beta1 * variance, variance
@@ -152,13 +154,21 @@ def reference_moments(chains: list[dict[str, list[float]]]) -> dict[str, tuple[A
     return {site: (np.mean(x, axis=1), np.std(x, axis=1, ddof=1)) for site, x in sites.items()}
 
 
-def available(folder: str | Path) -> list[str]:
-    """The names of the posteriors whose reference draws are in a posteriordb folder."""
-    draws = Path(folder) / DRAWS
-    names = [name for name, full in FULL_NAMES.items() if (draws / f"{full}.json.zip").exists()]
-    if not names:
-        raise FileNotFoundError(f"No reference draws in {str(draws)!r}. Give a posteriordb clone.")
-    return names
+def available(folder: str | Path, *, regressions: bool = False) -> list[str]:
+    """The posteriors, or only the regressions, whose reference draws are in a folder."""
+    wanted = REGRESSIONS if regressions else REGRESSIONS | HARD
+    return [
+        name
+        for name, full in FULL_NAMES.items()
+        if full in wanted and (Path(folder) / DRAWS / f"{full}.json.zip").exists()
+    ]
+
+
+def checked_folder(text: str) -> Path:
+    """A command-line argument that must be a posteriordb folder."""
+    if not available(text):
+        raise argparse.ArgumentTypeError(f"no reference draws in {str(Path(text) / DRAWS)!r}")
+    return Path(text)
 
 
 def load(folder: str | Path, only: Iterable[str] | None = None) -> dict[str, Problem]:

@@ -1,0 +1,89 @@
+"""Run `sample_posterior` on one problem over several seeds, and score each run."""
+
+import argparse
+import math
+import time
+import traceback
+import warnings
+
+import jax
+import posteriors
+from harness import TARGET_ESS, Record, check, count, progress, smallest_ess
+from problem import Problem
+
+import langevin_ppl
+
+NO_DRAWS = {
+    "ok": False,
+    "mean_error": math.inf,
+    "sd_error": math.inf,
+    "ess": 0.0,
+    "per_gradient": 0.0,
+    "per_gradient_overall": 0.0,
+}
+
+
+def add_sampling_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--sampler", choices=["langevin", "mala", "ula", "nuts"], default=None)
+    parser.add_argument("--target-ess", type=count, default=TARGET_ESS)
+
+
+def score(problem: Problem, seed: int, options: argparse.Namespace) -> Record:
+    with warnings.catch_warnings():
+        # The verdict is read from the result.
+        warnings.simplefilter("ignore", langevin_ppl.LangevinWarning)
+        posterior = langevin_ppl.sample_posterior(
+            problem.model,
+            *problem.args,
+            model_kwargs=problem.kwargs,
+            sampler=problem.sampler or options.sampler,
+            target_ess=options.target_ess,
+            seed=seed,
+            progress_bar=False,
+        )
+    mean_error, sd_error = problem.errors(posterior.samples)
+    ess = smallest_ess(problem.judged(posterior.samples))
+    return {
+        "ok": bool(posterior.diagnosis.ok),
+        "problems": [str(sentence) for sentence in posterior.diagnosis.problems],
+        "mean_error": mean_error,
+        "sd_error": sd_error,
+        "ess": ess,
+        "per_gradient": ess / max(int(posterior.settings["sampling_gradient_evaluations"]), 1),
+        "per_gradient_overall": ess / int(posterior.gradient_evaluations),
+    }
+
+
+def run_seeds(name: str, problem: Problem, options: argparse.Namespace) -> list[Record]:
+    jax.config.update("jax_enable_x64", True)
+    runs = []
+    for seed in range(options.seeds):
+        run = {"name": name, "kind": problem.kind, "seed": seed, "crashed": False}
+        start = time.perf_counter()
+        try:
+            run |= score(problem, seed, options)
+        # One failure is a finding, and must not cost the rest of a long study.
+        except Exception as error:
+            traceback.print_exc()
+            run |= NO_DRAWS | {"crashed": True, "problems": [repr(error)]}
+        run["seconds"] = time.perf_counter() - start
+        progress(
+            "{name}, seed {seed}: ok {ok}, mean {mean_error:.3f}, SD {sd_error:.3f}, "
+            "ESS {ess:.0f}, {seconds:.1f} s".format(**run)
+        )
+        runs.append(run)
+    # Dozens of models' compiled programs would exhaust the process's memory maps.
+    jax.clear_caches()
+    return runs
+
+
+def run_posterior(name: str, options: argparse.Namespace) -> list[Record]:
+    return run_seeds(name, posteriors.load(options.folder, [name])[name], options)
+
+
+def false_alarms(runs: list[Record]) -> Record:
+    """The regressions are easy, so any distrust of a run on one counts as a false alarm."""
+    verdicts = [run["ok"] for run in runs if run["kind"] == "regression"]
+    alarms = verdicts.count(False)
+    found = f"{alarms} of {len(verdicts)}"
+    return check("False alarms on the regressions", found, "5%", alarms <= 0.05 * len(verdicts))
