@@ -1,0 +1,71 @@
+"""The plot and the report section that set point estimates beside a posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.stats import norm
+
+from langevin_ppl.diagnostics.columns import scalar_columns
+from langevin_ppl.errors import InputError
+from langevin_ppl.inference.comparison import Comparison, blocks, most_different
+from langevin_ppl.report import posterior
+from langevin_ppl.report.figures import COLOURS, GUIDE, panels
+from langevin_ppl.report.page import Page, Picture, Section
+
+_PANELS = 12
+_LEGEND_HEIGHT = 0.3
+
+
+def plot_comparison(comparison: Comparison) -> Figure:
+    """Each marginal posterior, with a line at every estimate and its Gaussian around it.
+
+    With more than 12 scalars, those in which the estimate differs most are shown.
+    """
+    if not isinstance(comparison, Comparison):
+        raise InputError(f"A {type(comparison).__name__} is not the result of compare_estimates.")
+    table = most_different(comparison, _PANELS)
+    names, columns = scalar_columns(comparison.posterior.samples)
+    figure, axes = panels(list(table.index))
+    labels = [label for label in comparison.labels if label != "laplace"]
+    handles = {}
+    for panel, (name, row) in zip(axes, table.iterrows(), strict=True):
+        draws = columns[:, comparison.posterior.diagnosis.burn_in :, names.index(name)].ravel()
+        low, high = np.quantile(draws, [0.002, 0.998])
+        counts, edges = np.histogram(draws, 40, (low, high))
+        heights = counts / (len(draws) * np.diff(edges))
+        handles["posterior"] = panel.stairs(heights, edges, fill=True, color=GUIDE, alpha=0.4)
+        points = row[labels].dropna().to_numpy(float)
+        ends = min(low, points.min(initial=low)), max(high, points.max(initial=high))
+        grid = np.linspace(*ends, 200)
+        for number, label in enumerate(labels):
+            style = {"color": COLOURS[number % len(COLOURS)], "linestyle": "--" if number else "-"}
+            if np.isfinite(row[label]):
+                handles[label.upper()] = panel.axvline(row[label], linewidth=1.4, **style)
+            if 0 < (error := row[f"{label}_width"] * row["sd"]) < np.inf:
+                panel.plot(grid, norm.pdf(grid, row[label], error), linewidth=1, **style)
+        panel.set_ylim(0, min(panel.get_ylim()[1], 2.5 * heights.max()))
+        panel.set_yticks([])
+        panel.spines["left"].set_visible(False)
+    axes[0].get_gridspec().update(top=1 - (0.3 + _LEGEND_HEIGHT) / figure.get_figheight())
+    figure.legend(
+        handles.values(), handles, loc="upper left", ncols=len(handles), frameon=False, fontsize=9
+    )
+    return figure
+
+
+def section(comparison: Comparison) -> Section:
+    """The conclusion first, then the picture and the tables."""
+    *evidence, conclusion = blocks(comparison)
+    caption = (
+        "The posterior in grey. Each estimate is a vertical line, and its curve is the Gaussian "
+        "with its standard error. Where the curve follows the grey, the estimate is enough."
+    )
+    picture = Picture(plot_comparison(comparison), caption)
+    return Section("Point estimates against the posterior", [conclusion, picture, *evidence])
+
+
+def page(comparison: Comparison) -> Page:
+    """The posterior's report, with the comparison after its summary."""
+    whole = posterior.page(comparison.posterior)
+    return replace(whole, sections=[whole.sections[0], section(comparison), *whole.sections[1:]])
