@@ -11,6 +11,7 @@ import pandas as pd
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.diagnostics.columns import scalar_columns
+from langevin_ppl.diagnostics.diagnosis import scalar_positions
 from langevin_ppl.diagnostics.formatting import MISSING, to_scale
 from langevin_ppl.errors import InputError, require_count
 from langevin_ppl.inference.held_out import LEVEL, predictive_scores
@@ -83,9 +84,11 @@ def compare_estimates(
     """
     seed = require_count("seed", seed, 0)
     labelled = _labelled(posterior, estimates, seed)
-    table = posterior.summary(var_names)[["mean", "sd"]]
+    positions = scalar_positions(posterior.diagnosis, var_names)
     names, columns = scalar_columns(posterior.samples)
-    kept = columns[:, posterior.diagnosis.burn_in :, pd.Index(names).get_indexer(table.index)]
+    kept = columns[:, posterior.diagnosis.burn_in :, positions]
+    # A regression's diagnosis names its rows by term, so estimates are matched by position.
+    table = posterior.diagnosis.table[["mean", "sd"]].set_axis(names).iloc[positions]
     shared = table.index.isin(
         [name for e in labelled.values() for name in by_scalar(e.params).index]
     )
@@ -110,6 +113,7 @@ def compare_estimates(
         shares = pd.Series((draws < table[label].to_numpy()).mean(0), table.index)
         table[f"{label}_quantile"] = shares.where(table[label].notna())
 
+    table = table.rename(index=dict(zip(names, posterior.diagnosis.table.index, strict=True)))
     predictive = None
     if held_out is not None or held_out_kwargs is not None:
         predictive = _predictive(posterior, labelled, laplace, held_out, held_out_kwargs, seed)

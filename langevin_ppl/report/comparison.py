@@ -25,7 +25,8 @@ def plot_comparison(comparison: Comparison) -> Figure:
     if not isinstance(comparison, Comparison):
         raise InputError(f"A {type(comparison).__name__} is not the result of compare_estimates.")
     table = most_different(comparison, _PANELS)
-    names, columns = scalar_columns(comparison.posterior.samples)
+    names = list(comparison.posterior.diagnosis.table.index)
+    columns = scalar_columns(comparison.posterior.samples)[1]
     figure, axes = panels(list(table.index))
     labels = [label for label in comparison.labels if label != "laplace"]
     handles = {}
@@ -37,7 +38,8 @@ def plot_comparison(comparison: Comparison) -> Figure:
         handles["posterior"] = panel.stairs(heights, edges, fill=True, color=GUIDE, alpha=0.4)
         points = row[labels].dropna().to_numpy(float)
         ends = min(low, points.min(initial=low)), max(high, points.max(initial=high))
-        grid = np.linspace(*ends, 200)
+        margin = (ends[1] - ends[0]) / 10
+        grid = np.linspace(ends[0] - margin, ends[1] + margin, 300)
         for number, label in enumerate(labels):
             style = {"color": COLOURS[number % len(COLOURS)], "linestyle": "--" if number else "-"}
             if np.isfinite(row[label]):
@@ -47,9 +49,14 @@ def plot_comparison(comparison: Comparison) -> Figure:
         panel.set_ylim(0, min(panel.get_ylim()[1], 2.5 * heights.max()))
         panel.set_yticks([])
         panel.spines["left"].set_visible(False)
-    axes[0].get_gridspec().update(top=1 - (0.3 + _LEGEND_HEIGHT) / figure.get_figheight())
+    height = figure.get_figheight()
+    figure.set_figheight(height + _LEGEND_HEIGHT)
+    for panel in axes:
+        panel.set_position(
+            np.multiply(panel.get_position().bounds, [1, height / figure.get_figheight()] * 2)
+        )
     figure.legend(
-        handles.values(), handles, loc="upper left", ncols=len(handles), frameon=False, fontsize=9
+        handles.values(), handles, loc="upper center", ncols=len(handles), frameon=False, fontsize=9
     )
     return figure
 

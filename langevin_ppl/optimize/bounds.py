@@ -1,0 +1,164 @@
+"""Prove, from its program, that an objective is a quadratic plus logistic losses.
+
+Then its Hessian lies everywhere between two constant matrices, because softplus has a second
+derivative in (0, 1/4]: that of the quadratic alone, and that with each softplus(z) as z²/8.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax.extend import core
+from numpyro.infer.util import compute_log_probs
+
+from langevin_ppl.density import TracedFunction, trace_function
+from langevin_ppl.density.log_density import _evaluate
+from langevin_ppl.density.replay import _sort_terms, at_values
+from langevin_ppl.optimize.objective import Objective
+
+# Linear in all float operands together. An index or a condition that depends on the position
+# has an infinite degree already, and passes it on.
+_LINEAR = {
+    *("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "select_n", "copy", "device_put"),
+    *("broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "pad", "tile", "slice"),
+    *("concatenate", "split", "stack", "unstack", "gather", "dynamic_slice", "scatter-add"),
+}
+Softplus = Callable[[jax.Array], jax.Array]
+
+
+class _Polynomial(NamedTuple):
+    """A traced value, and its degree in the position."""
+
+    value: Any
+    degree: float
+
+
+class Bound(NamedTuple):
+    """A quadratic in which each softplus has the second derivative `bend`."""
+
+    function: TracedFunction
+    bend: np.ndarray
+
+    def __call__(self, position: jax.Array) -> jax.Array:
+        return self.function(position, self.bend)
+
+
+def hessian_bounds(objective: Objective) -> tuple[Any, Any] | None:
+    """Functions whose Hessians bound the objective's from below and above, if that can be shown."""
+    density = objective.density
+    if density.sites.enumeration_dim is not None:
+        return None
+    position = np.zeros(density.dimension, density.dtype)
+    shapes, degrees = [], []
+
+    def record(argument: jax.Array) -> jax.Array:
+        shapes.append(argument.shape)
+        return argument
+
+    # Validation wraps each log density in a test of the support, which hides its form.
+    with density.precision(), numpyro.validation_enabled(False):
+        closed = jax.make_jaxpr(partial(_with_softplus, objective))(position)
+
+        def run(position: jax.Array, softplus: Softplus) -> _Polynomial:
+            return _interpret(closed, [_Polynomial(position, 1)], softplus)[0]
+
+        def least_weight(position: jax.Array) -> jax.Array:
+            def total(outputs: list[jax.Array]) -> jax.Array:
+                each = iter(outputs)
+                return run(position, lambda _: next(each)).value
+
+            weights = jax.grad(total)([jnp.zeros(shape) for shape in shapes])
+            return jnp.concatenate([weight.ravel() for weight in weights]).min()
+
+        jax.eval_shape(lambda x: degrees.append(run(x, record).degree), position)
+        if degrees[0] > 2:
+            return None
+        if not shapes:
+            return objective.function, objective.function
+        if not float(_evaluate(trace_function(least_weight, position), position)) >= 0:
+            return None
+        lower, upper = (np.asarray(bend, density.dtype) for bend in (0, 1 / 4))
+        function = trace_function(
+            lambda x, b: run(x, lambda z: b * z**2 / 2).value, position, lower
+        )
+    return Bound(function, lower), Bound(function, upper)
+
+
+def _with_softplus(objective: Objective, position: jax.Array) -> jax.Array:
+    """F up to linear terms, with each logistic site written as a softplus."""
+    density = objective.density
+    model = at_values(density._bound_model, density.layout.unflatten(position))
+    log_probs, trace = compute_log_probs(model, (), {}, {}, sum_log_prob=False)
+    for name, log_prob in log_probs.items():
+        inner, scale = trace[name]["fn"], trace[name]["scale"]
+        shape = (*jnp.shape(log_prob), *inner.event_shape)
+        while isinstance(inner, dist.ExpandedDistribution | dist.Independent):
+            inner = inner.base_dist
+        if type(inner) in (dist.BernoulliLogits, dist.BinomialLogits):
+            losses = getattr(inner, "total_count", 1) * jnp.logaddexp(0.0, inner.logits)
+            by_row = jnp.broadcast_to(losses, shape).reshape(*jnp.shape(log_prob), -1).sum(-1)
+            log_prob = -by_row * (1.0 if scale is None else scale)
+        log_probs[name] = jnp.sum(log_prob)
+    terms = zip(
+        _sort_terms(log_probs, trace, density.prior_factors),
+        objective.function.weights,
+        strict=True,
+    )
+    return objective.l2 * (position @ position) / 2 - sum(x * float(w) for x, w in terms if w)
+
+
+def _interpret(closed: Any, inputs: Sequence[_Polynomial], softplus: Softplus) -> list[_Polynomial]:
+    """Evaluate a program with `softplus` in place of each logaddexp, following degrees."""
+    jaxpr = closed.jaxpr
+    known = dict(zip(jaxpr.invars, inputs, strict=True))
+    known |= {var: _Polynomial(x, 0) for var, x in zip(jaxpr.constvars, closed.consts, strict=True)}
+
+    def read(atom: Any) -> _Polynomial:
+        return _Polynomial(atom.val, 0) if isinstance(atom, core.Literal) else known[atom]
+
+    for equation in jaxpr.eqns:
+        operands = [read(atom) for atom in equation.invars]
+        degrees = [operand.degree for operand in operands]
+        if _is_logaddexp(equation) and max(degrees) == 1:
+            results = [_Polynomial(softplus(operands[0].value - operands[1].value), 2)]
+        elif equation.primitive.name == "jit" and any(degrees):
+            results = _interpret(equation.params["jaxpr"], operands, softplus)
+        else:
+            variables = [*{x: None for x in equation.invars if not isinstance(x, core.Literal)}]
+            alone = core.Jaxpr(
+                [], variables, equation.outvars, [equation], equation.effects, jaxpr.debug_info
+            )
+            values = jax.core.eval_jaxpr(alone, [], *(known[x].value for x in variables))
+            results = [_Polynomial(value, _degree(equation, degrees)) for value in values]
+        known.update(zip(equation.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def _is_logaddexp(equation: Any) -> bool:
+    is_rule = equation.primitive.name == "custom_jvp_call"
+    return is_rule and equation.params["call_jaxpr"].jaxpr.debug_info.func_name == "logaddexp"
+
+
+def _degree(equation: Any, degrees: list[float]) -> float:
+    name = equation.primitive.name
+    if not any(degrees):
+        return 0
+    to_float = jnp.issubdtype(equation.params.get("new_dtype", int), jnp.floating)
+    if name in _LINEAR or (name == "convert_element_type" and to_float):
+        return max(degrees)
+    if name in ("mul", "dot_general"):
+        return sum(degrees)
+    if (name == "div" and not degrees[1]) or (name == "triangular_solve" and not degrees[0]):
+        return max(degrees)
+    is_square = (
+        name == "square"
+        or (name == "integer_pow" and equation.params["y"] == 2)
+        or (name == "pow" and np.array_equal(getattr(equation.invars[1], "val", None), 2))
+    )
+    return 2 * degrees[0] if is_square else math.inf
