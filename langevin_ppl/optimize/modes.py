@@ -9,15 +9,17 @@ from langevin_ppl.optimize.laplace import whiten
 from langevin_ppl.optimize.quasi_newton import Descent, Evaluate, minimize
 
 # Most starts are NumPyro's usual ones; a few lie further out, to find modes beyond them.
-START_RADII = (2.0, 2.0, 2.0, 2.0, 2.0, 4.0, 8.0, 16.0)
+START_RADII = (2.0, 2.0, 2.0, 2.0, 5.0, 5.0, 15.0, 15.0)
 _MOST_TRIES = 60
-_MOST_MODES = 4
-# An optimum this far above the lowest would need an absurd width to matter.
+# An optimum this far above a regular mode would need an absurd width to matter.
 _HOPELESS_ENERGY = 40.0
 
 
 class Modes(NamedTuple):
-    """Distinct optima, lowest energy first. Unused rows have a `log_mass` of −∞."""
+    """A row for each start. One that found nothing new has a `log_mass` of −∞.
+
+    A mode is `regular` if its curvature is positive and Newton's method would stay there.
+    """
 
     position: Array
     energy: Array
@@ -30,13 +32,18 @@ class Modes(NamedTuple):
         """Which modes would move a mean or a variance by about 1% if they were left out."""
         xp, main = namespace(self.log_mass), self.log_mass.argmax()
         distance = _squared_distance(self.position, self.position[main], self.factor[main])
-        return self.log_mass - self.log_mass[main] + xp.log1p(distance) > np.log(0.01)
+        matters = self.log_mass - self.log_mass[main] + xp.log1p(distance) > np.log(0.01)
+        return (matters & self.regular) | (xp.arange(len(matters)) == main)
 
 
 def random_starts(randomness: Randomness, dimension: int) -> Array:
-    """One start for each of `START_RADII`, uniform in a cube of that half-width."""
-    radii = np.array(START_RADII)[:, None]
-    return radii * (2 * randomness.uniform((len(radii), dimension)) - 1)
+    """One start for each of `START_RADII`, uniform in a cube of that half-width.
+
+    They come in opposite pairs, so that every coordinate is tried on both sides of zero.
+    """
+    pair = np.arange(len(START_RADII)) // 2
+    signed_radii = np.array(START_RADII) * np.resize([1, -1], len(pair))
+    return signed_radii[:, None] * (2 * randomness.uniform((len(pair) // 2, dimension)) - 1)[pair]
 
 
 def finite_starts(evaluate: Evaluate, starts: Array, randomness: Randomness) -> tuple[Array, Array]:
@@ -65,66 +72,60 @@ def finite_starts(evaluate: Evaluate, starts: Array, randomness: Randomness) -> 
 def find_modes(evaluate: Evaluate, starts: Array) -> Modes:
     """Descend from every start, then measure the curvature at each distinct optimum.
 
-    A mode is `regular` if its curvature is positive and Newton's method would stay there.
-    Square matrices are formed, so this is for moderate dimensions.
+    The lowest optimum need not hold the mass: the neck of a funnel is lower than any mode, so
+    every optimum is weighed. Square matrices are formed, so this is for moderate dimensions.
     """
     count, dimension = starts.shape
-    descent = minimize(evaluate, starts, max_iterations=300 + 4 * dimension, patience=25)
+    descent = minimize(evaluate, starts, max_iterations=300 + 4 * dimension, patience=60)
     xp = namespace(descent.energy)
 
-    def add_next(state: tuple[Array, Array, Modes]) -> tuple[Array, Array, Modes]:
-        slot, pending, modes = state
+    def add_next(state: tuple[Array, Modes]) -> tuple[Array, Modes]:
+        pending, modes = state
         index = xp.where(pending, descent.energy, xp.inf).argmin()
         mode = _refine(evaluate, descent, index)
-        repeated = (_squared_distance(modes.position, mode.position, mode.factor) < 1) & (
-            modes.log_mass > -xp.inf
-        )
-        keep = (xp.arange(_MOST_MODES) == slot) & ~repeated.any() & (mode.regular | (slot == 0))
-        modes = select(keep, Modes(*(xp.asarray(field)[None] for field in mode)), modes)
-        elsewhere = _squared_distance(descent.position, mode.position, mode.factor) > 1
-        pending &= elsewhere & (xp.arange(count) != index) & modes.regular[0]
-        return slot + keep.any(), pending, modes
+        known = _squared_distance(modes.position, mode.position, mode.factor) < 1
+        slot = xp.arange(count) == index
+        is_new = ~(known & modes.regular).any()
+        modes = select(slot & is_new, Modes(*(xp.asarray(field)[None] for field in mode)), modes)
+        explained = _squared_distance(descent.position, mode.position, mode.factor) < 1
+        explained |= descent.energy > mode.energy + _HOPELESS_ENERGY + dimension
+        return pending & ~slot & ~(explained & mode.regular), modes
 
-    pending = descent.finished & (descent.energy < descent.energy.min() + _HOPELESS_ENERGY)
+    pending = descent.finished & xp.isfinite(descent.energy)
     pending |= xp.arange(count) == descent.energy.argmin()
     nothing = Modes(
-        position=xp.zeros((_MOST_MODES, dimension)),
-        energy=xp.zeros(_MOST_MODES),
-        factor=xp.zeros((_MOST_MODES, dimension, dimension)) + xp.eye(dimension),
-        log_mass=xp.zeros(_MOST_MODES) - xp.inf,
-        regular=xp.zeros(_MOST_MODES, bool),
+        position=xp.zeros((count, dimension)),
+        energy=xp.zeros(count),
+        factor=xp.zeros((count, dimension, dimension)) + xp.eye(dimension),
+        log_mass=xp.zeros(count) - xp.inf,
+        regular=xp.zeros(count, bool),
     )
-    first = (xp.asarray(0), pending, nothing)
-    return loop(lambda state: state[1].any() & (state[0] < _MOST_MODES), add_next, first)[2]
+    return loop(lambda state: state[0].any(), add_next, (pending, nothing))[1]
 
 
 def _refine(evaluate: Evaluate, descent: Descent, index: Array) -> Modes:
     """Alternate measured curvature and descent, since BFGS can stop early on raw scales."""
     xp, count = namespace(descent.energy), len(descent.energy)
 
-    def measure(
-        position: Array, energy: Array, gradient: Array, factor: Array
-    ) -> tuple[Modes, Array]:
-        whitening = whiten(evaluate, position, factor, count)
-        regular = whitening.settled & (((gradient @ whitening.factor) ** 2).mean() < 2)
-        log_mass = xp.linalg.slogdet(whitening.factor)[1] - energy
-        stationary = ((gradient @ whitening.factor) ** 2).sum() < 0.5
-        return Modes(position, energy, whitening.factor, log_mass, regular), stationary
-
     def again(state: tuple[Array, Modes, Array]) -> tuple[Array, Modes, Array]:
         rounds, mode, _ = state
         starts = xp.zeros_like(descent.position) + mode.position
-        budget = 100 * xp.minimum(rounds, 1)
+        budget = 60 * xp.minimum(rounds, 1)
         lower = minimize(evaluate, starts, factor=mode.factor, max_iterations=budget)
-        found, stationary = measure(
-            lower.position[0], lower.energy[0], lower.gradient[0], mode.factor
-        )
-        no_gain = (rounds > 0) & (found.energy > mode.energy - 0.1)
-        return rounds + 1, found, stationary | no_gain
+        position, energy = lower.position[0], lower.energy[0]
+        whitening = whiten(evaluate, position, mode.factor, count)
+        slope = (lower.gradient[0] @ whitening.factor) ** 2
+        log_mass = xp.linalg.slogdet(whitening.factor)[1] - energy
+        # At a kink the gradient stays near 1 in whitened units, however close the mode is.
+        regular = whitening.settled & (slope.mean() < 2)
+        done = (slope.sum() < 0.5) | ((rounds > 0) & (energy > mode.energy - 0.1))
+        return rounds + 1, Modes(position, energy, whitening.factor, log_mass, regular), done
 
     energy, no = descent.energy[index], xp.asarray(False)
+    most_rounds = xp.where(index == descent.energy.argmin(), 4, 2)
     guess = Modes(descent.position[index], energy, _root(descent.inverse.matrix[index]), energy, no)
-    return loop(lambda state: ~state[2] & (state[0] < 4), again, (xp.asarray(0), guess, no))[1]
+    first = (xp.asarray(0), guess, no)
+    return loop(lambda state: ~state[2] & (state[0] < most_rounds), again, first)[1]
 
 
 def _root(matrix: Array) -> Array:
