@@ -28,6 +28,8 @@ def _from_json(name: str, value: Any) -> Any:
     try:
         array = np.array(value)
         if array.dtype.kind == "U" and array.ndim == 1 and all(isinstance(x, str) for x in value):
+            if pd.to_numeric(pd.Series(value), errors="coerce").notna().any():
+                raise InputError(f"{name!r} in the data has numbers in quotes. Remove the quotes.")
             return _from_column(name, pd.Series(value))
         return array if array.dtype.kind in "biuf" else array.astype(float)
     except InputError:

@@ -16,6 +16,8 @@ import typer
 from langevin_ppl.cli.output import note
 from langevin_ppl.errors import InputError, LangevinError
 
+_OWNERS = ("langevin_ppl", "numpyro")
+
 ModelArgument = Annotated[
     str,
     typer.Argument(
@@ -58,10 +60,15 @@ def running(path: Path) -> Iterator[None]:
         lines = [frame.lineno for frame in frames if Path(frame.filename) == path.resolve()]
         if isinstance(error, SyntaxError) and not lines:
             lines = [error.lineno]
-        if not lines:
+        # NumPyro scores a site after the model has returned, so a bad shape shows no line of it.
+        packages = [
+            name for frame in frames for name in Path(frame.filename).parts if name in _OWNERS
+        ]
+        if not lines and packages[-1:] != ["numpyro"]:
             raise
+        where = f"Line {lines[-1]} of" if lines else "The model in"
         raise InputError(
-            f"Line {lines[-1]} of {str(path)!r} failed with {type(error).__name__}: {error}. "
+            f"{where} {str(path)!r} failed with {type(error).__name__}: {error}. "
             "Correct the file, or the data that it is given."
         ) from error
 

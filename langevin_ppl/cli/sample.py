@@ -33,9 +33,11 @@ def command(
     data: DataOption = None,
     sampler: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="langevin, ula, mala, sgld or nuts. Chosen if left out."),
+        typer.Option(metavar="NAME", help="langevin (the default), ula, mala, sgld or nuts."),
     ] = None,
-    num_chains: Annotated[int, typer.Option("--num-chains", "--chains", min=1)] = 4,
+    num_chains: Annotated[
+        int, typer.Option("--num-chains", "--chains", min=1, help="How many chains to run.")
+    ] = 4,
     num_warmup: Annotated[
         int | None, typer.Option("--num-warmup", "--warmup", min=0, help="Warm-up steps per chain.")
     ] = None,
@@ -47,6 +49,9 @@ def command(
         int, typer.Option(min=1, help="Sample until every scalar has this effective sample size.")
     ] = 1000,
     thinning: Annotated[int, typer.Option(min=1, help="Keep one draw in this many.")] = 1,
+    max_steps: Annotated[
+        int | None, typer.Option(min=1, help="The budget of steps per chain.")
+    ] = None,
     step_size: Annotated[
         float | None, typer.Option(help="Fix the step of ula, mala or sgld.")
     ] = None,
@@ -96,6 +101,7 @@ def command(
             target_ess=target_ess,
             thinning=thinning,
             seed=seed,
+            max_steps=max_steps,
             checkpoint=checkpoint,
         )
     # Saved at once, so that a comparison that fails cannot cost the draws.
@@ -107,9 +113,10 @@ def command(
         record.update(
             gradient_evaluations=posterior.gradient_evaluations, settings=posterior.settings
         )
-        output.print_json(
-            record if comparison is None else {**record, "comparison": comparison.table}
-        )
+        if comparison is not None:
+            parts = ("table", "conclusion", "enough")
+            record["comparison"] = {name: getattr(comparison, name) for name in parts}
+        output.print_json(record)
     else:
         output.print_text(posterior if comparison is None else f"{posterior}\n\n{comparison}")
     output.write_outputs(posterior if comparison is None else comparison, report=report, save=None)

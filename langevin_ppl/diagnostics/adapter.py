@@ -83,6 +83,18 @@ def container(groups: Mapping[str, "xr.Dataset"]) -> Any:
     return xr.DataTree.from_dict(dict(groups))
 
 
+def loo(data: Any) -> dict[str, Any]:
+    """PSIS leave-one-out: `elpd` and `pareto_k` per observation, and `p` in all."""
+    arviz = import_arviz()
+    # ArviZ warns of a high Pareto k, which the caller reports in its own words.
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        result = arviz.loo(data, pointwise=True)
+    old = arviz.__version__.startswith("0.")
+    elpd, p = (result.loo_i, result.p_loo) if old else (result.elpd_i, result.p)
+    return {"elpd": np.asarray(elpd), "pareto_k": np.asarray(result.pareto_k), "p": float(p)}
+
+
 def groups_of(data: Any) -> dict[str, "xr.Dataset"] | None:
     """The groups of ArviZ data of either generation, or None for anything else."""
     kinds = {kind.__name__ for kind in type(data).__mro__}

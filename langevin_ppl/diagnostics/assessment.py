@@ -45,7 +45,8 @@ def _burn_in_and_table(
     table = _table(names, columns[:, cut:], varying)
     r_hat = table["r_hat"].to_numpy()[varying]
     doubtful = np.sum(r_hat > limits.r_hat_limits(table[varying], num_chains, target_ess))
-    worst = positions[np.argsort(-r_hat)[: min(doubtful, _STUDIED)]]
+    # After a far start, a chain can touch the median by chance before it has settled.
+    worst = positions[np.argsort(-r_hat)[: _STUDIED if cut else min(doubtful, _STUDIED)]]
     drifts = [
         early_drift(draws, num_draws // 2 - cut, positions.size)
         for draws in each_scalar(columns[:, cut:], worst)
@@ -136,6 +137,7 @@ def diagnose_arrays(
     num_chains, num_draws, _ = columns.shape
     site_of = np.repeat(np.arange(len(samples)), [draws[0, 0].size for draws in samples.values()])
     derived = np.array([site in deterministic for site in samples])[site_of]
+    integer = np.array([draws.dtype.kind != "f" for draws in samples.values()])[site_of]
     bias = bias or Bias()
 
     told = [*problems, *findings.divergences(diverging)]
@@ -144,7 +146,7 @@ def diagnose_arrays(
     found: list[str] = []
     notes: list[str] = []
     with np.errstate(all="ignore"):
-        moves = findings.movement(columns, site_of, derived)
+        moves = findings.movement(columns, site_of, derived, integer)
         varying = moves.finite & ~moves.constant
         burn_in, table = _burn_in_and_table(names, columns, varying, target_ess)
         thinning, thinned_ess = _thinning(columns[:, burn_in:], table)

@@ -14,8 +14,10 @@ _USUAL_ESS = 1000
 # From this ESS up, a mean or an SD may be uncertain by a third of the 0.1 SD that is promised.
 _PRECISE_ESS = 4000
 _PRECISE_ERROR = 0.035
-# A Normal's tail index comes out near 0.13, and an exponential's near 0.23.
-_LONG_TAIL = 0.2
+# A Normal's tail index comes out near 0, and an exponential's near 0.15.
+_LONG_TAIL = 0.12
+# A run that has missed the rare values also understates the tail that they lie in.
+_UNSEEN_MARGIN = 1.2
 
 
 def rank_ess(table: pd.DataFrame) -> np.ndarray:
@@ -70,7 +72,7 @@ def moment_errors(table: pd.DataFrame) -> np.ndarray:
     unseen = unseen_sd(
         tail_indices(table), table["tail_reach"].to_numpy(), table["ess_tail"].to_numpy()
     )
-    return np.fmax(measured.to_numpy(), unseen)
+    return np.fmax(measured.to_numpy(), _UNSEEN_MARGIN * unseen)
 
 
 def moment_limits(table: pd.DataFrame, target_ess: float | None) -> np.ndarray:

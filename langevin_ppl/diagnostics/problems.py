@@ -50,16 +50,18 @@ class Movement:
     stuck: np.ndarray
 
 
-def movement(columns: np.ndarray, site_of: np.ndarray, derived: np.ndarray) -> Movement:
+def movement(
+    columns: np.ndarray, site_of: np.ndarray, derived: np.ndarray, integer: np.ndarray
+) -> Movement:
     """Tell a stuck chain from a scalar that is constant by construction."""
     low, high = columns.min(axis=1), columns.max(axis=1)
     finite = (np.isfinite(low) & np.isfinite(high)).all(axis=0)
-    constant = within_rounding(low.min(axis=0), high.max(axis=0))
-    still = within_rounding(low, high)
+    same = low.min(axis=0) == high.max(axis=0)
+    constant = np.where(integer, same, within_rounding(low.min(axis=0), high.max(axis=0)))
+    still = np.where(integer, low == high, within_rounding(low, high))
     # A fixed entry of a matrix is exactly constant, or 1 up to rounding, while other entries move.
     site_moves = np.bincount(site_of, weights=~still.all(axis=0))[site_of] > 0
-    exact = (low.min(axis=0) == high.max(axis=0)) | np.isclose(high[0], 1)
-    fixed_entry = constant & site_moves & exact
+    fixed_entry = constant & site_moves & (same | np.isclose(high[0], 1))
     # A count or an indicator may rightly keep one value through a whole chain.
     whole = np.zeros_like(constant)
     for position in np.flatnonzero(still.any(axis=0) & ~still.all(axis=0)):

@@ -13,6 +13,13 @@ def hill(distances: np.ndarray, count: int) -> float:
     return float(np.log(distances[-count:] / threshold).mean()) if threshold > 0 else math.nan
 
 
+def _pareto_shape(distances: np.ndarray, count: int) -> float:
+    """The generalised Pareto shape of the last `count` sorted values, by weighted moments."""
+    excess = distances[-count:] - distances[-count - 1]
+    mean, weighted = excess.mean(), np.mean(excess * np.linspace(1, 0, count))
+    return float(2 - mean / (mean - 2 * weighted))
+
+
 def effective_tail_draws(ess: np.ndarray | float) -> np.ndarray:
     """How many independent draws count as the tail: 2%, and a falling share of long runs."""
     return np.minimum(0.02 * ess, 1.3 * np.sqrt(ess))
@@ -27,9 +34,14 @@ def tail_index(distances: np.ndarray, ess: float) -> tuple[float, float]:
     if not effective / ess * distances.size >= _FEWEST_TAIL_DRAWS:
         return math.nan, math.nan
     count = int(effective / ess * distances.size)
-    # A power tail has the same index further out. A bound or a small far mode has a lower one.
-    further_out = hill(distances, count // 4) * (1 + 2 / math.sqrt(effective))
-    return min(hill(distances, count), further_out), float(distances[-count - 1])
+    # Hill's estimate is the most precise for a power tail, but too high for any other. So it is
+    # capped, with room for noise, by two that see through a bound or a small far mode, and
+    # through an exponential tail.
+    noise = 1 / math.sqrt(effective)
+    further_out = hill(distances, count // 4) * (1 + 5 * noise)
+    pareto = _pareto_shape(distances, 5 * count) + 1.4 * noise
+    index = np.fmin(hill(distances, count), np.fmin(further_out, pareto))
+    return float(np.maximum(index, 0)), float(distances[-count - 1])
 
 
 def unseen_sd(index: np.ndarray, reach: np.ndarray, ess: np.ndarray) -> np.ndarray:

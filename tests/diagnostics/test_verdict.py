@@ -1,0 +1,168 @@
+"""The verdict on draws whose faults are known."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from chains import ar1, said
+from scipy import special, stats
+
+from langevin_ppl import Bias, diagnose
+from langevin_ppl.diagnostics import diagnose_arrays
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def with_marginal(distribution, normal):
+    grid = np.linspace(-6.5, 6.5, 2001)
+    return np.interp(normal, grid, distribution.ppf(special.ndtr(grid)))
+
+
+@pytest.mark.parametrize(("scalars", "runs", "allowed"), [(3, 100, 5), (60, 12, 1), (1000, 1, 0)])
+def test_healthy_runs_at_an_ess_of_1000_rarely_raise_an_alarm(scalars, runs, allowed):
+    diagnoses = [diagnose({"x": ar1(0.33, (4, 500, scalars), seed)}) for seed in range(runs)]
+    assert sum(not each.ok for each in diagnoses) <= allowed
+
+
+@pytest.mark.parametrize("fault", ["shifted", "wider", "slow"])
+def test_one_bad_scalar_among_many_is_named(fault):
+    draws = ar1(0.33, (4, 500, 100))
+    if fault == "slow":
+        draws[..., 41] = ar1(0.95, (4, 500))
+    else:
+        draws[0, :, 41] = draws[0, :, 41] + 0.7 if fault == "shifted" else 2 * draws[0, :, 41]
+    assert "x[41]" in said(diagnose({"x": draws}))
+
+
+def test_one_constant_chain_is_stuck():
+    draws = ar1(0)
+    draws[2] = 0.1
+    diagnosis = diagnose({"x": draws, "y": ar1(0, seed=1)})
+    assert "Chain 2 is stuck: the draws of x never" in said(diagnosis)
+    assert np.isnan(diagnosis.table.loc["x", "ess_bulk"])
+
+
+@pytest.mark.parametrize("values", [[0, 0, 0, 0], [1.5, 2.5, 3.5, 4.5]])
+@pytest.mark.parametrize("others", [{}, {"y": ar1(0)}])
+def test_all_constant_is_stuck(values, others):
+    diagnosis = diagnose({"x": np.tile(np.reshape(values, (4, 1)), 1000), **others})
+    assert "Every chain is stuck" in said(diagnosis)
+    assert diagnosis.table.loc["x", ["ess_bulk", "mcse_mean"]].isna().all()
+
+
+def test_a_frozen_run_is_stuck_even_if_only_derived_sites_are_judged():
+    assert "stuck" in said(diagnose_arrays({"x": np.ones((4, 100))}, deterministic=["x"]))
+
+
+def test_draws_lost_in_float32_rounding_are_stuck():
+    assert "float64" in said(diagnose({"x": (1e8 + 4 * ar1(0)).astype(np.float32)}))
+
+
+def test_a_small_spread_in_float64_is_not_taken_for_rounding():
+    assert diagnose({"x": 1e8 + 4 * ar1(0)}).ok
+
+
+def test_whole_numbers_are_never_taken_for_rounding():
+    assert diagnose({"x": 10**7 + np.round(ar1(0)).astype(int)}).ok
+
+
+@pytest.mark.parametrize(
+    ("value", "word"), [(np.nan, "NaN"), (np.inf, "infinite"), (-np.inf, "infinite")]
+)
+def test_a_value_that_is_not_finite_is_named(value, word):
+    draws = ar1(0, (4, 1000, 3))
+    draws[1, 17, 2] = value
+    diagnosis = diagnose({"beta": draws})
+    (problem,) = diagnosis.problems
+    assert all(part in problem for part in ["beta[2]", word, "draw 17 of chain 1"])
+    assert diagnosis.table.loc["beta[2]"].isna().all()
+    assert diagnosis.table.loc["beta[0]"].notna().all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_diagonal_of_a_correlation_matrix_is_no_problem(dtype):
+    rows = ar1(0, (4, 1000, 3, 6)).astype(dtype)
+    rows /= np.linalg.norm(rows, axis=-1, keepdims=True)
+    correlation = rows @ rows.swapaxes(-1, -2)
+    diagnosis = diagnose({"corr": correlation, "factor": np.linalg.cholesky(correlation)})
+    assert diagnosis.ok
+    assert "corr[0,0]" in diagnosis.notes[0]
+
+
+def test_a_deterministic_site_may_be_constant():
+    assert diagnose_arrays({"x": ar1(0), "c": np.full((4, 1000), 7.0)}, deterministic=["c"]).ok
+
+
+def test_a_rare_event_that_one_chain_never_sees_is_not_stuck():
+    event = np.zeros((4, 1000), dtype=bool)
+    event[:3, [100, 700]] = True
+    assert "stuck" not in said(diagnose({"x": ar1(0), "event": event}))
+
+
+def test_one_chain_gives_what_it_can():
+    diagnosis = diagnose({"x": ar1(0.5, (1, 5000))})
+    (problem,) = diagnosis.problems
+    assert "one chain" in problem
+    assert diagnosis.burn_in == 0
+    assert diagnosis.table.loc["x", "ess_bulk"] == pytest.approx(5000 / 3, rel=0.25)
+
+
+@pytest.mark.parametrize("count", [1, 3, 7, 8, 19])
+def test_a_few_draws_give_what_they_can(count):
+    draws = ar1(0, (4, count))
+    diagnosis = diagnose({"x": draws})
+    assert "Too few draws" in said(diagnosis)
+    assert diagnosis.table.loc["x", "mean"] == pytest.approx(draws.mean())
+    assert np.isnan(diagnosis.table.loc["x", "ess_bulk"]) == (count < 8)
+    assert "Burn-in: unknown" in str(diagnosis)
+
+
+def test_a_missed_target_is_a_problem():
+    assert diagnose_arrays({"x": ar1(0.5)}, target_ess=1000).ok
+    assert "target of 4,000" in said(diagnose_arrays({"x": ar1(0.5)}, target_ess=4000))
+    assert "400 are needed" in said(diagnose({"x": ar1(0.9)}))
+
+
+@pytest.mark.parametrize("distribution", [stats.cauchy(), stats.halfcauchy(), stats.t(1.5)])
+def test_a_tail_without_a_variance_is_flagged(distribution):
+    draws = with_marginal(distribution, ar1(0))
+    assert "may not exist" in said(diagnose({"x": draws}))
+    derived = diagnose_arrays({"z": ar1(0), "x": draws}, deterministic=["x"])
+    assert derived.ok
+    assert "may not exist" in derived.notes[0]
+
+
+def test_a_wrong_sd_from_a_heavy_tail_is_almost_never_passed():
+    # A rare run misses the whole tail and looks light-tailed, so no rule can reach zero.
+    verdicts_on_wrong_runs = []
+    for distribution in (stats.t(2.5), stats.t(3), stats.lognorm(1), stats.invgamma(3.5)):
+        runs = with_marginal(distribution, ar1(0, (100, 4400))).reshape(100, 4, 1100)
+        wrong = runs[np.abs(runs.std(axis=(1, 2)) / distribution.std() - 1) > 0.1]
+        verdicts_on_wrong_runs += [diagnose({"x": draws}).ok for draws in wrong]
+    assert len(verdicts_on_wrong_runs) > 60
+    assert sum(verdicts_on_wrong_runs) <= 0.01 * 400
+
+
+@pytest.mark.parametrize(
+    "distribution", [stats.expon(), stats.lognorm(0.5), stats.t(6), stats.beta(0.5, 0.5)]
+)
+@pytest.mark.parametrize("rho", [0, 0.6])
+def test_ordinary_skew_and_tails_pass(distribution, rho):
+    runs = [with_marginal(distribution, ar1(rho, seed=seed)) for seed in range(20)]
+    assert sum(diagnose({"x": draws}).ok for draws in runs) >= 19
+
+
+@pytest.mark.parametrize("status", ["exact", "small", "large", "unclear", "not checked"])
+def test_the_samplers_findings_come_first(status):
+    diagnosis = diagnose_arrays({"x": ar1(0.9)}, bias=Bias(status, "Bias."), problems=["Own."])
+    assert diagnosis.problems[0] == "Own."
+    assert ("Bias." in diagnosis.problems) == (status in ("large", "unclear"))
+    assert dataclasses.replace(diagnosis, problems=()).ok
+
+
+def test_a_long_table_prints_its_worst_rows_and_escapes_html():
+    samples = {"x": ar1(0, (4, 200, 40)), "<b>slow": ar1(0.95, (4, 200))}
+    diagnosis = diagnose(samples)
+    assert "\n<b>slow" in str(diagnosis)
+    assert "30 least certain of 41" in str(diagnosis)
+    assert "<b>" not in diagnosis._repr_html_()
