@@ -21,16 +21,21 @@ DATA = {
     "20 features": lambda n: make_classification(n, 20, random_state=0),
     "moons": lambda n: make_moons(n, noise=0.25, random_state=0),
     "clean moons": lambda n: make_moons(n, noise=0.1, random_state=0),
+    "random labels": lambda n: (
+        np.random.default_rng(0).normal(size=(n, 3)),
+        np.random.default_rng(1).random(n) < 0.2,
+    ),
 }
 CASES = [
     ("rbf", "20 features", (500, 5_000, 20_000, 50_000)),
     ("rbf", "moons", (500, 5_000, 20_000, 50_000)),
     ("rbf", "clean moons", (20_000, 50_000)),
+    ("rbf", "random labels", (5_000,)),
     ("linear", "20 features", (500, 5_000, 20_000, 50_000)),
     ("linear", "moons", (20_000,)),
 ]
 # libsvm is stopped after this many seconds, and the table then says so.
-LIMITS = {"rbf": 60, "linear": 20}
+LIMITS = {"rbf": 60, "linear": 15}
 TEST_ROWS = 2000
 
 

@@ -69,6 +69,6 @@ def _require_separable(state: DualState) -> None:
     if np.sqrt(state.squared_norm) / state.alpha.sum() <= _THINNEST_MARGIN * _radius(state):
         raise InputError(
             "The classes are not separable with this kernel by a margin that can be computed, "
-            f"as C=inf requires: none is wider than {_THINNEST_MARGIN:g} of the data's radius. Give "
-            "a finite C or a richer kernel; if the features differ greatly in size, scale them."
+            f"as C=inf requires: none is wider than {_THINNEST_MARGIN:g} of the data's radius. "
+            "Give a finite C or a richer kernel; if features differ greatly in size, scale them."
         )

@@ -31,7 +31,7 @@ def merge(originals: np.ndarray, C: np.ndarray) -> tuple[np.ndarray, np.ndarray,
 
 
 def share_out(merged: DualState, groups: np.ndarray, C: np.ndarray) -> DualState:
-    """Undo `merge`. The copies fill up one after another, which gives the fewest support vectors."""
+    """Undo `merge`. Copies fill up one after another, which gives the fewest support vectors."""
     if len(groups) == len(merged.y):
         return merged
     alpha = np.zeros(len(groups))

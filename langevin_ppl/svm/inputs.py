@@ -48,9 +48,9 @@ def as_signs(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
 def require_finite(X: Points) -> Points:
     """Return `X`, or name its first entry that is NaN, infinite, or too large to square."""
     values = X.data if sparse.issparse(X) else X
-    if not max(-values.min(initial=0), values.max(initial=0)) < 1e150:
+    if not float(max(-values.min(initial=0), values.max(initial=0))) < 1e150:
         entries = sparse.coo_array(X)
-        first = np.flatnonzero(~(np.abs(entries.data) < 1e150))[0]
+        first = np.flatnonzero(~(np.abs(entries.data) < np.float64(1e150)))[0]
         value = "NaN" if np.isnan(entries.data[first]) else entries.data[first]
         raise InputError(
             f"X holds {value} in row {entries.row[first]}, column {entries.col[first]} (counting "

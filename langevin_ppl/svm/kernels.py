@@ -37,7 +37,12 @@ class Gram:
         return replace(self, left=self.left[rows], right=self.right[rows])
 
     def block(self, rows: np.ndarray) -> np.ndarray:
-        return self.function(self.left[rows], self.right[rows])
+        """Return K[rows, rows] as a new array, made in strips so that no second copy is held."""
+        block, right = np.empty((len(rows), len(rows))), self.right[rows]
+        for top in range(0, len(rows), _BLOCK_COLUMNS):
+            strip = slice(top, top + _BLOCK_COLUMNS)
+            block[strip] = self.function(self.left[rows[strip]], right)
+        return block
 
     def times(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return K[:, columns] @ weights."""
@@ -105,7 +110,7 @@ class Kernel:
 
     def _call_user(self, left: Points, right: Points) -> np.ndarray:
         assert callable(self.form)
-        values = self.form(left, right)
+        values: Any = self.form(left, right)
         values = np.asarray(values.toarray() if sparse.issparse(values) else values, dtype=float)
         expected = (left.shape[0], right.shape[0])
         if values.shape != expected:

@@ -58,16 +58,20 @@ def plot_boundary(
     ax.pcolormesh(across, up, (0.86 + 0.14 * colours)[winners], rasterized=True)
     size = float(np.clip(4000 / len(points), 3, 22))
     handles: list[Any] = [
-        ax.scatter(*points[y == label].T, s=size, color=colour, linewidths=0)
+        ax.scatter(points[y == label, 0], points[y == label, 1], s=size, color=colour, linewidths=0)
         for label, colour in zip(svc.classes_, colours, strict=True)
     ]
-    ring = {"facecolors": "none", "edgecolors": "0.2", "linewidths": 0.6}
-    handles.append(ax.scatter(*points[svc.support_].T, s=3 * size, **ring))  # type: ignore[misc]
+    ring: dict[str, Any] = {"facecolors": "none", "edgecolors": "0.2", "linewidths": 0.6}
+    support = points[svc.support_]
+    handles.append(ax.scatter(support[:, 0], support[:, 1], s=3 * size, **ring))
     for pair, decisions in zip(class_pairs(len(colours)), svc._pair_decisions(grid).T, strict=True):
         # A pair's lines matter only where one of its two classes wins.
         surface = np.ma.masked_where(~np.isin(winners, pair), decisions.reshape(across.shape))
         if surface.count():
-            styles = {"linestyles": ["--", "-", "--"], "linewidths": [0.7, 1.5, 0.7]}
+            styles: dict[str, Any] = {
+                "linestyles": ["--", "-", "--"],
+                "linewidths": [0.7, 1.5, 0.7],
+            }
             ax.contour(across, up, surface, levels=[-1, 0, 1], colors="black", **styles)
     handles += [
         lines.Line2D([], [], color="black", ls=s, lw=w) for s, w in (("-", 1.5), ("--", 0.7))

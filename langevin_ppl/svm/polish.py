@@ -4,14 +4,19 @@ A numerical solver leaves every multiplier a little off its bound, so that all r
 support vectors. Here they are snapped to their bounds, and the rest are solved for exactly.
 """
 
+from itertools import islice
+
 import numpy as np
 from scipy.linalg import lapack
 
+from langevin_ppl.svm.kernels import Gram
 from langevin_ppl.svm.state import DualState
 
 # The KKT conditions are in units of the margin, so one threshold suits every problem.
 EXACT = 1e-11
 _ROUNDING = 1e-13
+_MOST_PINS = 1000
+_BATCH = 48
 
 
 def snap(state: DualState, balance: float) -> DualState:
@@ -56,29 +61,31 @@ def _newton_walk(state: DualState, rows: np.ndarray) -> np.ndarray:
     H − (Hu)(Hu)ᵀ/(uᵀHu), so one factorisation serves for Σc and for every pinned multiplier.
     """
     y, C, start = state.y[rows], state.C[rows], state.alpha[rows]
-    inverse = _ridged_inverse(state.gram.block(rows))
-    if inverse is None:
+    factor = _ridged_cholesky(state.gram, rows)
+    if factor is None:
         return start
     size = len(rows)
     alpha, moving = start.copy(), np.ones(size, dtype=bool)
-    corrections = np.empty((size, size))
-    column = inverse.sum(axis=0)
+    corrections = np.empty((min(size, _MOST_PINS), size))
+    columns: dict[int, np.ndarray] = {}
+    column, step = _solve(factor, np.column_stack([np.ones(size), state.b - state.offsets[rows]]))
     corrections[0] = column / np.sqrt(column.sum())
-    step = inverse @ (state.b - state.offsets[rows])
     step -= column * (step.sum() / column.sum())
 
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        for pinned in range(1, size):
+        for pinned in range(1, len(corrections)):
             change = np.where(moving, y * step, 0.0)
             bound = np.where(change > 0, C, 0.0)
             reach = np.where(change != 0, (bound - alpha) / change, np.inf)
-            first = reach.argmin()
+            first = int(reach.argmin())
             length = min(max(reach[first], 0.0), 1.0)
             alpha += length * change
             if length == 1:
                 break
             alpha[first], moving[first] = bound[first], False
-            column = inverse[first] - corrections[:pinned, first] @ corrections[:pinned]
+            if first not in columns:
+                columns = _inverse_columns(factor, np.argsort(reach, kind="stable"), columns)
+            column = columns[first] - corrections[:pinned, first] @ corrections[:pinned]
             if not column[first] > 0:
                 break
             corrections[pinned] = column / np.sqrt(column[first])
@@ -88,20 +95,30 @@ def _newton_walk(state: DualState, rows: np.ndarray) -> np.ndarray:
     return _rebalanced(alpha, y, C, y @ start, np.argsort(-np.minimum(alpha, C - alpha)))
 
 
-def _ridged_inverse(block: np.ndarray) -> np.ndarray | None:
-    """Invert with the least ridge that works. Along a flat direction the step runs to a bound."""
-    diagonal = block.diagonal().copy()
-    scale = diagonal.mean() or 1.0
-    block = np.array(block, order="F")
+def _ridged_cholesky(gram: Gram, rows: np.ndarray) -> np.ndarray | None:
+    """Factorise with the least ridge that works. Along a flat direction a step runs to a bound."""
     for ridge in (1e-12, 1e-9, 1e-6):
-        np.fill_diagonal(block, diagonal + ridge * scale)
-        factor, failed = lapack.dpotrf(block, lower=True)
+        block = gram.block(rows)
+        np.fill_diagonal(block, block.diagonal() + ridge * (block.diagonal().mean() or 1.0))
+        block, failed = lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
         if not failed:
-            del block
-            inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
-            inverse += np.triu(inverse, 1).T
-            return inverse
+            return block
+        del block
     return None
+
+
+def _solve(factor: np.ndarray, right_sides: np.ndarray) -> np.ndarray:
+    return lapack.dpotrs(factor, right_sides, lower=True)[0].T
+
+
+def _inverse_columns(
+    factor: np.ndarray, order: np.ndarray, known: dict[int, np.ndarray]
+) -> dict[int, np.ndarray]:
+    """Add the columns of H likely to be needed next: a batch costs little more than one."""
+    wanted = list(islice((index for index in order.tolist() if index not in known), _BATCH))
+    units = np.zeros((len(order), len(wanted)), order="F")
+    units[wanted, np.arange(len(wanted))] = 1
+    return known | dict(zip(wanted, _solve(factor, units), strict=True))
 
 
 def _rebalanced(

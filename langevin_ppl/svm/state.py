@@ -11,7 +11,7 @@ from langevin_ppl.svm.kernels import Gram
 
 @dataclass(frozen=True)
 class DualState:
-    """Multipliers `alpha` in [0, C], and the `scores` Σⱼ αⱼ yⱼ K(xⱼ, xᵢ) that they give each row."""
+    """Multipliers `alpha` in [0, C], and the `scores` Σⱼ αⱼ yⱼ K(xⱼ, xᵢ) they give each row."""
 
     gram: Gram
     y: np.ndarray

@@ -16,8 +16,8 @@ _WHOLE_SIZE = 200
 # A linear problem with up to this many features is cheap as a sum of squares, even on many rows.
 _FEW_FEATURES = 64
 _LINEAR_SET_SIZE = 1000
-# The largest block for a Newton step: 128 MB, of which three copies are alive at once.
-_NEWTON_CAPACITY = 4000
+# The largest block for a Newton step: 450 MB.
+_NEWTON_CAPACITY = 7500
 _COARSE_FROM = 1500
 _COARSE_RATIO = 6
 _COARSE_GAP = 0.05
@@ -65,7 +65,7 @@ def _choose(state: DualState, recent: np.ndarray, size: int, spread: int) -> np.
     count = (size - len(chosen)) // 2
     for room in (state.ceilings - state.b, state.b - state.floors):
         room[chosen] = np.inf
-        pool = min(max(count, min(np.count_nonzero(room < 0), spread * count)), len(room) - 1)
+        pool = min(max(count, min(int((room < 0).sum()), spread * count)), len(room) - 1)
         worst = np.argpartition(room, pool)[:pool]
         worst = worst[np.argsort(room[worst])][np.arange(count) * pool // count]
         chosen = np.concatenate([chosen, worst[np.isfinite(room[worst])]])
@@ -77,10 +77,12 @@ def _newton_pays(state: DualState, rounds: int) -> bool:
 
     Take it when the free set has nearly settled, and the rounds since the last have cost as much.
     """
-    free = min(np.count_nonzero(state.free), _NEWTON_CAPACITY)
-    waiting = np.count_nonzero(~state.free & (state.violations > 1e-3))
-    cost = 1 + free / 200 + (free / 700) ** 2.5
-    return free > _SET_SIZE // 4 and rounds >= cost * max(1, waiting / free)
+    free = min(int(state.free.sum()), _NEWTON_CAPACITY)
+    waiting = int((~state.free & (state.violations > 1e-3)).sum())
+    cost = 1 + free / 200 + (free / 900) ** 2.5
+    # While the gap is wide, a large step meets thousands of bounds, and each costs a solve.
+    unsettled = min(state.relative_gap, 10) * free / 2000
+    return free > _SET_SIZE // 4 and rounds >= cost * max(1, waiting / free, unsettled)
 
 
 def _coarse_start(
