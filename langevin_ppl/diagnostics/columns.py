@@ -75,7 +75,7 @@ def scalar_draws(samples: Mapping[str, np.ndarray], position: int) -> np.ndarray
 def each_scalar(columns: np.ndarray, positions: np.ndarray) -> Iterator[np.ndarray]:
     """The chosen columns as contiguous float64 `[chain, draw]`, copied a block at a time."""
     for start in range(0, len(positions), _BLOCK):
-        block = np.take(columns, positions[start : start + _BLOCK], axis=2)
+        block = columns[:, :, positions[start : start + _BLOCK]]
         yield from np.ascontiguousarray(np.moveaxis(block, 2, 0), dtype=float)
 
 

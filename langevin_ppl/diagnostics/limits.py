@@ -72,7 +72,7 @@ def moment_errors(table: pd.DataFrame) -> np.ndarray:
     unseen = unseen_sd(
         tail_indices(table), table["tail_reach"].to_numpy(), table["ess_tail"].to_numpy()
     )
-    return np.fmax(measured.to_numpy(), _UNSEEN_MARGIN * unseen)
+    return np.fmax(measured.fillna(math.inf).to_numpy(), _UNSEEN_MARGIN * unseen)
 
 
 def moment_limits(table: pd.DataFrame, target_ess: float | None) -> np.ndarray:

@@ -91,9 +91,10 @@ def r_hat(draws: np.ndarray) -> float:
 
 def describe(draws: np.ndarray) -> Row:
     """Every statistic of finite, varying draws of shape `[chain, draw]`."""
-    mean = draws.mean()
-    # Dividing by the range keeps fourth powers finite, and tiny scales from looking constant.
-    span = np.ptp(draws)
+    # Scaling keeps sums and fourth powers finite, and tiny spreads from looking constant.
+    size = np.abs(draws).max()
+    mean = (draws / size).mean() * size
+    span = np.abs(draws - mean).max()
     centred = (draws - mean) / span
     squares = centred**2
     variance = squares.mean()

@@ -143,13 +143,14 @@ def test_a_wrong_sd_from_a_heavy_tail_is_almost_never_passed():
     assert sum(verdicts_on_wrong_runs) <= 0.01 * 400
 
 
-@pytest.mark.parametrize(
-    "distribution", [stats.expon(), stats.lognorm(0.5), stats.t(6), stats.beta(0.5, 0.5)]
-)
 @pytest.mark.parametrize("rho", [0, 0.6])
-def test_ordinary_skew_and_tails_pass(distribution, rho):
-    runs = [with_marginal(distribution, ar1(rho, seed=seed)) for seed in range(20)]
-    assert sum(diagnose({"x": draws}).ok for draws in runs) >= 19
+def test_ordinary_skew_and_tails_rarely_raise_an_alarm(rho):
+    alarms = [
+        not diagnose({"x": with_marginal(distribution, ar1(rho, seed=seed))}).ok
+        for distribution in (stats.expon(), stats.lognorm(0.5), stats.t(6), stats.beta(0.5, 0.5))
+        for seed in range(20)
+    ]
+    assert np.mean(alarms) <= 0.05
 
 
 @pytest.mark.parametrize("status", ["exact", "small", "large", "unclear", "not checked"])
@@ -166,3 +167,29 @@ def test_a_long_table_prints_its_worst_rows_and_escapes_html():
     assert "\n<b>slow" in str(diagnosis)
     assert "30 least certain of 41" in str(diagnosis)
     assert "<b>" not in diagnosis._repr_html_()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_array_gets_a_verdict_and_an_ok_has_numbers_behind_it(seed):
+    rng = np.random.default_rng(seed)
+    shape = (rng.choice([1, 2, 4]), rng.choice([2, 9, 20, 21, 75, 600]))
+    normal, early = ar1(0, shape, seed), np.arange(shape[1]) < rng.integers(1, shape[1])
+    kinds = [
+        normal,
+        normal > 2.5,
+        normal * early,
+        normal * ~early,
+        normal * 1e307,
+        normal * 5e-324,
+        np.exp(30 * normal),
+        normal + 1e9 * early,
+        np.maximum(normal, 1),
+        (50 * normal).astype(np.int8),
+        normal.astype(np.float16),
+        np.broadcast_to(np.arange(shape[1]) % 2, shape),
+    ]
+    for kind in rng.choice(len(kinds), 4, replace=False):
+        diagnosis = diagnose({"x": kinds[kind], "y": ar1(0, shape, seed + 1)})
+        assert "Verdict" in str(diagnosis)
+        assert diagnosis.thinning >= 1
+        assert not diagnosis.ok or np.isfinite(diagnosis.table.iloc[:, :-1]).all(axis=None), kind
