@@ -66,12 +66,14 @@ def main():
     options = parser.parse_args()
 
     if not options.quick:
-        # No one step size suits both the mouth and the neck of a funnel. Ask the verdict.
+        # No one step size suits both the mouth and the neck of a funnel. Expect a long run, a
+        # failed verdict, or both.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LangevinWarning)
-            diagnosis = sample_posterior(centred, model_kwargs=data).diagnosis
-        print(f"The centred form is {'' if diagnosis.ok else 'not '}trusted.")
-        print(*(f"- {problem}" for problem in diagnosis.problems), "", sep="\n")
+            funnel = sample_posterior(centred, model_kwargs=data)
+        verdict = "trusted" if funnel.diagnosis.ok else "not trusted"
+        print(f"The centred form took {funnel.gradient_evaluations:,} gradients and is {verdict}.")
+        print(*(f"- {problem}" for problem in funnel.diagnosis.problems), "", sep="\n")
 
     posterior = sample_posterior(model, model_kwargs=data)
     print(f"The non-centred form:\n{posterior}")

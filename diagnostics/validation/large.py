@@ -100,7 +100,7 @@ def judge(part: Part, name: str, records: list[Record]) -> list[Record]:
     # A NUTS run that disagrees with the reference casts doubt on the reference: it is no win.
     met = least <= speedup.value < float("inf")
     measure = f"{label}: effective draws a second, against NUTS"
-    return [*checks, check(measure, f"{speedup.text('≥')}×", f"{least}×", met)]
+    return [*checks, check(measure, speedup.text("≥"), f"{least} times", met)]
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -77,7 +77,7 @@ def configure(job: Record, core: int | None) -> None:
         threadpool_limits(1)
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_enable_compilation_cache", False)
-    if job["contender"] in ("nuts", "mcmc-langevin"):
+    if job["contender"] == "nuts" or job["settings"].get("chain_method") == "parallel":
         # NumPyro's default is a device for each chain. With fewer it compiles once a chain.
         jax.config.update("jax_num_cpu_devices", job["settings"].get("chains", CHAINS))
     if job["contender"] == "nutpie":

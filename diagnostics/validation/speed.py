@@ -21,27 +21,35 @@ COMMAND_LINE = "command-line"
 
 RULES = """\
 `langevin` is `sample_posterior` with `target_ess={target_ess}`. The others run 4 chains of
-{draws:,} + {draws:,} iterations, and MCLMC ten times as many steps. `mcmc-langevin` and `nuts`
-are the same call of NumPyro's `MCMC` with only the kernel changed. Times include compilation,
-warm-up and diagnosis, and leave out imports for all. ESS is the smallest bulk or tail ESS. A run
-that is off by more than 0.08 SD in a mean or 6% in an SD has a speed of 0; below an ESS of 4,000
-those limits grow by three times the extra Monte Carlo error. A peer that hits the time limit is
-credited with independent draws at that moment, which gives a bound, and gets no further seeds.
-Figures are medians over {seeds} seed(s); only `langevin` and `nuts` make a second call under each.
+{draws:,} + {draws:,} iterations, and MCLMC ten times as many steps. `nuts` (parallel chains) and
+`mcmc-langevin` ({chain_method} chains) are otherwise the same call of NumPyro's `MCMC`.
+`nuts-dense` has vectorized chains.
+Times include compilation, warm-up and diagnosis, and leave out imports for all.
+ESS is the smallest bulk or tail ESS. A run that is off by more than 0.08 SD in a mean or 6% in
+an SD has a speed of 0; below an ESS of 4,000 those limits grow by three times the extra Monte Carlo
+error. A peer that hits the time limit is credited with independent draws at that moment, which
+gives a bound, and gets no further seeds. Figures are medians over the seeds ({seeds}). The second
+call is made under every seed by `langevin` and `nuts`, and under the first by the other peers.
 """
 
 
 def plan(names: list[str], options: argparse.Namespace) -> list[Record]:
     """Seed by seed, so that a study that is cut short has covered every posterior."""
     lengths = {"warmup": options.draws, "draws": options.draws}
+    settings = dict.fromkeys(PEERS, lengths) | {
+        "langevin": {"target_ess": options.target_ess},
+        "mcmc-langevin": lengths | {"chain_method": options.chain_method},
+    }
     return [
         {
             "problem": name,
             "contender": contender,
             "peer": contender in PEERS,
-            "settings": {"target_ess": options.target_ess} if contender == "langevin" else lengths,
+            "settings": settings[contender],
             "seed": seed,
-            "calls": 2 if seed == 0 or contender in ("langevin", "nuts") else 1,
+            "calls": 2
+            if contender in (["langevin", "nuts"] if seed else ["langevin", *PEERS])
+            else 1,
         }
         for seed in range(options.seeds)
         for contender in OURS + PEERS
@@ -54,6 +62,12 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("folder", type=posteriors.checked_folder, help="a clone of posteriordb")
     parser.add_argument("--draws", type=harness.count, default=1000, help="for fixed-length runs")
     parser.add_argument("--target-ess", type=harness.count, default=harness.TARGET_ESS)
+    parser.add_argument(
+        "--chain-method",
+        choices=["parallel", "sequential", "vectorized"],
+        default="parallel",
+        help="for mcmc-langevin (default: as for nuts, whose fastest it is)",
+    )
     race.add_options(parser, [*OURS, *PEERS, COMMAND_LINE], limit=30)
     options = parser.parse_args(arguments)
 
