@@ -53,42 +53,66 @@ class Rows:
 
     def terms(self, batch_size: int) -> TracedFunction:
         """The same for the log prior, log likelihood and log Jacobian apart."""
+        rows = self._example_rows(batch_size)
+        return self._traced(lambda position, x: self._terms(position, self._select(x)), rows)
+
+    def in_two_stages(self, batch_size: int) -> tuple[TracedFunction, TracedFunction]:
+        """`terms` as a function from rows to a batch of data, and one of `(position, batch)`.
+
+        A loop can then fetch many batches at once, which hides the wait for memory.
+        """
+        rows = self._example_rows(batch_size)
+        with self.density.precision():
+            select = trace_function(self._select, rows)
+            return select, self._traced(self._terms, jax.eval_shape(select, rows))
+
+    def _example_rows(self, batch_size: int) -> jax.ShapeDtypeStruct:
         if require_count("batch_size", batch_size) > self.count:
             raise InputError(
                 f"batch_size={batch_size} exceeds the {self.count} rows of the plate "
                 f"{self.plates[0]!r}. Give {self.count} or fewer."
             )
+        return jax.ShapeDtypeStruct((int(batch_size),), np.int32)
 
-        def terms(position: jax.Array, rows: jax.Array) -> Terms:
-            values = self.density.layout.unflatten(position)
-            return replay(self._model_on(rows), values, self.density.prior_factors, None)[0]
-
-        return self._traced(terms, batch_size)
-
-    def _traced(self, function: Callable[..., Any], batch_size: int) -> TracedFunction:
+    def _traced(self, function: Callable[..., Any], batch: Any) -> TracedFunction:
         position = jax.ShapeDtypeStruct((self.density.dimension,), self.density.dtype)
-        rows = jax.ShapeDtypeStruct((batch_size,), np.int32)
         try:
             with self.density.precision():
-                return trace_function(function, position, rows)
+                return trace_function(function, position, batch)
         # The model ran on all rows, so whatever it raises here comes from the smaller batch.
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
+            size, cause = jax.tree.leaves(batch)[0].size, str(error).strip().partition("\n")[0]
             raise InputError(
-                f"The model does not run on {batch_size} of the {self.count} rows of the plate "
+                f"The model does not run on {size} of the {self.count} rows of the plate "
                 f"{self.plates[0]!r} ({type(error).__name__}: {cause}). {_HOW_TO_SLICE}"
             ) from error
 
-    def _model_on(self, rows: jax.Array) -> Callable[[], Any]:
-        model = partial(self.density.model, *self.density.model_args, **self.density.model_kwargs)
+    @property
+    def _model(self) -> partial[Any]:
+        return partial(self.density.model, *self.density.model_args, **self.density.model_kwargs)
+
+    def _is_by_row(self, leaf: Any) -> bool:
+        shape, kind = getattr(leaf, "shape", ()), getattr(getattr(leaf, "dtype", 0), "kind", "")
+        return self.selection != "indices" and shape[:1] == (self.count,) and kind in tuple("biuf")
+
+    def _select(self, rows: jax.Array) -> list[jax.Array]:
+        """The row numbers, then those rows of each argument that has n of them."""
+        leaves = jax.tree.leaves((self._model.args, self._model.keywords))
+        return [rows, *(jnp.asarray(leaf)[rows] for leaf in leaves if self._is_by_row(leaf))]
+
+    def _terms(self, position: jax.Array, batch: list[jax.Array]) -> Terms:
+        values = self.density.layout.unflatten(position)
+        return replay(self._model_on(batch), values, self.density.prior_factors, None)[0]
+
+    def _model_on(self, batch: list[jax.Array]) -> Callable[[], Any]:
+        model, rows, slices = self._model, batch[0], iter(batch[1:])
         if self.selection == "indices":
             # NumPyro picks no rows from a batch that is as long as its plate.
             return _Batch(model, self, rows if len(rows) < self.count else jnp.arange(self.count))
 
         def pick(leaf: Any) -> Any:
-            shape, kind = getattr(leaf, "shape", ()), getattr(getattr(leaf, "dtype", 0), "kind", "")
-            if shape[:1] == (self.count,) and kind in tuple("biuf"):
-                return jnp.asarray(leaf)[rows]
+            if self._is_by_row(leaf):
+                return next(slices)
             is_size = isinstance(leaf, int | np.integer) and leaf == self.count
             return len(rows) if is_size and self.selection == "arrays and sizes" else leaf
 
@@ -147,12 +171,12 @@ def find_rows(density: LogDensity, *, plate: str | None = None, verify: bool = T
     rows = Rows(density, count, plates, "indices" if plate in subsampled else "arrays")
     size = min(_CHECKED_ROWS, max(count - 1, 1))
     try:
-        comparison = rows._traced(partial(_both_ways, rows), size)
+        comparison = rows._traced(partial(_both_ways, rows), rows._example_rows(size))
     except InputError:
         if plate in subsampled:
             raise
         rows = replace(rows, selection="arrays and sizes")
-        comparison = rows._traced(partial(_both_ways, rows), size)
+        comparison = rows._traced(partial(_both_ways, rows), rows._example_rows(size))
     if verify and not is_traced(comparison):
         with density.precision(), jax.core.eval_context():
             _verify(rows, comparison, size)
@@ -215,7 +239,9 @@ def _both_ways(rows: Rows, position: jax.Array, chosen: jax.Array) -> dict[str, 
     whole, trace = compute_log_probs(
         at_values(rows.density._bound_model, values), (), {}, {}, False
     )
-    batch, _ = compute_log_probs(at_values(rows._model_on(chosen), values), (), {}, {}, False)
+    batch, _ = compute_log_probs(
+        at_values(rows._model_on(rows._select(chosen)), values), (), {}, {}, False
+    )
     pairs = {}
     for name, expected in whole.items():
         found = batch[name]

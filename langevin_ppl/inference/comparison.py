@@ -241,8 +241,8 @@ def _conclude(
         return False, f"The {kind} is not enough here: {'; '.join(reasons)}. {advice}"
     predictions = "were not compared" if predictive is None else "on held-out data are as good"
     return True, (
-        f"The {kind} is enough here: it lies within {shifts.max():.2f} SDs of every posterior mean, "
-        f"and its standard errors within {misfits.max() - 1:.0%} of the SDs. "
+        f"The {kind} is enough here: it lies within {shifts.max():.2f} SDs of every posterior "
+        f"mean, and its standard errors within {misfits.max() - 1:.0%} of the SDs. "
         f"Predictions {predictions}."
     )
 

@@ -12,6 +12,9 @@ from langevin_ppl.optimize.objective import Objective
 from langevin_ppl.optimize.surface import Point
 
 _DEFAULT_BATCH = 32
+# A block of batches is fetched at once, and should still be in the cache when it is read.
+_NUMBERS_FETCHED = 2**19
+_LONGEST_BLOCK = 2048
 
 
 class Batcher:
@@ -24,8 +27,10 @@ class Batcher:
         self.density, rows = objective.density, find_rows(objective.density, plate=plate)
         self.count = rows.count
         self.size = min(_DEFAULT_BATCH, rows.count) if batch_size is None else batch_size
-        self.function = objective.function._replace(terms=rows.terms(self.size))
-        self.block = int(np.clip(2**20 // self.size, 16, 2048))
+        self.select, terms = rows.in_two_stages(self.size)
+        self.function = objective.function._replace(terms=terms)
+        row_length = 1 + sum(array.size for array in self.select.data) // self.count
+        self.block = int(np.clip(_NUMBERS_FETCHED // (self.size * row_length), 1, _LONGEST_BLOCK))
 
     def _draw(self, batches: int) -> np.ndarray:
         return self.random.integers(self.count, size=(batches, self.size), dtype=np.int32)
@@ -44,7 +49,7 @@ class Batcher:
         optimizer: Any = None,
         state: Any = None,
     ) -> tuple[np.ndarray, Any, np.ndarray]:
-        """At most `block` steps. Returns the position, the state and Σ weight · (w − `position`)."""
+        """Up to `block` steps. Returns the end, the state and Σ weight · (w − `position`)."""
         count = len(step_sizes)
         rows = np.zeros((self.block, self.size), np.int32)
         rows[:count] = self._draw(count)
@@ -53,15 +58,21 @@ class Batcher:
         batches = loops.Batches(rows, padded[0], padded[1], np.int32(count))
         with self.density.precision():
             end, state, total = loops.descend_by_batches(
-                self.function, factor, position, batches, state, anchor, optimizer
+                self.function, self.select, factor, position, batches, state, anchor, optimizer
             )
         return np.array(end, float), state, np.array(total, float)
+
+    def blocks(self, step_sizes: np.ndarray) -> list[np.ndarray]:
+        return np.split(step_sizes, range(self.block, len(step_sizes), self.block))
 
     def _gradients(self, factor: np.ndarray | None, *positions: np.ndarray) -> list[np.ndarray]:
         """Whitened stochastic gradients at each position, all from the same fresh batches."""
         rows = self._draw(int(np.clip(8192 // self.size, 32, 1024)))
         with self.density.precision():
-            found = [loops.batch_gradients(self.function, x, rows) for x in self._cast(*positions)]
+            found = [
+                loops.batch_gradients(self.function, self.select, x, rows)
+                for x in self._cast(*positions)
+            ]
         gradients = [np.array(each, float) for each in found]
         return gradients if factor is None else [each @ factor for each in gradients]
 

@@ -20,7 +20,7 @@ from langevin_ppl.optimize.quasi_newton import minimize
 from langevin_ppl.optimize.surface import Surface
 
 Method = Literal["newton", "gd", "sgd"]
-_STARTS = 4
+_STARTS_ON_LARGE_DATA = 3
 _MOST_STEPS = 300
 _WITH_STANDARD_ERRORS = ("converged", "boundary", "not identified", "no optimum")
 
@@ -131,7 +131,9 @@ def _advance(method: Method, objective: Objective, seed: int) -> Advance:
 
 def _starts(surface: Surface, randomness: Randomness, init_params: Any) -> np.ndarray:
     density = surface.density
-    starts = random_starts(randomness.stream(0), density.dimension)[:_STARTS]
+    starts = random_starts(randomness.stream(0), density.dimension)[
+        : _STARTS_ON_LARGE_DATA if surface.large else None
+    ]
     # On raw covariates only tiny coefficients keep a link function from saturating.
     starts[0] = starting_position(density, init_params, 1e-6 * starts[0])
     if init_params is not None:

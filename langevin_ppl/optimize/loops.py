@@ -106,6 +106,7 @@ class Batches(NamedTuple):
 @partial(jax.jit, static_argnames="optimizer")
 def descend_by_batches(
     function: Any,
+    select: Any,
     factor: jax.Array | None,
     start: jax.Array,
     batches: Batches,
@@ -119,18 +120,20 @@ def descend_by_batches(
     there (SVRG), so that its noise vanishes as the start nears the optimum.
     """
 
+    fetched = jax.vmap(select)(batches.rows)
+
     def step(index: jax.Array, carry: Any) -> Any:
         position, state, total = carry
-        rows = batches.rows[index]
-        value, gradient = differentiate(function, position, rows)
+        batch = [array[index] for array in fetched]
+        value, gradient = differentiate(function, position, batch)
         if anchor_gradient is not None:
-            gradient += anchor_gradient - differentiate(function, start, rows)[1]
+            gradient += anchor_gradient - differentiate(function, start, batch)[1]
         slope = _back(factor, gradient)
         if optimizer is None:
             move = -batches.step_sizes[index] * slope
         else:
             params = position if factor is None else None
-            extras = {"value": value, "grad": slope, "value_fn": lambda w: function(w, rows)}
+            extras = {"value": value, "grad": slope, "value_fn": lambda w: function(w, batch)}
             move, state = optimizer.update(slope, state, params, **extras)
         position += _forward(factor, move).astype(position.dtype)
         return position, state, total + batches.weights[index] * (position - start)
@@ -139,6 +142,6 @@ def descend_by_batches(
 
 
 @jax.jit
-def batch_gradients(function: Any, position: jax.Array, rows: jax.Array) -> jax.Array:
+def batch_gradients(function: Any, select: Any, position: jax.Array, rows: jax.Array) -> jax.Array:
     """The stochastic gradient for each batch in `rows`."""
-    return jax.lax.map(lambda batch: differentiate(function, position, batch)[1], rows)
+    return jax.lax.map(lambda x: differentiate(function, position, select(x))[1], rows)

@@ -24,8 +24,8 @@ class Weighted(NamedTuple):
     weights: np.ndarray
     l2: np.ndarray
 
-    def __call__(self, position: jax.Array, *rows: jax.Array) -> jax.Array:
-        terms = jnp.stack(self.terms(position, *rows))
+    def __call__(self, position: jax.Array, *batch: Any) -> jax.Array:
+        terms = jnp.stack(self.terms(position, *batch))
         log_density = jnp.where(self.weights != 0, terms, 0) @ self.weights
         return (self.l2 * position) @ position / 2 - log_density
 
@@ -128,10 +128,10 @@ def l2_from_prior(prior_sd: float, num_rows: int) -> float:
     return 1 / (require_count("num_rows", num_rows) * require_positive("prior_sd", prior_sd) ** 2)
 
 
-def differentiate(function: Any, position: jax.Array, *rows: jax.Array) -> Any:
+def differentiate(function: Any, position: jax.Array, *batch: Any) -> Any:
     """F and ∇F inside a trace, in full precision on any accelerator."""
     with jax.default_matmul_precision("highest"):
-        return jax.value_and_grad(function)(position, *rows)
+        return jax.value_and_grad(function)(position, *batch)
 
 
 value_and_gradient = jax.jit(differentiate)

@@ -41,6 +41,10 @@ class Finding:
     free: np.ndarray
     noise: probes.Noise
 
+    @property
+    def stalled(self) -> bool:
+        return self.outcome in ("not smooth", "out of precision")
+
 
 class Examiner:
     """Carries a search to its end with `advance`, and judges that end.
@@ -117,7 +121,7 @@ class Examiner:
         rounding = " In float32 rounding alone can do this." * (self.surface.dtype == np.float32)
         return "not identified", (
             f"The {self.target} is flat along a combination of {names}: not identified, so the "
-            f"values are one choice of many. Drop a redundant term, or add a proper prior.{rounding}"
+            f"values are one choice of many. Drop a redundant term, or add a prior.{rounding}"
         )
 
     def _short_of_rest(
@@ -145,7 +149,7 @@ class Examiner:
 
     def _back_from_rounding(self, finding: Finding) -> Point | None:
         for index in probes.extreme_coordinates(self.surface, finding.point, finding.free):
-            if point := probes.before_rounding(self.surface, finding.point, index, finding.noise):
+            if point := probes.before_rounding(self.surface, finding.point, index, finding.stalled):
                 if point.gradient[index] * point.position[index] < 0:
                     self._note_limits(point, probes.only(point.position, index))
                 return point
@@ -158,13 +162,14 @@ class Examiner:
                 finite, infinite = naming.limits(
                     self.surface, point, probes.only(point.position, index)
                 )
+                limit = listed(infinite + finite or [self.surface.density.layout.name_at(index)])
                 remedy = (
                     "The model can fit some of the data exactly. Use fewer parameters, or a prior"
                     if self.kind == "MLE"
                     else "Try jacobian=True, a prior that vanishes there or a non-centred form"
                 )
                 return (
-                    f"The {self.target} is unbounded as {listed(infinite + finite or ['it goes'])}, "
+                    f"The {self.target} is unbounded as {limit}, "
                     f"so there is no {self.kind}. {remedy}, or sample the posterior."
                 )
         return None
@@ -177,8 +182,7 @@ class Examiner:
 
     def _update_corners(self, finding: Finding) -> bool:
         """Hold new corners and let go of those that no longer hold. True if anything changed."""
-        stalled = finding.outcome in ("not smooth", "out of precision")
-        held, suspects = self.kinked, self.kinked | (finding.free & stalled)
+        held, suspects = self.kinked, self.kinked | (finding.free & finding.stalled)
         self.kinked = probes.kinked_coordinates(self.surface, finding.point, suspects)
         return bool((held != self.kinked).any())
 
@@ -189,7 +193,7 @@ class Examiner:
             text = (
                 f"No {self.kind} exists: the {self.target} keeps rising as "
                 f"{listed(self.infinite_limits)}. For coefficients, this means that the predictors "
-                f"separate the outcomes. Use {'fit_map with ' * (self.kind == 'MLE')}a proper prior."
+                "separate the outcomes. Use fit_map with a proper prior."
             )
             facts.append(("no optimum", text))
         elif finding.outcome != "converged":

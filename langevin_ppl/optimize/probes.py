@@ -122,18 +122,18 @@ def extreme_coordinates(surface: Surface, point: Point, free: np.ndarray) -> Ite
             yield index
 
 
-def before_rounding(surface: Surface, point: Point, index: int, noise: Noise) -> Point | None:
-    """A point to return to, if the search has followed rounding error out along one coordinate.
+def before_rounding(surface: Surface, point: Point, index: int, stalled: bool) -> Point | None:
+    """A point to return to, if the search has followed a dying slope into rounding error.
 
-    With Student's degrees of freedom near 10¹⁶, log-gamma terms cancel into nonsense. It shows as
-    a gain far beyond what the dying slope on the way there can account for.
+    With Student's degrees of freedom past 10⁷, log-gamma terms cancel into nonsense. The search
+    then stalls, or gains far more than the slope on the way there can account for.
     """
     outward = np.sign(point.position[index])
-    inner, fenced = (_with(surface, point, index, outward * (_fence(surface) - k)) for k in (2, 0))
-    slope = abs(fenced.gradient[index])
-    dying = slope < min(0.5, abs(inner.gradient[index]) / 3)
-    nonsense = abs(fenced.value - point.value) > 10 * slope + 1e-3 or noise.value > 1e-6 + slope
-    return fenced if dying and nonsense and np.isfinite(fenced.value) else None
+    way = [_with(surface, point, index, outward * (_fence(surface) + k)) for k in (-1, 0, 1)]
+    inner, slope, outer = (each.gradient[index] for each in way)
+    dying = abs(slope) < 0.5 and 0 < slope / inner < 0.5 and 0 < outer / slope < 0.5
+    nonsense = abs(way[1].value - point.value) > 10 * abs(slope) + 1e-3
+    return way[1] if dying and (stalled or nonsense) and np.isfinite(way[1].value) else None
 
 
 def falls_for_ever(surface: Surface, point: Point, index: int, noise: Noise) -> bool:

@@ -45,7 +45,7 @@ class StochasticRound:
             return None
         stiffest = batcher.smoothness(factor, point, 1.0)
         # A round goes about one Newton step: further, and its whitening would no longer fit.
-        count = int(np.clip(20 * stiffest, _STOCHASTIC_STEPS, batcher.block))
+        count = int(min(max(20 * stiffest, _STOCHASTIC_STEPS), batcher.block))
         size, weights = min(4 / count, 0.2 / stiffest), np.zeros(count)
         for _ in range(30):
             sizes = np.full(count, self.boldness * size)

@@ -37,9 +37,10 @@ class Curvature:
         return self.smoothness / self.strong_convexity if self.strong_convexity > 0 else math.inf
 
     def __str__(self) -> str:
+        where = "global" if self.is_global else "at one point only"
         return (
             f"L = {self.smoothness:.4g}, μ = {self.strong_convexity:.4g}, "
-            f"κ = {self.condition_number:.4g} ({'global' if self.is_global else 'at one point only'})"
+            f"κ = {self.condition_number:.4g} ({where})"
         )
 
 

@@ -148,7 +148,7 @@ class _Descent:
         for record in np.unique(np.geomspace(limit, 1, records).round().astype(int)):
             sizes = schedule(np.arange(done, record))
             warned = warned or runs.is_unstable(sizes, self.constants)
-            for block in np.split(sizes, range(self.batcher.block, len(sizes), self.batcher.block)):
+            for block in self.batcher.blocks(sizes):
                 numbers = np.arange(done + 1, done + len(block) + 1.0)
                 weights, done = numbers / (numbers[-1] * (numbers[-1] + 1) / 2), done + len(block)
                 end, state, pull = self.batcher.steps(

@@ -45,13 +45,13 @@ class Surface:
         self.eps = float(np.finfo(self.dtype).eps)
         self.evaluations = 0
         self.lows: list[tuple[int, float, float]] = []
-        self._large = sum(leaf.size for leaf in jax.tree.leaves(function)) > _LARGE_DATA
+        self.large = sum(leaf.size for leaf in jax.tree.leaves(function)) > _LARGE_DATA
         self._last_batch: dict[bytes, Point] = {}
 
     def at(self, position: np.ndarray) -> Point:
         self.evaluations += 1
         position = position.astype(self.dtype)
-        if self._large:
+        if self.large:
             with self.density.precision():
                 value, gradient = value_and_gradient(self.function, position)
         else:
