@@ -138,6 +138,7 @@ class DualSVC(ClassifierMixin, BaseEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str]:
         with inputs.as_input_errors():
             X, y = validate_data(self, X, y, **self._accepted())
+            inputs.require_sortable(y)
             check_classification_targets(y)
         inputs.require_finite(X)
         if self.kernel == "precomputed":

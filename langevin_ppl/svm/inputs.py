@@ -33,10 +33,17 @@ def as_points(X: Any, *, accept_sparse: bool = True) -> Points:
     return require_finite(X)
 
 
+def require_sortable(y: np.ndarray) -> None:
+    if y.dtype == object and len({isinstance(label, str) for label in y.flat}) > 1:
+        odd = next(label for label in y.flat if not isinstance(label, str))
+        raise InputError(f"y holds {odd!r} among text labels. Drop that row, or label it in text.")
+
+
 def as_signs(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return two classes in order, and −1 or +1 for each row."""
     with as_input_errors():
         y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
+    require_sortable(y)
     classes, codes = np.unique(y, return_inverse=True)
     if y.shape != (count,) or len(classes) != 2:
         raise InputError(

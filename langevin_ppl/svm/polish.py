@@ -115,6 +115,7 @@ def _inverse_columns(
     factor: np.ndarray, order: np.ndarray, known: dict[int, np.ndarray]
 ) -> dict[int, np.ndarray]:
     """Add the columns of H likely to be needed next: a batch costs little more than one."""
+    known = known if len(known) < _MOST_PINS else {}  # bounds the memory
     wanted = list(islice((index for index in order.tolist() if index not in known), _BATCH))
     units = np.zeros((len(order), len(wanted)), order="F")
     units[wanted, np.arange(len(wanted))] = 1

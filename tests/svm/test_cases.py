@@ -92,6 +92,11 @@ def test_nan():
         DualSVC().fit(damaged, y)
 
 
+def test_a_missing_label():
+    with pytest.raises(InputError, match="None among text labels"):
+        DualSVC().fit(X[:3], ["a", None, "b"])
+
+
 def test_string_labels():
     names = np.array(["no", "yes"])
     expected = names[DualSVC().fit(X, y).predict(X)]
