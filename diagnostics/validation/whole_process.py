@@ -17,7 +17,7 @@ FORMULA = "body_mass_g ~ flipper_length_mm + species"
 BAMBI = """
 import sys, arviz, bambi, pandas
 model = bambi.Model(sys.argv[2], pandas.read_csv(sys.argv[1]), dropna=True)
-print(arviz.summary(model.fit(progressbar=False, random_seed=0)))
+print(arviz.summary(model.fit(cores=2, progressbar=False, random_seed=0)))
 """
 COMMANDS = {
     "langevin": ["-m", "langevin_ppl", "regress", PENGUINS, FORMULA],
