@@ -44,7 +44,7 @@ def group_moments(
     the moments of mu, tau and theta.
     """
     centre, spread = mu_prior
-    total = tau[:, None] ** 2 + error_variance
+    total = np.broadcast_to(tau[:, None] ** 2 + error_variance, (len(tau), len(observed)))
     precision = spread**-2 + (1 / total).sum(axis=1)
     mu = (centre / spread**2 + (observed / total).sum(axis=1)) / precision
     misfit = ((observed - mu[:, None]) ** 2 / total).sum(axis=1) + ((mu - centre) / spread) ** 2

@@ -5,8 +5,25 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from numpyro.infer.util import initialize_model
+from numpyro.infer.util import initialize_model, log_density
 from scipy import special, stats
+
+PLANAR = [
+    "ring",
+    "raw_regression",
+    "lasso",
+    "small_logistic",
+    "separated_logistic",
+    "small_poisson",
+]
+
+
+def assert_standard(target, draws, weights):
+    """Weighted draws have the target's moments, within four standard errors."""
+    assert 1 / (weights**2).sum() > 1000
+    standard = target.standardised({site: x[None] for site, x in draws.items()})[0]
+    for centred in (standard, standard**2 - 1):
+        assert (abs(weights @ centred) < 4 * np.sqrt(weights**2 @ centred**2)).all()
 
 
 def site_shapes(model, args):
@@ -53,9 +70,24 @@ def test_eight_schools_quadrature_matches_weighted_prior_draws(study):
     mu, tau = rng.normal(0, 5, 200_000), np.abs(5 * rng.standard_cauchy(200_000))
     theta = rng.normal(mu[:, None], tau[:, None], (200_000, 8))
     weights = special.softmax(stats.norm.logpdf(y, theta, sigma).sum(axis=1))
-    draws = target.standardised({"mu": mu[None], "tau": tau[None], "theta": theta[None]})[0]
-    for centred in (draws, draws**2 - 1):
-        assert (abs(weights @ centred) < 4 * np.sqrt(weights**2 @ centred**2)).all()
+    assert_standard(target, {"mu": mu, "tau": tau, "theta": theta}, weights)
+
+
+@pytest.mark.parametrize("name", [*PLANAR, "centred_groups"])
+def test_moments_match_importance_sampling_of_the_model_itself(study, name):
+    target, rng = study("targets").TARGETS[name], np.random.default_rng(0)
+    draws, log_proposal = {}, 0
+    for site, (mean, sd) in target.moments.items():
+        noise = rng.standard_t(5, (100_000, *np.shape(mean)))
+        log_proposal += stats.t.logpdf(noise, 5).reshape(len(noise), -1).sum(axis=1)
+        # Scales are drawn on their logarithms, so that they stay positive.
+        if site in ("tau", "sigma"):
+            draws[site] = mean * np.exp(noise * sd / mean)
+            log_proposal -= np.log(draws[site])
+        else:
+            draws[site] = mean + sd * noise
+    score = jax.jit(jax.vmap(lambda values: log_density(target.model, target.args, {}, values)[0]))
+    assert_standard(target, draws, special.softmax(np.asarray(score(draws)) - log_proposal))
 
 
 def test_hierarchical_quadrature_matches_dense_linear_algebra(study):
@@ -86,10 +118,10 @@ def test_corrected_laplace_matches_quadrature(study):
     problem = study("large_problems").logistic(100, predictors=2)
     X, y = problem.args
 
-    def log_density(beta):
+    def posterior(beta):
         return special.log_expit((2 * y - 1) * (beta @ X.T)).sum(axis=1) - (beta**2).sum(axis=1) / 2
 
-    mean, sd = study("truth").plane_moments(log_density, 4)
+    mean, sd = study("truth").plane_moments(posterior, 4)
     found_mean, found_sd = problem.moments["beta"]
     # The reference refuses to be less certain than 0.02 SD.
     np.testing.assert_allclose((found_mean - mean) / sd, 0, atol=0.02)
