@@ -1,12 +1,11 @@
 """The `langevin-ppl` command. Commands import what they need when run, so `--help` is instant."""
 
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from langevin_ppl import __version__
+from langevin_ppl.cli import diagnose, optimize, predict, regress, sample, svm
 from langevin_ppl.cli.output import guarded
 
 __all__ = ["app", "main"]
@@ -21,9 +20,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _name in ("regress", "predict", "sample", "optimize", "diagnose", "svm"):
-    if find_spec(f"{__name__}.{_name}"):
-        app.command(_name)(guarded(import_module(f"{__name__}.{_name}").command))
+for _module in (regress, predict, sample, optimize, diagnose, svm):
+    app.command(_module.__name__.rpartition(".")[2])(guarded(_module.command))
 
 
 def _print_version(wanted: bool) -> None:

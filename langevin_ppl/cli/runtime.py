@@ -31,7 +31,7 @@ def start_jax() -> None:
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    if jax.config.jax_compilation_cache_dir or (folder := _cache_folder()) is None:
+    if jax.config.values["jax_compilation_cache_dir"] or (folder := _cache_folder()) is None:
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

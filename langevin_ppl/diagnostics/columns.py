@@ -67,7 +67,8 @@ def scalar_draws(samples: Mapping[str, np.ndarray], position: int) -> np.ndarray
     for draws in samples.values():
         size = draws[0, 0].size
         if position < size:
-            return draws[:, :, *np.unravel_index(position, draws.shape[2:])].astype(float)
+            index: tuple[Any, ...] = (..., *np.unravel_index(position, draws.shape[2:]))
+            return draws[index].astype(float)
         position -= size
     raise IndexError(position)
 

@@ -36,7 +36,8 @@ def to_dataset(
 
     taken = set(_SAMPLE_AXES)
     names = {site: _free_name(site, taken) for site in arrays}
-    variables, coordinates = {}, {}
+    variables = {}
+    coordinates: dict[str, np.ndarray] = {}
     for site, name in names.items():
         values = np.asarray(arrays[site])
         own = [_free_name(f"{name}_dim_{i}", taken) for i in range(values.ndim - len(leading))]

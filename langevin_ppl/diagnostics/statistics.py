@@ -111,7 +111,9 @@ def describe(draws: np.ndarray) -> Row:
     return Row(
         mean,
         sd,
-        *ranked.quantiles,
+        q5=ranked.quantiles[0],
+        median=ranked.quantiles[1],
+        q95=ranked.quantiles[2],
         mcse_mean=sd / np.sqrt(ess_mean),
         mcse_sd=span * np.sqrt(spread_of_squares / ess_sd / variance / 4),
         ess_bulk=bulk,

@@ -68,7 +68,7 @@ def _summary(diagnosis: Diagnosis) -> Section:
 
 def _bias(diagnosis: Diagnosis) -> Section:
     bias = diagnosis.bias
-    figures = {"Status": bias.status}
+    figures: dict[str, str] = {"Status": bias.status}
     if bias.status != "exact" and math.isfinite(bias.mean_error):
         figures["Largest shift of a mean"] = f"{bias.mean_error:.3f} SD"
     if bias.status != "exact" and math.isfinite(bias.sd_error):

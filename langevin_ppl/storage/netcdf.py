@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,17 @@ class Stored:
     groups: dict[str, xr.Dataset] = field(default_factory=dict)
 
 
+def _fingerprint(groups: dict[str, xr.Dataset]) -> str:
+    """A checksum of the draws, which tells whether another program has since rewritten them."""
+    draws, checksum = groups.get("posterior", xr.Dataset()), 0
+    for name in sorted(draws, key=str):
+        values = draws[name].to_numpy()
+        checksum = zlib.crc32(
+            values.tobytes(), zlib.crc32(f"{name}{values.shape}".encode(), checksum)
+        )
+    return f"{checksum:08x}"
+
+
 def write(kind: str, stored: Stored, path: str | os.PathLike[str]) -> None:
     """Replace `path` with a file that holds `stored`."""
     record, arrays = pack(stored.record)
@@ -41,6 +53,7 @@ def write(kind: str, stored: Stored, path: str | os.PathLike[str]) -> None:
         "langevin_ppl_format": FORMAT_VERSION,
         "langevin_ppl_version": __version__,
         "langevin_ppl_kind": kind,
+        "langevin_ppl_draws_crc32": _fingerprint(groups),
         "langevin_ppl_record": json.dumps(record),
     }
     # With a checksum, a damaged array is an error and not a wrong number.
@@ -96,14 +109,17 @@ def _read(path: Path, foreign: tuple[str, ...]) -> tuple[str | None, Stored]:
         attributes = opened["/"].attrs
         _require_known_format(path, attributes)
         groups = {name[1:]: data for name, data in opened.items() if name != "/"}
-        if "langevin_ppl_format" not in attributes or _ARRAYS_GROUP not in groups:
-            groups = groups or {"posterior": opened["/"]}
-            return None, Stored(
-                {}, {name: groups[name].load() for name in foreign if name in groups}
-            )
-        groups = {name: data.load() for name, data in groups.items()}
-        record = unpack(json.loads(attributes["langevin_ppl_record"]), groups.pop(_ARRAYS_GROUP))
-        return str(attributes["langevin_ppl_kind"]), Stored(record, groups)
+        if "langevin_ppl_format" in attributes and _ARRAYS_GROUP in groups:
+            groups = {name: data.load() for name, data in groups.items()}
+            # The stored verdict says nothing of draws that were cut or changed afterwards.
+            if attributes["langevin_ppl_draws_crc32"] == _fingerprint(groups):
+                packed, arrays = (
+                    json.loads(attributes["langevin_ppl_record"]),
+                    groups.pop(_ARRAYS_GROUP),
+                )
+                return str(attributes["langevin_ppl_kind"]), Stored(unpack(packed, arrays), groups)
+        groups = groups or {"posterior": opened["/"]}
+        return None, Stored({}, {name: groups[name].load() for name in foreign if name in groups})
     finally:
         for data in opened.values():
             data.close()

@@ -51,7 +51,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     kind, stored = netcdf.read(path)
     if kind is None:
         raise InputError(
-            f"{str(path)!r} is NetCDF, but save() did not write it. Open it with "
+            f"{str(path)!r} is NetCDF, but not as save() wrote it. Open it with "
             "arviz.from_netcdf, and pass that to diagnose()."
         )
     return restore(kind, stored, path)

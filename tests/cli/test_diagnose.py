@@ -94,6 +94,15 @@ def test_a_saved_result_keeps_its_bias(cli):
     assert "The step is too long." in result.stdout
 
 
+def test_draws_cut_with_another_program_are_judged_anew(cli):
+    save(posterior_of({"x": DRAWS}), "fit.nc")
+    with xr.open_datatree("fit.nc", engine="h5netcdf") as tree:
+        tree["posterior"] = tree["posterior"].isel(draw=slice(30))
+        tree.to_netcdf("cut.nc", engine="h5netcdf")
+    assert cli("diagnose", "fit.nc").exit_code == 0
+    assert "too few effective draws" in cli("diagnose", "cut.nc").stdout
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
