@@ -26,7 +26,7 @@ def draw(panel, comparison, title):
     sigma = comparison.table.loc["sigma"]
     draws = comparison.posterior.samples["sigma"].ravel()
     grid = np.linspace(sigma["mean"] - 4 * sigma["sd"], sigma["mean"] + 4 * sigma["sd"], 300)
-    panel.hist(draws, 40, (grid[0], grid[-1]), density=True, color="0.8", label="posterior")
+    panel.hist(draws, 40, range=grid[[0, -1]], density=True, color="0.8", label="posterior")
     error = sigma["map_width"] * sigma["sd"]
     panel.plot(grid, norm.pdf(grid, sigma["map"], error), label="MAP ± standard error")
     panel.axvline(1, color="k", linestyle=":", label="truth")
