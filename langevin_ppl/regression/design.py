@@ -175,7 +175,7 @@ def learn_design(formula: Formula, columns: Columns, rows: pd.Index) -> Design:
             levels = design.levels[name] = levels_of(value)
             _check_levels(name, levels, len(rows))
             fewest_columns[name] = len(levels) - 1
-            constant = len(levels) == 1
+            constant = np.ptp(design.codes(name, value, rows)) == 0
         else:
             fewest_columns[name] = _width(value) or 1
             constant = _width(value) is None and np.ptp(as_numbers(value, name, rows)) == 0

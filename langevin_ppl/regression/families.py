@@ -46,6 +46,9 @@ class Family:
     def is_discrete(self) -> bool:
         return self.noise is None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_family, (self.name,)  # Its functions cannot be pickled.
+
 
 def student_t_log_density(y: Any, eta: Any, sigma: Any, nu: Any) -> np.ndarray:
     normaliser = special.betaln(0.5, nu / 2) + np.log(sigma * np.sqrt(nu))

@@ -1,6 +1,7 @@
 """`regress`: from a formula and a table to a checked posterior."""
 
 import logging
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -31,6 +32,7 @@ from langevin_ppl.tables.names import listing
 # From about here, a step on all rows costs far more than one on a batch.
 _ROWS_FOR_SGLD = 50_000
 _USABLE = ("converged", "boundary")
+_INTERPOLATION = "The terms can fit every row exactly, so the density is unbounded as sigma → 0."
 
 
 def regress(
@@ -83,21 +85,25 @@ def regress(
             progress_bar=progress_bar,
         )
         mode = _maximum(bind(kind, rows, chosen, rough, by_rows=False), "posterior", seed)
+        interpolates = "sigma" in kind.auxiliary and rough.freedom <= 0
+        if interpolates and not mode.converged:
+            mode = replace(mode, outcome="unbounded", message=_INTERPOLATION)
 
         # The MLE and the check for conflict must not depend on a prior, not even on its bounds.
         fixed = {name: x for name, x in chosen.auxiliary.items() if isinstance(x, float)}
         plain = bind(kind, rows, replace(defaults, auxiliary=fixed), rough, by_rows=False)
-        obstacle = _why_no_mle(rough.reduction, design.names)
+        obstacle = _why_no_mle(rough.reduction, design.names, interpolates)
         mle = None if obstacle else _maximum(plain, "likelihood", seed)
         evidence = mle
         if chosen.chosen and (mle is None or mle.outcome not in _USABLE):
             evidence = _maximum(plain, "posterior", seed)
         conflicts = find_conflicts(chosen, _usable(evidence, labels), texts, seed)
-        comparison = compare_estimates(posterior, *filter(None, (mode, mle)))
+        posterior = labels.posterior(posterior)
+        comparison = labels.comparison(compare_estimates(posterior, *filter(None, (mode, mle))))
 
     notes += [f"There is no MLE: {obstacle}"] if obstacle else []
-    notes += map(labels.text, comparison.notes)
-    posterior = labels.posterior(posterior)
+    # Advice to call fit_map is of no use here, where the MAP is already in the table.
+    notes += [re.sub(r" Use fit_map[^.]*\.", "", note) for note in comparison.notes]
     fit = RegressionFit(
         family=kind.name,
         posterior=posterior,
@@ -106,7 +112,7 @@ def regress(
             {"map": _usable(mode, labels)["estimate"], "mle": _usable(mle, labels)["estimate"]},
             index=posterior.diagnosis.table.index,
         ),
-        comparison=labels.comparison(comparison, posterior),
+        comparison=comparison,
         conflicts=tuple(conflicts),
         notes=tuple(notes),
         num_dropped=num_dropped,
@@ -154,8 +160,8 @@ def _maximum(bound: BoundModel, target: Any, seed: int) -> PointEstimate:
     return maximise(density, seed=seed)
 
 
-def _why_no_mle(reduction: Reduction, names: list[str]) -> str | None:
-    if len(names) > reduction.num_rows:
+def _why_no_mle(reduction: Reduction, names: list[str], interpolates: bool) -> str | None:
+    if interpolates or len(names) > reduction.num_rows:
         return (
             f"the design has {len(names):,} columns and only {reduction.num_rows:,} rows, so the "
             "posterior leans on the priors."

@@ -104,7 +104,9 @@ def parse_formula(text: str, dot: Sequence[str] = ()) -> Formula:
     pieces = []
     for token in _tokens(text):
         if _is_dot(token):
-            pieces.append(f"({' + '.join(map(column, dot))})" if dot else "1")
+            if not dot:
+                raise InputError("The table has no other columns for . to stand for. Write ~ 1.")
+            pieces.append(f"({' + '.join(map(column, dot))})")
         elif token.kind is Token.Kind.NAME:
             pieces.append(column(clean_text(token.token)))
         elif token.kind is Token.Kind.PYTHON:

@@ -53,13 +53,12 @@ class Labels:
         others = dict(draws)
         return {"coefficients": np.stack([others.pop(name) for name in self.names], -1), **others}
 
-    def comparison(self, comparison: Comparison, labelled: Posterior) -> Comparison:
+    def comparison(self, comparison: Comparison) -> Comparison:
+        """For a labelled posterior. Its own copy, which is saved and plotted, has a site a term."""
         return replace(
             comparison,
-            table=self.table(comparison.table),
-            conclusion=self.text(comparison.conclusion),
             notes=tuple(map(self.text, comparison.notes)),
-            posterior=with_samples(labelled, self.split(labelled.samples)),
+            posterior=with_samples(comparison.posterior, self.split(comparison.posterior.samples)),
         )
 
 

@@ -34,11 +34,13 @@ class Approximation:
     Attributes:
         level: The linear predictor, less the offset, that fits the response on average.
         noise: The SD of the least-squares problem's noise.
+        freedom: The rows less the rank of the design.
     """
 
     reduction: Reduction
     level: float
     noise: float
+    freedom: int
 
 
 def approximate(family: Family, data: Observations, response: str) -> Approximation:
@@ -55,7 +57,7 @@ def approximate(family: Family, data: Observations, response: str) -> Approximat
                 f"The response {response!r} {cause}, so there is no noise to estimate. "
                 "Check the column, and remove any predictor that was computed from it."
             )
-        return Approximation(reduction, float(y.mean()), noise)
+        return Approximation(reduction, float(y.mean()), noise, freedom)
     # Half an event keeps the level finite when there are none.
     mean = (data.y.sum() + 0.5) / (len(data.y) + 1)
     if family.name == "bernoulli":
@@ -65,7 +67,8 @@ def approximate(family: Family, data: Observations, response: str) -> Approximat
         variance = mean if family.name == "poisson" else max(data.y.var(), mean)
         information = mean**2 / variance
     reduction = reduce_rows(data.X, np.full(len(data.y), level))
-    return Approximation(reduction, float(level), information**-0.5)
+    freedom = reduction.residual_sum_of_squares()[1]
+    return Approximation(reduction, float(level), information**-0.5, freedom)
 
 
 @dataclass(frozen=True, eq=False)

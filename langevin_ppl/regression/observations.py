@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,9 @@ from langevin_ppl.tables.columns import label_text
 from langevin_ppl.tables.names import describe_rows, listing, match_column, require_column
 from langevin_ppl.tables.options import ReadOptions
 from langevin_ppl.tables.reading import read_columns
+
+# What . stands for until the table has been read. No cleaned name starts with a space.
+_STAND_INS = (" a", " b")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +68,14 @@ def observe(
 
 def _read(text: str, data: Any, options: ReadOptions) -> tuple[Formula, pd.DataFrame]:
     try:
-        formula = parse_formula(text)
+        formula = parse_formula(text, _STAND_INS)
     except InputError:
         if isinstance(text, str):
             _suggest_backticks(text, list(read_columns(data, options, ())))
         raise
-    named = formula.columns(list(formula.factors))
+    named = [name for name in formula.columns(list(formula.factors)) if name not in _STAND_INS]
     if not has_dot(text):
+        formula = replace(formula, dot=())
         table = read_columns(data, options, named, formula.declared_labels())
     else:
         used = formula.columns([formula.response, *formula.predictors, *formula.offsets])
@@ -126,7 +130,7 @@ def _announce_missing(
     where = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
     if not complete.any():
         raise InputError(
-            f"Every row has a missing value ({where}). Leave the emptiest columns out of the formula."
+            f"Every row has a missing value ({where}). Take the emptiest column out of the formula."
         )
     if missing != "drop":
         raise InputError(

@@ -17,7 +17,7 @@ from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.tables import layout
 from langevin_ppl.tables.columns import Conventions, find_conventions
 from langevin_ppl.tables.names import FILE_ROW
-from langevin_ppl.tables.options import ReadOptions, option
+from langevin_ppl.tables.options import Request, option
 from langevin_ppl.tables.spelling import is_number
 
 Opener = Callable[[], IO[bytes]]
@@ -30,15 +30,13 @@ _MARKS = {
 }
 
 
-def read_delimited(
-    opener: Opener, options: ReadOptions, is_wanted: Callable[[str], bool]
-) -> tuple[pd.DataFrame, Conventions]:
+def read_delimited(opener: Opener, request: Request) -> tuple[pd.DataFrame, Conventions]:
     """The cells under their names. Only wanted columns of plain numbers are converted."""
-    encoding = options.encoding or _find_encoding(opener)
+    encoding = request.options.encoding or _find_encoding(opener)
     if codecs.lookup(encoding).name == "utf-8":
         encoding = "utf-8-sig"
     try:
-        return _parse(lambda: io.TextIOWrapper(opener(), encoding), options, is_wanted)
+        return _parse(lambda: io.TextIOWrapper(opener(), encoding), request)
     except UnicodeError as error:
         raise InputError(
             f"The file is not {encoding} text ({error}). Give {option('encoding', 'cp1252')} or "
@@ -118,9 +116,8 @@ def _find_separator(lines: list[str]) -> str:
     return " " if numbers_apart and agreement(" ") == len(lines) else ","
 
 
-def _parse(
-    open_text: Callable[[], IO[str]], options: ReadOptions, is_wanted: Callable[[str], bool]
-) -> tuple[pd.DataFrame, Conventions]:
+def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataFrame, Conventions]:
+    options = request.options
     with open_text() as text:
         lines = list(itertools.islice(text, layout.SAMPLE_ROWS + (options.header_row or 0)))
     separator = options.separator or _find_separator(lines)
@@ -128,14 +125,16 @@ def _parse(
     start, names = layout.find_header(top, options.header_row)
     names = _with_row_names(names, top[start:])
     with open_text() as text:
-        widths = _row_widths(itertools.islice(_records(text, separator), start, None), names, start)
+        rows = itertools.islice(_records(text, separator), start, None)
+        widths = _row_widths(rows, names, start, request.keep_blank_rows)
     body = [row for row in top[start:] if len(row) >= len(names)]
     conventions = find_conventions(
         zip(*body, strict=False), options, point_is_safe=separator in ", ", typed=False
     )
     positions = range(max(len(names), widths.max(initial=0)))
-    as_text = {p: object for p in positions if p >= len(names) or not is_wanted(names[p])}
+    as_text = {p: object for p in positions if p >= len(names) or not request.wants(names[p])}
     is_data = widths > 0
+    usual = ["", "NA"] if options.missing_values is None else [""]
     with open_text() as text, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         cells = pd.read_csv(
@@ -148,7 +147,7 @@ def _parse(
             skip_blank_lines=False,
             skipinitialspace=True,
             keep_default_na=False,
-            na_values=["", "NA"] if options.missing_values is None else [""],
+            na_values={p: [""] if p in as_text else usual for p in positions},
             # Until the mark is proven, only whole numbers may be converted here.
             decimal=conventions.decimal or "\x01",
             dtype=as_text,
@@ -168,7 +167,9 @@ def _with_row_names(names: list[str], body: list[list[str]]) -> list[str]:
     return ["", *names] if one_more and counts_up and len(set(firsts)) == len(rows) else names
 
 
-def _row_widths(rows: Iterable[list[str]], names: list[str], start: int) -> np.ndarray:
+def _row_widths(
+    rows: Iterable[list[str]], names: list[str], start: int, keep_blank: bool
+) -> np.ndarray:
     """The number of cells of each data row, and 0 for any other row.
 
     pandas would pad a short row and shift a long one without a word, so they are refused here.
@@ -178,18 +179,20 @@ def _row_widths(rows: Iterable[list[str]], names: list[str], start: int) -> np.n
     last: collections.deque[Any] = collections.deque(maxlen=layout.SAMPLE_ROWS)
     for row in rows:
         width = len(row)
-        if width == named > 1:
+        if width == named and (row[0].strip() or row[-1].strip()):
             pass
-        elif layout.is_comment(row) and named > 1:
+        elif layout.is_comment(row) and width != len(names):
             width, row = 0, []
         elif not layout.filled(row):
             # In a table of one column, an empty line is an empty cell.
-            width = 1 if named == 1 else 0
+            width = named if keep_blank and (width >= named or named == 1) else 0
         elif width < named or layout.filled(row)[-1] >= len(names):
             misfits.append(len(widths))
         widths.append(width)
         last.append(row)
     end = len(widths) - len(last) + layout.count_data_rows(list(last), start + len(widths), named)
+    if named == 1 and keep_blank and last and last[-1] == [""]:
+        end = len(widths)  # pandas writes a missing last value as "".
     if misfits and misfits[0] < end:
         raise InputError(
             f"Row {start + misfits[0] + 1} has {widths[misfits[0]]} cells, but the header in row "

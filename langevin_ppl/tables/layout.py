@@ -18,7 +18,7 @@ Row = Sequence[Any]
 
 # How many rows at the top are examined for the header, the separator and the decimal mark.
 SAMPLE_ROWS = 200
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|average)\s*:?", re.I)
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal)\s*:?", re.I)
 
 
 def is_blank(cell: Any) -> bool:
@@ -54,7 +54,8 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> tuple[int, list[
 def _guess_header(rows: Sequence[Row]) -> int:
     """The first row that names every column. Titles and group headings leave some empty."""
     occupied = [number for number, row in enumerate(rows) if filled(row)]
-    plain = [number for number in occupied if not is_comment(rows[number])] or occupied
+    remarks = {n for n in occupied if is_comment(rows[n]) or _is_export_detail(rows[n])}
+    plain = [number for number in occupied if number not in remarks] or occupied
     counts = pd.Series([position for number in plain for position in filled(rows[number])])
     shares = counts.value_counts() / len(plain)
     used = sorted(shares.index[shares >= shares.max() / 2])
@@ -79,6 +80,12 @@ def _guess_header(rows: Sequence[Row]) -> int:
     return first
 
 
+def _is_export_detail(row: Row) -> bool:
+    """A label and its value, such as "Exported:" and a date."""
+    texts = [str(row[position]).strip() for position in filled(row)]
+    return len(texts) == 2 and texts[0].endswith(":") and not texts[1].endswith(":")
+
+
 def _require_names(row: Row, number: int) -> None:
     cells = [label_text(row[position]) for position in filled(row)]
     numbers = [cell for cell in cells if is_number(cell)]
@@ -98,7 +105,7 @@ def _require_names(row: Row, number: int) -> None:
 def count_data_rows(last_rows: Sequence[Row], last_number: int, width: int) -> int:
     """How many of a table's last rows are data, rather than blanks, notes or a row of totals."""
     end = len(last_rows)
-    while end and len(filled(last_rows[end - 1])) <= (1 if width > 1 else 0):
+    while end and _could_be_note(last_rows[end - 1], width):
         end -= 1
     # A lone cell is data, unless a blank row or a missing separator sets it apart as a note.
     while end < len(last_rows) and filled(last_rows[end]) and len(last_rows[end]) > 1:
@@ -118,6 +125,11 @@ def count_data_rows(last_rows: Sequence[Row], last_number: int, width: int) -> i
                 stacklevel=2,
             )
     return end
+
+
+def _could_be_note(row: Row, width: int) -> bool:
+    cells = [row[position] for position in filled(row)]
+    return not cells or (width > 1 and len(cells) == 1 and not is_number(cells[0]))
 
 
 def name_columns(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 
@@ -28,6 +28,11 @@ def match_column(name: str, columns: Sequence[str]) -> str | None:
         return name
     alike = [column for column in columns if _folded(column) == _folded(name)]
     return alike[0] if len(alike) == 1 else None
+
+
+def is_among(column: str, names: Collection[str]) -> bool:
+    """Whether one of the names that a user typed could mean this column."""
+    return column in names or _folded(column) in map(_folded, names)
 
 
 def require_column(name: str, columns: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from langevin_ppl.errors import InputError, require_count
+from langevin_ppl.tables.names import is_among
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
@@ -42,6 +43,18 @@ class ReadOptions:
             given = self.missing_values
             values = [given] if isinstance(given, str | int | float) else given
             self.missing_values = {"", *(str(value).strip() for value in values)}
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which columns to check (None for all), and whether a row of empty cells counts as a row."""
+
+    options: ReadOptions
+    wanted: Collection[str] | None
+    keep_blank_rows: bool
+
+    def wants(self, column: str) -> bool:
+        return self.wanted is None or is_among(column, self.wanted)
 
 
 def option(name: str, value: object) -> str:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from langevin_ppl.errors import InputError
 from langevin_ppl.tables.columns import type_column
-from langevin_ppl.tables.names import FILE_ROW, match_column, require_column
-from langevin_ppl.tables.options import ReadOptions
+from langevin_ppl.tables.names import FILE_ROW, is_among, require_column
+from langevin_ppl.tables.options import ReadOptions, Request
 from langevin_ppl.tables.sources import read_cells
 
 
@@ -65,25 +65,16 @@ def read_columns(
 
     A file's rows keep their numbers as the index, so that later messages can point to them.
     """
-
-    def among(names: Collection[str], column: str) -> bool:
-        return column in names or any(match_column(name, [column]) for name in names)
-
-    def is_wanted(column: str) -> bool:
-        return wanted is None or among(wanted, column)
-
-    cells, conventions = read_cells(source, options, is_wanted)
-    if cells.index.name == FILE_ROW and not keep_blank_rows:
-        blank = cells.isna().all(axis=1)
-        cells = cells[~blank] if blank.any() else cells
+    request = Request(options, wanted, keep_blank_rows)
+    cells, conventions = read_cells(source, request)
     if cells.empty:
         raise InputError("The table has no data rows. Check that the file was saved completely.")
     for position, (name, column) in enumerate(list(cells.items())):
-        if not is_wanted(name):
+        if not request.wants(name):
             continue
         if list(cells.columns).count(name) > 1:
             raise InputError(f"The table has several columns named {name!r}. Rename all but one.")
-        typed = type_column(column, conventions, as_labels=among(labels, name))
+        typed = type_column(column, conventions, as_labels=is_among(name, labels))
         if typed is not column:
             cells.isetitem(position, typed.array)
     return cells

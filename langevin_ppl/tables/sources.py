@@ -14,29 +14,27 @@ from langevin_ppl.tables.columns import Conventions, find_conventions, holds_tex
 from langevin_ppl.tables.delimited import Opener, read_delimited
 from langevin_ppl.tables.layout import SAMPLE_ROWS
 from langevin_ppl.tables.names import clean_text
-from langevin_ppl.tables.options import ReadOptions
+from langevin_ppl.tables.options import ReadOptions, Request
 from langevin_ppl.tables.workbook import read_sheets, table_in
 
 T = TypeVar("T")
 
 
-def read_cells(
-    source: Any, options: ReadOptions, is_wanted: Callable[[str], bool]
-) -> tuple[pd.DataFrame, Conventions]:
+def read_cells(source: Any, request: Request) -> tuple[pd.DataFrame, Conventions]:
     """The source's columns, not yet checked, and the conventions by which to read them."""
     if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
-        return _typed(_as_frame(source), options)
+        return _typed(_as_frame(source), request.options)
     opener = _opener(source)
     with opener() as stream:
         start = stream.read(4)
     if start == b"PAR1":
-        return _typed(_read_binary(opener, pd.read_parquet, "Parquet file"), options)
+        return _typed(_read_binary(opener, pd.read_parquet, "Parquet file"), request.options)
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        return table_in(_read_binary(opener, read_sheets, "workbook"), options)
+        return table_in(_read_binary(opener, read_sheets, "workbook"), request)
     if start.startswith(b"\x1f\x8b"):
         content = _read_binary(opener, _unzip, "gzip file")
-        return read_delimited(lambda: io.BytesIO(content), options, is_wanted)
-    return read_delimited(opener, options, is_wanted)
+        return read_delimited(lambda: io.BytesIO(content), request)
+    return read_delimited(opener, request)
 
 
 def _opener(source: Any) -> Opener:

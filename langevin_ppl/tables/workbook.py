@@ -9,7 +9,7 @@ from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.tables import layout
 from langevin_ppl.tables.columns import Conventions, find_conventions
 from langevin_ppl.tables.names import FILE_ROW, listing
-from langevin_ppl.tables.options import ReadOptions, option
+from langevin_ppl.tables.options import Request, option
 
 
 def read_sheets(stream: IO[bytes]) -> dict[str, pd.DataFrame]:
@@ -19,10 +19,9 @@ def read_sheets(stream: IO[bytes]) -> dict[str, pd.DataFrame]:
         return pd.read_excel(stream, sheet_name=None, header=None, dtype=object, na_filter=False)
 
 
-def table_in(
-    sheets: dict[str, pd.DataFrame], options: ReadOptions
-) -> tuple[pd.DataFrame, Conventions]:
+def table_in(sheets: dict[str, pd.DataFrame], request: Request) -> tuple[pd.DataFrame, Conventions]:
     """The cells of the chosen sheet under their names."""
+    options = request.options
     grid = _choose(sheets, options.sheet)
     top = grid.head(layout.SAMPLE_ROWS + (options.header_row or 0)).to_numpy().tolist()
     start, names = layout.find_header(top, options.header_row)
@@ -32,7 +31,9 @@ def table_in(
     cells = layout.name_columns(body.iloc[: len(body) - len(last) + kept], names)
     sample = zip(*top[start:], strict=True)
     conventions = find_conventions(sample, options, point_is_safe=False, typed=False)
-    return cells.where(cells != "").infer_objects(), conventions
+    cells = cells.mask(cells.map(layout.is_blank).astype(bool))
+    cells = cells if request.keep_blank_rows else cells.dropna(how="all")
+    return cells.infer_objects(), conventions
 
 
 def _choose(sheets: dict[str, pd.DataFrame], sheet: str | int | None) -> pd.DataFrame:

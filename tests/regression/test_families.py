@@ -1,0 +1,100 @@
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpyro.distributions import biject_to
+from scipy import special, stats
+
+from langevin_ppl import InputError, LogDensity, models
+from langevin_ppl.regression.coordinates import CoefficientPrior, principal_axes
+from langevin_ppl.regression.families import FAMILIES
+from langevin_ppl.regression.predictive import Mixture, tail_probabilities
+from langevin_ppl.regression.priors import Priors
+
+SCIPY = {
+    "gaussian": stats.norm,
+    "student_t": lambda eta, sigma, nu: stats.t(nu, eta, sigma),
+    "bernoulli": lambda eta: stats.bernoulli(special.expit(eta)),
+    "poisson": lambda eta: stats.poisson(np.exp(eta)),
+    "negative_binomial": lambda eta, a: stats.nbinom(1 / a, 1 / (1 + a * np.exp(eta))),
+}
+EXTRA = {"sigma": 0.8, "nu": 4.0, "dispersion": 0.3}
+
+
+def log_density(frozen, y):
+    return frozen.logpmf(y) if hasattr(frozen.dist, "pmf") else frozen.logpdf(y)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_model_and_its_numpy_twin_are_scipys_distribution(name, float64):
+    family, rng = FAMILIES[name], np.random.default_rng(0)
+    X, offset, extra = rng.normal(size=(50, 2)), rng.normal(size=50), family.auxiliary
+    eta, values = 0.5 + X @ [0.3, -0.2] + offset, [EXTRA[site] for site in extra]
+    frozen = SCIPY[name](eta, *values)
+    y = frozen.rvs(random_state=rng).astype(float)
+    np.testing.assert_allclose(family.log_density(y, eta, *values), log_density(frozen, y))
+    np.testing.assert_allclose(family.cdf(y, eta, *values), frozen.cdf(y))
+    np.testing.assert_allclose(family.mean(eta), frozen.mean())
+    simulated = family.simulate(rng, np.tile(eta, (2000, 1)), *values)
+    assert (np.abs((simulated <= y).mean(0) - frozen.cdf(y)) < 4.5 * 0.5 / 2000**0.5).all()
+
+    density = LogDensity(getattr(models, family.model), X, y, model_kwargs={"offset": offset})
+    params = {"intercept": 0.5, "coefficients": np.array([0.3, -0.2])}
+    position = density.unconstrain(params | dict(zip(extra, values, strict=True)))
+    assert density.log_likelihood(position) == pytest.approx(log_density(frozen, y).sum())
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_predictive_intervals_are_the_quantiles_of_the_mixture(name):
+    family, rng, count = FAMILIES[name], np.random.default_rng(0), 4000
+    extra = tuple(EXTRA[site] * rng.lognormal(0, 0.1, count) for site in family.auxiliary)
+    mixture = Mixture(family, rng.normal(1, 0.1, (count, 1)), extra)
+    tails = tail_probabilities(0.9)
+    etas = mixture.linear_predictor(np.array([[-4.0], [0.5], [4.0]]), None)
+    for eta, row in zip(etas, mixture.summarise(etas, tails, mixture.noise()), strict=True):
+        frozen = SCIPY[name](eta, *extra)
+        assert row[0] == pytest.approx(frozen.mean().mean())
+        np.testing.assert_allclose(row[1:3], np.quantile(frozen.mean(), tails), rtol=1e-2)
+        for end, tail in zip(row[3:], tails, strict=True):
+            slack = 3 * (tail * (1 - tail) / count) ** 0.5
+            assert frozen.cdf(end).mean() > tail - slack
+            assert frozen.cdf(end - family.is_discrete).mean() < tail + slack
+
+
+def test_the_logistic_gradient_is_right_at_zero():
+    density = LogDensity(models.logistic_regression, np.ones((1, 1)), np.ones(1))
+    np.testing.assert_allclose(density.gradient([0.0, 0.0]), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((np.ones(3), np.ones(3)), {}, r"x\[:, None\]"),
+        ((np.ones((3, 1)), np.ones((3, 1))), {}, "one value for each row"),
+        ((np.ones((3, 1)), np.ones(3)), {"priors": {"beta": 1}}, "no site 'beta'"),
+    ],
+)
+def test_the_models_refuse_bad_arguments(arguments, options, message):
+    with pytest.raises(InputError, match=message):
+        LogDensity(models.linear_regression, *arguments, model_kwargs=options)
+
+
+def test_the_whitening_is_a_bijection_with_the_stated_jacobian(float64):
+    rng = np.random.default_rng(0)
+    others = ((np.array([2]), dist.HalfNormal(2.0)), (np.array([3]), dist.Laplace()))
+    priors = Priors(np.array([0, 5.0, -2, 1]), np.ones(4), np.arange(1.0, 5), np.ones(1), others)
+    axes = principal_axes(priors, np.triu(rng.normal(size=(4, 4))), rng.normal(size=4))
+
+    @jax.jit
+    def both_ways(u):
+        prior = CoefficientPrior(priors, axes, 0.5)
+        onto = biject_to(prior.support)
+        w, slopes = onto(u), jax.jacfwd(onto)(u)
+        return w, onto.inv(w), slopes, onto.log_abs_det_jacobian(u, w), prior.log_prob(w)
+
+    w, back, slopes, log_jacobian, log_prior = map(np.asarray, both_ways(u := rng.normal(size=4)))
+    np.testing.assert_allclose(back, u)
+    assert log_jacobian == pytest.approx(np.linalg.slogdet(slopes)[1])
+    normal = stats.norm.logpdf([w[0] + priors.center @ w, w[1]], 1, [1, 2]).sum()
+    rest = stats.halfnorm.logpdf(w[2], scale=2) + stats.laplace.logpdf(w[3])
+    assert log_prior == pytest.approx(normal + rest)

@@ -1,0 +1,50 @@
+import re
+import runpy
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from langevin_ppl import LogDensity
+from langevin_ppl.cli.model_file import load_model
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "pattern", "expected", "slack"),
+    [
+        ("linear", "data/penguins.csv", r"error of a mean is (\S+)", 0, 4 / 4000**0.5),
+        ("logistic", "data/penguins.csv", r"a bill of (\S+)", 42.3, 0.3),
+        ("robust", "robust_regression.py:data", r"Student-t noise it is (\S+)", 2, 0.15),
+    ],
+    ids=["linear", "logistic", "robust"],
+)
+def test_gallery(name, data, pattern, expected, slack, monkeypatch, tmp_path, capsys):
+    path = ROOT / "models" / f"{name}_regression.py"
+    loaded = load_model(f"{path}:model", str(ROOT / "models" / data))
+    density = LogDensity(loaded.model, model_kwargs=loaded.kwargs)
+    assert np.isfinite(density(np.zeros(density.dimension)))
+
+    monkeypatch.setattr(sys, "argv", [str(path), "--output", str(tmp_path)])
+    runpy.run_path(str(path), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert "Verdict: OK" in printed
+    assert float(re.search(pattern, printed)[1]) == pytest.approx(expected, abs=slack)
+    assert (tmp_path / f"{name}_regression.png").exists()
+
+
+@pytest.fixture
+def study(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "diagnostics" / "validation")
+    return import_module
+
+
+def test_the_agreement_study(study):
+    assert study("regression_agreement").main(["--only", "bernoulli", "--draws", "500"]) == 0
+
+
+def test_the_scale_study(study):
+    assert study("regression_scale").run(20_000)["right"]
