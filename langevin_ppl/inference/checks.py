@@ -10,9 +10,10 @@ import numpy as np
 
 from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.staging import Randomness, fetch
-from langevin_ppl.diagnostics import Bias, scalar_columns, smallest_ess
+from langevin_ppl.diagnostics import Bias
 from langevin_ppl.diagnostics.bias import BIAS_LIMIT
 from langevin_ppl.inference.coupling import coupled_bias
+from langevin_ppl.inference.values import finite_ess
 from langevin_ppl.samplers.explanations import explain_divergence, explain_findings
 from langevin_ppl.samplers.kernel import Kernel
 from langevin_ppl.samplers.methods import FEWEST_CHAINS, Findings, Method
@@ -20,40 +21,50 @@ from langevin_ppl.samplers.start import points_at
 from langevin_ppl.samplers.transitions import Chain, Tuning
 from langevin_ppl.samplers.windows import Signals
 
-# Below these, no target in diagnostics/validation has a bias near the limit.
-_SAFE_SQUARED_ERROR = 0.03
-_SAFE_SUBDIVIDED = 0.002
+# Below these, no target in diagnostics/validation has a bias above the limit.
+_SAFE_ACCUMULATED_ERROR = 0.1
+_SAFE_SUBDIVIDED = 0.01
 _SAFE_ROUNDING = 0.1
 _FEWEST_STEPS = 400
 
 EXACT = Bias("exact", "The sampler is Metropolis-adjusted, so its step size causes no bias.", 0, 0)
 
 
-def free_bias(method: Method, findings: Findings, signals: Signals) -> Bias | None:
+def accumulated_error(squared_error: float, signals: Signals, ess: float) -> float:
+    """The squared non-Gaussian error that adds up over the steps of one effective draw.
+
+    Each step's error heats the chain, and the heat drains at the rate at which the chain mixes.
+    So this, not the error of one step, is what the bias follows, on smooth and kinked densities.
+    """
+    return squared_error * signals.steps / max(ess, 1.0)
+
+
+def free_bias(method: Method, findings: Findings, signals: Signals, ess: float) -> Bias | None:
     """The finding where the signals already collected settle it, and otherwise None."""
     if not method.unadjusted:
         return EXACT
     # SGLD's energies are noisy, so what counts is its warm-up, at a longer step on all rows.
     seen: Any = findings if method.name == "sgld" else signals.per_step()
     widening = math.sqrt(1 + findings.known_inflation) - 1
+    accumulated = accumulated_error(seen.squared_error, signals, ess)
     settled = (
         method.step_size is None
         and signals.steps >= _FEWEST_STEPS
         and signals.diverged == 0
-        and seen.squared_error <= _SAFE_SQUARED_ERROR
+        and accumulated <= _SAFE_ACCUMULATED_ERROR
         and seen.subdivided <= _SAFE_SUBDIVIDED
         and findings.rounding <= _SAFE_ROUNDING
         and widening <= 0.7 * BIAS_LIMIT
         # Euler's bias is of first order, so its own errors are not enough to go by.
-        and (method.has_momentum or findings.subdivided <= _SAFE_SUBDIVIDED)
+        and (method.has_momentum or findings.subdivided <= _SAFE_SUBDIVIDED / 5)
     )
     if not settled:
         return None
     cause = "Gradient noise" if method.name == "sgld" else "The Euler step"
     known = f" {cause} widens SDs by up to {widening:.1%}." if widening else ""
     message = (
-        f"Step-size bias is small: the mean squared non-Gaussian error of a step is "
-        f"{seen.squared_error:.2g}, and {seen.subdivided:.2%} of steps were subdivided.{known}"
+        f"Step-size bias is small: the squared non-Gaussian error adds up to {accumulated:.3f} "
+        f"over one effective draw, where {_SAFE_ACCUMULATED_ERROR} would call for a check.{known}"
     )
     return Bias("small", message, sd_error=widening or math.nan)
 
@@ -62,11 +73,12 @@ def find_bias(
     method: Method,
     findings: Findings,
     signals: Signals,
+    ess: float,
     tuning: Tuning,
     measure: Callable[[], Bias],
 ) -> Bias:
     """Call `measure` only in doubt, and add the remedy that fits the kernel."""
-    if (free := free_bias(method, findings, signals)) is not None:
+    if (free := free_bias(method, findings, signals, ess)) is not None:
         return free
     if method.step_size is not None and signals.diverged:
         return Bias(message="Step-size bias was not checked, since the chain blew up.")
@@ -114,17 +126,20 @@ def _check_state(mcmc: Any, kernel: Kernel, state: Any) -> tuple[Bias, list[str]
         where = int(state.trouble.iteration[first]), state.trouble.stiffness[first]
         problems.insert(0, explain_divergence(method, *where, int(signals.diverged)))
 
+    draws = jax.tree.leaves(mcmc.get_samples(group_by_chain=True))
+    ess = finite_ess({str(index): site for index, site in enumerate(draws)})
+    # The signals cover every run since warm-up, and the draws only the last.
+    total_ess = ess * signals.steps / (mcmc.num_samples * len(state.i))
+
     def measure() -> Bias:
         randomness = Randomness(state.i)
         positions = state.chain.point.position
         positions = positions[np.arange(max(len(positions), FEWEST_CHAINS)) % len(positions)]
         chains = Chain.at(points_at(Energy(density.function), positions, randomness.stream(0)))
-        draws = jax.tree.leaves(mcmc.get_samples(group_by_chain=True))
-        ess = smallest_ess(scalar_columns({str(i): x for i, x in enumerate(draws)})[1])
         steps = math.ceil(mcmc.num_samples * len(state.i) / len(positions))
         dynamics = method.dynamics(density, tuning)
         return coupled_bias(
             method, density, dynamics, chains, tuning, steps, ess, randomness.stream(1)
         )
 
-    return find_bias(method, findings, signals, tuning, measure), problems
+    return find_bias(method, findings, signals, total_ess, tuning, measure), problems

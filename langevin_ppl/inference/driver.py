@@ -11,22 +11,21 @@ from tqdm import tqdm
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.staging import Randomness
-from langevin_ppl.diagnostics import Bias, Diagnosis, diagnose_arrays, scalar_columns, smallest_ess
+from langevin_ppl.diagnostics import Bias, diagnose_arrays
 from langevin_ppl.inference.checkpoint import Checkpoint
 from langevin_ppl.inference.checks import find_bias, free_bias
-from langevin_ppl.inference.coupling import coupled_bias, halved
+from langevin_ppl.inference.coupling import coupled_bias
 from langevin_ppl.inference.devices import require_agreement
 from langevin_ppl.inference.plan import INTERRUPTED, Plan
 from langevin_ppl.inference.posterior import Posterior
 from langevin_ppl.inference.progress import show
+from langevin_ppl.inference.retries import next_attempt, shortened_early
 from langevin_ppl.inference.run import Run, towards_goal
-from langevin_ppl.inference.values import site_values
+from langevin_ppl.inference.values import finite_ess, site_values
 from langevin_ppl.samplers.explanations import explain_divergence, explain_findings
 from langevin_ppl.samplers.initial import origins_from_strategy
 from langevin_ppl.samplers.methods import FEWEST_CHAINS, Method
-from langevin_ppl.samplers.windows import Signals
 
-_MOST_ATTEMPTS, _MOST_EXTENSIONS = 3, 2
 # A fixed step has no tuning to bring the chains to the posterior.
 _FIXED_STEP_WARMUP = 1000
 _MOST_KEPT_NUMBERS = 30_000_000
@@ -60,16 +59,17 @@ class Driver:
                 ess = self._sample_to_target()
                 bias = self._bias(ess)
                 posterior = self._posterior(bias)
-                if not self._try_again(posterior.diagnosis, ess):
+                again = next_attempt(self.run, self.method, self.plan, posterior.diagnosis, ess)
+                if again is None:
                     return posterior
-                earlier = posterior
+                earlier, self.run = posterior, again
         except KeyboardInterrupt:
             self._save(now=True)
             if earlier is not None and earlier.diagnosis.ess > self._ess():
                 return earlier
             if not self.run.blocks:
                 raise
-            bias = free_bias(self.method, self.run.findings, self.run.signals)
+            bias = free_bias(self.method, self.run.findings, self.run.signals, self._ess())
             unchecked = Bias(message="Step-size bias was not checked: the run was interrupted.")
             return self._posterior(bias or unchecked, INTERRUPTED)
 
@@ -108,9 +108,10 @@ class Driver:
             for self.run in towards_goal(self.run, self.dynamics, self.randomness.stream(2)):  # noqa: B020
                 show(self.bar, "sampling", max(self.run.steps, 0), self.run.goal)
                 self._save()
-            # With a set length and no doubt about bias, nothing needs the ESS before the diagnosis.
-            free = free_bias(self.method, self.run.findings, self.run.signals)
-            ess = 0.0 if self.plan.num_samples and free else self._ess()
+            ess = self._ess()
+            if (adjusted := shortened_early(self.run, self.method, self.plan, ess)) is not None:
+                self.run = adjusted
+                continue
             goal = self.run.steps if self.run.blown_up else self.plan.next_goal(self.run.steps, ess)
             if goal <= self.run.steps:
                 self._save(now=True)
@@ -133,12 +134,7 @@ class Driver:
         return self._cached[1]
 
     def _ess(self) -> float:
-        if not self.run.blocks:
-            return 0.0
-        columns = scalar_columns(self._samples())[1]
-        # A deterministic site may be NaN by the model's own doing; the rest must still mix.
-        finite = np.isfinite(columns).all((0, 1))
-        return smallest_ess(columns if finite.all() or not finite.any() else columns[..., finite])
+        return finite_ess(self._samples()) if self.run.blocks else 0.0
 
     def _bias(self, ess: float) -> Bias:
         run, stream = self.run, self.randomness.stream(3).stream(self.run.attempt)
@@ -148,42 +144,7 @@ class Driver:
             arguments = (run.chains, run.tuning, run.steps, ess, stream)
             return coupled_bias(self.method, self.density, self.dynamics, *arguments)
 
-        return find_bias(self.method, run.findings, run.signals, run.tuning, measure)
-
-    def _try_again(self, diagnosis: Diagnosis, ess: float) -> bool:
-        """Set up a smaller step or a longer run, if either could mend the verdict."""
-        run, plan, bias = self.run, self.plan, diagnosis.bias
-        spent = run.earlier_gradients + bias.gradient_evaluations
-        reached = plan.num_samples is not None or ess >= plan.target_ess
-        affordable = plan.num_samples is not None or 2 * run.steps <= plan.budget
-        if diagnosis.ok or not (reached and affordable) or run.blown_up:
-            return False
-        if bias.status in ("large", "unclear"):
-            if self.method.step_size is not None or run.attempt + 1 >= _MOST_ATTEMPTS:
-                return False
-            # The steps discarded let the chains forget the bias of the longer step.
-            discarded = math.ceil(20 * run.steps * plan.num_chains / max(ess, 100))
-            self.run = replace(
-                run,
-                tuning=halved(self.method, run.tuning),
-                findings=run.findings._replace(known_inflation=run.findings.known_inflation / 2),
-                attempt=run.attempt + 1,
-                steps=-discarded,
-                discarded=discarded,
-                goal=plan.num_samples or 2 * run.steps,
-                earlier_gradients=spent + run.sampling_gradients,
-                sampling_gradients=0,
-                signals=Signals(),
-                first_divergence=0,
-                blocks=(),
-            )
-            return True
-        only_draws = set(diagnosis.problems) <= set(diagnosis.draw_problems)
-        if not only_draws or plan.num_samples is not None or run.extensions >= _MOST_EXTENSIONS:
-            return False
-        more = {"goal": 2 * run.steps, "extensions": run.extensions + 1}
-        self.run = replace(run, earlier_gradients=spent, **more)  # type: ignore[arg-type]
-        return True
+        return find_bias(self.method, run.findings, run.signals, ess, run.tuning, measure)
 
     def _posterior(self, bias: Bias, *more_problems: str) -> Posterior:
         run, plan, method = self.run, self.plan, self.method

@@ -10,13 +10,13 @@ from tqdm import tqdm
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.staging import Randomness
-from langevin_ppl.diagnostics import Bias, diagnose_arrays, scalar_columns, smallest_ess
+from langevin_ppl.diagnostics import Bias, diagnose_arrays
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.checks import EXACT
 from langevin_ppl.inference.plan import INTERRUPTED, Plan
 from langevin_ppl.inference.posterior import Posterior
 from langevin_ppl.inference.progress import show
-from langevin_ppl.inference.values import site_values
+from langevin_ppl.inference.values import finite_ess, site_values
 from langevin_ppl.optimize.modes import finite_starts, random_starts
 
 _USUAL_STEPS = 1000
@@ -61,7 +61,7 @@ def sample_foreign(kernel: Any, density: LogDensity, plan: Plan, bar: tqdm) -> P
         while True:
             chunks.append(run(len(chunks) + 1, mcmc.run))
             mcmc.post_warmup_state, steps = mcmc.last_state, len(chunks) * length
-            ess = smallest_ess(scalar_columns(site_values(density, kept("position")))[1])
+            ess = finite_ess(site_values(density, kept("position")))
             goal = plan.next_goal(steps, ess)
             show(bar, "sampling", steps, goal)
             if goal <= steps or steps + length > budget:

@@ -42,6 +42,7 @@ class Run:
     stride: int
     discarded: int
     attempt: int = 0
+    adjustments: int = 0
     extensions: int = 0
     earlier_gradients: int = 0
     sampling_gradients: int = 0
@@ -62,6 +63,22 @@ class Run:
         if len(self.blocks) == 1:
             return self.blocks[0]
         return Draws(*map(np.concatenate, zip(*self.blocks, strict=True)))
+
+    def restarted(self, tuning: Tuning, discarded: int, goal: int) -> "Run":
+        """Drop the draws, and go on from where the chains are with another tuning."""
+        return replace(
+            self,
+            tuning=tuning,
+            attempt=self.attempt + 1,
+            steps=-discarded,
+            discarded=discarded,
+            goal=goal,
+            earlier_gradients=self.earlier_gradients + self.sampling_gradients,
+            sampling_gradients=0,
+            signals=Signals(),
+            first_divergence=0,
+            blocks=(),
+        )
 
     def thinned_to(self, most_draws: int) -> "Run":
         """Double the stride until the goal gives at most `most_draws` draws a chain."""

@@ -1,7 +1,6 @@
 """The bridge from a `Method` to NumPyro's `MCMCKernel` protocol."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,18 +13,16 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
 from langevin_ppl.density import LogDensity
-from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.potential import Density, PotentialDensity
-from langevin_ppl.density.staging import Array, Randomness
-from langevin_ppl.density.tracing import is_traced
-from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.density.staging import Array
+from langevin_ppl.errors import InputError
 from langevin_ppl.samplers import gibbs
-from langevin_ppl.samplers.explanations import explain_findings
-from langevin_ppl.samplers.initial import Origins, flatten_init_params, origins_from_strategy
-from langevin_ppl.samplers.methods import FEWEST_CHAINS, Method
+from langevin_ppl.samplers.first_state import first_state
+from langevin_ppl.samplers.initial import flatten_init_params
+from langevin_ppl.samplers.methods import Method
 from langevin_ppl.samplers.state import LangevinState
-from langevin_ppl.samplers.stepping import first_state, refreshed, retuned, take_step
+from langevin_ppl.samplers.stepping import refreshed, retuned, take_step
 
 Kwargs = dict[str, Any] | None
 
@@ -81,36 +78,16 @@ class Kernel(MCMCKernel):
         if self.model is None and init_params is None:
             raise InputError("init_params=None, but a potential_fn needs them. Pass them to run().")
         density = self.density(model_args, model_kwargs, _one_chain(init_params, batch_shape))
-        key_data = jax.random.key_data(rng_key)
-        if is_traced(key_data, init_params, density.function):
-            source = _traced_key(rng_key[0] if batch_shape else rng_key, init_params, density)
-        else:
-            source = np.asarray(key_data)
-        randomness = Randomness(source).stream(0)
-
-        count = batch_shape[0] if batch_shape else 1
-        method = self._method_for(model_kwargs)
+        method, start = self._method_for(model_kwargs), None
         if gibbs.is_block(model_kwargs):
             assert isinstance(density, LogDensity)
             # `Gibbs` hands constrained values to every block but NumPyro's own HMC.
             init_params = density.layout.unflatten(density.unconstrain(init_params))
             gibbs.require_own_supports(density.model, model_args, density.model_kwargs, init_params)
-        if init_params is None:
-            assert isinstance(density, LogDensity)
-            wanted = max(count, FEWEST_CHAINS)
-            origins = origins_from_strategy(density, method.init_strategy, wanted, randomness)
-        else:
-            positions = flatten_init_params(density.layout, init_params, batch_shape)
-            origins = Origins.given(positions + 0 * randomness.normal(()))
-
-        energy = Energy(density.function)
-        with np.errstate(all="ignore"):
-            prepared = method.prepare(density, energy, origins, randomness.stream(3))
-        state = first_state(density, energy, prepared, origins, count, num_warmup, randomness)
-        if not is_traced(prepared) and not gibbs.is_block(model_kwargs):
-            started_in = len(set(state.mode_index.tolist()))
-            for problem in explain_findings(method, density, prepared.findings, started_in):
-                warnings.warn(problem, LangevinWarning, stacklevel=2)
+        if init_params is not None:
+            start = flatten_init_params(density.layout, init_params, batch_shape)
+        quiet = gibbs.is_block(model_kwargs)
+        state = first_state(method, density, rng_key, start, num_warmup, quiet=quiet)
         state = state if batch_shape else _one_chain(state, (1,))
         return jax.device_put(state)._replace(rng_key=rng_key)
 
@@ -163,14 +140,6 @@ def _one_chain(tree: Any, batch_shape: tuple[int, ...]) -> Any:
             f"of {batch_shape[0]}, one for each chain."
         )
     return jax.tree.map(lambda leaf: leaf[0], tree) if batch_shape else tree
-
-
-def _traced_key(key: Array, init_params: Any, density: Density) -> Array:
-    """Under `vmap` the key can be concrete while the data are traced; the tuning must be traced."""
-    traced = [leaf for leaf in jax.tree.leaves((init_params, density.function)) if is_traced(leaf)]
-    if is_traced(key) or not traced:
-        return jax.random.fold_in(key, 0)
-    return jax.random.fold_in(key, 0 * jnp.sum(traced[0] != 0))
 
 
 @partial(jax.jit, static_argnums=1)

@@ -1,4 +1,4 @@
-"""Make a `LangevinState` from prepared chains, and move it one step inside NumPyro's loop."""
+"""Move a `LangevinState` one step inside NumPyro's loop."""
 
 import warnings
 from collections.abc import Callable
@@ -11,60 +11,15 @@ import numpy as np
 
 from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.potential import Density
-from langevin_ppl.density.staging import Array, Randomness, namespace, select
+from langevin_ppl.density.staging import Array, Randomness, select
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.dynamics import Dynamics, as_device_dtypes
 from langevin_ppl.samplers.explanations import explain_divergence
-from langevin_ppl.samplers.initial import Origins
-from langevin_ppl.samplers.methods import FEWEST_CHAINS, Method, Prepared
-from langevin_ppl.samplers.start import Start, points_at
+from langevin_ppl.samplers.methods import FEWEST_CHAINS, Method
+from langevin_ppl.samplers.start import Start
 from langevin_ppl.samplers.state import LangevinState, Trouble
 from langevin_ppl.samplers.transitions import Chain, Tuning, potential_of, unpack
 from langevin_ppl.samplers.windows import Signals
-
-
-def first_state(
-    density: Density,
-    energy: Energy,
-    prepared: Prepared,
-    origins: Origins,
-    count: int,
-    num_warmup: int,
-    randomness: Randomness,
-) -> LangevinState:
-    """The state of `count` chains, with a leading axis on every leaf and as yet no key.
-
-    A start that the user gave is shown as `z`. The first step of warm-up leaves it for where
-    tuning ended; with no warm-up the chain goes on from the start itself.
-    """
-    xp, available = namespace(prepared), len(prepared.mode_index)
-    # A lone chain takes any of the tuned ones, so that chains run in turn reach different modes.
-    offset = randomness.stream(4).integers((), available) * (count == 1 and not origins.pinned)
-    picked = (offset + np.arange(count)) % available
-    point = shown = jax.tree.map(lambda leaf: leaf[picked], prepared.chains.point)
-    if origins.pinned:
-        shown = points_at(energy, origins.chains[:count], randomness.stream(5))
-        point = point if num_warmup else shown
-
-    def for_each_chain(leaf: Array) -> Array:
-        return xp.broadcast_to(xp.asarray(leaf), (count, *np.shape(leaf)))
-
-    zeros = xp.zeros(count)
-    state = LangevinState(
-        i=zeros.astype(int),
-        z=density.layout.unflatten(shown.position),
-        potential_energy=shown.energy,
-        diverging=zeros.astype(bool),
-        adapt_state=jax.tree.map(for_each_chain, prepared.tuning),
-        rng_key=None,
-        num_warmup=for_each_chain(num_warmup),
-        chain=Chain.at(point),
-        mode_index=prepared.mode_index[picked],
-        signals=xp.zeros((count, len(Signals._fields))),
-        findings=for_each_chain(xp.stack([1.0 * xp.asarray(x) for x in prepared.findings])),
-        trouble=Trouble(zeros.astype(int), zeros, zeros.astype(bool)),
-    )
-    return as_device_dtypes(state)
 
 
 def take_step(method: Method, density: Density, state: LangevinState) -> LangevinState:

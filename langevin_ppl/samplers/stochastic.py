@@ -119,9 +119,12 @@ class SgldMethod(Method):
         length = length_for(self.inflation, longest, variance)
         anchor = self._anchor(energy, centre, rows.count, batch_size)
         inflation = noise_inflation(length, _FRICTION, variance)
+        # Batch energies are too noisy to measure the error. It falls at least as the length cubed.
+        findings = prepared.findings
+        squared_error = findings.squared_error * (length**2 / 2 / warm.tuning.step_size) ** 1.5
         return prepared._replace(
             tuning=warm.tuning._replace(step_size=length**2 / 2, friction=_FRICTION, anchor=anchor),
-            findings=prepared.findings._replace(known_inflation=inflation),
+            findings=findings._replace(known_inflation=inflation, squared_error=squared_error),
         )
 
 

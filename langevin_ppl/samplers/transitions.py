@@ -120,7 +120,7 @@ def langevin_tick(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) 
     end = baoab(potential_of(log_density), start, metric, length, decay, noise.normal)
 
     error = non_gaussian_error(start, end)
-    limit = tuning.error_limit * jnp.maximum(fraction, 0.25)
+    limit = tuning.error_limit * jnp.maximum(fraction, 0.5)
     # Far above the typical set, an error that is small beside the energy lost does no harm.
     limit += 0.1 * jnp.maximum(start.energy - end.energy - 10 * tuning.error_limit, 0)
     drift = end.momentum + length / 2 * metric.pull_back(end.gradient)

@@ -43,7 +43,7 @@ class Warm(NamedTuple):
 
 def error_limit(tolerance: float, rounding: Array) -> Array:
     """The non-Gaussian error beyond which a step is subdivided."""
-    return 2 * np.sqrt(max(tolerance / DEFAULT_TOLERANCE, 0.05)) + 8 * rounding
+    return np.sqrt(max(tolerance / DEFAULT_TOLERANCE, 0.05)) + 8 * rounding
 
 
 def next_length(length: Array, signals: Signals, tolerance: float, rounding: Array) -> Array:
@@ -72,7 +72,7 @@ def descend(
     def go(state: tuple[Array, Array, Chain, Tuning]) -> tuple[Array, Array, Chain, Tuning]:
         index, calm, before, tuning = state
         rounding = least_rounding(energy, before.point)
-        loose = error_limit(10 * goal.tolerance, rounding)
+        loose = error_limit(40 * goal.tolerance, rounding)
         damped = tuning._replace(friction=1e9, most_ticks=24.0, error_limit=loose)
         steps, stream = _DESCENT_STEPS, randomness.stream(index)
         chains, window = run_window(dynamics, energy, before, damped, steps, stream)

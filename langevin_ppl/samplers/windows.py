@@ -30,7 +30,7 @@ class Signals(NamedTuple):
         error = xp.where(xp.isfinite(progress.error), abs(progress.error), 0.0)
         return cls(
             steps=xp.ones_like(error),
-            squared_error=xp.minimum(error, tuning.error_limit) ** 2,
+            squared_error=xp.minimum(error, 2 * tuning.error_limit) ** 2,
             subdivided=xp.where(progress.ticks > 1, 1.0, 0.0),
             diverged=progress.diverged,
             acceptance=progress.acceptance,

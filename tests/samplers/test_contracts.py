@@ -1,0 +1,237 @@
+"""One table of kernels through everything that NumPyro's `MCMC` lets a user do."""
+
+import pickle
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from checking import assert_mean, assert_moments, draws_of, run_mcmc
+from numpyro.infer import MCMC, NUTS, Gibbs, init_to_median, init_to_value
+from numpyro.infer.mcmc import MCMCKernel
+from scipy import stats
+
+from langevin_ppl import MALA, SGLD, ULA, InputError, Langevin, diagnose
+from langevin_ppl.diagnostics.adapter import groups_of, import_arviz
+
+every_kernel = pytest.mark.parametrize("kernel", [Langevin, ULA, MALA, SGLD])
+full_gradient = pytest.mark.parametrize("kernel", [Langevin, ULA, MALA])
+pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
+Y = np.random.default_rng(0).normal(3.0, 2.0, 200).astype(np.float32)
+LONG = {"num_samples": 20_000}
+
+
+def normal_model(y):
+    variance = numpyro.sample("variance", dist.InverseGamma(3.0, 2.0))
+    sd = numpyro.deterministic("sd", jnp.sqrt(variance))
+    mean = numpyro.sample("mean", dist.Normal(0.0, 10 * sd))
+    with numpyro.plate("rows", len(y)):
+        numpyro.sample("y", dist.Normal(mean, sd), obs=y)
+
+
+def assert_conjugate(draws, y=Y):
+    count, precision = len(y), len(y) + 0.01
+    centre = y.sum(dtype=float) / precision
+    variance = stats.invgamma(3 + count / 2, scale=2 + (np.sum(y**2.0) - precision * centre**2) / 2)
+    assert_moments(draws["variance"], variance.mean(), variance.std())
+    assert_moments(draws["mean"], centre, np.sqrt(variance.mean() / precision))
+
+
+@every_kernel
+def test_sequential_chains_fields_summary_arviz_and_verdict(kernel, capsys):
+    fields = ("potential_energy", "accept_prob", "num_steps", "adapt_state.step_size", "z.variance")
+    fields += ("energy", "mean_accept_prob", "z_grad", "adapt_state.inverse_mass_matrix")
+    options = {"num_chains": 2, "chain_method": "sequential", "thinning": 2}
+    mcmc = run_mcmc(kernel(normal_model), Y, run={"extra_fields": fields}, **options, **LONG)
+    draws, extra = draws_of(mcmc), mcmc.get_extra_fields(group_by_chain=True)
+    assert isinstance(mcmc.sampler, MCMCKernel)
+    assert draws["mean"].shape == extra["diverging"].shape == (2, 10_000)
+    assert_conjugate(draws)
+    np.testing.assert_allclose(draws["sd"] ** 2, np.exp(extra["z.variance"]), rtol=1e-5)
+    assert_mean(extra["z_grad"]["mean"], 0.0)
+    assert np.mean(extra["accept_prob"]) == pytest.approx(0.574 if kernel is MALA else 1, abs=0.08)
+
+    mcmc.print_summary()
+    assert "variance" in capsys.readouterr().out
+    groups = groups_of(import_arviz().from_numpyro(mcmc, log_likelihood=False))
+    np.testing.assert_allclose(groups["posterior"]["mean"], draws["mean"])
+    np.testing.assert_allclose(groups["sample_stats"]["lp"], -np.asarray(extra["potential_energy"]))
+    diagnosis = diagnose(mcmc)
+    assert diagnosis.ok, diagnosis.problems
+    assert diagnosis.bias.status == ("exact" if kernel is MALA else "small")
+
+
+@every_kernel
+def test_vectorized_chains_see_new_data(kernel):
+    options = {"num_chains": 3, "chain_method": "vectorized", "jit_model_args": True}
+    mcmc = run_mcmc(kernel(normal_model), Y, **options)
+    assert_conjugate(draws_of(mcmc))
+    mcmc.run(jax.random.key(1), Y + 10)
+    assert_conjugate(draws_of(mcmc), Y + 10)
+
+
+@every_kernel
+def test_a_traced_init_tunes_too(kernel):
+    y = 1000 * Y
+    mcmc = run_mcmc(kernel(normal_model), y, num_chains=2, chain_method=jax.vmap, **LONG)
+    assert_conjugate(draws_of(mcmc), y)
+
+
+@every_kernel
+def test_warm_up_pickle_and_continue_on_new_data(kernel):
+    mcmc = MCMC(kernel(normal_model), num_warmup=50, progress_bar=False, **LONG)
+    key = jax.random.PRNGKey(0)
+    mcmc.warmup(key, Y, collect_warmup=True)
+    warm_up, tuning = draws_of(mcmc)["mean"][0], mcmc.post_warmup_state.adapt_state
+    mcmc = pickle.loads(pickle.dumps(mcmc))
+    mcmc.run(key, Y)
+    assert mcmc.last_state.adapt_state.step_size == tuning.step_size
+    assert mcmc.last_state.i == 20_050
+    assert_conjugate(draws_of(mcmc))
+    moves = [np.diff(x[:50]) for x in (warm_up, draws_of(mcmc)["mean"][0])]
+    assert abs(np.corrcoef(moves)[0, 1]) < 0.6
+
+    mcmc.post_warmup_state = mcmc.last_state
+    changed = 1.2 * Y + 0.3
+    mcmc.run(mcmc.last_state.rng_key, changed)
+    assert_conjugate({name: x[:, 1000:] for name, x in draws_of(mcmc).items()}, changed)
+
+
+@every_kernel
+def test_progress_bar(kernel, monkeypatch, capsys):
+    monkeypatch.delenv("CI", raising=False)
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+    mcmc = run_mcmc(kernel(normal_model), Y, progress_bar=True, num_samples=200)
+    assert "300/300" in capsys.readouterr().err
+    assert abs(draws_of(mcmc)["mean"].mean() - Y.mean()) < 0.5
+
+
+@full_gradient
+def test_potential_fn_with_a_pytree(kernel):
+    def potential(z):
+        return jnp.sum((z["a"][0] - 1) ** 2) / 2 + (z["b"] / 10) ** 2 / 2
+
+    start = {"a": (np.zeros(2),), "b": 1}
+    mcmc = run_mcmc(kernel(potential_fn=potential), run={"init_params": start}, **LONG)
+    assert_moments(draws_of(mcmc)["a"][0], 1.0, 1.0)
+    assert_moments(draws_of(mcmc)["b"], 0.0, 10.0)
+
+
+@pytest.mark.parametrize("kernel", [Langevin, MALA])
+def test_gibbs_block(kernel):
+    blocks = [(kernel(normal_model), ["variance"]), (NUTS(normal_model), None)]
+    assert_conjugate(draws_of(run_mcmc(Gibbs(blocks), Y, num_warmup=200)))
+
+
+def test_gibbs_refuses_a_support_set_by_another_block():
+    def model():
+        numpyro.sample("below", dist.Uniform(0, numpyro.sample("top", dist.Exponential())))
+
+    with pytest.raises(InputError, match=r"'below'.*'top'"):
+        run_mcmc(Gibbs([(ULA(model), ["below"]), (ULA(model), None)]))
+
+
+def test_parallel_chains_on_two_devices():
+    script = f"""
+import sys; sys.path[:0] = {sys.path!r} + [{__file__.rpartition("test_")[0]!r}]
+import numpyro; numpyro.set_host_device_count(2)
+from test_contracts import *
+mcmc = run_mcmc(Langevin(normal_model), 1000 * Y, num_chains=2, chain_method="parallel")
+assert mcmc.chain_method == "parallel"
+assert_conjugate(draws_of(mcmc), 1000 * Y)
+assert diagnose(pickle.loads(pickle.dumps(mcmc))).ok
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def two_modes():
+    numpyro.sample("x", dist.MixtureSameFamily(dist.Categorical(np.ones(2) / 2), FAR_APART))
+
+
+FAR_APART = dist.Normal(np.array([-8.0, 8.0]), 0.5)
+
+
+def test_a_given_start_is_kept_to():
+    state = Langevin(two_modes).init(jax.random.key(0), 10, {"x": -7.0}, (), {})
+    assert state.z["x"] == -7
+    kernel = Langevin(two_modes, init_strategy=init_to_value(values={"x": 7.0}))
+    assert_moments(draws_of(run_mcmc(kernel))["x"], 8.0, 0.5)
+
+
+def test_another_init_strategy():
+    state = ULA(normal_model, step_size=1e-3, init_strategy=init_to_median(num_samples=999)).init(
+        jax.random.key(0), 0, None, (Y,), {}
+    )
+    assert np.exp(state.z["variance"]) == pytest.approx(stats.invgamma(3, scale=2).median(), 0.1)
+
+
+def test_discrete_sites_are_enumerated():
+    def model():
+        x = numpyro.sample("x", dist.Normal())
+        label = numpyro.sample("label", dist.Bernoulli(0.3), infer={"enumerate": "parallel"})
+        numpyro.sample("y", dist.Normal(x + label), obs=1.0)
+
+    weight = 0.3 / (0.3 + 0.7 * np.exp(-0.25))
+    draws = draws_of(run_mcmc(Langevin(model)))
+    assert set(draws) == {"x"}
+    assert_moments(draws["x"], (1 - weight) / 2, np.sqrt(0.5 + weight * (1 - weight) / 4))
+
+
+def test_a_support_given_by_the_data_follows_them():
+    def model(top):
+        numpyro.sample("x", dist.Uniform(0, top))
+
+    mcmc = run_mcmc(Langevin(model), 1.0, jit_model_args=True)
+    mcmc.run(jax.random.key(1), 100.0)
+    assert_moments(draws_of(mcmc)["x"], 50.0, 100 / np.sqrt(12))
+
+
+def test_a_given_mass_matrix_preconditions_a_fixed_step():
+    def model():
+        numpyro.sample("a", dist.Normal(0, 100.0))
+        numpyro.sample("b", dist.Normal(0, 0.01))
+
+    blocks = {("b", "a"): np.array([1e-4, 1e4])}
+    draws = draws_of(run_mcmc(ULA(model, step_size=0.5, inverse_mass_matrix=blocks)))
+    assert_moments(draws["a"], 0.0, 100 * np.sqrt(4 / 3), bias=0)
+    assert_moments(draws["b"], 0.0, 0.01 * np.sqrt(4 / 3), bias=0)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (Langevin, "exactly one"),
+        (partial(Langevin, normal_model, jnp.sum), "exactly one"),
+        (partial(Langevin, normal_model, tolerance=-1), "tolerance=-1"),
+        (partial(Langevin, normal_model, init_strategy="median"), "init_strategy='median'"),
+        (partial(ULA, normal_model, step_size=float("nan")), "step_size=nan"),
+        (partial(MALA, normal_model, target_accept_prob=1.0), "between 0 and 1"),
+        (partial(SGLD, normal_model, batch_size=0.5), "batch_size=0.5"),
+        (partial(SGLD, normal_model, batch_size=500), "batch_size=500"),
+        (partial(Langevin, potential_fn=jnp.sum), "init_params"),
+        (partial(Langevin, normal_model, inverse_mass_matrix=np.ones(3)), r"shape \(3,\)"),
+        (partial(Langevin, normal_model, inverse_mass_matrix=np.ones((2, 2))), "positive definite"),
+    ],
+)
+def test_bad_arguments(make, message):
+    with pytest.raises(InputError, match=message):
+        run_mcmc(make(), Y)
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        ({"mean": 0.0}, "latent sites are"),
+        ({"mean": 0.0, "variance": 0.0, "other": 1.0}, "other"),
+        ({"mean": np.zeros(3), "variance": 0.0}, r"'mean'.*\(3,\)"),
+        ({"mean": np.nan, "variance": 0.0}, "not finite at the given start"),
+    ],
+)
+def test_bad_init_params(start, message):
+    with pytest.raises(InputError, match=message):
+        run_mcmc(Langevin(normal_model), Y, run={"init_params": start})
