@@ -5,11 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from langevin_ppl.density.compiling import quick_jit
 from langevin_ppl.density.staging import Array, fetch, namespace
 from langevin_ppl.density.tracing import TracedFunction
-
-# The fusion emitters double the time to compile and gain nothing on programs like these.
-QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False}
 
 
 def energy_and_gradient(function: Any, *arguments: Any) -> tuple[jax.Array, jax.Array]:
@@ -19,7 +17,7 @@ def energy_and_gradient(function: Any, *arguments: Any) -> tuple[jax.Array, jax.
     return -value, -gradient
 
 
-_compiled = jax.jit(energy_and_gradient)
+_compiled = quick_jit(energy_and_gradient)
 
 
 class Energy:

@@ -107,7 +107,7 @@ def _require_plates(samples: list[Site]) -> None:
         if any(shape[dim] > 1 and dim not in declared for dim in range(scanned - len(shape), 0)):
             raise InputError(
                 f"The site {site['name']!r} has the batch shape {shape}, and a model with discrete "
-                "latent sites needs a numpyro.plate for each such axis. Add one, or use .to_event()."
+                "latent sites needs a numpyro.plate for each axis. Add one, or use .to_event()."
             )
 
 

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
 from numpyro.infer.util import compute_log_probs
 from numpyro.primitives import Messenger
 
+from langevin_ppl.density.tracing import is_traced
 from langevin_ppl.errors import InputError
 
 Site = Mapping[str, Any]
@@ -35,6 +37,10 @@ class WholeData(Messenger):
             msg["args"], msg["value"] = (size, size), jnp.arange(size)
         elif msg["type"] == "prng_key" and msg["value"] is None:
             msg["value"] = jax.random.key(0)
+        elif msg["type"] == "sample" and isinstance(msg["value"], np.ndarray):
+            # NumPyro would compare NumPy observations with a traced bound in NumPy, and fail.
+            if is_traced(msg["fn"].support):
+                msg["value"] = jnp.asarray(msg["value"])
 
 
 def is_latent(site: Site) -> bool:

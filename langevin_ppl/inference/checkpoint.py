@@ -92,7 +92,7 @@ class Checkpoint:
 
     def _refusal(self, fault: str, remedy: str) -> InputError:
         return InputError(
-            f"The checkpoint {str(self.path)!r} {fault}. {remedy}, or name another file to start anew."
+            f"The checkpoint {str(self.path)!r} {fault}. {remedy}, or name a new file."
         )
 
 

@@ -11,11 +11,12 @@ from tqdm import tqdm
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.staging import Randomness
-from langevin_ppl.diagnostics import Bias, diagnose_arrays
+from langevin_ppl.diagnostics import Bias, diagnose_arrays, preload
 from langevin_ppl.inference.checkpoint import Checkpoint
 from langevin_ppl.inference.checks import find_bias, free_bias
 from langevin_ppl.inference.coupling import coupled_bias
 from langevin_ppl.inference.devices import require_agreement
+from langevin_ppl.inference.head_start import compile_ahead
 from langevin_ppl.inference.plan import INTERRUPTED, Plan
 from langevin_ppl.inference.posterior import Posterior
 from langevin_ppl.inference.progress import show
@@ -32,7 +33,7 @@ _MOST_KEPT_NUMBERS = 30_000_000
 
 
 class Driver:
-    """One call of `sample_posterior`. `run` always holds a whole state, for Ctrl-C to fall back on."""
+    """One call of `sample_posterior`. `run` is always a whole state, for Ctrl-C to fall back on."""
 
     def __init__(
         self,
@@ -79,8 +80,14 @@ class Driver:
         origins = origins_from_strategy(
             self.density, method.init_strategy, count, self.randomness.stream(0)
         )
-        with np.errstate(all="ignore"):
-            prepared = method.prepare(self.density, energy, origins, self.randomness.stream(1))
+        compiler = compile_ahead(method, self.density, count)
+        try:
+            energy(origins.searched)
+            preload()
+            with np.errstate(all="ignore"):
+                prepared = method.prepare(self.density, energy, origins, self.randomness.stream(1))
+        finally:
+            compiler.join()
         usual = 0 if method.step_size is None else _FIXED_STEP_WARMUP
         discarded = usual if plan.num_warmup is None else plan.num_warmup
         return Run(

@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import LogDensity
+from langevin_ppl.density.compiling import quick_jit
 from langevin_ppl.density.potential import Density
 from langevin_ppl.diagnostics import scalar_columns, smallest_ess
 
 _MOST_ROWS, _MOST_NUMBERS = 1024, 2**22
 
 
-@jax.jit
+@quick_jit
 def _each(values: Any, positions: jax.Array) -> Any:
     with jax.default_matmul_precision("highest"):
         return jax.vmap(values)(positions)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from langevin_ppl.density.compiling import quick_jit
 from langevin_ppl.density.staging import Array, Randomness, fetch, namespace, select
 from langevin_ppl.density.tracing import TracedFunction
 from langevin_ppl.samplers.transitions import Chain, Noise, Progress, Tuning, mala_tick, unpack
@@ -75,7 +76,7 @@ def block_length(chains: Chain, tuning: Tuning) -> int:
 def advance(
     dynamics: Dynamics, chains: Chain, tuning: Tuning, noise: Noise, steps: Array
 ) -> tuple[Chain, Record, Array]:
-    """Take `steps` steps. Returns the chains, a record of a block's length, and the gradients spent.
+    """Take `steps` steps. Returns the chains, a block-long record, and the gradients spent.
 
     The noise comes from outside. On the host that saves compiling a generator, and lets the
     bias check couple two chains.
@@ -111,7 +112,7 @@ def as_device_dtypes(tree: Any) -> Any:
         return jax.tree.map(cast, tree)
 
 
-@jax.jit
+@quick_jit
 def _advance(
     dynamics: Dynamics, chains: Chain, tuning: Tuning, noise: Noise, steps: Array
 ) -> tuple[Chain, Array, Array]:

@@ -41,8 +41,9 @@ def explain_findings(
     problems = []
     remedy = _USE_FLOAT64 if density.dtype == np.float32 else "Reparameterise the model"
     if findings.coarseness > _COARSEST_GRID:
+        site = density.layout.name_at(int(findings.coarsest))
         problems.append(
-            f"{density.dtype} is not enough for {density.layout.name_at(int(findings.coarsest))!r}: "
+            f"{density.dtype} is not enough for {site!r}: "
             f"neighbouring numbers are {findings.coarseness:.2g} conditional SDs apart. "
             f"{remedy}, or centre and scale the data."
         )

@@ -116,7 +116,7 @@ class Method:
     def tune(
         self, density: Density, energy: Energy, start: Start, tuning: Tuning, randomness: Randomness
     ) -> Prepared:
-        """Every kernel learns its preconditioner from Langevin's own steps, which are the safest."""
+        """Every kernel learns its preconditioner from Langevin's steps, which are the safest."""
         xp, goal = namespace(start), self.goal(density.dimension)
         dynamics = Dynamics(density.function, transitions.langevin_tick)
         chains = Chain.at(points_at(energy, start.position, randomness.stream(0)))

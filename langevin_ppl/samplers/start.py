@@ -1,4 +1,4 @@
-"""Where chains begin: around the modes if those are typical of the posterior, else at the starts."""
+"""Where chains begin: around the modes if those are typical, and otherwise at the starts."""
 
 from typing import NamedTuple
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import LogDensity
+from langevin_ppl.density.compiling import quick_jit
 from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.minibatch import Rows, find_rows
 from langevin_ppl.density.potential import Density
@@ -153,7 +154,7 @@ def _noise_per_row(
     return size * xp.linalg.norm(xp.nan_to_num(whitened), 2) ** 2 / len(whitened)
 
 
-@jax.jit
+@quick_jit
 def _batch_gradients(estimator: Any, anchor: Anchor, positions: Array, batches: Array) -> Array:
     def gradient(pair: tuple[Array, Array]) -> Array:
         return minibatch_potential(estimator, anchor, pair[1])(pair[0])[1]
