@@ -49,7 +49,7 @@ def main():
         course.loglog(history["gap"], ".-", color=colour, label=name)
         course.loglog(history["gap_bound"], "--", color=colour, label=f"{name} bound")
         growth.loglog(sizes, totals[:, 0], "o-", color=colour, label=name)
-        growth.loglog(sizes, totals[:, 1], "--", color=colour, label=f"{name} in theory")
+        growth.loglog(sizes, totals[:, 1], "--", color=colour, label=f"{name} complexity")
     course.axhline(GAP, color="k", linestyle=":", label="ε")
     course.set(xlabel="example gradients", ylabel="gap", title=f"One run each at n = {sizes[-1]:,}")
     growth.set(xlabel="n", ylabel="example gradients", title=f"Cost of a gap of ε = {GAP}")

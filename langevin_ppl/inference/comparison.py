@@ -178,7 +178,7 @@ def _predictive(
     kwargs: Mapping[str, Any] | None,
     seed: int,
 ) -> pd.DataFrame:
-    densities = [each.density for each in (posterior, *labelled.values()) if each.density]
+    densities = [x for x in (posterior.density, *(e.density for e in labelled.values())) if x]
     if not densities:
         raise InputError("Loaded results have no model to predict with. Fit an estimate again.")
     if not isinstance(args, tuple | list | None):

@@ -159,6 +159,6 @@ def _degree(equation: Any, degrees: list[float]) -> float:
     is_square = (
         name == "square"
         or (name == "integer_pow" and equation.params["y"] == 2)
-        or (name == "pow" and np.array_equal(getattr(equation.invars[1], "val", None), 2))
+        or (name == "pow" and np.array_equal(getattr(equation.invars[1], "val", 0), 2))
     )
     return 2 * degrees[0] if is_square else math.inf

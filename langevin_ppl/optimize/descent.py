@@ -81,7 +81,8 @@ def run_block(
             lambda x: np.asarray(x, surface.dtype),
             (factor, tuple(point), np.resize(step_sizes, BLOCK), limits[1:3]),
         )
-    limits = loops.Limits(np.int32(limits.steps), *floats[3], np.bool_(limits.backtrack))
+    level, ceiling = floats[3]
+    limits = loops.Limits(np.int32(limits.steps), level, ceiling, np.bool_(limits.backtrack))
     with surface.density.precision():
         block = jax.device_get(loops.descend(surface.function, *floats[:3], limits, keep_path))
     end = Point(block.position.astype(float), float(block.value), block.gradient.astype(float))
@@ -112,7 +113,7 @@ class _Descent:
         return float(guarantees.certificate(self._gradient_norm(), self.local.strong_convexity))
 
     def run(self, limit: int) -> str:
-        warned, trial_size = self.backtrack, None
+        warned, trial_size, idle = self.backtrack, None, 0
         while True:
             count = min(BLOCK, limit - self.steps)
             sizes = self.schedule(np.arange(self.steps, self.steps + count))
@@ -131,6 +132,7 @@ class _Descent:
             )
             trial_size = block.trial_size if self.backtrack else None
             self._record(block)
+            idle = 0 if block.steps else idle + 1
             ended = block.stuck or block.blown_up or self.steps == limit or not block.steps
             paused = ended or block.steps < count
             if paused and not (self.constants.is_global and self.constants.strong_convexity > 0):
@@ -141,7 +143,7 @@ class _Descent:
                 return "converged"
             if self.steps == limit:
                 return "out of steps"
-            if block.stuck or not self.point.gradient.any():
+            if block.stuck or idle > 1:
                 return "out of precision"
 
     def _has_risen(self) -> bool:

@@ -20,7 +20,8 @@ from langevin_ppl.optimize.quasi_newton import minimize
 from langevin_ppl.optimize.surface import Surface
 
 Method = Literal["newton", "gd", "sgd"]
-_STARTS_ON_LARGE_DATA = 3
+# The widest starts of the samplers are left out: they can keep an ODE solver busy for minutes.
+_STARTS, _STARTS_ON_LARGE_DATA = 6, 3
 _MOST_STEPS = 300
 _WITH_STANDARD_ERRORS = ("converged", "boundary", "not identified", "no optimum")
 
@@ -115,7 +116,7 @@ def maximise(
             starts, values, limit = search.position, search.energy, limit - search.iterations
         point = surface.at(starts[values.argmin()])
         elsewhere = surface.at(point.position + uneven(np.full(density.dimension, 0.1)))
-        used = np.vstack([gradients, point.gradient, elsewhere.gradient]).any(0)
+        used = np.count_nonzero([*gradients, point.gradient, elsewhere.gradient], axis=0) > 0
         steps = _MOST_STEPS if max_steps is None else int(limit)
         finding = Examiner(surface, objective.kind.upper(), used, advance, steps).conclude(point)
         return _estimate(objective, surface, method, finding, used)
@@ -132,7 +133,7 @@ def _advance(method: Method, objective: Objective, seed: int) -> Advance:
 def _starts(surface: Surface, randomness: Randomness, init_params: Any) -> np.ndarray:
     density = surface.density
     starts = random_starts(randomness.stream(0), density.dimension)[
-        : _STARTS_ON_LARGE_DATA if surface.large else None
+        : _STARTS_ON_LARGE_DATA if surface.large else _STARTS
     ]
     # On raw covariates only tiny coefficients keep a link function from saturating.
     starts[0] = starting_position(density, init_params, 1e-6 * starts[0])

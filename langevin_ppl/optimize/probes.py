@@ -92,7 +92,7 @@ def endless_part(
 def _essential(surface: Surface, point: Point, travel: np.ndarray) -> np.ndarray:
     """`travel` without the coordinates that lie in it only because they are close to 0."""
     keep = abs(travel) == abs(travel).max()
-    for index in np.flatnonzero(travel):
+    for index in np.flatnonzero(travel).tolist():
         undone = surface.at(point.position - only(travel, index))
         keep[index] |= undone.value > point.value + 0.05
     return travel * keep
@@ -170,7 +170,7 @@ def kinked_coordinates(surface: Surface, point: Point, among: np.ndarray) -> np.
     proves the coordinate optimal whatever the others do.
     """
     kinked = np.zeros_like(among)
-    for index in np.flatnonzero(among):
+    for index in np.flatnonzero(among).tolist():
         unit = only(np.ones(len(among)), index)
         row = surface.hessian_times(point.position, unit[:, None])[:, 0]
         scale = abs(row[index]) ** -0.5 if row[index] else 1.0

@@ -1,5 +1,6 @@
 """An objective as NumPy code sees it: values, gradients and curvature from one compiled program."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,16 +24,21 @@ class Point(NamedTuple):
 
 
 @jax.jit
+def _evaluate(function: Any, values: Any, position: jax.Array) -> Any:
+    sites = {name: jnp.asarray(x, position.dtype) for name, x in values(position).items()}
+    return *differentiate(function, position), sites
+
+
+@jax.jit
 def _expand(function: Any, values: Any, position: jax.Array, direction: jax.Array) -> Any:
-    def everything(position: jax.Array) -> Any:
-        sites = {name: jnp.asarray(x, position.dtype) for name, x in values(position).items()}
-        return *differentiate(function, position), sites
-
-    return jax.jvp(everything, (position,), (direction,))
+    """F, ∇F and the sites, then their derivatives along `direction`."""
+    return jax.jvp(partial(_evaluate, function, values), (position,), (direction,))
 
 
-def _to_host(array: jax.Array) -> np.ndarray:
-    if not (array.is_fully_addressable or array.is_fully_replicated):
+def _to_host(array: Any) -> np.ndarray:
+    if isinstance(array, jax.Array) and not (
+        array.is_fully_addressable or array.is_fully_replicated
+    ):
         array = multihost_utils.process_allgather(array, tiled=True)
     return np.array(array, float)
 
@@ -46,6 +52,7 @@ class Surface:
         self.evaluations = 0
         self.lows: list[tuple[int, float, float]] = []
         self.large = sum(leaf.size for leaf in jax.tree.leaves(function)) > _LARGE_DATA
+        self._twice_differentiable = True
         self._last_batch: dict[bytes, Point] = {}
 
     def at(self, position: np.ndarray) -> Point:
@@ -89,4 +96,22 @@ class Surface:
     def _expanded(self, position: np.ndarray, direction: np.ndarray) -> Any:
         position, direction = position.astype(self.dtype), direction.astype(self.dtype)
         with self.density.precision():
-            return _expand(self.function, self.density.values, position, direction)
+            if self._twice_differentiable:
+                try:
+                    return _expand(self.function, self.density.values, position, direction)
+                # JAX has no forward mode for an ODE solver, and no second derivative of igamma.
+                except (TypeError, NotImplementedError):
+                    self._twice_differentiable = False
+            return self._differenced(position, direction)
+
+    def _differenced(self, position: np.ndarray, direction: np.ndarray) -> Any:
+        def evaluate(offset: Any) -> Any:
+            found = _evaluate(self.function, self.density.values, position + offset)
+            return jax.tree.map(_to_host, found)
+
+        if not direction.any():
+            here = evaluate(0)
+            return here, jax.tree.map(np.zeros_like, here)
+        step = self.eps ** (1 / 3) / (abs(direction) / (abs(position) + 0.01)).max()
+        ends = evaluate(step * direction), evaluate(-step * direction)
+        return None, jax.tree.map(lambda after, before: (after - before) / (2 * step), *ends)

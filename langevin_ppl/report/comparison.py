@@ -1,6 +1,7 @@
 """The plot and the report section that set point estimates beside a posterior."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -29,7 +30,7 @@ def plot_comparison(comparison: Comparison) -> Figure:
     columns = scalar_columns(comparison.posterior.samples)[1]
     figure, axes = panels(list(table.index))
     labels = [label for label in comparison.labels if label != "laplace"]
-    handles = {}
+    handles: dict[str, Any] = {}
     for panel, (name, row) in zip(axes, table.iterrows(), strict=True):
         draws = columns[:, comparison.posterior.diagnosis.burn_in :, names.index(name)].ravel()
         low, high = np.quantile(draws, [0.002, 0.998])
@@ -41,7 +42,7 @@ def plot_comparison(comparison: Comparison) -> Figure:
         margin = (ends[1] - ends[0]) / 10
         grid = np.linspace(ends[0] - margin, ends[1] + margin, 300)
         for number, label in enumerate(labels):
-            style = {"color": COLOURS[number % len(COLOURS)], "linestyle": "--" if number else "-"}
+            style: Any = {"color": COLOURS[number % len(COLOURS)], "ls": "--" if number else "-"}
             if np.isfinite(row[label]):
                 handles[label.upper()] = panel.axvline(row[label], linewidth=1.4, **style)
             if 0 < (error := row[f"{label}_width"] * row["sd"]) < np.inf:

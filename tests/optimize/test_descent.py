@@ -8,8 +8,8 @@ import numpyro.distributions as dist
 import optax
 import pytest
 from numpyro.infer import MCMC
+from scipy.optimize import root
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 import langevin_ppl
 from langevin_ppl import InputError, LangevinWarning, LogDensity
@@ -53,10 +53,7 @@ class Problem:
         if likelihood is logistic:
             self.y = (self.y > 0) * 1.0
             self.mu, self.L = ridge, ridge + spectrum[-1] / 4
-            peer = LogisticRegression(
-                C=1 / ridge, fit_intercept=False, solver="newton-cg", tol=1e-12
-            )
-            self.optimum = peer.fit(X, self.y).coef_[0]
+            self.optimum = root(lambda w: X.T @ (expit(X @ w) - self.y) + ridge * w, np.zeros(D)).x
         else:
             self.mu, self.L = ridge + spectrum[[0, -1]]
             self.optimum = np.linalg.solve(X.T @ X + ridge * np.eye(D), X.T @ self.y)

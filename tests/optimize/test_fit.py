@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -158,6 +159,22 @@ def test_a_laplace_prior_gives_the_lasso():
     np.testing.assert_allclose(estimate.standard_errors["w"], [1, np.nan, np.nan, np.nan, 1])
 
 
+def test_a_model_without_second_derivatives():
+    @jax.custom_vjp
+    def double(x):
+        return 2 * x
+
+    double.defvjp(lambda x: (double(x), None), lambda _, slope: (2 * slope,))
+
+    def model():
+        rate = numpyro.deterministic("rate", double(numpyro.sample("half", dist.HalfNormal())))
+        numpyro.sample("y", dist.Poisson(rate), obs=9)
+
+    estimate = fit_mle(model)
+    assert estimate.params["rate"] == pytest.approx(9)
+    assert estimate.standard_errors["rate"] == pytest.approx(3)
+
+
 def test_high_dimensions_are_verified_without_a_square_matrix(monkeypatch):
     monkeypatch.setattr(axes, "DENSE_LIMIT", 100)
     y, scales = np.random.default_rng(1).normal(size=600), np.geomspace(1e-2, 1e2, 600)
@@ -185,8 +202,8 @@ def test_high_dimensions_are_verified_without_a_square_matrix(monkeypatch):
         ((X, np.r_[np.nan, Y[1:]]), {}, "nan|NaN"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Out-of-support")
 def test_bad_input_is_named(args, options, message):
+    warnings.filterwarnings("ignore", "Out-of-support")
     with pytest.raises(InputError, match=message):
         fit_map(ridge, *args, **options)
 
