@@ -31,13 +31,14 @@ def _split_prior(text: str) -> tuple[str, str]:
 
 def _record(fit: Any) -> dict[str, Any]:
     names = ("formula", "family", "num_observations", "num_dropped", "priors", "conflicts")
+    compared = ("enough", "conclusion", "table", "predictive")
     verdict = diagnosis_record(fit.posterior.diagnosis)
     return {
         **{name: getattr(fit, name) for name in names},
         **verdict,
         "summary": fit.summary(),
         "notes": [*fit.notes, *verdict["notes"]],
-        "comparison": {"enough": fit.comparison.enough, "conclusion": fit.comparison.conclusion},
+        "comparison": {name: getattr(fit.comparison, name) for name in compared},
         "gradient_evaluations": fit.posterior.gradient_evaluations,
         "settings": fit.posterior.settings,
     }
@@ -64,6 +65,10 @@ def command(
     sampler: Annotated[
         str | None, typer.Option(metavar="NAME", help="langevin, ula, mala, sgld or nuts.")
     ] = None,
+    held_out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Other rows, to compare the MAP's predictions on."),
+    ] = None,
     num_chains: Annotated[int, typer.Option("--num-chains", "--chains", min=1)] = 4,
     target_ess: Annotated[
         int, typer.Option(min=1, help="Sample until every term has this effective sample size.")
@@ -82,7 +87,7 @@ def command(
     """Fit a Bayesian regression to a table, and say whether to trust it."""
     import langevin_ppl
 
-    output.require_destinations(report, save, inputs=(Path(data),))
+    output.require_destinations(report, save, inputs=(Path(data), held_out))
     priors = dict(map(_split_prior, prior or ()))
     logging.getLogger("langevin_ppl").addHandler(_REMARKS)
     start_jax()
@@ -94,6 +99,7 @@ def command(
         missing=missing,
         sampler=sampler,
         seed=seed,
+        held_out=held_out,
         num_chains=num_chains,
         target_ess=target_ess,
         read_options=table_options.as_keywords(

@@ -1,6 +1,6 @@
-"""Notice when a prior and the data disagree."""
+"""Notice when a prior contradicts the data, or outweighs them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from scipy import special
 
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.regression.priors import Priors
+from langevin_ppl.tables.names import listing
 
 # Data from a prior that is right would be this extreme once in a thousand fits.
 _SURPRISE = 1e-3
@@ -48,6 +49,23 @@ def find_conflicts(
     if len(sentences) > _MOST_NAMED:
         sentences[_MOST_NAMED:] = [f"{len(sentences) - _MOST_NAMED} more priors conflict as well."]
     return sentences
+
+
+def weighty_defaults(priors: Priors, evidence: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """A remark if default priors are not weak: when they hold a fifth of a term's precision."""
+    errors = evidence["standard_error"].reindex(names).to_numpy()
+    weighty = [
+        name
+        for name, error, scale in zip(names, errors, priors.scale, strict=True)
+        if error > scale / 2 and name not in priors.chosen and name != "Intercept"
+    ]
+    if not weighty:
+        return []
+    return [
+        f"The data alone say little about {listing(weighty, 3)}, so the default priors weigh on "
+        "the result. If a predictor far from zero is in an interaction or a power, write "
+        "center(...) around it; otherwise consider priors of your own."
+    ]
 
 
 def _draws(prior: dist.Distribution, position: int, seed: int) -> Any:

@@ -54,7 +54,8 @@ def _shift_intercept(values: Any, center: np.ndarray) -> Any:
 
 
 def _near_prior_mean(prior: dist.Distribution) -> transforms.Transform:
-    onto, start = biject_to(prior.support), 0.0
+    onto = biject_to(prior.support)
+    start: Any = 0.0
     with contextlib.suppress(NotImplementedError):
         start = jnp.nan_to_num(onto.inv(prior.mean), posinf=0, neginf=0)
     return transforms.ComposeTransform([transforms.AffineTransform(start, 1.0), onto])

@@ -1,6 +1,7 @@
 """Does the model resemble the data? Replicated responses and residuals, as arrays."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,10 +42,10 @@ def criticise(mixture: Mixture, data: Observations, rng: np.random.Generator) ->
 
 def check_statistics(criticism: Criticism, family: str) -> pd.DataFrame:
     """Statistics of the data, their 90% range in replicates, and the share that is `higher`."""
-    statistics = {"mean": np.mean, "SD": np.std, "smallest": np.min, "largest": np.max}
-    if family == "bernoulli":
-        statistics = {"mean": np.mean}
-    elif family in ("poisson", "negative_binomial"):
+    statistics: dict[str, Any] = {"mean": np.mean}
+    if family != "bernoulli":
+        statistics |= {"SD": np.std, "smallest": np.min, "largest": np.max}
+    if family in ("poisson", "negative_binomial"):
         statistics["share of zeros"] = lambda y, axis: np.mean(y == 0, axis)
     rows = {}
     for name, statistic in statistics.items():

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _WIDTH = 88
 _ROWS_PRINTED = 60
+_HELD_OUT = "On the held-out rows (coverage is of 90% intervals):"
 _HEADINGS = {"lower": "5%", "upper": "95%", "map": "MAP", "mle": "MLE"}
 
 
@@ -53,6 +54,11 @@ def coefficient_table(fit: "RegressionFit") -> pd.DataFrame:
     return pd.DataFrame(cells, table.index)
 
 
+def _scores(fit: "RegressionFit") -> list[pd.DataFrame]:
+    scores = fit.comparison.predictive
+    return [] if scores is None else [scores.map("{:z.3f}".format)]
+
+
 def _closing(fit: "RegressionFit") -> list[str]:
     hidden = list(fit.posterior.diagnosis.table.index[_ROWS_PRINTED:])
     return [
@@ -77,6 +83,7 @@ def as_text(fit: "RegressionFit") -> str:
         f"{title(fit)}\n{wrapped(setting(fit))}",
         coefficient_table(fit).head(_ROWS_PRINTED).to_string(max_colwidth=None),
         "\n".join(["Priors:", *(f"  {name:{width}}  {text}" for name, text in priors)]),
+        *(f"{_HELD_OUT}\n{table.to_string()}" for table in _scores(fit)),
         wrapped(_closing(fit)),
     ]
     # A label from a user's file must not steer the terminal.
@@ -88,7 +95,8 @@ def as_html(fit: "RegressionFit") -> str:
         return f"<p>{'<br>'.join(map(html.escape, lines))}</p>"
 
     table = coefficient_table(fit).assign(prior=pd.Series(fit.priors)).head(_ROWS_PRINTED)
+    scores = "".join(paragraph([_HELD_OUT]) + each.to_html() for each in _scores(fit))
     return (
         f"<div><p><strong>{html.escape(title(fit))}</strong></p>{paragraph(setting(fit))}"
-        f"{table.to_html()}{paragraph(_closing(fit))}</div>"
+        f"{table.to_html()}{scores}{paragraph(_closing(fit))}</div>"
     )

@@ -50,6 +50,10 @@ class Formula:
         """The factors of the terms."""
         return list(dict.fromkeys(name for term in self.terms for name in term))
 
+    @property
+    def used_columns(self) -> list[str]:
+        return self.columns([self.response, *self.predictors, *self.offsets])
+
     def columns(self, factors: Sequence[str]) -> list[str]:
         """The table's columns that these factors read."""
         nodes = (node for name in factors for node in walk(self.factors[name]))

@@ -57,7 +57,7 @@ class Labels:
         """For a labelled posterior. Its own copy, which is saved and plotted, has a site a term."""
         return replace(
             comparison,
-            notes=tuple(map(self.text, comparison.notes)),
+            notes=(),  # The fit has them, in its own words.
             posterior=with_samples(comparison.posterior, self.split(comparison.posterior.samples)),
         )
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +13,7 @@ from numpyro.distributions import constraints
 from scipy import special
 
 from langevin_ppl import models
+from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import InputError
 from langevin_ppl.models.generalized_linear import parameter
 from langevin_ppl.regression.coordinates import (
@@ -25,6 +26,8 @@ from langevin_ppl.regression.families import Family
 from langevin_ppl.regression.observations import Observations
 from langevin_ppl.regression.priors import Priors, default_auxiliary
 from langevin_ppl.regression.reduction import Reduction, reduce_rows
+
+_HALF_LINES = (constraints.positive, constraints.nonnegative)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +94,6 @@ class Setup:
         return prior
 
 
-_HALF_LINES = (constraints.positive, constraints.nonnegative)
-
-
 def regression(X: Any, y: Any = None, offset: Any = None, *, setup: Setup) -> None:
     """The family's model from `langevin_ppl.models`, on rows."""
     priors = {name: setup.auxiliary(name) for name in setup.family.auxiliary}
@@ -118,15 +118,25 @@ class BoundModel:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
+    def density(self, target: Literal["posterior", "likelihood"] = "posterior") -> LogDensity:
+        return LogDensity(self.model, *self.args, model_kwargs=self.kwargs, target=target)
 
-def bind(
-    family: Family, data: Observations, priors: Priors, rough: Approximation, *, by_rows: bool
-) -> BoundModel:
-    """The model for these data. The Gaussian one reads rows only if `by_rows` asks it to."""
-    reduction = rough.reduction
-    axes = principal_axes(priors, reduction.root, reduction.target)
-    kwargs = {"setup": Setup(family, priors, axes, np.array([rough.noise]))}
-    if by_rows or family.name != "gaussian":
-        return BoundModel(regression, (data.X, data.y, data.offset), kwargs)
-    totals = np.array([reduction.remainder, reduction.num_rows])
-    return BoundModel(reduced_regression, (reduction.root, reduction.target, totals), kwargs)
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A family, data and priors: all that a model is made from."""
+
+    family: Family
+    data: Observations
+    rough: Approximation
+    priors: Priors
+
+    def bind(self, *, by_rows: bool = False) -> BoundModel:
+        """The model for these data. The Gaussian one reads rows only if `by_rows` asks it to."""
+        data, reduction = self.data, self.rough.reduction
+        axes = principal_axes(self.priors, reduction.root, reduction.target)
+        kwargs = {"setup": Setup(self.family, self.priors, axes, np.array([self.rough.noise]))}
+        if by_rows or self.family.name != "gaussian":
+            return BoundModel(regression, (data.X, data.y, data.offset), kwargs)
+        totals = np.array([reduction.remainder, reduction.num_rows])
+        return BoundModel(reduced_regression, (reduction.root, reduction.target, totals), kwargs)

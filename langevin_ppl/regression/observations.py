@@ -50,20 +50,40 @@ def observe(
     if missing not in ("drop", "raise", "error"):
         raise InputError(f"missing={missing!r} is unknown. Use 'drop' or 'raise'.")
     formula, table = _read(text, data, options)
-    used = formula.columns([formula.response, *formula.predictors, *formula.offsets])
-    columns = pick_columns(table, used)
-    complete = complete_rows(columns, len(table))
-    if not complete.all():
-        _announce_missing(columns, table.index, complete, missing)
-    columns, rows = take_rows(columns, complete), table.index[complete]
+    columns, rows = _complete(formula, table, missing)
     if len(rows) < 2:
         raise InputError("The table has only one complete row. A regression needs at least two.")
     design = learn_design(formula, columns, rows)
     if family.name == "bernoulli":
         design.levels[formula.response] = _two_labels(design, columns)
+    return design, _numbers(design, family, columns, rows), len(table) - len(rows)
+
+
+def observe_again(
+    design: Design, family: Family, data: Any, missing: str, options: ReadOptions
+) -> Observations:
+    """Other rows, under a design that is already learnt."""
+    table = read_new_rows(design, data, options)
+    return _numbers(design, family, *_complete(design.formula, table, missing))
+
+
+def read_new_rows(design: Design, source: Any, options: ReadOptions) -> pd.DataFrame:
+    """A table for a fitted design, with no row left out for being blank."""
+    labels = design.formula.columns(list(design.levels))
+    return read_columns(source, options, design.formula.used_columns, labels, keep_blank_rows=True)
+
+
+def _complete(formula: Formula, table: pd.DataFrame, missing: str) -> tuple[Columns, pd.Index]:
+    columns = pick_columns(table, formula.used_columns)
+    complete = complete_rows(columns, len(table))
+    if not complete.all():
+        _announce_missing(columns, table.index, complete, missing)
+    return take_rows(columns, complete), table.index[complete]
+
+
+def _numbers(design: Design, family: Family, columns: Columns, rows: pd.Index) -> Observations:
     y = response_values(design, family, columns, rows)
-    numbers = Observations(design.matrix(columns, rows), y, design.offset(columns, rows))
-    return design, numbers, len(table) - len(rows)
+    return Observations(design.matrix(columns, rows), y, design.offset(columns, rows))
 
 
 def _read(text: str, data: Any, options: ReadOptions) -> tuple[Formula, pd.DataFrame]:
@@ -78,8 +98,7 @@ def _read(text: str, data: Any, options: ReadOptions) -> tuple[Formula, pd.DataF
         formula = replace(formula, dot=())
         table = read_columns(data, options, named, formula.declared_labels())
     else:
-        used = formula.columns([formula.response, *formula.predictors, *formula.offsets])
-        removed = [name for name in named if name not in used]
+        removed = [name for name in named if name not in formula.used_columns]
         table = read_columns(data, options, None, [*formula.declared_labels(), *removed])
     names = list(table)
     unmatched = any(match_column(name, names) is None for name in named)

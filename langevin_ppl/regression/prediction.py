@@ -1,7 +1,6 @@
 """Predict the rows of a table, a block at a time and each in its place."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,16 +15,6 @@ from langevin_ppl.regression.observations import (
 )
 from langevin_ppl.regression.predictive import COLUMNS, Mixture, with_density
 from langevin_ppl.tables.names import match_column
-from langevin_ppl.tables.options import ReadOptions
-from langevin_ppl.tables.reading import read_columns
-
-
-def read_new_rows(design: Design, source: Any, options: ReadOptions) -> pd.DataFrame:
-    """The table to predict, with no row left out for being blank."""
-    formula = design.formula
-    wanted = formula.columns([formula.response, *formula.predictors, *formula.offsets])
-    labels = formula.columns(list(design.levels))
-    return read_columns(source, options, wanted, labels, keep_blank_rows=True)
 
 
 def predict_table(

@@ -46,7 +46,7 @@ def describe(prior: Any, position: int = 0) -> str:
         return f"fixed at {number_text(prior)}"
     parts = []
     for name in inspect.signature(type(prior).__init__).parameters:
-        value = getattr(prior, name, None)
+        value: Any = getattr(prior, name, None)
         if isinstance(value, dist.Distribution):
             parts.append(describe(value, position))
         elif isinstance(value, int | float) or hasattr(value, "dtype"):

@@ -40,6 +40,10 @@ class Priors:
     auxiliary: dict[str, Any] = field(default_factory=dict)
     chosen: dict[str, tuple[Any, int]] = field(default_factory=dict)
 
+    @property
+    def fixed(self) -> dict[str, float]:
+        return {name: x for name, x in self.auxiliary.items() if isinstance(x, float)}
+
 
 def default_priors(
     family: Family, reduction: Reduction, has_intercept: bool, level: float
@@ -87,7 +91,8 @@ def with_user_priors(
         prior = _checked(key, prior, len(targets[key]), key in family.auxiliary)
         chosen.update({name: (prior, position) for position, name in enumerate(targets[key])})
 
-    loc, scale, others = defaults.loc.copy(), defaults.scale.copy(), {}
+    loc, scale = defaults.loc.copy(), defaults.scale.copy()
+    others: dict[int, tuple[Any, list[int]]] = {}
     for column, name in enumerate(design.names):
         prior, position = chosen.get(name, (None, 0))
         if type(prior) is dist.Normal:

@@ -1,6 +1,7 @@
 """Reduce rows to sufficient statistics by QR, which does not square the condition number."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class Reduction:
 def reduce_rows(X: np.ndarray, y: np.ndarray) -> Reduction:
     """Factor [X y] a block of rows at a time, so that no copy of X is made."""
     width = X.shape[1] + 1
-    triangle = np.zeros((width, width))
+    triangle: Any = np.zeros((width, width))
     step = max(_BLOCK_ROWS, 4 * width)
     for start in range(0, len(X), step):
         block = np.column_stack([X[start : start + step], y[start : start + step]])

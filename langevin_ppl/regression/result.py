@@ -15,8 +15,8 @@ from langevin_ppl.regression import display
 from langevin_ppl.regression.design import Design, blocks
 from langevin_ppl.regression.families import FAMILIES
 from langevin_ppl.regression.labels import Labels
-from langevin_ppl.regression.observations import Observations, checked_options
-from langevin_ppl.regression.prediction import predict_fitted, predict_table, read_new_rows
+from langevin_ppl.regression.observations import Observations, checked_options, read_new_rows
+from langevin_ppl.regression.prediction import predict_fitted, predict_table
 from langevin_ppl.regression.predictive import Mixture, tail_probabilities
 from langevin_ppl.tables.names import FILE_ROW
 

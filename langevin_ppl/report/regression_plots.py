@@ -1,5 +1,7 @@
 """The pictures of a regression report."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -75,8 +77,10 @@ def plot_predictive_check(criticism: Criticism, response: str, is_binary: bool) 
     whole.legend(**_LEGEND)
     groups = np.array_split(np.argsort(criticism.fitted, kind="stable"), min(10, len(y)))
     across = [criticism.fitted[rows].mean() for rows in groups]
-    ends = np.quantile([replicates[rows].mean(axis=0) for rows in groups], [0.05, 0.95], axis=1)
-    grouped.vlines(across, *ends, COLOURS[4], linewidth=5, label="90% of replicates")
+    low, high = np.quantile(
+        [replicates[rows].mean(axis=0) for rows in groups], [0.05, 0.95], axis=1
+    )
+    grouped.vlines(across, low, high, COLOURS[4], linewidth=5, label="90% of replicates")
     grouped.plot(across, [y[rows].mean() for rows in groups], "o", color="k", ms=3.5, label="data")
     grouped.legend(**_LEGEND)
     return figure
@@ -97,7 +101,12 @@ def plot_residuals(criticism: Criticism) -> Figure:
     figure, (scatter, normal) = _pair(
         ("fitted mean", "quantile residual"), ("Normal quantile", "sorted residual")
     )
-    dots = {"color": COLOURS[0], "ms": 3.5, "mew": 0, "alpha": 0.7 if count < 1000 else 0.3}
+    dots: dict[str, Any] = {
+        "color": COLOURS[0],
+        "ms": 3.5,
+        "mew": 0,
+        "alpha": 0.7 if count < 1000 else 0.3,
+    }
     scatter.plot(criticism.fitted, residuals, "o", **dots)
     for level, style in ((0, "-"), (-2, ":"), (2, ":")):
         scatter.axhline(level, color=GUIDE, linewidth=1, linestyle=style)

@@ -168,7 +168,8 @@ def _refuse_damaged_numbers(distinct: _Distinct, cells: list[Any], words: list[A
     if len(distinct.rows_with(set(words))) * 2 <= len(distinct.rows_with(set(cells))):
         raise InputError(
             f"Found {distinct.point_to(words)}, which otherwise holds numbers. Correct or clear "
-            f"the cell, or mark it as missing with {option('missing_values', words[0])}. "
+            f"the cell (delete a row of units), or mark it as missing with "
+            f"{option('missing_values', words[0])}. "
             "If the column is a category, write C(...) around it in a formula."
         )
     if len(words) > _FEW_LABELS and all(map(is_number_with_unit, words)):

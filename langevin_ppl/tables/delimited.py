@@ -175,7 +175,8 @@ def _row_widths(
     pandas would pad a short row and shift a long one without a word, so they are refused here.
     """
     named = layout.filled(names)[-1] + 1
-    widths, misfits = [], []
+    widths: list[int] = []
+    misfits = []
     last: collections.deque[Any] = collections.deque(maxlen=layout.SAMPLE_ROWS)
     for row in rows:
         width = len(row)

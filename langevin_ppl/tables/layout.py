@@ -135,7 +135,8 @@ def _could_be_note(row: Row, width: int) -> bool:
 def name_columns(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """Give the columns their names. Unnamed ones go if they are empty, or an index on the left."""
     names = [*names, *[""] * (cells.shape[1] - len(names))]
-    kept, labels = [], []
+    kept: list[int] = []
+    labels = []
     for position, name in enumerate(names):
         if not name or re.fullmatch(r"Unnamed: \d+", name):
             column = cells.iloc[:, position]

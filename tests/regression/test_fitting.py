@@ -78,6 +78,18 @@ def test_the_comparison_carries_the_terms(fit):
     np.testing.assert_allclose(again["map"], fit.summary()["map"], rtol=1e-5)
 
 
+def test_held_out_rows_score_the_plug_in_and_the_posterior(fit, penguins):
+    new = penguins.dropna().head(40)
+    scored = regress(fit.formula, penguins, held_out=new)
+    scores = scored.comparison.predictive["log_score"]
+    ols = smf.ols(fit.formula, penguins).fit()
+    plug_in = stats.norm.logpdf(new["body_mass_g"], ols.predict(new), (ols.ssr / ols.nobs) ** 0.5)
+    assert scores["mle"] == pytest.approx(plug_in.mean())
+    assert scores["posterior"] == pytest.approx(scored.predict(new)["log_density"].mean(), abs=0.01)
+    assert "held-out rows" in str(scored)
+    pd.testing.assert_frame_equal(scored.summary(), fit.summary())  # The same seed.
+
+
 def test_other_units_give_the_same_fit_and_compile_nothing(fit, penguins, caplog):
     scaled = penguins.assign(
         body_mass_g=penguins["body_mass_g"] * 1e-9,
@@ -105,6 +117,13 @@ def test_a_prior_in_conflict_with_the_data_warns(fit, penguins):
         warnings.simplefilter("error")
         calm = regress(formula, penguins, priors={"island": dist.Normal(0, 300)})
     assert calm.priors["island[T.Dream]"] == calm.priors["island[T.Torgersen]"] == "Normal(0, 300)"
+
+
+def test_default_priors_that_are_not_weak_are_pointed_out(fit, penguins):
+    assert not fit.notes
+    raw = regress("body_mass_g ~ year * sex + bill_depth_mm", penguins)
+    assert "center(...)" in raw.notes[0]
+    assert not regress("body_mass_g ~ center(year) * sex + bill_depth_mm", penguins).notes
 
 
 def test_raw_longley():

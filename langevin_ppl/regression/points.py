@@ -1,0 +1,100 @@
+"""The MAP and the MLE of a regression, and why one may not exist."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from langevin_ppl.inference.comparison import Comparison, compare_estimates
+from langevin_ppl.inference.posterior import Posterior
+from langevin_ppl.optimize.estimate import PointEstimate
+from langevin_ppl.optimize.fit import maximise
+from langevin_ppl.regression.labels import Labels
+from langevin_ppl.regression.model import Problem
+from langevin_ppl.regression.observations import Observations
+from langevin_ppl.regression.priors import Priors
+from langevin_ppl.regression.reduction import Reduction
+from langevin_ppl.tables.names import listing
+
+_INTERPOLATION = "The terms can fit every row exactly, so the density is unbounded as sigma → 0."
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """The `estimates` that were sought, and a `table` of the `map` and `mle` that were found.
+
+    Attributes:
+        evidence: The `estimate` and `standard_error` that the data give without the user's priors.
+        doubts: Faults of the design, which deserve a warning. `notes` need none.
+    """
+
+    estimates: list[PointEstimate]
+    table: pd.DataFrame
+    evidence: pd.DataFrame
+    doubts: list[str]
+    notes: list[str]
+
+    def compare(
+        self, posterior: Posterior, problem: Problem, held_out: Observations | None, seed: int
+    ) -> Comparison:
+        if held_out is None:
+            return compare_estimates(posterior, *self.estimates, seed=seed)
+        # Predictions need the model on rows, which has the same sites as the reduced one.
+        bound = replace(problem, data=held_out).bind(by_rows=True)
+        return compare_estimates(
+            replace(posterior, density=bound.density()),
+            *self.estimates,
+            held_out=bound.args,
+            held_out_kwargs=bound.kwargs,
+            seed=seed,
+        )
+
+
+def find_points(problem: Problem, defaults: Priors, labels: Labels, seed: int) -> Points:
+    interpolates = "sigma" in problem.family.auxiliary and problem.rough.freedom <= 0
+    mode = maximise(problem.bind().density(), seed=seed)
+    if interpolates and not mode.converged:
+        mode = replace(mode, outcome="unbounded", message=_INTERPOLATION)
+
+    # The MLE and the check for conflict must not depend on a prior, not even on its bounds.
+    plain = replace(problem, priors=replace(defaults, auxiliary=problem.priors.fixed)).bind()
+    obstacle = _why_no_mle(problem.rough.reduction, labels.names, interpolates)
+    mle = None if obstacle else maximise(plain.density("likelihood"), seed=seed)
+    evidence = likeliest = _usable(mle, labels)
+    if problem.priors.chosen and evidence.empty:
+        evidence = _usable(maximise(plain.density(), seed=seed), labels)
+
+    estimates = [mode] if mle is None else [mode, mle]
+    notes = [labels.text(f"{x.kind}: {x.message}") for x in estimates if not x.converged]
+    return Points(
+        estimates,
+        pd.DataFrame({"map": _usable(mode, labels)["estimate"], "mle": likeliest["estimate"]}),
+        evidence,
+        doubts=[f"There is no MLE: {obstacle}"] if obstacle else [],
+        # Advice to call fit_map is of no use here, where the MAP is already in the table.
+        notes=[re.sub(r" Use fit_map[^.]*\.", "", note) for note in notes],
+    )
+
+
+def _why_no_mle(reduction: Reduction, names: Sequence[str], interpolates: bool) -> str | None:
+    if interpolates or len(names) > reduction.num_rows:
+        return (
+            f"the design has {len(names):,} columns and only {reduction.num_rows:,} rows, so the "
+            "posterior leans on the priors."
+        )
+    if dependent := list(itertools.compress(names, reduction.dependent_columns())):
+        return (
+            f"the data do not identify {listing(dependent)}, whose "
+            "columns are all zero or repeat one another, so there the posterior leans on the "
+            "priors. Remove a redundant term."
+        )
+    return None
+
+
+def _usable(estimate: PointEstimate | None, labels: Labels) -> pd.DataFrame:
+    """The `estimate` and `standard_error` by term, or no rows if the search found no optimum."""
+    if estimate is None or estimate.outcome not in ("converged", "boundary"):
+        return pd.DataFrame(columns=["estimate", "standard_error"], dtype=float)
+    return labels.table(estimate.summary())
