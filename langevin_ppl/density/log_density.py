@@ -14,6 +14,7 @@ from numpyro import handlers
 from langevin_ppl.density.inspection import explain_not_finite, inspect_model
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.replay import Site, Terms, WholeData, replay, transform_of
+from langevin_ppl.density.sharding import with_automatic_axes
 from langevin_ppl.density.tracing import TracedFunction, is_traced, trace_function
 from langevin_ppl.errors import InputError, LangevinWarning
 
@@ -61,7 +62,9 @@ class LogDensity:
             raise InputError(f"model={model!r} is not callable. Pass the model function itself.")
         if target not in ("posterior", "likelihood"):
             raise InputError(f"target={target!r} is unknown. Use 'posterior' or 'likelihood'.")
-        self.model, self.model_args, self.model_kwargs = model, model_args, dict(model_kwargs or {})
+        self.model = model
+        self.model_args = tuple(map(with_automatic_axes, model_args))
+        self.model_kwargs = {k: with_automatic_axes(v) for k, v in (model_kwargs or {}).items()}
         self.target, self.jacobian, self.include_params = target, jacobian, include_params
         self.prior_factors = (
             (prior_factors,) if isinstance(prior_factors, str) else tuple(prior_factors)
@@ -78,7 +81,11 @@ class LogDensity:
         shapes = self.sites.unconstrained_shapes.items()
         self.layout = Layout.of({k: jax.ShapeDtypeStruct(s, self.dtype) for k, s in shapes})
         self.dimension = self.layout.dimension
-        traced = trace_function(self._replay, jax.ShapeDtypeStruct((self.dimension,), self.dtype))
+        example = jax.ShapeDtypeStruct((self.dimension,), self.dtype)
+        with warnings.catch_warnings():
+            # Such values make the density infinite, and the error for that names the site.
+            warnings.filterwarnings("ignore", "Out-of-support values")
+            traced = trace_function(self._replay, example)
         self.terms, self.values = traced.then(_terms), traced.then(_values)
         self.function = self.terms.then(_TOTALS[target, bool(jacobian)])
 

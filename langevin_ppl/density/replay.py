@@ -37,10 +37,13 @@ class WholeData(Messenger):
             msg["args"], msg["value"] = (size, size), jnp.arange(size)
         elif msg["type"] == "prng_key" and msg["value"] is None:
             msg["value"] = jax.random.key(0)
-        elif msg["type"] == "sample" and isinstance(msg["value"], np.ndarray):
+        elif (
+            msg["type"] == "sample"
+            and isinstance(msg["value"], np.ndarray)
+            and is_traced(msg["fn"].support)
+        ):
             # NumPyro would compare NumPy observations with a traced bound in NumPy, and fail.
-            if is_traced(msg["fn"].support):
-                msg["value"] = jnp.asarray(msg["value"])
+            msg["value"] = jnp.asarray(msg["value"])
 
 
 def is_latent(site: Site) -> bool:

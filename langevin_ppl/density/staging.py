@@ -58,6 +58,17 @@ def fetch(tree: State) -> State:
         return jax.tree.map(to_host, tree)
 
 
+def _derived_key(key: Array, index: Array) -> Array:
+    """Like `fold_in`, which is slow to compile. A counter-based generator needs only distinct keys.
+
+    The words are mixed by a map of odd determinant, so no two keys are merged.
+    """
+    words = jax.random.key_data(key)
+    mixed = np.uint32(0x9E3779B1) * words + np.uint32(0x85EBCA6A) * words[::-1]
+    mixed += jnp.asarray(index + 1, np.uint32) * (np.arange(len(words)) == 0)
+    return jax.random.wrap_key_data(mixed, impl=jax.random.key_impl(key))
+
+
 class Randomness:
     """Independent streams named by integers, from a seed on the host or from a traced key."""
 
@@ -66,7 +77,7 @@ class Randomness:
 
     def stream(self, index: Array) -> "Randomness":
         if is_traced(self._source):
-            return Randomness(jax.random.fold_in(self._source, index))
+            return Randomness(_derived_key(self._source, index))
         # NumPy pads a seed with zeros, so a trailing 0 would name the parent's own stream.
         return Randomness(np.array([*self._source, int(index) + 1], dtype=object))
 

@@ -15,10 +15,10 @@ from langevin_ppl.density.staging import Array, Randomness, select
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.dynamics import Dynamics, as_device_dtypes
 from langevin_ppl.samplers.explanations import explain_divergence
-from langevin_ppl.samplers.methods import FEWEST_CHAINS, Method
+from langevin_ppl.samplers.methods import FEWEST_CHAINS, Findings, Method
 from langevin_ppl.samplers.start import Start
 from langevin_ppl.samplers.state import LangevinState, Trouble
-from langevin_ppl.samplers.transitions import Chain, Tuning, potential_of, unpack
+from langevin_ppl.samplers.transitions import Anchor, Chain, Tuning, potential_of, unpack
 from langevin_ppl.samplers.windows import Signals
 
 
@@ -43,10 +43,10 @@ def take_step(method: Method, density: Density, state: LangevinState) -> Langevi
 
 def _step(dynamics: Dynamics, density: Density, state: LangevinState) -> LangevinState:
     # The counter keeps the noise fresh when a run is given the key of the run before it.
-    randomness = Randomness(_offset(state.rng_key, state.i + 1))
+    randomness = Randomness(state.rng_key).stream(1).stream(state.i)
+    if state.adapt_state.anchor is not None:
+        state = _with_current_anchor(dynamics, density, state)
     tuning = state.adapt_state
-    if tuning.anchor is not None:
-        tuning = _with_current_anchor(dynamics, density, tuning)
     noise = dynamics.noise(randomness, (density.dimension,), tuning)
     chain = dynamics.step(state.chain, tuning, noise)
     progress = unpack(chain.progress)
@@ -59,30 +59,41 @@ def _step(dynamics: Dynamics, density: Density, state: LangevinState) -> Langevi
         z=density.layout.unflatten(chain.point.position),
         potential_energy=chain.point.energy,
         diverging=diverging,
-        adapt_state=tuning,
         chain=chain,
         signals=jnp.where(state.i < state.num_warmup, 0, state.signals + share),
         trouble=select(first, trouble, state.trouble),
     )
 
 
-def _offset(key: Array, count: Array) -> Array:
-    """A counter-based generator takes any key, so a sum does for `fold_in` and compiles faster."""
-    data = jax.random.key_data(key) + count.astype(jnp.uint32)
-    return jax.random.wrap_key_data(data, impl=jax.random.key_impl(key))
-
-
-def _with_current_anchor(dynamics: Dynamics, density: Density, tuning: Tuning) -> Tuning:
-    """A control variate from other data would give the other data's posterior."""
+def _with_current_anchor(
+    dynamics: Dynamics, density: Density, state: LangevinState
+) -> LangevinState:
+    """A control variate from other data would give the other data's posterior, so it is renewed."""
+    tuning, potential = state.adapt_state, potential_of(density.function)
     assert tuning.anchor is not None
-    checksum = dynamics.function(tuning.anchor.position, tuning.anchor.rows)
+    metric, is_first = tuning.preconditioner, jnp.isnan(tuning.anchor.checksum)
 
-    def renew(anchor: Any) -> Any:
+    def renew(anchor: Anchor) -> Anchor:
+        def towards_mode(turn: Array, best: Anchor) -> Anchor:
+            move = jnp.where(turn == 0, 0, metric.colour(metric.pull_back(best.gradient)))
+            energy, gradient = potential(best.position - move)
+            moved = best._replace(position=best.position - move, energy=energy, gradient=gradient)
+            return select((turn == 0) | (energy < best.energy), moved, best)
+
         with jax.default_matmul_precision("highest"):
-            energy, gradient = potential_of(density.function)(anchor.position)
-        return anchor._replace(energy=energy, gradient=gradient, checksum=checksum)
+            anchor = jax.lax.fori_loop(0, jnp.where(is_first, 0, 12), towards_mode, anchor)
+        return anchor._replace(checksum=dynamics.function(anchor.position, anchor.rows))
 
-    return tuning._replace(anchor=_when(checksum != tuning.anchor.checksum, renew, tuning.anchor))
+    checksum = dynamics.function(tuning.anchor.position, tuning.anchor.rows)
+    # Two compilations of one sum may round differently.
+    slack = 8 * jnp.finfo(checksum.dtype).eps * abs(checksum)
+    stale = ~(abs(checksum - tuning.anchor.checksum) <= slack)
+    # The noise that tuning measured no longer holds, which sends `diagnose` to its paid check.
+    unknown = (stale & ~is_first) & (np.array(Findings._fields) == "known_inflation")
+    return state._replace(
+        adapt_state=tuning._replace(anchor=_when(stale, renew, tuning.anchor)),
+        findings=jnp.where(unknown, jnp.nan, state.findings),
+    )
 
 
 def refreshed(density: Density, state: LangevinState) -> LangevinState:
@@ -98,7 +109,7 @@ def retuned(method: Method, density: Density, state: LangevinState) -> LangevinS
     def retune(current: tuple[Chain, Tuning]) -> tuple[Chain, Tuning]:
         chain, tuning = current
         positions = jnp.tile(chain.point.position, (FEWEST_CHAINS, 1))
-        randomness = Randomness(jax.random.fold_in(state.rng_key, 0)).stream(state.i)
+        randomness = Randomness(state.rng_key).stream(2).stream(state.i)
         start = Start.at(positions, tuning.preconditioner)
         prepared = method.tune(density, Energy(density.function), start, tuning, randomness)
         point = jax.tree.map(lambda leaf: leaf[0], prepared.chains.point)

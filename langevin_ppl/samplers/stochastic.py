@@ -111,11 +111,10 @@ class SgldMethod(Method):
         per_row = _noise_per_row(rows, trial, warm, energy, randomness)
         longest = xp.minimum(xp.sqrt(2 * warm.tuning.step_size) * 0.7, _LONGEST_LENGTH)
 
-        batch_size = self.batch_size or min(4 * _TRIAL_BATCH, rows.count)
-        if self.batch_size is None and xp is np:
-            needed = noise_inflation(longest, _FRICTION, per_row) / self.inflation
-            size = _round_batch(float(needed), rows.count)
-            batch_size = self._chosen.setdefault((rows.count, density.dimension), size)
+        # A batch size is a shape, so under a trace it cannot follow the noise; the step does.
+        needed = noise_inflation(longest, _FRICTION, per_row) / self.inflation
+        size = _round_batch(float(needed) if xp is np else 4 * _TRIAL_BATCH, rows.count)
+        batch_size = self.batch_size or self._chosen.setdefault((rows.count, len(centre)), size)
         variance = per_row / batch_size * (batch_size < rows.count)
         length = length_for(self.inflation, longest, variance)
         anchor = self._anchor(energy, centre, rows.count, batch_size)

@@ -122,10 +122,11 @@ def test_potential_fn_with_a_pytree(kernel):
     assert_moments(draws_of(mcmc)["b"], 0.0, 10.0)
 
 
-@pytest.mark.parametrize("kernel", [Langevin, MALA])
+@every_kernel
 def test_gibbs_block(kernel):
-    blocks = [(kernel(normal_model), ["variance"]), (NUTS(normal_model), None)]
-    assert_conjugate(draws_of(run_mcmc(Gibbs(blocks), Y, num_warmup=200)))
+    other = NUTS(normal_model) if kernel is Langevin else MALA(normal_model, step_size=0.015)
+    blocks = [(kernel(normal_model), ["variance"]), (other, None)]
+    assert_conjugate(draws_of(run_mcmc(Gibbs(blocks), Y, num_warmup=200, **LONG)))
 
 
 def test_gibbs_refuses_a_support_set_by_another_block():

@@ -1,0 +1,76 @@
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+
+from langevin_ppl import InputError, sample_posterior
+
+Y = np.linspace(-1, 2, 300)
+
+
+def model(y):
+    mean = numpyro.sample("mean", dist.Normal())
+    with numpyro.plate("rows", len(y)):
+        numpyro.sample("y", dist.StudentT(5.0, mean), obs=y)
+
+
+def test_a_killed_run_resumes_to_the_same_draws(tmp_path):
+    path, marker = tmp_path / "run.npz", tmp_path / "waiting"
+    script = f"""
+import pathlib, sys, time
+sys.path.insert(0, {str(Path(__file__).parent)!r})
+from test_checkpoint import *
+from langevin_ppl.inference import checkpoint
+save = checkpoint.Checkpoint.save
+def save_and_wait(self, run, now=False):
+    save(self, run, now=True)
+    if run.steps > 600:
+        pathlib.Path({str(marker)!r}).touch()
+        time.sleep(600)
+checkpoint.Checkpoint.save = save_and_wait
+sample_posterior(model, Y, target_ess=5000, checkpoint={str(path)!r})
+"""
+    with subprocess.Popen([sys.executable, "-c", script]) as process:
+        try:
+            unbroken = sample_posterior(model, Y, target_ess=5000)
+            while process.poll() is None and not marker.exists():
+                time.sleep(0.1)
+        finally:
+            process.kill()
+    assert marker.exists()
+    resumed = sample_posterior(model, Y, target_ess=5000, checkpoint=path)
+    np.testing.assert_array_equal(resumed.samples["mean"], unbroken.samples["mean"])
+    assert resumed.gradient_evaluations == unbroken.gradient_evaluations
+
+
+def test_a_finished_sgld_run_is_read_back(tmp_path):
+    options = {"sampler": "sgld", "checkpoint": tmp_path / "run.npz"}
+    first, second = (sample_posterior(model, Y, **options) for _ in range(2))
+    np.testing.assert_array_equal(first.samples["mean"], second.samples["mean"])
+
+
+def test_anything_else_is_refused_and_the_file_is_kept(tmp_path):
+    path = tmp_path / "run.npz"
+    sample_posterior(model, Y, checkpoint=path)
+    content = path.read_bytes()
+
+    def other_model(y):
+        numpyro.sample("y", dist.StudentT(6.0, numpyro.sample("mean", dist.Normal())), obs=y)
+
+    for arguments, options, message in [
+        ((model, Y + 1e-3), {}, "other data"),
+        ((other_model, Y), {}, "other"),
+        ((model, Y), {"seed": 1}, "seed=0, not 1"),
+        ((model, Y), {"sampler": "mala"}, "sampler=langevin, not mala"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            sample_posterior(*arguments, checkpoint=path, **options)
+    assert path.read_bytes() == content
+    path.write_bytes(content[: len(content) // 2])
+    with pytest.raises(InputError, match="damaged"):
+        sample_posterior(model, Y, checkpoint=path)
