@@ -14,11 +14,12 @@ from langevin_ppl.report.figures import ALERT, COLOURS, GUIDE, NotebookFigure, l
 MOST_TERMS = 30
 _REPLICATES_DRAWN = 40
 _LEGEND = {"frameon": False, "fontsize": 8.5}
+_LEGEND_ABOVE = {**_LEGEND, "loc": "lower right", "bbox_to_anchor": (1, 0.98), "ncols": 2}
 
 
 def _pair(*labels: tuple[str, str]) -> tuple[Figure, list[Axes]]:
     figure = NotebookFigure(figsize=(10, 3.3), facecolor="white")
-    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.16, top=0.95, wspace=0.22)
+    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.16, top=0.91, wspace=0.22)
     axes = list(figure.subplots(1, 2))
     for panel, (across, up) in zip(axes, labels, strict=True):
         panel.set_xlabel(across, fontsize=9)
@@ -74,7 +75,7 @@ def plot_predictive_check(criticism: Criticism, response: str, is_binary: bool) 
             whole.stairs(shares, edges, color=COLOURS[4], alpha=0.35, label=text)
         shares = np.histogram(y, edges)[0] / len(y)
         whole.stairs(shares, edges, color="black", linewidth=1.6, label="data")
-    whole.legend(**_LEGEND)
+    whole.legend(**_LEGEND_ABOVE)
     groups = np.array_split(np.argsort(criticism.fitted, kind="stable"), min(10, len(y)))
     across = [criticism.fitted[rows].mean() for rows in groups]
     low, high = np.quantile(
@@ -82,7 +83,7 @@ def plot_predictive_check(criticism: Criticism, response: str, is_binary: bool) 
     )
     grouped.vlines(across, low, high, COLOURS[4], linewidth=5, label="90% of replicates")
     grouped.plot(across, [y[rows].mean() for rows in groups], "o", color="k", ms=3.5, label="data")
-    grouped.legend(**_LEGEND)
+    grouped.legend(**_LEGEND_ABOVE)
     return figure
 
 

@@ -17,7 +17,8 @@ ROOT = Path(__file__).parents[2]
     ("name", "data", "pattern", "expected", "slack"),
     [
         ("linear", "data/penguins.csv", r"error of a mean is (\S+)", 0, 4 / 4000**0.5),
-        ("logistic", "data/penguins.csv", r"a bill of (\S+)", 42.3, 0.3),
+        # statsmodels' maximum likelihood puts even odds at 42.88 mm.
+        ("logistic", "data/penguins.csv", r"a bill of (\S+)", 42.88, 0.3),
         ("robust", "robust_regression.py:data", r"Student-t noise it is (\S+)", 2, 0.15),
     ],
     ids=["linear", "logistic", "robust"],
