@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.families import Family
@@ -49,7 +48,11 @@ class Mixture:
         return self.family.log_density(y[:, None], eta, *self.extra)
 
     def log_density(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        return special.logsumexp(self.log_likelihood(y, eta), axis=1) - math.log(eta.shape[1])
+        # In place, this is several times faster than SciPy's logsumexp, which would dominate.
+        logs = self.log_likelihood(y, eta)
+        peak = np.nan_to_num(logs.max(axis=1), neginf=0)
+        logs -= peak[:, None]
+        return peak + np.log(np.exp(logs, out=logs).mean(axis=1))
 
     def noise(self) -> np.ndarray | None:
         """One residual for each draw, at evenly spaced probabilities in a well-mixed order.
