@@ -48,7 +48,7 @@ class Mixture:
         return self.family.log_density(y[:, None], eta, *self.extra)
 
     def log_density(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        # In place, this is several times faster than SciPy's logsumexp, which would dominate.
+        # In place, which SciPy's logsumexp is not.
         logs = self.log_likelihood(y, eta)
         peak = np.nan_to_num(logs.max(axis=1), neginf=0)
         logs -= peak[:, None]
@@ -99,8 +99,5 @@ class Mixture:
 
 
 def _quantiles(values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Of each row. Sorting is vectorised in NumPy, and faster than `np.quantile`'s selection."""
-    ordered, last = np.sort(values), values.shape[1] - 1
-    places = np.clip(probabilities * (last + 1) - 0.5, 0, last)
-    below, above = ordered[:, np.floor(places).astype(int)], ordered[:, np.ceil(places).astype(int)]
-    return below + places % 1 * (above - below)
+    """Of each row. Hazen's rule puts the draws at the probabilities that `noise` uses."""
+    return np.quantile(values, probabilities, axis=1, method="hazen").T
