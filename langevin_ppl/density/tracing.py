@@ -40,6 +40,11 @@ class TracedFunction:
             result = function(result)
         return result
 
+    @property
+    def has_open_loop(self) -> bool:
+        """Whether it holds a loop of unknown length, such as an adaptive ODE solver."""
+        return _has_while(self.program.jaxpr)
+
     def then(self, function: Callable[[Any], Any]) -> "TracedFunction":
         """Apply a module-level `function` to the result. The data are shared, not copied."""
         afterwards = (*self.program.afterwards, function)
@@ -68,6 +73,11 @@ def trace_function(function: Callable[..., Any], *examples: Any) -> TracedFuncti
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, so that its value cannot be looked at."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def _has_while(jaxpr: Any) -> bool:
+    here = any(equation.primitive.name == "while" for equation in jaxpr.eqns)
+    return here or any(map(_has_while, core.subjaxprs(jaxpr)))
 
 
 def _describe_jaxpr(jaxpr: Any) -> Hashable:

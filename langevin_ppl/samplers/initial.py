@@ -44,6 +44,9 @@ def origins_from_strategy(
     strategy = strategy if isinstance(strategy, partial) else partial(strategy)
     uniform = 2 * randomness.stream(0).uniform((max(count, BATCH), density.dimension)) - 1
     searched = random_starts(randomness.stream(1), density.dimension)
+    if density.function.has_open_loop:
+        # At extreme parameters a solver may turn stiff and take for ever.
+        searched = 2 * uniform[:BATCH]
     xp = namespace(uniform)
     if strategy.func is init_to_uniform:
         radius = strategy.keywords.get("radius", 2)

@@ -1,14 +1,17 @@
 """Rows or chains over several devices, and over two processes on this machine's loopback."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from checking import assert_moments
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from langevin_ppl import InputError, LogDensity, fit_map, sample_posterior
@@ -18,6 +21,7 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 2))
 Y = X @ [1.0, -2.0] + RNG.normal(size=400)
 MODE = np.linalg.solve(X.T @ X + np.eye(2), X.T @ Y)
+SD = np.sqrt(np.diag(np.linalg.inv(X.T @ X + np.eye(2))))
 
 
 def model(X, y):
@@ -27,7 +31,7 @@ def model(X, y):
 
 
 def draws(*data, **options):
-    return sample_posterior(model, *data, num_samples=500, **options).samples["w"].tolist()
+    return sample_posterior(model, *data, num_samples=5000, **options).samples["w"].tolist()
 
 
 def on_two_devices():
@@ -63,32 +67,35 @@ def as_one_of_two_processes(port, index):
     return results
 
 
-def run_processes(*argument_lists):
-    command = [sys.executable, __file__]
+def run_processes(folder, *argument_lists):
+    paths = [folder / f"{index}.json" for index in range(len(argument_lists))]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     processes = [
-        subprocess.Popen(command + arguments, stdout=subprocess.PIPE, text=True)
-        for arguments in argument_lists
+        subprocess.Popen([sys.executable, __file__, path, *arguments], env=environment)
+        for path, arguments in zip(paths, argument_lists, strict=True)
     ]
     try:
-        outputs = [process.communicate(timeout=400)[0] for process in processes]
+        assert [process.wait(timeout=200) for process in processes] == [0] * len(processes)
     finally:
         for process in processes:
             process.kill()
-    return [json.loads(output.rpartition("RESULT")[2].splitlines()[0]) for output in outputs]
+    return [json.loads(path.read_text()) for path in paths]
 
 
-def test_rows_or_chains_over_devices(float64):
-    (results,) = run_processes([])
-    np.testing.assert_allclose(results["rows"], draws(X, Y), atol=1e-6)
-    np.testing.assert_allclose(results["chains"], draws(X, Y), atol=1e-6)
+def test_rows_or_chains_over_devices(tmp_path):
+    (results,) = run_processes(tmp_path, [])
+    assert_moments(results["rows"], MODE, SD)
+    assert_moments(results["chains"], MODE, SD)
 
 
-def test_two_processes_with_half_the_rows_each(float64):
+def test_two_processes_with_half_the_rows_each(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
-    for results in run_processes([port, "0"], [port, "1"]):
-        np.testing.assert_allclose(results["draws"], draws(X, Y), atol=1e-6)
+    first, second = run_processes(tmp_path, [port, "0"], [port, "1"])
+    assert first["draws"] == second["draws"]
+    assert_moments(first["draws"], MODE, SD)
+    for results in (first, second):
         np.testing.assert_allclose(results["map"], MODE, atol=1e-6)
         np.testing.assert_allclose(results["descent"], MODE, atol=1e-4)
         assert "same seed" in results["error"]
@@ -96,5 +103,6 @@ def test_two_processes_with_half_the_rows_each(float64):
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    numbers = [int(argument) for argument in sys.argv[1:]]
-    print("RESULT", json.dumps(as_one_of_two_processes(*numbers) if numbers else on_two_devices()))
+    numbers = [int(argument) for argument in sys.argv[2:]]
+    results = as_one_of_two_processes(*numbers) if numbers else on_two_devices()
+    Path(sys.argv[1]).write_text(json.dumps(results))

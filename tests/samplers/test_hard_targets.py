@@ -10,7 +10,8 @@ from numpyro.distributions import constraints
 
 from langevin_ppl import ULA, InputError, Langevin, LangevinWarning, diagnose, sample_posterior
 
-pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
+may_doubt = pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
+trusted = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 tuned = pytest.mark.parametrize("sampler", ["langevin", "ula"])
 
 
@@ -34,6 +35,7 @@ def test_an_unstable_step_names_the_iteration_and_a_stable_step():
 
 
 @tuned
+@trusted
 def test_scales_eight_orders_apart(sampler):
     sds = np.array([1e-4, 1e4])
     posterior = sample_posterior(lambda: numpyro.sample("x", dist.Normal(0, sds)), sampler=sampler)
@@ -41,7 +43,7 @@ def test_scales_eight_orders_apart(sampler):
 
 
 @tuned
-@pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
+@may_doubt
 def test_the_step_recovers_at_a_wall_of_nan(sampler):
     def model():
         numpyro.factor("wall", 2 * jnp.log(1 - flat("x") ** 2))
@@ -54,7 +56,7 @@ def test_the_step_recovers_at_a_wall_of_nan(sampler):
 
 
 @tuned
-@pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
+@may_doubt
 def test_bounded_supports(sampler, float64):
     def model():
         numpyro.sample("gamma", dist.Gamma(0.5))
@@ -64,7 +66,7 @@ def test_bounded_supports(sampler, float64):
         top = numpyro.sample("top", dist.Uniform(1, 2))
         numpyro.sample("below", dist.Uniform(0, top).expand([2]).to_event(1))
 
-    draws = sample_posterior(model, sampler=sampler, target_ess=2000).samples
+    draws = sample_posterior(model, sampler=sampler, num_samples=40_000, thinning=10).samples
     assert_moments(draws["gamma"], 0.5, np.sqrt(0.5), bias=0.05)
     assert_moments(draws["beta"], 0.5, np.sqrt(1 / 8))
     shares = np.array([1, 2, 3]) / 6
@@ -76,6 +78,7 @@ def test_bounded_supports(sampler, float64):
     np.testing.assert_allclose(draws["simplex"].sum(-1), 1)
 
 
+@trusted
 def test_observations_that_bound_a_parameter():
     def model(y):
         top = numpyro.sample("top", dist.Pareto(y.max(), 8.0))
@@ -90,6 +93,7 @@ def mixture(weights, means):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@trusted
 def test_a_negligible_mode_beside_the_starts_is_left(seed):
     posterior = sample_posterior(mixture, [1e-12, 1 - 1e-12], [-1.0, 5.0], seed=seed)
     assert_moments(posterior.samples["x"], 5.0, 0.3)
@@ -116,7 +120,7 @@ def centred_eight_schools():
     numpyro.sample("y", dist.Normal(theta, np.array(errors)), obs=np.array(effects))
 
 
-@pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
+@may_doubt
 @pytest.mark.parametrize(
     ("model", "site", "mean", "sd"), [(funnel, "v", 0, 3), (centred_eight_schools, "tau", 3.6, 3.2)]
 )
@@ -136,6 +140,7 @@ def test_an_improper_posterior_is_not_trusted():
         assert not sample_posterior(model, max_steps=4000).diagnosis.ok
 
 
+@trusted
 def test_a_centred_hierarchy_far_from_the_starts(float64):
     y = np.random.default_rng(0).normal(4000, 500, 12)
 
@@ -167,6 +172,7 @@ def test_single_precision_says_when_it_is_not_enough():
         sample_posterior(lambda: numpyro.sample("x", dist.Normal(1e4, 1e-3)), max_steps=2000)
 
 
+@trusted
 def test_rounded_energies_leave_langevin_right_and_mala_says_so():
     def model():
         numpyro.factor("as from ten million rows", jnp.float32(-1e7))
