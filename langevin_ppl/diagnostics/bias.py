@@ -82,7 +82,8 @@ def bias_table(
 def judge_bias(table: pd.DataFrame, noise_limit: np.ndarray) -> tuple[Bias, bool]:
     """The finding, and whether it is so clear that a longer check would not change it.
 
-    A standard error above its scalar's `noise_limit` leaves the matter unclear.
+    A standard error above its scalar's `noise_limit` leaves the matter unclear, and so does
+    an estimate of twice the limit that is only probably real.
     """
     errors = table[["mean_error", "sd_error"]].to_numpy()
     noise = table[["mean_error_se", "sd_error_se"]].to_numpy()
@@ -96,11 +97,13 @@ def judge_bias(table: pd.DataFrame, noise_limit: np.ndarray) -> tuple[Bias, bool
         f"in the SD of {table.index[worst_sd]}"
     )
     large = (abs(errors) > BIAS_LIMIT) & (evidence > 0.4 * BIAS_LIMIT)
+    alarming = (abs(errors) > 2 * BIAS_LIMIT) & (abs(errors) > np.maximum(0.8 * chance, 2 * noise))
+    too_noisy = ~(noise <= noise_limit[:, None]) & np.isfinite(noise_limit)[:, None]
     status: BiasStatus
     if large.any():
         status, settled = "large", bool((noise < 0.08 * abs(errors))[large].any())
         message = f"The step size biases the draws: a coupled run at half the step finds {found}."
-    elif (~(noise <= noise_limit[:, None]) & np.isfinite(noise_limit)[:, None]).any():
+    elif (alarming | too_noisy).any():
         status, settled = "unclear", False
         message = (
             "Step-size bias could not be ruled out: a coupled run at half the step was too noisy, "

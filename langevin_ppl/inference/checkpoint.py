@@ -14,7 +14,6 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import LogDensity
-from langevin_ppl.density.energy import Energy
 from langevin_ppl.errors import InputError
 from langevin_ppl.files import replacing, require_writable
 from langevin_ppl.inference.plan import Plan
@@ -22,7 +21,6 @@ from langevin_ppl.inference.run import Draws, Run
 from langevin_ppl.samplers.integrators import Point
 from langevin_ppl.samplers.methods import Findings, Method
 from langevin_ppl.samplers.preconditioner import Dense, LowRank
-from langevin_ppl.samplers.start import evaluate_rows
 from langevin_ppl.samplers.transitions import Anchor, Chain, Tuning
 from langevin_ppl.samplers.windows import Signals
 
@@ -46,17 +44,21 @@ class Checkpoint:
         identity["data"] = [x for x in density.function.data if x.is_fully_addressable]
         self.identity = json.loads(json.dumps(identity, default=_describe))
         self._due = 0.0
+        self._probe: dict[str, np.ndarray] = {}
 
     def save(self, run: Run, *, now: bool = False) -> None:
         """Write if it is time to: every few seconds, and never a tenth of all the time."""
+        if not self._probe:
+            # On sharded data this is a collective, so every process does it, and only once.
+            position = run.chains.point.position[0]
+            self._probe = {"probed_position": position, "probed_terms": self._terms(position)}
         started = time.monotonic()
         if (started < self._due and not now) or jax.process_index() != 0:
             return
-        arrays: dict[str, Any] = {}
+        arrays: dict[str, Any] = dict(self._probe)
         whole = replace(run, blocks=(run.draws(),) if run.blocks else ())
         state = {f.name: _encode(getattr(whole, f.name), arrays) for f in fields(run)}
         header = {"format_version": FORMAT_VERSION, "identity": self.identity, "run": state}
-        arrays["probe"] = self._probe(run)
         with replacing(self.path) as scratch, scratch.open("wb") as file:
             np.savez(file, header=json.dumps(header), **arrays)
         finished = time.monotonic()
@@ -72,7 +74,8 @@ class Checkpoint:
                 if header["format_version"] > FORMAT_VERSION:
                     raise self._refusal("was written by a newer langevin_ppl", "Upgrade")
                 run = Run(**{k: _decode(v, archive) for k, v in header["run"].items()})
-                saved, probe = header["identity"], archive["probe"]
+                saved = header["identity"]
+                self._probe = {name: archive[name] for name in ("probed_position", "probed_terms")}
         except InputError:
             raise
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
@@ -81,14 +84,20 @@ class Checkpoint:
             if saved.get(name) != value:
                 then = "other data" if name == "data" else f"{name}={saved.get(name)}, not {value}"
                 raise self._refusal(f"was made with {then}", "Run it as before")
-        accuracy = 1e3 * np.finfo(self.density.dtype).eps
-        if not np.allclose(self._probe(run), probe, accuracy, accuracy, equal_nan=True):
+        now, accuracy = (
+            self._terms(self._probe["probed_position"]),
+            np.finfo(self.density.dtype).eps,
+        )
+        if not np.allclose(now, self._probe["probed_terms"], 16 * accuracy, 16 * accuracy, True):
             raise self._refusal("was made with another model or other data", "Run it as before")
         return run
 
-    def _probe(self, run: Run) -> np.ndarray:
-        """Energies at the chains, which notice a change of the model, or of data held elsewhere."""
-        return evaluate_rows(Energy(self.density.function), run.chains.point.position[:8])[0]
+    def _terms(self, position: np.ndarray) -> np.ndarray:
+        """These show a change of the model, or of data held elsewhere.
+
+        The prior is kept apart, or its change would drown in the likelihood's rounding.
+        """
+        return np.array([self.density.log_prior(position), self.density.log_likelihood(position)])
 
     def _refusal(self, fault: str, remedy: str) -> InputError:
         return InputError(

@@ -120,6 +120,8 @@ def _check_state(mcmc: Any, kernel: Kernel, state: Any) -> tuple[Bias, list[str]
     signals = Signals(*state.signals.sum(0))
     density = kernel.density(mcmc._args, mcmc._kwargs, chosen.z)
 
+    if method.step_size is not None and not signals.diverged:
+        findings = Findings.at(density.dtype, state.chain.point)
     problems = explain_findings(method, density, findings, len(set(state.mode_index.tolist())))
     if signals.diverged:
         first = np.where(state.trouble.iteration > 0, state.trouble.iteration, np.inf).argmin()

@@ -22,10 +22,10 @@ from langevin_ppl.inference.posterior import Posterior
 from langevin_ppl.inference.progress import show
 from langevin_ppl.inference.retries import next_attempt, shortened_early
 from langevin_ppl.inference.run import Run, towards_goal
-from langevin_ppl.inference.values import finite_ess, site_values
+from langevin_ppl.inference.values import count_scalars, finite_ess, site_values
 from langevin_ppl.samplers.explanations import explain_divergence, explain_findings
 from langevin_ppl.samplers.initial import origins_from_strategy
-from langevin_ppl.samplers.methods import FEWEST_CHAINS, Method
+from langevin_ppl.samplers.methods import FEWEST_CHAINS, Findings, Method
 
 # A fixed step has no tuning to bring the chains to the posterior.
 _FIXED_STEP_WARMUP = 1000
@@ -130,7 +130,7 @@ class Driver:
         plan = self.plan
         if plan.num_samples is not None:
             return plan.num_samples
-        affordable = _MOST_KEPT_NUMBERS / self.density.dimension
+        affordable = _MOST_KEPT_NUMBERS / count_scalars(self.density)
         total = max(min(max(12 * plan.target_ess, 40_000), affordable), 4 * plan.target_ess)
         return max(math.ceil(total / plan.num_chains), 400)
 
@@ -155,7 +155,10 @@ class Driver:
 
     def _posterior(self, bias: Bias, *more_problems: str) -> Posterior:
         run, plan, method = self.run, self.plan, self.method
-        problems = explain_findings(method, self.density, run.findings, run.modes_started_in)
+        findings = run.findings
+        if method.step_size is not None and not run.signals.diverged:
+            findings = Findings.at(self.density.dtype, run.chains.point)
+        problems = explain_findings(method, self.density, findings, run.modes_started_in)
         if run.signals.diverged:
             where = run.first_divergence, run.stiffness, int(run.signals.diverged)
             problems.insert(0, explain_divergence(method, *where))

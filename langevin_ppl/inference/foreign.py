@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro.infer import HMC, MCMC, SA, BarkerMH
+from numpyro.infer import HMC, MCMC, SA, BarkerMH, Gibbs
 from tqdm import tqdm
 
 from langevin_ppl.density import LogDensity
@@ -26,6 +26,12 @@ _BUDGET_SHARE = 1 / 25
 
 def sample_foreign(kernel: Any, density: LogDensity, plan: Plan, bar: tqdm) -> Posterior:
     """Chunks of equal length continue one `MCMC`, whose unconstrained draws are replayed here."""
+    if isinstance(kernel, Gibbs) or hasattr(kernel, "inner_kernel"):
+        # Their state mixes constrained and unconstrained values, which would be replayed wrongly.
+        raise InputError(
+            f"sampler gave a {type(kernel).__name__}, and composite kernels cannot be used here. "
+            "Run it with numpyro.infer.MCMC, and pass the run to diagnose."
+        )
     _require_finite(density)
     warmup = _USUAL_STEPS if plan.num_warmup is None else plan.num_warmup
     length = plan.num_samples or min(_USUAL_STEPS * plan.thinning, plan.budget)

@@ -23,7 +23,9 @@ def shortened_early(run: Run, method: Method, plan: Plan, ess: float) -> Run | N
     """
     chosen_here = method.name == "langevin" and method.tolerance is None
     early = plan.num_samples is not None or ess < plan.target_ess
-    if not (chosen_here and early and ess > 50 and run.adjustments < _MOST_ADJUSTMENTS):
+    # Draws thinned to near independence no longer show how slowly the chain mixes.
+    measurable = ess > 50 and (run.stride == 1 or ess < 0.5 * run.num_draws * plan.num_chains)
+    if not (chosen_here and early and measurable and run.adjustments < _MOST_ADJUSTMENTS):
         return None
     dimension = run.chains.point.position.shape[-1]
     squared_error = run.signals.per_step().squared_error - 2 * run.findings.rounding**2

@@ -19,6 +19,13 @@ def _each(values: Any, positions: jax.Array) -> Any:
         return jax.vmap(values)(positions)
 
 
+def count_scalars(density: Density) -> int:
+    """How many numbers one draw has, deterministic sites included."""
+    position = jax.ShapeDtypeStruct((density.dimension,), density.dtype)
+    shapes = jax.eval_shape(lambda position: density.values(position), position)
+    return max(sum(leaf.size for leaf in jax.tree.leaves(shapes)), 1)
+
+
 def site_values(density: Density, positions: np.ndarray) -> dict[str, np.ndarray]:
     """Constrained and deterministic sites for `[..., dimension]`, in the model's order.
 

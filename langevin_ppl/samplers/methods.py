@@ -17,7 +17,8 @@ from langevin_ppl.optimize.quasi_newton import DENSE_LIMIT
 from langevin_ppl.samplers import transitions
 from langevin_ppl.samplers.dynamics import Dynamics
 from langevin_ppl.samplers.initial import Origins, first_preconditioner
-from langevin_ppl.samplers.precision import grid_coarseness
+from langevin_ppl.samplers.integrators import Point
+from langevin_ppl.samplers.precision import grid_coarseness, least_rounding
 from langevin_ppl.samplers.start import BATCH, Start, points_at, start_from_modes
 from langevin_ppl.samplers.transitions import Chain, Tuning
 from langevin_ppl.samplers.warmup import (
@@ -52,6 +53,12 @@ class Findings(NamedTuple):
     known_inflation: Array = 0.0
     squared_error: Array = 0.0
     subdivided: Array = 0.0
+
+    @classmethod
+    def at(cls, dtype: np.dtype, points: Point) -> "Findings":
+        """For a fixed step, which has no tuning: what the last points of a run show."""
+        coarseness = grid_coarseness(dtype, points.position[None], points.gradient[None])
+        return cls(1.0, least_rounding(dtype, points), coarseness.max(), coarseness.argmax())
 
 
 class Prepared(NamedTuple):

@@ -9,18 +9,18 @@ from langevin_ppl.samplers.preconditioner import Preconditioner
 from langevin_ppl.samplers.start import BATCH
 
 
-def least_rounding(energy: Energy, points: Point) -> Array:
+def least_rounding(dtype: np.dtype, points: Point) -> Array:
     """The error of a difference of energies, from the last digit of U and of the position."""
     xp = namespace(points)
     size = abs(points.energy) + xp.linalg.norm(points.position * points.gradient, axis=-1)
-    return np.finfo(energy.dtype).eps * xp.median(xp.where(xp.isfinite(size), size, 0.0))
+    return np.finfo(dtype).eps * xp.median(xp.where(xp.isfinite(size), size, 0.0))
 
 
 def measured_rounding(
     energy: Energy, points: Point, metric: Preconditioner, randomness: Randomness
 ) -> Array:
     """The same with the error of long sums, seen over moves too short for any other error."""
-    xp, least = namespace(points), least_rounding(energy, points)
+    xp, least = namespace(points), least_rounding(energy.dtype, points)
     if energy.dtype == np.float64:
         return least
     origins = points.position[np.arange(BATCH) % len(points.position)]
@@ -34,5 +34,5 @@ def measured_rounding(
 def grid_coarseness(dtype: np.dtype, positions: Array, gradients: Array) -> Array:
     """For each coordinate, the gap between neighbouring floats in conditional SDs."""
     xp = namespace(positions)
-    # Chains that have not moved show no gradient variance, but their gradient has a size.
+    # The root mean square of a gradient is one over the conditional SD.
     return np.finfo(dtype).eps * xp.sqrt(((positions * gradients) ** 2).mean((0, 1)))

@@ -50,27 +50,31 @@ def start_from_modes(
     """Deal the chains out over the significant modes, so that R-hat compares those.
 
     A mode that is missing (a centred hierarchy) or far from the bulk (a funnel) fails the
-    comparison with its own Gaussian, and `fallback` is used.
+    comparison with its own Gaussian, and `fallback` is used. But if it has a rival, chains from
+    the fallback might all end there, so they start at the modes all the same.
     """
     modes = find_modes(energy, searched)
     xp, (count, dimension) = namespace(modes), fallback.position.shape
-    ranked = xp.argsort(-xp.where(modes.significant, modes.log_mass, -xp.inf))
-    main, num_modes = ranked[0], xp.maximum(modes.significant.sum(), 1)
+    main, num_modes = modes.log_mass.argmax(), modes.significant.sum()
     noise = randomness.stream(0).normal((BATCH, dimension))
     gap = misfit(energy, modes.position[main], modes.energy[main], modes.factor[main], noise)
     typical = modes.regular[main] & (gap < 3 + dimension / 4)
+    has_rival = (modes.regular & (xp.arange(BATCH) != main)).any()
 
+    # Numbered by place, not by mass, so that separate searches give a mode the same number.
+    place = modes.position @ np.sqrt(np.arange(2, dimension + 2))
     mode_index = xp.arange(count) % num_modes
-    centres, factors = modes.position[ranked[mode_index]], modes.factor[ranked[mode_index]]
+    dealt = xp.argsort(xp.where(modes.significant, place, xp.inf))[mode_index]
     noise = randomness.stream(1).normal((count, dimension))
-    scattered = centres + (factors @ noise[..., None])[..., 0]
-    excess = evaluate_rows(energy, scattered)[0] - modes.energy[ranked[mode_index]]
-    positions = select(excess < 10 + dimension, scattered, centres)
+    scattered = modes.position[dealt] + (modes.factor[dealt] @ noise[..., None])[..., 0]
+    excess = evaluate_rows(energy, scattered)[0] - modes.energy[dealt]
+    positions = select(excess < 10 + dimension, scattered, modes.position[dealt])
 
     metric = fallback.preconditioner
     if adapt and isinstance(metric, Dense):
         metric = Dense(modes.factor[main])
     elif adapt:
         metric = metric.with_scale(xp.linalg.norm(modes.factor[main], axis=1))
+    metric = select(typical, metric, fallback.preconditioner)
     found = Start(positions, metric, modes.position[main], typical, mode_index, num_modes)
-    return select(typical, found, fallback)
+    return select(typical | has_rival, found, fallback)

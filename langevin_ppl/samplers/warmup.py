@@ -71,7 +71,7 @@ def descend(
 
     def go(state: tuple[Array, Array, Chain, Tuning]) -> tuple[Array, Array, Chain, Tuning]:
         index, calm, before, tuning = state
-        rounding = least_rounding(energy, before.point)
+        rounding = least_rounding(energy.dtype, before.point)
         loose = error_limit(40 * goal.tolerance, rounding)
         damped = tuning._replace(friction=1e9, most_ticks=24.0, error_limit=loose)
         steps, stream = _DESCENT_STEPS, randomness.stream(index)

@@ -60,11 +60,13 @@ def test_anything_else_is_refused_and_the_file_is_kept(tmp_path):
     content = path.read_bytes()
 
     def other_model(y):
-        numpyro.sample("y", dist.StudentT(6.0, numpyro.sample("mean", dist.Normal())), obs=y)
+        mean = numpyro.sample("mean", dist.Normal(0.0, 1.01))
+        with numpyro.plate("rows", len(y)):
+            numpyro.sample("y", dist.StudentT(5.0, mean), obs=y)
 
     for arguments, options, message in [
         ((model, Y + 1e-3), {}, "other data"),
-        ((other_model, Y), {}, "other"),
+        ((other_model, Y), {}, "another model"),
         ((model, Y), {"seed": 1}, "seed=0, not 1"),
         ((model, Y), {"sampler": "mala"}, "sampler=langevin, not mala"),
     ]:

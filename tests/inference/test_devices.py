@@ -56,7 +56,7 @@ def as_one_of_two_processes(port, index):
     rows = NamedSharding(Mesh(np.array(jax.devices()), ("rows",)), PartitionSpec("rows"))
     data = [jax.make_array_from_process_local_data(rows, np.split(x, 2)[index]) for x in (X, Y)]
     results = {
-        "draws": draws(*data),
+        "draws": draws(*data, checkpoint=Path(sys.argv[1]).with_name("run.npz")),
         "map": fit_map(model, *data).params["w"].tolist(),
         "descent": gradient_descent(LogDensity(model, *data)).params["w"].tolist(),
     }

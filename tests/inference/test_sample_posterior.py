@@ -7,7 +7,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from checking import assert_moments, run_mcmc
-from numpyro.infer import BarkerMH
+from numpyro.infer import NUTS, BarkerMH, Gibbs
 
 from langevin_ppl import ULA, InputError, Langevin, LangevinWarning, diagnose, sample_posterior
 from langevin_ppl.inference import run as run_module
@@ -100,6 +100,11 @@ def test_progress_goes_to_standard_error(capsys):
 def test_any_numpyro_kernel_can_be_run():
     posterior = sample_posterior(normal, sampler=BarkerMH, num_chains=2, num_samples=5000)
     assert_moments(posterior.samples["x"], 0.0, 1.0)
+
+
+def test_composite_kernels_are_refused():
+    with pytest.raises(InputError, match="composite kernels"):
+        sample_posterior(normal, sampler=lambda model: Gibbs([(NUTS(model), None)]))
 
 
 @pytest.mark.parametrize("step_size", [0.25, 0.5, 1.5])

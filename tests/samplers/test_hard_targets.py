@@ -8,7 +8,15 @@ import pytest
 from checking import assert_mean, assert_moments, draws_of, run_mcmc
 from numpyro.distributions import constraints
 
-from langevin_ppl import ULA, InputError, Langevin, LangevinWarning, diagnose, sample_posterior
+from langevin_ppl import (
+    MALA,
+    ULA,
+    InputError,
+    Langevin,
+    LangevinWarning,
+    diagnose,
+    sample_posterior,
+)
 
 may_doubt = pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 trusted = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
@@ -99,6 +107,18 @@ def test_a_negligible_mode_beside_the_starts_is_left(seed):
     assert_moments(posterior.samples["x"], 5.0, 0.3)
 
 
+@may_doubt
+def test_a_curved_main_mode_beats_a_round_one_beside_the_starts(float64):
+    def model():
+        x, y = flat("x"), flat("y")
+        minor = -20 - (x**2 + y**2) / 2
+        main = -((x - 9) ** 2) / 2 - (y - 2 * (x - 9) ** 2) ** 2 / 0.08
+        numpyro.factor("modes", jnp.logaddexp(minor, main) - (jnp.abs(y) / 100) ** 2)
+
+    posterior = sample_posterior(model, max_steps=20_000)
+    assert not posterior.diagnosis.ok or abs(posterior.samples["x"].mean() - 9) < 0.2
+
+
 def test_two_far_modes_are_not_trusted():
     with pytest.warns(LangevinWarning, match="separate modes"):
         sample_posterior(mixture, [0.3, 0.7], [-6.0, 6.0], max_steps=4000)
@@ -183,3 +203,5 @@ def test_rounded_energies_leave_langevin_right_and_mala_says_so():
     assert posterior.settings["step_size"] > 0.1
     with pytest.warns(LangevinWarning, match="not enough for the accept test"):
         sample_posterior(model, sampler="mala", max_steps=2000)
+    with pytest.warns(LangevinWarning, match="not enough for the accept test"):
+        sample_posterior(model, sampler=lambda model: MALA(model, step_size=0.5), max_steps=2000)
