@@ -58,41 +58,44 @@ def fetch(tree: State) -> State:
         return jax.tree.map(to_host, tree)
 
 
-def _derived_key(key: Array, index: Array) -> Array:
-    """Like `fold_in`, which is slow to compile. A counter-based generator needs only distinct keys.
-
-    The words are mixed by a map of odd determinant, so no two keys are merged.
-    """
-    words = jax.random.key_data(key)
-    mixed = np.uint32(0x9E3779B1) * words + np.uint32(0x85EBCA6A) * words[::-1]
-    mixed += jnp.asarray(index + 1, np.uint32) * (np.arange(len(words)) == 0)
-    return jax.random.wrap_key_data(mixed, impl=jax.random.key_impl(key))
-
-
 class Randomness:
-    """Independent streams named by integers, from a seed on the host or from a traced key."""
+    """Independent streams named by integers, from a seed on the host or from a traced key.
+
+    Under a trace it uses Philox and plain arithmetic on keys, where Threefry and `fold_in` would
+    take longer to compile than the rest of a step. A counter-based generator needs no more than
+    distinct keys.
+    """
 
     def __init__(self, source: Any) -> None:
-        self._source = source if is_traced(source) else np.ravel(source).tolist()
+        self._traced = is_traced(source)
+        if self._traced and jax.dtypes.issubdtype(source.dtype, jax.dtypes.prng_key):
+            source = jax.random.key_data(source)
+        self._source = jnp.resize(source, 2) if self._traced else np.ravel(source).tolist()
 
     def stream(self, index: Array) -> "Randomness":
-        if is_traced(self._source):
-            return Randomness(_derived_key(self._source, index))
+        if self._traced:
+            # A map of odd determinant, so that no two keys are merged.
+            words = self._source
+            mixed = np.uint32(0x9E3779B1) * words + np.uint32(0x85EBCA6A) * words[::-1]
+            return Randomness(mixed + jnp.asarray(index + 1, np.uint32) * np.uint32([1, 0]))
         # NumPy pads a seed with zeros, so a trailing 0 would name the parent's own stream.
         return Randomness(np.array([*self._source, int(index) + 1], dtype=object))
 
     def normal(self, shape: tuple[int, ...]) -> Array:
-        if is_traced(self._source):
+        if self._traced:
             # The double-precision sampler is slow to compile, and noise gains nothing from it.
-            return jax.random.normal(self._source, shape, jnp.float32).astype(float)
+            return jax.random.normal(self._key(), shape, jnp.float32).astype(float)
         return np.random.default_rng(self._source).standard_normal(shape)
 
     def uniform(self, shape: tuple[int, ...]) -> Array:
-        if is_traced(self._source):
-            return jax.random.uniform(self._source, shape, jnp.float32).astype(float)
+        if self._traced:
+            return jax.random.uniform(self._key(), shape, jnp.float32).astype(float)
         return np.random.default_rng(self._source).random(shape)
 
     def integers(self, shape: tuple[int, ...], count: int) -> Array:
-        if is_traced(self._source):
-            return jax.random.randint(self._source, shape, 0, count, jnp.int32)
+        if self._traced:
+            return jax.random.randint(self._key(), shape, 0, count, jnp.int32)
         return np.random.default_rng(self._source).integers(count, size=shape, dtype=np.int32)
+
+    def _key(self) -> Array:
+        return jax.random.wrap_key_data(self._source, impl="philox4x32")

@@ -21,8 +21,8 @@ from langevin_ppl.samplers.start import points_at
 from langevin_ppl.samplers.transitions import Chain, Tuning
 from langevin_ppl.samplers.windows import Signals
 
-# Below these, no target in diagnostics/validation has a bias above the limit.
-_SAFE_ACCUMULATED_ERROR = 0.1
+# Empirical: on the targets in diagnostics/validation, bias nears its limit only above these.
+_SAFE_ACCUMULATED_ERROR = 0.15
 _SAFE_SUBDIVIDED = 0.01
 _SAFE_ROUNDING = 0.1
 _FEWEST_STEPS = 400

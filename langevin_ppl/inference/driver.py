@@ -106,7 +106,7 @@ class Driver:
         """About the effective draws a step that a perfectly whitened Gaussian would give."""
         if self.method.step_size is not None:
             return 0.25
-        return 0.48 * math.sqrt(2 * step_size) if self.method.has_momentum else min(step_size, 0.5)
+        return 0.52 * math.sqrt(2 * step_size) if self.method.has_momentum else min(step_size, 0.5)
 
     def _sample_to_target(self) -> float:
         while True:

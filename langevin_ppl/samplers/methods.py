@@ -22,6 +22,7 @@ from langevin_ppl.samplers.precision import grid_coarseness, least_rounding
 from langevin_ppl.samplers.start import BATCH, Start, points_at, start_from_modes
 from langevin_ppl.samplers.transitions import Chain, Tuning
 from langevin_ppl.samplers.warmup import (
+    DEFAULT_FRICTION,
     DEFAULT_TOLERANCE,
     LONGEST_LENGTH,
     MOST_TICKS,
@@ -96,7 +97,7 @@ class Method:
     def goal(self, dimension: int) -> Goal:
         # At equal bias in each coordinate, the error adds up over coordinates.
         tolerance = self.tolerance or DEFAULT_TOLERANCE * max(1.0, dimension / 20) ** 0.75
-        return Goal(tolerance, self.friction, self.adapt_mass_matrix, self.longest_length)
+        return Goal(tolerance, self.adapt_mass_matrix, self.longest_length)
 
     def first_tuning(self, density: Density) -> Tuning:
         """Tuning before anything is known, and for good if the user fixed the step."""
@@ -104,7 +105,8 @@ class Method:
         if self.step_size is not None and self.inverse_mass_matrix is None:
             metric = first_preconditioner(density.layout, None, dense=False)
         limit = error_limit(self.goal(density.dimension).tolerance, 0.0)
-        return Tuning(self.step_size or 0.5, self.friction or 0.7, metric, limit, MOST_TICKS)
+        friction = self.friction or DEFAULT_FRICTION
+        return Tuning(self.step_size or 0.5, friction, metric, limit, MOST_TICKS)
 
     def prepare(
         self, density: Density, energy: Energy, origins: Origins, randomness: Randomness

@@ -1,4 +1,4 @@
-"""Tune the preconditioner, step and friction in windows, until they stop changing."""
+"""Tune the preconditioner and the step in windows, until they stop changing."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from langevin_ppl.samplers.preconditioner import diagonal_scale
 from langevin_ppl.samplers.transitions import Chain, Tuning
 from langevin_ppl.samplers.windows import Signals, Window, highest_frequency, run_window
 
-DEFAULT_TOLERANCE = 0.02
+DEFAULT_TOLERANCE = 0.04
+DEFAULT_FRICTION = 0.45
 # Lengths are in whitened units. BAOAB is stable below 2, and gains little beyond this.
 LONGEST_LENGTH = 1.55
 MOST_TICKS = 256.0
@@ -23,10 +24,9 @@ _DESCENT_STEPS, _MOST_DESCENT_WINDOWS = 16, 60
 
 
 class Goal(NamedTuple):
-    """What warm-up aims for. A `friction` of None is chosen."""
+    """What warm-up aims for."""
 
     tolerance: float
-    friction: float | None
     adapt_preconditioner: bool
     longest_length: float = LONGEST_LENGTH
 
@@ -41,15 +41,22 @@ class Warm(NamedTuple):
     rounding: Array
 
 
-def error_limit(tolerance: float, rounding: Array) -> Array:
-    """The non-Gaussian error beyond which a step is subdivided."""
-    return np.sqrt(max(tolerance / DEFAULT_TOLERANCE, 0.05)) + 8 * rounding
+def error_limit(tolerance: float, rounding: Array, length: Array = 0.5) -> Array:
+    """The non-Gaussian error beyond which a step is subdivided: seven times the usual."""
+    relative = max(tolerance / DEFAULT_TOLERANCE, 0.05) * namespace(length).maximum(2 * length, 1)
+    return relative**0.5 + 8 * rounding
 
 
 def next_length(length: Array, signals: Signals, tolerance: float, rounding: Array) -> Array:
-    """E[e²] grows as the sixth power of the length; and at most a tenth of steps may subdivide."""
+    """Aim for an E[e²] of `tolerance` per unit of time, with at most a tenth of steps subdivided.
+
+    E[e²] grows as the sixth power of the length. At a kink it falls far more slowly, so short
+    steps are allowed the error of a step of 0.4.
+    """
     xp, mean = namespace(length, signals), signals.per_step()
-    by_error = ((tolerance + 2 * rounding**2) / (mean.squared_error + 1e-30)) ** (1 / 6)
+    by_error = (
+        (tolerance * xp.maximum(length, 0.4) + 2 * rounding**2) / (mean.squared_error + 1e-30)
+    ) ** (1 / 6)
     by_subdivision = 0.1 / (mean.subdivided + 1e-30)
     return length * xp.minimum(by_error, by_subdivision).clip(0.25, 2)
 
@@ -131,9 +138,8 @@ def warm_up(
         new_length = xp.minimum(wanted, stable)
         tuning = tuning._replace(
             step_size=new_length**2 / 2,
-            friction=goal.friction or (0.5 * new_length).clip(0.4, 0.7),
             preconditioner=metric,
-            error_limit=error_limit(goal.tolerance, rounding),
+            error_limit=error_limit(goal.tolerance, rounding, new_length),
         )
 
         half = len(window.energy) // 2
