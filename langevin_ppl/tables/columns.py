@@ -62,7 +62,7 @@ def find_conventions(
 
 
 def holds_text(column: pd.Series) -> bool:
-    return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
+    return pd.api.types.is_string_dtype(column.dtype)
 
 
 def label_text(cell: Any) -> str:
@@ -77,12 +77,17 @@ def type_column(column: pd.Series, conventions: Conventions, *, as_labels: bool)
 
     With `as_labels`, a column that is not plainly numbers is labels rather than an error.
     """
+    if holds_text(column):
+        column = _from_text(column, conventions, as_labels)
     given = conventions.options.missing_values
-    if not holds_text(column):
-        if given is None or column.dtype.kind not in "iuf":
-            return column
-        codes = [parse_number(text, conventions.decimal or ".") for text in given]
-        return column.mask(column.isin([code for code in codes if code is not None]))
+    if given is None or column.dtype.kind not in "iuf":
+        return column
+    # A code such as -999 is missing however it is written.
+    codes = [parse_number(text, conventions.decimal or ".") for text in given]
+    return column.mask(column.isin([code for code in codes if code is not None]))
+
+
+def _from_text(column: pd.Series, conventions: Conventions, as_labels: bool) -> pd.Series:
     try:
         positions, uniques = pd.factorize(column)
     except TypeError:
@@ -188,6 +193,12 @@ def _numbers(distinct: _Distinct, cells: list[Any], conventions: Conventions) ->
         raise InputError(
             f"Found {distinct.point_to(misfits)}, but the table's decimal mark is {mark!r}. "
             f"Correct the cell, or give {option('decimal', ',' if mark == '.' else '.')}."
+        )
+    bare = [text for text, value in values.items() if value and "%" not in text]
+    if bare and any("%" in text for text in texts):
+        raise InputError(
+            f"Found {distinct.point_to(bare)}, whose other cells have a percent sign. Write the "
+            "sign in every cell or in none."
         )
     return {cell: float(values.get(cell, cell)) for cell in cells}  # type: ignore[arg-type]
 

@@ -123,7 +123,7 @@ def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataF
     separator = options.separator or _find_separator(lines)
     top = [[] if row[:1] and row[0][:4] == "sep=" else row for row in _records(lines, separator)]
     start, names = layout.find_header(top, options.header_row)
-    names = _with_row_names(names, top[start:])
+    names = _with_row_names(names, top[start:], separator)
     with open_text() as text:
         rows = itertools.islice(_records(text, separator), start, None)
         widths = _row_widths(rows, names, start, request.keep_blank_rows)
@@ -158,13 +158,24 @@ def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataF
     return layout.name_columns(cells, names), conventions
 
 
-def _with_row_names(names: list[str], body: list[list[str]]) -> list[str]:
+def _with_row_names(names: list[str], body: list[list[str]], separator: str) -> list[str]:
     """R's write.table leaves the name of its index column out altogether."""
     rows = [row for row in body if layout.filled(row)]
     firsts = [row[0] for row in rows]
     one_more = rows and all(len(row) == len(names) + 1 and row[-1].strip() for row in rows)
     counts_up = firsts[:3] == ["1", "2", "3"] or not any(map(is_number, firsts))
-    return ["", *names] if one_more and counts_up and len(set(firsts)) == len(rows) else names
+    if not (one_more and counts_up and len(set(firsts)) == len(rows)):
+        return names
+    split_number = re.compile(r"(^|,)[+-]?\d+,\d+(,|$)")
+    if separator == "," and all(split_number.search(",".join(row)) for row in rows):
+        warnings.warn(
+            "Every row has one cell more than the header, so the first cells were taken as row "
+            "names. If instead a number has a comma in it, the columns are now shifted: put such "
+            "numbers in quotes.",
+            LangevinWarning,
+            stacklevel=2,
+        )
+    return ["", *names]
 
 
 def _row_widths(

@@ -34,7 +34,8 @@ def parse_number(text: str, decimal: str) -> float | None:
 
     Thousands marks, currency signs, percentages and accountants' negatives are understood.
     """
-    if "²" in text or "³" in text:  # NFKC would turn 10² into 102.
+    # NFKC would turn a power or a footnote mark into a digit: 10⁶ into 106.
+    if not text.isascii() and any(each.isdigit() and not each.isdecimal() for each in text):
         return None
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("’", "'").lower()
     factor = 1.0

@@ -167,6 +167,9 @@ def test_an_ambiguity_names_the_option_that_settles_it(content, message, options
         ("a,a\n1,2\n", "several columns named 'a'"),
         ("a;b\n1.5;1\n2.5;1\n3,5;1\n", "'3,5' in row 4"),
         ("a,b\n" + "".join(f"{n} kg,1\n" for n in range(20)), "unit"),
+        ("a,b\n3,x\n10⁶,y\n4,z\n", "'10⁶' in row 3"),
+        ("a,b\n3,x\n12¹,y\n4,z\n", "'12¹' in row 3"),
+        ("a,b\n12%,x\n15,y\n0,z\n", "'15' in row 3.*percent"),
         (SAME["excel"][:300], "not a readable workbook"),
         (SAME["parquet"][:300], "not a readable Parquet"),
         (bytes(range(256)) * 8, "neither text"),
@@ -236,3 +239,26 @@ def test_random_numbers_survive_any_convention(seed):
     cells = pd.DataFrame(values, columns=list("abc")).map(lambda x: f"{x:,.2f}".translate(marks))
     table = read(cells.to_csv(index=False, sep=",;\t"[seed % 3]))
     np.testing.assert_allclose(table.to_numpy(float), values, rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    "content", ["a,b\n-999.0,x\nNA,y\n3.5,z\n", "a;b\n-999,00;x\nNA;y\n3,5;z\n"]
+)
+def test_a_numeric_code_is_missing_beside_a_word_however_it_is_written(content):
+    column = read(content, missing_values=["-999", "NA"])["a"]
+    assert column.fillna(0).tolist() == [0, 0, 3.5]
+
+
+def test_percentages_beside_a_bare_zero():
+    assert read("a,b\n50%,x\n0,y\n")["a"].tolist() == [0.5, 0]
+
+
+def test_arrow_text_is_checked_like_any_other():
+    frame = pd.read_csv(io.StringIO("a\n1\n2\nlost\n"), dtype_backend="pyarrow")
+    with pytest.raises(InputError, match="'lost'"):
+        read_table(frame)
+
+
+def test_row_names_that_could_be_a_split_number_are_said_aloud():
+    with pytest.warns(LangevinWarning, match="row names.*quotes"):
+        read("name,mass\nAnn,61,5\nBob,80,25\n")
