@@ -17,7 +17,7 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.regression import functions
 from langevin_ppl.regression.functions import Category
 from langevin_ppl.tables.columns import label_text
-from langevin_ppl.tables.names import clean_text, describe_rows
+from langevin_ppl.tables.names import clean_text, describe_rows, listing
 
 _QUOTED = re.compile(r"""`([^`]*)`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _ALIAS = re.compile(r"_quoted_(\d+)_")
@@ -192,13 +192,31 @@ def _apply(
 
 
 def _equal(call: Call, left: Any, right: Any) -> Any:
-    if isinstance(left, str):
+    if isinstance(right, pd.Series):
         left, right = right, left
-    if isinstance(right, str) and isinstance(left, pd.Series):
-        return (left.astype(object).map(label_text) == clean_text(right)).to_numpy()
+    if isinstance(left, pd.Series) and _is_label(right, left):
+        return (left.astype(object).map(label_text) == label_text(right)).to_numpy()
     if any(isinstance(side, list | Category) for side in (left, right)):
         raise InputError(f"In {call.text!r}, compare a column with one value or another column.")
     return np.asarray(left) == np.asarray(right)
+
+
+def _is_label(value: Any, column: pd.Series) -> bool:
+    return isinstance(value, str) or (isinstance(value, int | float) and holds_labels(column))
+
+
+def require_known_labels(tree: Any, columns: Mapping[str, pd.Series]) -> None:
+    """Refuse a comparison with a label that its column lacks, which would be false in every row."""
+    for node in walk(tree):
+        if isinstance(node, Call) and node.function in (ast.Eq, ast.NotEq):
+            for side, value in (node.arguments, node.arguments[::-1]):
+                if isinstance(side, Column) and _is_label(value, columns[side.name]):
+                    known = columns[side.name].astype("category").cat.categories.map(label_text)
+                    if label_text(value) not in known:
+                        raise InputError(
+                            f"In {node.text!r}, {side.name!r} is never {value!r}. Compare it with "
+                            f"one of {listing(known, 12)}."
+                        )
 
 
 def _require_small_basis(call: Call, arguments: list[Any], keywords: dict[str, Any]) -> None:

@@ -122,10 +122,12 @@ def parse_formula(text: str, dot: Sequence[str] = ()) -> Formula:
         [tuple(names[int(f.expr[1:])] for f in term.factors if f.expr != "1") for term in side]
         for side in _expand(text, " ".join(pieces))
     )
-    if len(left) != 1 or len(left[0]) != 1:
+    # The algebra of terms would reduce `after - before` to `after`.
+    is_lone = re.match(r"[( ]*f\d+[) ]*~", " ".join(pieces))
+    if not is_lone or len(left) != 1:
         raise InputError(
             f"The formula {text[:200]!r} needs one response left of the ~, {_EXAMPLE}. To compute "
-            "it from several columns, write I(a + b)."
+            "it, write I(a - b)."
         )
     (response,) = left[0]
     offsets = [term[0] for term in right if len(term) == 1 and _is_call(factors[term[0]], "offset")]

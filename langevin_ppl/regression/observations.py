@@ -11,7 +11,7 @@ import pandas as pd
 
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.design import Columns, Design, learn_design, levels_of
-from langevin_ppl.regression.expressions import as_numbers, holds_labels
+from langevin_ppl.regression.expressions import as_numbers, holds_labels, require_known_labels
 from langevin_ppl.regression.families import Family
 from langevin_ppl.regression.formula import Formula, has_dot, parse_formula
 from langevin_ppl.tables.columns import label_text
@@ -47,12 +47,14 @@ def observe(
     text: str, data: Any, family: Family, missing: str, options: ReadOptions
 ) -> tuple[Design, Observations, int]:
     """The design, the numbers to fit, and how many rows were dropped."""
-    if missing not in ("drop", "raise", "error"):
+    if missing not in ("drop", "raise"):
         raise InputError(f"missing={missing!r} is unknown. Use 'drop' or 'raise'.")
     formula, table = _read(text, data, options)
     columns, rows = _complete(formula, table, missing)
     if len(rows) < 2:
         raise InputError("The table has only one complete row. A regression needs at least two.")
+    for name in (formula.response, *formula.predictors, *formula.offsets):
+        require_known_labels(formula.factors[name], columns)
     design = learn_design(formula, columns, rows)
     if family.name == "bernoulli":
         design.levels[formula.response] = _two_labels(design, columns)

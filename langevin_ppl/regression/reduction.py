@@ -20,19 +20,19 @@ class Reduction:
     remainder: float
     num_rows: int
 
-    def _balanced(self) -> tuple[np.ndarray, np.ndarray]:
+    def _balanced(self) -> np.ndarray:
         lengths = np.linalg.norm(self.root, axis=0)
         lengths[lengths == 0] = 1
-        return self.root / lengths, lengths
+        return self.root / lengths
 
     def dependent_columns(self) -> np.ndarray:
         """Which columns take part in an exact linear dependence, whatever their units."""
-        _, singular, directions = np.linalg.svd(self._balanced()[0])
+        _, singular, directions = np.linalg.svd(self._balanced())
         return (np.abs(directions[singular <= self._negligible()]) > 1e-6).any(axis=0)
 
     def residual_sum_of_squares(self) -> tuple[float, int]:
         """That of least squares, and its degrees of freedom."""
-        directions, singular, _ = np.linalg.svd(self._balanced()[0])
+        directions, singular, _ = np.linalg.svd(self._balanced())
         unreachable = directions[:, singular <= self._negligible()]
         rank = len(singular) - unreachable.shape[1]
         return self.remainder + np.sum((self.target @ unreachable) ** 2), self.num_rows - rank

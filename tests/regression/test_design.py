@@ -131,6 +131,10 @@ def test_no_part_of_a_formula_reaches_eval(monkeypatch):
         ("y ~ offset(x):g", "term of its own"),
         ("y ~ y", "both response and predictor"),
         ("y + x ~ z", "one response"),
+        ("y - x ~ z", r"one response.*I\(a - b\)"),
+        ("(y - 1) ~ z", "one response"),
+        ("I(g == 'A') ~ x", "'g' is never 'A'.*'a', 'b', 'c'"),
+        ("y ~ where('hi' != h, x, z)", "'h' is never 'hi'"),
         ("x + z", "one ~"),
         ("", "one ~"),
         ("y ~ 0", "no terms"),
@@ -220,3 +224,8 @@ def test_a_huge_design_is_refused_before_memory_is_spent(formula):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
+
+
+def test_a_number_equals_the_label_that_spells_it():
+    _, data, _ = build("I(y == 1) ~ x", TABLE.assign(y=["1", "2", "3"] * 20), "bernoulli")
+    assert data.y.tolist() == [1, 0, 0] * 20
