@@ -1,5 +1,6 @@
 """Monte Carlo integration: the posterior mean of a function, with its standard error."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from langevin_ppl.errors import InputError, LangevinWarning
 
 _MOST_CONTROLS = 300
 _DRAWS_PER_CONTROL = 40
+_DRAWS_VERIFIED = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,11 +63,16 @@ def evaluate(function: Callable[..., Any], samples: Mapping[str, np.ndarray]) ->
         if first.dtype.kind not in "biuf":
             raise InputError(f"The function returned {first!r}. Return a real number or an array.")
         batched = jax.vmap(lambda draw: jax.numpy.asarray(function(draw)))
-        try:
-            values = [np.asarray(batched(at(chain))) for chain in range(shape[0])]
-        except Exception:
-            # Plain NumPy and `if` cannot be traced. A real fault is raised again by this loop.
-            values = [np.asarray(function(at(index))) for index in np.ndindex(shape)]
+        # Plain NumPy and `if` cannot be traced. A real fault is raised again by the loop below.
+        with contextlib.suppress(Exception):
+            traced = np.asarray([batched(at(chain)) for chain in range(shape[0])], dtype=float)
+            # Tracing calls the function once for many draws, which freezes its random numbers.
+            times = np.linspace(0, shape[1] - 1, _DRAWS_VERIFIED).astype(int)
+            direct = np.asarray([function(at((0, time))) for time in times], dtype=float)
+            rounding = 1e-4 * np.ptp(direct, axis=0)
+            if np.allclose(traced[0, times], direct, rtol=1e-6, atol=rounding):
+                return traced
+        values = [np.asarray(function(at(index))) for index in np.ndindex(shape)]
     return np.asarray(values, dtype=float).reshape(*shape, *first.shape)
 
 

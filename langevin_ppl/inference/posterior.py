@@ -1,5 +1,6 @@
 """The result of sampling."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +12,7 @@ import pandas as pd
 from langevin_ppl.diagnostics import Diagnosis, adapter
 from langevin_ppl.diagnostics.datasets import to_dataset
 from langevin_ppl.diagnostics.diagnosis import scalar_positions
-from langevin_ppl.errors import InputError, require_count
+from langevin_ppl.errors import InputError, LangevinWarning, require_count
 from langevin_ppl.inference.expectation import Expectation, evaluate, integrate
 
 # A loaded posterior is read, judged and reported without JAX.
@@ -126,9 +127,27 @@ class Posterior:
             model = model or self.density.model
             if not args and kwargs is None:
                 args, kwargs = self.density.model_args, self.density.model_kwargs
+            elif kwargs is None and model is self.density.model:
+                _warn_of_lost_settings(self.density.model_kwargs)
         if model is None:
             raise InputError(
                 "This posterior was loaded from a file, which holds no model. "
                 "To predict, give the model and its arguments: predict(..., model=model)."
             )
         return partial(model, *args, **(kwargs or {}))
+
+
+def _warn_of_lost_settings(fitted: Mapping[str, Any]) -> None:
+    """New data replace the fit's arrays, but to lose an option is to predict with another model."""
+    lost = [
+        repr(name)
+        for name, value in fitted.items()
+        if not isinstance(value, list | tuple | None) and getattr(value, "ndim", 0) == 0
+    ]
+    if lost:
+        warnings.warn(
+            f"The model was fitted with {', '.join(lost)} in model_kwargs, and now predicts "
+            "without. Give model_kwargs again, or model_kwargs={} if that is meant.",
+            LangevinWarning,
+            stacklevel=4,
+        )

@@ -160,3 +160,22 @@ def test_leave_one_out_matches_the_exact_answer_on_either_arviz():
     data = posterior_of({"mu": draws}, density=LogDensity(model)).to_arviz(log_likelihood=True)
     exact = stats.norm((y.sum() - y) / 5, np.sqrt(1 + 1 / 5)).logpdf(y)
     np.testing.assert_allclose(adapter.loo(data)["elpd"], exact, atol=0.04)
+
+
+def test_a_function_that_draws_random_numbers_draws_them_at_every_draw():
+    rng = np.random.default_rng(0)
+    chance, mcse = normal_posterior(0).expectation(lambda s: s["x"][0] + rng.normal() > 1)
+    assert mcse < 0.01
+    assert abs(chance - special.ndtr(-(0.5**0.5))) < 4 * mcse
+
+
+@pytest.mark.filterwarnings("error")
+def test_predicting_without_the_settings_of_the_fit_gets_a_warning():
+    def model(x, y=None, noise=1.0):
+        numpyro.sample("y", dist.Normal(numpyro.sample("slope", dist.Normal()) * x, noise), obs=y)
+
+    density = LogDensity(model, X, model_kwargs={"y": Y, "noise": 9.0})
+    posterior = posterior_of({"slope": ar1(0, (2, 30)).astype(np.float32)}, density=density)
+    with pytest.warns(LangevinWarning, match="with 'noise' in model_kwargs"):
+        posterior.predict(X)
+    posterior.predict(X, model_kwargs={"noise": 9.0})
