@@ -84,11 +84,6 @@ def least_ess(draws: np.ndarray) -> float:
     return float(adapter.ess(np.stack(_Ranked(draws).rank_series())).min())
 
 
-def r_hat(draws: np.ndarray) -> float:
-    """Rank-normalised split R-hat of `[chain, draw]`."""
-    return _Ranked(draws).r_hat_and_distances()[0]
-
-
 def describe(draws: np.ndarray) -> Row:
     """Every statistic of finite, varying draws of shape `[chain, draw]`."""
     # Scaling keeps sums and fourth powers finite, and tiny spreads from looking constant.

@@ -32,7 +32,7 @@ class DualSVC(ClassifierMixin, BaseEstimator):
     """A support vector classifier, solved through its dual in CVXPY and certified optimal.
 
     It maximises Σαᵢ − ½ ΣΣ αᵢαⱼyᵢyⱼ K(xᵢ, xⱼ) subject to Σαᵢyᵢ = 0 and 0 ≤ αᵢ ≤ C, for each pair of
-    classes. Parameters and attributes shared with scikit-learn's `SVC` mean what they mean there.
+    classes. Names shared with scikit-learn's `SVC` mean the same, except `tol` and `max_iter`.
 
     Args:
         C: The price of slack. `inf` is the hard margin.
