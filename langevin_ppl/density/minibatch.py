@@ -63,7 +63,7 @@ class Rows:
         """
         rows = self._example_rows(batch_size)
         with self.density.precision():
-            select = trace_function(self._select, rows)
+            select = trace_function(self._select, rows, reuse=self.density.function.data)
             return select, self._traced(self._terms, jax.eval_shape(select, rows))
 
     def _example_rows(self, batch_size: int) -> jax.ShapeDtypeStruct:
@@ -78,7 +78,7 @@ class Rows:
         position = jax.ShapeDtypeStruct((self.density.dimension,), self.density.dtype)
         try:
             with self.density.precision():
-                return trace_function(function, position, batch)
+                return trace_function(function, position, batch, reuse=self.density.function.data)
         # The model ran on all rows, so whatever it raises here comes from the smaller batch.
         except Exception as error:
             size, cause = jax.tree.leaves(batch)[0].size, str(error).strip().partition("\n")[0]

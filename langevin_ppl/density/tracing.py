@@ -7,13 +7,15 @@ arguments, and equal programs share compiled code.
 """
 
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
+
+_WORTH_SHARING = 100_000
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,11 @@ class TracedFunction:
         return TracedFunction(self.data, replace(self.program, afterwards=afterwards))
 
 
-def trace_function(function: Callable[..., Any], *examples: Any) -> TracedFunction:
-    """Trace `function` for arguments with the shapes and dtypes of `examples`."""
+def trace_function(function: Callable[..., Any], *examples: Any, reuse: Sequence[Any] = ()) -> TracedFunction:
+    """Trace `function` for arguments with the shapes and dtypes of `examples`.
+
+    Data equal to an array in `reuse`, which is already on the device, are not copied there again.
+    """
     # A fresh lambda defeats JAX's own cache of traces, which would hold stale data.
     closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
     structure = _describe_jaxpr(closed.jaxpr)
@@ -66,8 +71,18 @@ def trace_function(function: Callable[..., Any], *examples: Any) -> TracedFuncti
     )
     program = _Program(structure, hash(structure), jax.tree.structure(shapes), jaxpr)
     with jax.core.eval_context():
-        data = tuple(x if isinstance(x, jax.Array) else jax.device_put(x) for x in closed.consts)
+        data = tuple(_on_device(x, reuse) for x in closed.consts)
     return TracedFunction(data, program)
+
+
+def _on_device(array: Any, reuse: Sequence[Any]) -> jax.Array:
+    if isinstance(array, jax.Array):
+        return array
+    for other in reuse if np.size(array) > _WORTH_SHARING else ():
+        alike = (other.shape, other.dtype) == (array.shape, array.dtype) and not is_traced(other)
+        if alike and other.is_fully_addressable and np.array_equal(other, array):
+            return other
+    return jax.device_put(array)
 
 
 def is_traced(*trees: Any) -> bool:
