@@ -61,9 +61,8 @@ def fetch(tree: State) -> State:
 class Randomness:
     """Independent streams named by integers, from a seed on the host or from a traced key.
 
-    Under a trace it uses Philox and plain arithmetic on keys, where Threefry and `fold_in` would
-    take longer to compile than the rest of a step. A counter-based generator needs no more than
-    distinct keys.
+    Under a trace it uses XLA's own generator and plain arithmetic on keys, since Threefry and
+    `fold_in` are slow to compile. A counter-based generator needs no more than distinct keys.
     """
 
     def __init__(self, source: Any) -> None:
@@ -98,4 +97,4 @@ class Randomness:
         return np.random.default_rng(self._source).integers(count, size=shape, dtype=np.int32)
 
     def _key(self) -> Array:
-        return jax.random.wrap_key_data(self._source, impl="philox4x32")
+        return jax.random.wrap_key_data(jnp.pad(self._source, (0, 2)), impl="rbg")

@@ -53,7 +53,9 @@ class TracedFunction:
         return TracedFunction(self.data, replace(self.program, afterwards=afterwards))
 
 
-def trace_function(function: Callable[..., Any], *examples: Any, reuse: Sequence[Any] = ()) -> TracedFunction:
+def trace_function(
+    function: Callable[..., Any], *examples: Any, reuse: Sequence[Any] = ()
+) -> TracedFunction:
     """Trace `function` for arguments with the shapes and dtypes of `examples`.
 
     Data equal to an array in `reuse`, which is already on the device, are not copied there again.

@@ -14,6 +14,8 @@ from langevin_ppl.density.staging import Array, loop, namespace, select
 Evaluate = Callable[[Array], tuple[Array, Array]]
 DENSE_LIMIT = 256
 _MEMORY = 10
+# Shrinking one direction an iteration is safer on raw scales, but too slow for this many.
+_MANY = 16
 
 
 def _dot(left: Array, right: Array) -> Array:
@@ -28,10 +30,11 @@ class DenseInverse(NamedTuple):
     def times(self, vector: Array) -> Array:
         return (self.matrix @ vector[..., None])[..., 0]
 
-    def updated(self, move: Array, change: Array) -> "DenseInverse":
+    def updated(self, move: Array, change: Array, unscaled: Array) -> "DenseInverse":
         curvature, mapped = _dot(move, change), self.times(change)
         # BFGS is quick to shrink an estimate and slow to grow one, so growth is done by scaling.
-        growth = (curvature / _dot(change, mapped)).clip(1, 100)
+        # An `unscaled` identity may be shrunk as a whole too, once.
+        growth = (curvature / _dot(change, mapped)).clip(1.0 - unscaled[:, None], 100)
         mapped = growth * mapped
         half = ((1 + _dot(change, mapped) / curvature) * move / 2 - mapped) / curvature
         outer = half[..., :, None] * move[..., None, :]
@@ -56,7 +59,7 @@ class LimitedInverse(NamedTuple):
             vector = vector + (weight - _dot(change, vector)) * move
         return vector
 
-    def updated(self, move: Array, change: Array) -> "LimitedInverse":
+    def updated(self, move: Array, change: Array, unscaled: Array) -> "LimitedInverse":
         xp = namespace(move)
         norm = xp.sqrt(_dot(move, change))
         move, change = move / norm, change / norm
@@ -79,6 +82,7 @@ class Descent(NamedTuple):
     inverse: Any
     length: Array
     reach: Array
+    unscaled: Array
     converged: Array
     finished: Array
     iterations: Array
@@ -108,7 +112,8 @@ def minimize(
     reach = ones if factor is None else ones * xp.inf
     energy = xp.where(usable, energy, xp.inf)
     zero = xp.asarray(0)
-    first = Descent(starts, energy, gradient, inverse, ones, reach, ones < 0, ~usable, zero, zero)
+    flags = (ones > 0) & (factor is None and dimension >= _MANY), ones < 0, ~usable
+    first = Descent(starts, energy, gradient, inverse, ones, reach, *flags, zero, zero)
 
     def go_on(now: Descent) -> Array:
         waited = now.finished[now.energy.argmin()] & (now.iterations > now.last_gain + patience)
@@ -142,7 +147,8 @@ def _iterate(evaluate: Evaluate, now: Descent, tolerance: float) -> Descent:
     accepted = finite & (rise <= 1e-4 * slope) & ~now.finished
 
     curved = accepted & (new_slope > (1 - 1e-6) * slope)
-    inverse = select(curved, now.inverse.updated(move, gradient - now.gradient), now.inverse)
+    updated = now.inverse.updated(move, gradient - now.gradient, now.unscaled)
+    inverse = select(curved, updated, now.inverse)
     parabola = xp.where(finite, -slope / (2 * (rise - slope)), 0.0)
     shorter = length * xp.where(parabola > 0.1, xp.minimum(parabola, 0.5), 0.1)
     longer = xp.where(new_slope < 0.9 * slope, xp.maximum(4 * length, 1.0), 1.0)
@@ -159,6 +165,7 @@ def _iterate(evaluate: Evaluate, now: Descent, tolerance: float) -> Descent:
         inverse=inverse,
         length=xp.where(accepted, longer, shorter),
         reach=xp.where(accepted, xp.maximum(now.reach, 3 * length * span), now.reach),
+        unscaled=now.unscaled & ~curved,
         converged=now.converged | converged,
         finished=now.finished | converged | stalled,
         iterations=now.iterations + 1,

@@ -24,7 +24,7 @@ class Langevin(Kernel):
         potential_fn: In place of a model, a function from a pytree to −log p.
         tolerance: The mean squared non-Gaussian error per unit of time. Smaller is slower and
             less biased. The default is 0.04, and grows beyond 20 dimensions.
-        friction: The rate at which momentum is forgotten, in whitened units; 0.45 by default.
+        friction: The rate at which momentum is forgotten, in whitened units.
         init_strategy: One of NumPyro's, for where the search for the posterior starts.
         inverse_mass_matrix: A first guess of the unconstrained covariance, as for `NUTS`.
         dense_mass: True for a dense preconditioner and False for a diagonal one. The default is

@@ -22,8 +22,8 @@ from langevin_ppl.samplers.precision import grid_coarseness, least_rounding
 from langevin_ppl.samplers.start import BATCH, Start, points_at, start_from_modes
 from langevin_ppl.samplers.transitions import Chain, Tuning
 from langevin_ppl.samplers.warmup import (
-    DEFAULT_FRICTION,
     DEFAULT_TOLERANCE,
+    LEAST_FRICTION,
     LONGEST_LENGTH,
     MOST_TICKS,
     Goal,
@@ -97,7 +97,7 @@ class Method:
     def goal(self, dimension: int) -> Goal:
         # At equal bias in each coordinate, the error adds up over coordinates.
         tolerance = self.tolerance or DEFAULT_TOLERANCE * max(1.0, dimension / 20) ** 0.75
-        return Goal(tolerance, self.adapt_mass_matrix, self.longest_length)
+        return Goal(tolerance, self.friction, self.adapt_mass_matrix, self.longest_length)
 
     def first_tuning(self, density: Density) -> Tuning:
         """Tuning before anything is known, and for good if the user fixed the step."""
@@ -105,7 +105,7 @@ class Method:
         if self.step_size is not None and self.inverse_mass_matrix is None:
             metric = first_preconditioner(density.layout, None, dense=False)
         limit = error_limit(self.goal(density.dimension).tolerance, 0.0)
-        friction = self.friction or DEFAULT_FRICTION
+        friction = self.friction or LEAST_FRICTION
         return Tuning(self.step_size or 0.5, friction, metric, limit, MOST_TICKS)
 
     def prepare(

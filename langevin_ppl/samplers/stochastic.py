@@ -129,8 +129,10 @@ class SgldMethod(Method):
 
 
 def _round_batch(needed: float, count: int) -> int:
-    """A power of two, so that similar data share compiled code; or all rows, if that is near."""
-    size = 2 ** round(math.log2(np.clip(np.nan_to_num(needed), _SMALLEST_BATCH, _LARGEST_BATCH)))
+    """One of few sizes, so that similar data share compiled code; or all rows, if that is near."""
+    size = math.ceil(np.clip(np.nan_to_num(needed), _SMALLEST_BATCH, _LARGEST_BATCH))
+    spacing = 2 ** (size.bit_length() - 2)
+    size = round(size / spacing) * spacing
     return size if 2 * size < count else count
 
 

@@ -196,12 +196,12 @@ def minibatch_potential(estimator: Any, anchor: Anchor, rows: Array) -> Potentia
     on_rows = potential_of(estimator, rows)
 
     def potential(position: Array) -> tuple[Array, Array]:
-        energies, gradients = jax.vmap(on_rows)(jnp.stack([position, anchor.position]))
-        gradient_error = gradients[1] - anchor.gradient
-        energy_error = energies[1] - anchor.energy + gradient_error @ (position - anchor.position)
+        (energy, gradient), (at_anchor, slope) = on_rows(position), on_rows(anchor.position)
+        gradient_error = slope - anchor.gradient
+        energy_error = at_anchor - anchor.energy + gradient_error @ (position - anchor.position)
         return (
-            energies[0] - anchor.weight * energy_error,
-            gradients[0] - anchor.weight * gradient_error,
+            energy - anchor.weight * energy_error,
+            gradient - anchor.weight * gradient_error,
         )
 
     return potential

@@ -14,7 +14,8 @@ from langevin_ppl.samplers.transitions import Chain, Tuning
 from langevin_ppl.samplers.windows import Signals, Window, highest_frequency, run_window
 
 DEFAULT_TOLERANCE = 0.04
-DEFAULT_FRICTION = 0.45
+# With less friction, means would gain and variances lose, the more so at long steps.
+LEAST_FRICTION, _FRICTION_PER_LENGTH = 0.45, 0.42
 # Lengths are in whitened units. BAOAB is stable below 2, and gains little beyond this.
 LONGEST_LENGTH = 1.55
 MOST_TICKS = 256.0
@@ -24,9 +25,10 @@ _DESCENT_STEPS, _MOST_DESCENT_WINDOWS = 16, 60
 
 
 class Goal(NamedTuple):
-    """What warm-up aims for."""
+    """What warm-up aims for. A `friction` of None is chosen."""
 
     tolerance: float
+    friction: float | None
     adapt_preconditioner: bool
     longest_length: float = LONGEST_LENGTH
 
@@ -138,6 +140,7 @@ def warm_up(
         new_length = xp.minimum(wanted, stable)
         tuning = tuning._replace(
             step_size=new_length**2 / 2,
+            friction=goal.friction or xp.maximum(_FRICTION_PER_LENGTH * new_length, LEAST_FRICTION),
             preconditioner=metric,
             error_limit=error_limit(goal.tolerance, rounding, new_length),
         )
