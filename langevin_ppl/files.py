@@ -15,6 +15,8 @@ def require_writable(path: str | os.PathLike[str]) -> Path:
     folder = destination.parent
     if destination.is_dir():
         raise InputError(f"Cannot write {str(path)!r}: it is a folder. Give a file name.")
+    if destination.exists() and not destination.is_file():
+        raise InputError(f"Cannot write {str(path)!r}: it is not a regular file. Name a file.")
     if not folder.is_dir():
         raise InputError(f"Cannot write {str(path)!r}: no folder {str(folder)!r}. Create it first.")
     if not os.access(folder, os.W_OK):

@@ -10,7 +10,7 @@ import numpy as np
 from langevin_ppl.density.tracing import is_traced
 
 # These emitters double the time to compile for a CPU, and gain nothing on programs like ours.
-_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
+_OPTIONS: dict[str, str | bool] = {"xla_cpu_use_fusion_emitters": False}
 
 
 @functools.cache

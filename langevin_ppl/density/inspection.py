@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -30,6 +31,22 @@ class Sites:
     reported: tuple[str, ...]
     enumeration_dim: int | None
     doubts: tuple[str, ...]
+
+
+@contextmanager
+def tracing_explained() -> Iterator[None]:
+    """Turn JAX's errors about a model that cannot be traced into one with a remedy."""
+    with warnings.catch_warnings():
+        # Such values make the density infinite, and the error for that names the site.
+        warnings.filterwarnings("ignore", "Out-of-support values")
+        try:
+            yield
+        except jax.errors.JAXTypeError as error:
+            raise InputError(
+                f"The model cannot be traced by JAX ({type(error).__name__}): a latent value met "
+                "NumPy, pandas or a Python `if`. Pass pandas data as arrays with .to_numpy(), and "
+                "use jax.numpy and jnp.where on latent values."
+            ) from error
 
 
 def inspect_model(model: Callable[[], Any], include_params: bool) -> Sites:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
-from langevin_ppl.density.inspection import explain_not_finite, inspect_model
+from langevin_ppl.density.inspection import explain_not_finite, inspect_model, tracing_explained
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.replay import Site, Terms, WholeData, replay, transform_of
 from langevin_ppl.density.sharding import with_automatic_axes
@@ -70,7 +70,8 @@ class LogDensity:
             (prior_factors,) if isinstance(prior_factors, str) else tuple(prior_factors)
         )
         self.dtype = np.dtype(jnp.result_type(float))
-        self.sites = inspect_model(self._bound_model, include_params)
+        with tracing_explained():
+            self.sites = inspect_model(self._bound_model, include_params)
         if unknown := sorted(set(self.prior_factors) - set(self.sites.observed)):
             raise InputError(
                 f"prior_factors names {unknown}, which the model does not have. "
@@ -82,15 +83,13 @@ class LogDensity:
         self.layout = Layout.of({k: jax.ShapeDtypeStruct(s, self.dtype) for k, s in shapes})
         self.dimension = self.layout.dimension
         example = jax.ShapeDtypeStruct((self.dimension,), self.dtype)
-        with warnings.catch_warnings():
-            # Such values make the density infinite, and the error for that names the site.
-            warnings.filterwarnings("ignore", "Out-of-support values")
+        with tracing_explained():
             traced = trace_function(self._replay, example)
         self.terms, self.values = traced.then(_terms), traced.then(_values)
-        self.function = self.terms.then(_TOTALS[target, bool(jacobian)])
+        self.function = self.terms.then(TOTALS[target, bool(jacobian)])
 
     def __call__(self, position: Any) -> jax.Array:
-        return self._run(_evaluate, self.function, position)
+        return self._run(evaluate_once, self.function, position)
 
     def value_and_grad(self, position: Any) -> tuple[jax.Array, jax.Array]:
         return self._run(_value_and_grad, self.function, position)
@@ -99,17 +98,17 @@ class LogDensity:
         return self.value_and_grad(position)[1]
 
     def log_prior(self, position: Any) -> jax.Array:
-        return self._run(_evaluate, self.terms, position).log_prior
+        return self._run(evaluate_once, self.terms, position).log_prior
 
     def log_likelihood(self, position: Any) -> jax.Array:
-        return self._run(_evaluate, self.terms, position).log_likelihood
+        return self._run(evaluate_once, self.terms, position).log_likelihood
 
     def log_jacobian(self, position: Any) -> jax.Array:
-        return self._run(_evaluate, self.terms, position).log_jacobian
+        return self._run(evaluate_once, self.terms, position).log_jacobian
 
     def constrain(self, position: Any) -> dict[str, jax.Array]:
         """The model's own parameters at `position`, and its deterministic sites."""
-        values = self._run(_evaluate, self.values, position)
+        values = self._run(evaluate_once, self.values, position)
         return {name: values[name] for name in self.sites.reported}
 
     def unconstrain(self, params: Mapping[str, Any], *, default: Any = None) -> jax.Array:
@@ -127,7 +126,7 @@ class LogDensity:
         with self.precision():
             default = self._checked(np.zeros(self.dimension) if default is None else default)
             function = trace_function(partial(self._unconstrain, params), default)
-            return _evaluate(function, default)
+            return evaluate_once(function, default)
 
     def explain_not_finite(self, position: Any) -> str:
         """A sentence on why the value or gradient at `position` is NaN or infinite."""
@@ -165,7 +164,7 @@ class LogDensity:
         defaults = self.layout.unflatten(default)
 
         def choose(site: Site) -> Any:
-            name = site.get("name")
+            name = site.get("name", "")
             if name not in defaults:
                 return None
             if name in params:
@@ -203,7 +202,7 @@ class LogDensity:
 
 
 @jax.jit
-def _evaluate(function: TracedFunction, position: jax.Array) -> Any:
+def evaluate_once(function: TracedFunction, position: jax.Array) -> Any:
     return function(position)
 
 
@@ -220,7 +219,7 @@ def _values(replayed: tuple[Terms, Any]) -> Any:
     return replayed[1]
 
 
-_TOTALS: dict[tuple[str, bool], Callable[[Terms], Any]] = {
+TOTALS: dict[tuple[str, bool], Callable[[Terms], Any]] = {
     ("posterior", True): lambda terms: terms.log_prior + terms.log_likelihood + terms.log_jacobian,
     ("posterior", False): lambda terms: terms.log_prior + terms.log_likelihood,
     ("likelihood", True): lambda terms: terms.log_likelihood + terms.log_jacobian,

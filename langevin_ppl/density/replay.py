@@ -99,7 +99,7 @@ def replay(
     """
     if enumeration_dim is None:
         log_probs, trace = compute_log_probs(at_values(model, unconstrained), (), {}, {})
-        terms = _sort_terms(log_probs, trace, prior_factors)
+        terms = sort_terms(log_probs, trace, prior_factors)
     else:
         terms, trace = _replay_enumerated(model, unconstrained, prior_factors, enumeration_dim)
     values = {
@@ -110,7 +110,7 @@ def replay(
     return terms, values
 
 
-def _sort_terms(
+def sort_terms(
     log_probs: Mapping[str, Any], trace: Mapping[str, Site], prior_factors: Collection[str]
 ) -> Terms:
     prior = likelihood = jacobian = jnp.zeros(())
@@ -143,5 +143,5 @@ def _replay_enumerated(
         if name not in discrete and not axes & discrete:
             scale = 1.0 if site["scale"] is None else site["scale"]
             separable[name] = jnp.sum(scale * site["fn"].log_prob(site["value"]))
-    prior, _, jacobian = _sort_terms(separable, trace, prior_factors)
+    prior, _, jacobian = sort_terms(separable, trace, prior_factors)
     return Terms(prior, total - prior - jacobian, jacobian), trace

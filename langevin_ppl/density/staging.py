@@ -69,14 +69,16 @@ class Randomness:
         self._traced = is_traced(source)
         if self._traced and jax.dtypes.issubdtype(source.dtype, jax.dtypes.prng_key):
             source = jax.random.key_data(source)
-        self._source = jnp.resize(source, 2) if self._traced else np.ravel(source).tolist()
+        self._source = jnp.resize(source, (2,)) if self._traced else np.ravel(source).tolist()
 
     def stream(self, index: Array) -> "Randomness":
         if self._traced:
             # A map of odd determinant, so that no two keys are merged.
             words = self._source
             mixed = np.uint32(0x9E3779B1) * words + np.uint32(0x85EBCA6A) * words[::-1]
-            return Randomness(mixed + jnp.asarray(index + 1, np.uint32) * np.uint32([1, 0]))
+            return Randomness(
+                mixed + jnp.asarray(index + 1, np.uint32) * np.array([1, 0], np.uint32)
+            )
         # NumPy pads a seed with zeros, so a trailing 0 would name the parent's own stream.
         return Randomness(np.array([*self._source, int(index) + 1], dtype=object))
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from langevin_ppl.density import LogDensity
 from langevin_ppl.density.potential import Density
 from langevin_ppl.density.staging import Randomness
 from langevin_ppl.diagnostics import Bias, scalar_columns
@@ -128,9 +127,7 @@ class _Pair:
             self.varying = varying if len(varying) else np.arange(len(names))
             self.names = [names[index] for index in self.varying]
             self.centre = columns[..., self.varying].mean((0, 1), dtype=float)
-            derived = (
-                self.density.sites.deterministic if isinstance(self.density, LogDensity) else ()
-            )
-            latent = [np.full(x[0, 0].size, site not in derived) for site, x in values.items()]
+            sampled = self.density.layout.names
+            latent = [np.full(x[0, 0].size, site in sampled) for site, x in values.items()]
             self.is_latent = np.concatenate(latent)[self.varying]
         return (columns[..., self.varying] - self.centre).reshape(*positions.shape[:3], -1)

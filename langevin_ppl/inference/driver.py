@@ -70,9 +70,9 @@ class Driver:
                 return earlier
             if not self.run.blocks:
                 raise
-            bias = free_bias(self.method, self.run.findings, self.run.signals, self._ess())
+            free = free_bias(self.method, self.run.findings, self.run.signals, self._ess())
             unchecked = Bias(message="Step-size bias was not checked: the run was interrupted.")
-            return self._posterior(bias or unchecked, INTERRUPTED)
+            return self._posterior(free or unchecked, INTERRUPTED)
 
     def _tuned(self) -> Run:
         method, plan, energy = self.method, self.plan, Energy(self.density.function)
@@ -168,7 +168,7 @@ class Driver:
             bias=bias,
             problems=[*more_problems, *self.density.sites.doubts, *problems],
             target_ess=None if plan.num_samples else plan.target_ess,
-            deterministic=self.density.sites.deterministic,
+            deterministic=set(samples) - set(self.density.layout.names),
         )
         settings = {
             "sampler": method.name,

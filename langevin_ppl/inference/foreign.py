@@ -46,7 +46,8 @@ def sample_foreign(kernel: Any, density: LogDensity, plan: Plan, bar: tqdm) -> P
         progress_bar=False,
     )
     fields = ("num_steps", "potential_energy") if counts_steps else ()
-    key, chunks, problems = jax.random.key(plan.seed), [], list(density.sites.doubts)
+    key, problems = jax.random.key(plan.seed), list(density.sites.doubts)
+    chunks: list[dict[str, np.ndarray]] = []
 
     def run(index: int, action: Any, **options: Any) -> dict[str, np.ndarray]:
         arguments = (jax.random.fold_in(key, index), *density.model_args)
@@ -85,7 +86,7 @@ def sample_foreign(kernel: Any, density: LogDensity, plan: Plan, bar: tqdm) -> P
         bias=EXACT if isinstance(kernel, HMC | BarkerMH | SA) else unknown,
         problems=problems,
         target_ess=None if plan.num_samples else plan.target_ess,
-        deterministic=density.sites.deterministic,
+        deterministic=set(samples) - set(density.layout.names),
         diverging=np.concatenate(diverged, axis=1) if diverged else None,
     )
     spent = [_gradients(chunk) for chunk in chunks]

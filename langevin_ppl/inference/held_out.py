@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 from langevin_ppl.density.replay import WholeData
 from langevin_ppl.errors import InputError
-from langevin_ppl.inference.prediction import Draws, _is_data, pointwise_log_likelihood, simulate
+from langevin_ppl.inference.prediction import Draws, is_data, pointwise_log_likelihood, simulate
 
 LEVEL = 0.9
 _MOST_SCORES = 4_000_000
@@ -51,7 +51,7 @@ def _observations(model: Callable[[], Any], draw: Draws) -> dict[str, np.ndarray
     def read() -> dict[str, Any]:
         fixed = handlers.seed(handlers.substitute(WholeData(model), dict(draw)), 0)
         trace = handlers.trace(fixed).get_trace()
-        return {name: site["value"] for name, site in trace.items() if _is_data(site)}
+        return {name: site["value"] for name, site in trace.items() if is_data(site)}
 
     with jax.enable_x64(any(value.dtype == np.float64 for value in draw.values())):
         observed = jax.device_get(jax.jit(read)())

@@ -104,6 +104,11 @@ class Posterior:
             from langevin_ppl.inference.prediction import pointwise_log_likelihood
 
             scores = pointwise_log_likelihood(self._bind(None, (), None), self._latent())
+            if not scores:
+                raise InputError(
+                    "log_likelihood=True, but the model has no observed site to score. For a "
+                    "regression, call to_arviz on the fit itself."
+                )
             groups["log_likelihood"] = to_dataset(scores)
         return adapter.container(groups)
 

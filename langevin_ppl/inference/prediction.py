@@ -58,7 +58,7 @@ def _at_every_draw(model: Callable[[], Any], draws: Draws, read: Reader, seed: i
     }
 
 
-def _is_data(site: Site) -> bool:
+def is_data(site: Site) -> bool:
     if site["type"] != "sample" or not site["is_observed"]:
         return False
     distribution = site["fn"]
@@ -80,7 +80,7 @@ def simulate(model: Callable[[], Any], draws: Draws, seed: int) -> Draws:
     def read(trace: Mapping[str, Site], key: jax.Array) -> dict[str, Any]:
         values = {}
         for number, (name, site) in enumerate(trace.items()):
-            if _is_data(site):
+            if is_data(site):
                 values[name] = _replicate(site, jax.random.fold_in(key, number))
             elif site["type"] == "deterministic" or (
                 site["type"] == "sample" and not site["is_observed"] and name not in draws
@@ -103,6 +103,6 @@ def pointwise_log_likelihood(model: Callable[[], Any], draws: Draws) -> Draws:
                     f"There is no pointwise log likelihood, because {name!r} was summed out. "
                     "Write the mixture with numpyro.distributions.Mixture to get one."
                 )
-        return {name: s["fn"].log_prob(s["value"]) for name, s in trace.items() if _is_data(s)}
+        return {name: s["fn"].log_prob(s["value"]) for name, s in trace.items() if is_data(s)}
 
     return _at_every_draw(model, draws, read, 0)

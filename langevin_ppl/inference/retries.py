@@ -59,7 +59,8 @@ def next_attempt(
         return replace(run, findings=findings).restarted(
             halved(method, run.tuning), discarded, goal
         )
-    only_draws = set(diagnosis.problems) <= set(diagnosis.draw_problems)
+    # No length of run mends the verdict on a single chain.
+    only_draws = set(diagnosis.problems) <= set(diagnosis.draw_problems) and plan.num_chains > 1
     if fixed_length or not only_draws or run.extensions >= _MOST_EXTENSIONS:
         return None
     return replace(run, goal=2 * run.steps, extensions=run.extensions + 1)

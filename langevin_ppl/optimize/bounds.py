@@ -18,8 +18,8 @@ from jax.extend import core
 from numpyro.infer.util import compute_log_probs
 
 from langevin_ppl.density import TracedFunction, trace_function
-from langevin_ppl.density.log_density import _evaluate
-from langevin_ppl.density.replay import _sort_terms, at_values
+from langevin_ppl.density.log_density import evaluate_once
+from langevin_ppl.density.replay import at_values, sort_terms
 from langevin_ppl.optimize.objective import Objective
 
 # Linear in all float operands together. An index or a condition that depends on the position
@@ -81,7 +81,7 @@ def hessian_bounds(objective: Objective) -> tuple[Any, Any] | None:
             return None
         if not shapes:
             return objective.function, objective.function
-        if not float(_evaluate(trace_function(least_weight, position), position)) >= 0:
+        if not float(evaluate_once(trace_function(least_weight, position), position)) >= 0:
             return None
         lower, upper = (np.asarray(bend, density.dtype) for bend in (0, 1 / 4))
         function = trace_function(
@@ -106,7 +106,7 @@ def _with_softplus(objective: Objective, position: jax.Array) -> jax.Array:
             log_prob = -by_row * (1.0 if scale is None else scale)
         log_probs[name] = jnp.sum(log_prob)
     terms = zip(
-        _sort_terms(log_probs, trace, density.prior_factors),
+        sort_terms(log_probs, trace, density.prior_factors),
         objective.function.weights,
         strict=True,
     )

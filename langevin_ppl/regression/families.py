@@ -132,18 +132,12 @@ _FAMILIES = (
     ),
 )
 FAMILIES = {family.name: family for family in _FAMILIES}
-_OTHER_NAMES = {
-    "gaussian": ("normal", "linear"),
-    "student_t": ("t", "student", "robust"),
-    "bernoulli": ("logistic", "binomial"),
-    "negative_binomial": ("negbin", "negbinomial"),
-}
 
 
 def find_family(name: str) -> Family:
     """The family of this name, however it is hyphenated or capitalised."""
     wanted = re.sub(r"[-_ ]", "", str(name).lower())
     for family in _FAMILIES:
-        if wanted in (family.name.replace("_", ""), *_OTHER_NAMES.get(family.name, ())):
+        if wanted == family.name.replace("_", ""):
             return family
     raise InputError(f"family={name!r} is unknown. Choose from {', '.join(FAMILIES)}.")

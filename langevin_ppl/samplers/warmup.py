@@ -130,8 +130,8 @@ def warm_up(
 
         metric, change = tuning.preconditioner, xp.asarray(0.0)
         if goal.adapt_preconditioner:
-            rows = tuple(xp.nan_to_num(x, posinf=0, neginf=0) for x in window.centred())
-            metric, change = metric.refined(*rows, count * steps * length / 2)
+            draws, gradients = (xp.nan_to_num(x, posinf=0, neginf=0) for x in window.centred())
+            metric, change = metric.refined(draws, gradients, count * steps * length / 2)
         probes = window.spread_out(len(START_RADII))
         frequency, directions = highest_frequency(energy, *probes, metric, state.directions)
         rounding = measured_rounding(energy, chains.point, metric, stream.stream(steps))

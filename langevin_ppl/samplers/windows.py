@@ -97,7 +97,7 @@ def run_window(
         kept = select((wanted >= done) & (wanted < done + count), picked, tuple(window[:3]))
         counted = (np.arange(length) < count)[:, None]
         signals = window.signals.plus(Signals.of(record.progress, tuning), counted)
-        return done + length, chains, Window(*kept, signals)
+        return done + length, chains, Window(kept[0], kept[1], kept[2], signals)
 
     return loop(lambda state: state[0] < steps, block, (xp.asarray(0), chains, blank))[1:]
 

@@ -147,6 +147,7 @@ def test_keeps_its_precision_and_pickles():
         (lambda: numpyro.sample("count", dist.Poisson(2.0)), "'count' is discrete"),
         (lambda: numpyro.sample("y", dist.Normal(), obs=1.0), r"no continuous latent.*'y'"),
         (lambda: numpyro.sample("point", dist.Delta(1.0)), "'point' has a Delta"),
+        (lambda: np.exp(numpyro.sample("x", dist.Normal())), "cannot be traced"),
         ("model.py", "not callable"),
     ],
 )
