@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from langevin_ppl.diagnostics.columns import each_scalar, varying_scalars
+from langevin_ppl.diagnostics.columns import each_scalar, scalar_columns, varying_scalars
 from langevin_ppl.diagnostics.statistics import FEWEST_DRAWS, least_ess
 
 # Up to this many scalars are all measured. Of more, this many of the slowest are.
@@ -39,3 +39,10 @@ def smallest_ess(columns: np.ndarray) -> float:
             positions = positions[np.argsort(slowness)[-MEASURED_SCALARS:]]
         least = float(np.min([least_ess(draws) for draws in each_scalar(columns, positions)]))
     return least if math.isfinite(least) else 0.0
+
+
+def finite_ess(samples: dict[str, np.ndarray]) -> float:
+    """The least ESS. A deterministic site may be NaN by design, and the rest must still mix."""
+    columns = scalar_columns(samples)[1]
+    finite = np.isfinite(columns).all((0, 1))
+    return smallest_ess(columns if finite.all() or not finite.any() else columns[..., finite])

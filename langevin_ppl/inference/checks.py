@@ -12,8 +12,8 @@ from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.staging import Randomness, fetch
 from langevin_ppl.diagnostics import Bias
 from langevin_ppl.diagnostics.bias import BIAS_LIMIT
+from langevin_ppl.diagnostics.screening import finite_ess
 from langevin_ppl.inference.coupling import coupled_bias
-from langevin_ppl.inference.values import finite_ess
 from langevin_ppl.samplers.explanations import explain_divergence, explain_findings
 from langevin_ppl.samplers.kernel import Kernel
 from langevin_ppl.samplers.methods import FEWEST_CHAINS, Findings, Method

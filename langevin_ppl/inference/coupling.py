@@ -13,10 +13,10 @@ import numpy as np
 
 from langevin_ppl.density.potential import Density
 from langevin_ppl.density.staging import Randomness
+from langevin_ppl.density.values import site_values
 from langevin_ppl.diagnostics import Bias, scalar_columns
 from langevin_ppl.diagnostics.bias import bias_table, judge_bias
 from langevin_ppl.diagnostics.columns import varying_scalars
-from langevin_ppl.inference.values import site_values
 from langevin_ppl.samplers.dynamics import Dynamics, advance, block_length
 from langevin_ppl.samplers.methods import Method
 from langevin_ppl.samplers.transitions import Chain, Noise, Tuning

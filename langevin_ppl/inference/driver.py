@@ -11,7 +11,9 @@ from tqdm import tqdm
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.staging import Randomness
+from langevin_ppl.density.values import count_scalars, site_values
 from langevin_ppl.diagnostics import Bias, diagnose_arrays, preload
+from langevin_ppl.diagnostics.screening import finite_ess
 from langevin_ppl.inference.checkpoint import Checkpoint
 from langevin_ppl.inference.checks import find_bias, free_bias
 from langevin_ppl.inference.coupling import coupled_bias
@@ -22,7 +24,6 @@ from langevin_ppl.inference.posterior import Posterior
 from langevin_ppl.inference.progress import show
 from langevin_ppl.inference.retries import next_attempt, shortened_early
 from langevin_ppl.inference.run import Run, towards_goal
-from langevin_ppl.inference.values import count_scalars, finite_ess, site_values
 from langevin_ppl.samplers.explanations import explain_divergence, explain_findings
 from langevin_ppl.samplers.initial import origins_from_strategy
 from langevin_ppl.samplers.methods import FEWEST_CHAINS, Findings, Method

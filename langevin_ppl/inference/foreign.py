@@ -10,13 +10,14 @@ from tqdm import tqdm
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.staging import Randomness
+from langevin_ppl.density.values import site_values
 from langevin_ppl.diagnostics import Bias, diagnose_arrays
+from langevin_ppl.diagnostics.screening import finite_ess
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.checks import EXACT
 from langevin_ppl.inference.plan import INTERRUPTED, Plan
 from langevin_ppl.inference.posterior import Posterior
 from langevin_ppl.inference.progress import show
-from langevin_ppl.inference.values import finite_ess, site_values
 from langevin_ppl.optimize.modes import finite_starts, random_starts
 
 _USUAL_STEPS = 1000

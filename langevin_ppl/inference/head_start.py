@@ -7,7 +7,7 @@ import numpy as np
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.staging import Randomness
-from langevin_ppl.inference.values import site_values
+from langevin_ppl.density.values import site_values
 from langevin_ppl.samplers.dynamics import Dynamics, advance
 from langevin_ppl.samplers.integrators import Point
 from langevin_ppl.samplers.methods import Method

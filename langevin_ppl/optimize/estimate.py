@@ -3,13 +3,12 @@
 import html
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.density import LogDensity, TracedFunction
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.values import site_values
 from langevin_ppl.diagnostics.columns import scalar_names
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.errors import InputError, require_count
@@ -75,19 +74,14 @@ class PointEstimate:
         noise = np.random.default_rng(require_count("seed", seed, 0)).standard_normal(shape)
         positions = (self.position + noise @ self.covariance_factor.T).astype(self.density.dtype)
         with self.density.precision():
-            draws = _constrain_all(self.density.values, positions)
-        return {site: np.asarray(draws[site]) for site in self.params}
+            draws = site_values(self.density, positions)
+        return {site: draws[site] for site in self.params}
 
     def __repr__(self) -> str:
         return as_text(*outline(self))
 
     def _repr_html_(self) -> str:
         return as_html(*outline(self))
-
-
-@jax.jit
-def _constrain_all(values: TracedFunction, positions: jax.Array) -> Any:
-    return jax.vmap(values)(positions)
 
 
 def by_scalar(sites: Mapping[str, np.ndarray]) -> pd.Series:

@@ -69,7 +69,19 @@ class Mixture:
         """The `COLUMNS` for each row of `eta`."""
         credible = self.family.mean(_quantiles(eta, tails))
         predictive = self._counts(eta, tails) if noise is None else _quantiles(eta + noise, tails)
+        if self.family.name == "gaussian":
+            predictive = np.column_stack(
+                [self._corrected(eta, *pair) for pair in zip(predictive.T, tails, strict=True)]
+            )
         return np.column_stack([self.family.mean(eta).mean(axis=1), credible, predictive])
+
+    def _corrected(self, eta: np.ndarray, guess: np.ndarray, tail: float) -> np.ndarray:
+        """One Newton step on the mixture's distribution function, where that function is cheap."""
+        excess = self.family.cdf(guess[:, None], eta, *self.extra).mean(axis=1) - tail
+        slope = np.exp(self.log_likelihood(guess, eta)).mean(axis=1)
+        # Where the noise is narrow beside the gaps between draws, the slope holds only nearby.
+        reach = self.extra[0].mean() / 4
+        return guess - np.clip(excess / np.maximum(slope, np.finfo(float).tiny), -reach, reach)
 
     def _counts(self, eta: np.ndarray, tails: np.ndarray) -> np.ndarray:
         """Quantiles of a discrete mixture, by bisection on its distribution function."""

@@ -8,7 +8,6 @@ import numpy as np
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.compiling import quick_jit
 from langevin_ppl.density.potential import Density
-from langevin_ppl.diagnostics import scalar_columns, smallest_ess
 
 _MOST_ROWS, _MOST_NUMBERS = 1024, 2**22
 
@@ -53,10 +52,3 @@ def _arrays(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, jax.Arr
         for name in names
         for path, leaf in jax.tree.leaves_with_path(values[name])
     }
-
-
-def finite_ess(samples: dict[str, np.ndarray]) -> float:
-    """The least ESS. A deterministic site may be NaN by design, and the rest must still mix."""
-    columns = scalar_columns(samples)[1]
-    finite = np.isfinite(columns).all((0, 1))
-    return smallest_ess(columns if finite.all() or not finite.any() else columns[..., finite])
