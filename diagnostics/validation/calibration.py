@@ -127,7 +127,9 @@ def run_case(name: str, options: argparse.Namespace) -> Record:
     jax.config.update("jax_enable_x64", True)
     sampler, family = CASES[name][0], FAMILIES[CASES[name][1]]
     if sampler == CONTROL:
-        sampler = partial(langevin_ppl.ULA, step_size=family.long_step)
+        # From a random start the step is unstable, and a control that blows up shows nothing.
+        start = numpyro.infer.init_to_median
+        sampler = partial(langevin_ppl.ULA, step_size=family.long_step, init_strategy=start)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", langevin_ppl.LangevinWarning)
         runs = [replicate(family, sampler, seed) for seed in range(options.seeds)]
