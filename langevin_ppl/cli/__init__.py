@@ -1,5 +1,7 @@
 """The `langevin-ppl` command. Commands import what they need when run, so `--help` is instant."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -45,4 +47,12 @@ def _options(
 
 def main() -> None:
     """Run the command line."""
-    app(prog_name="langevin-ppl")
+    # Imports make many lasting objects. Scanning them, on the way and at exit, is a quarter
+    # of a short run.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    try:
+        app(prog_name="langevin-ppl")
+    finally:
+        gc.set_threshold(*thresholds)
