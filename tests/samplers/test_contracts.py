@@ -76,10 +76,18 @@ def test_vectorized_chains_see_new_data(kernel):
 
 
 @every_kernel
-def test_a_traced_init_tunes_too(kernel):
+def test_chains_mapped_by_a_callable(kernel):
     y = 1000 * Y
     mcmc = run_mcmc(kernel(normal_model), y, num_chains=2, chain_method=jax.vmap, **LONG)
     assert_conjugate(draws_of(mcmc), y)
+
+
+def test_tuning_is_staged_out_when_the_data_are_traced():
+    @jax.jit
+    def sample(y):
+        return run_mcmc(Langevin(normal_model), y).get_samples(group_by_chain=True)
+
+    assert_conjugate(jax.device_get(sample(1000 * Y)), 1000 * Y)
 
 
 @every_kernel
