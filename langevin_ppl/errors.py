@@ -28,6 +28,11 @@ def require_count(name: str, value: Any, minimum: int = 1) -> int:
     return count
 
 
+def optional_count(name: str, value: Any, minimum: int = 1) -> int | None:
+    """`require_count` for an argument whose None means "choose for me"."""
+    return None if value is None else require_count(name, value, minimum)
+
+
 def require_positive(name: str, value: Any) -> float:
     """Return `value` as a float, or raise `InputError` unless it is finite and above zero."""
     try:

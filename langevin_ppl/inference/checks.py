@@ -131,14 +131,15 @@ def _check_state(mcmc: Any, kernel: Kernel, state: Any) -> tuple[Bias, list[str]
     draws = jax.tree.leaves(mcmc.get_samples(group_by_chain=True))
     ess = finite_ess({str(index): site for index, site in enumerate(draws)})
     # The signals cover every run since warm-up, and the draws only the last.
-    total_ess = ess * signals.steps / (mcmc.num_samples * len(state.i))
+    total_ess = ess * (chosen.i - chosen.num_warmup) / mcmc.num_samples
 
     def measure() -> Bias:
         randomness = Randomness(state.i)
         positions = state.chain.point.position
         positions = positions[np.arange(max(len(positions), FEWEST_CHAINS)) % len(positions)]
         chains = Chain.at(points_at(Energy(density.function), positions, randomness.stream(0)))
-        steps = math.ceil(mcmc.num_samples * len(state.i) / len(positions))
+        draws_in_all = mcmc.num_samples * len(state.i)
+        steps = math.ceil(draws_in_all * method.draw_steps(tuning) / len(positions))
         dynamics = method.dynamics(density, tuning)
         return coupled_bias(
             method, density, dynamics, chains, tuning, steps, ess, randomness.stream(1)

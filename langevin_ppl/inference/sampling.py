@@ -10,7 +10,7 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.replay import WholeData
-from langevin_ppl.errors import InputError, LangevinWarning, require_count, require_positive
+from langevin_ppl.errors import InputError, LangevinWarning, optional_count, require_count, require_positive
 from langevin_ppl.inference.checkpoint import Checkpoint
 from langevin_ppl.inference.devices import chain_mesh
 from langevin_ppl.inference.driver import Driver
@@ -77,11 +77,11 @@ def sample_posterior(
     thinning = require_count("thinning", thinning)
     plan = Plan(
         num_chains=require_count("num_chains", num_chains),
-        num_warmup=_optional_count("num_warmup", num_warmup, 0),
-        num_samples=_optional_count("num_samples", num_samples, thinning),
+        num_warmup=optional_count("num_warmup", num_warmup, 0),
+        num_samples=optional_count("num_samples", num_samples, thinning),
         target_ess=require_positive("target_ess", target_ess),
         thinning=thinning,
-        max_steps=_optional_count("max_steps", max_steps, thinning),
+        max_steps=optional_count("max_steps", max_steps, thinning),
         seed=require_count("seed", seed, 0),
     )
     kernel = _kernel_for(sampler, model)
@@ -106,10 +106,6 @@ def sample_posterior(
     return posterior
 
 
-def _optional_count(name: str, value: Any, minimum: int) -> int | None:
-    return None if value is None else require_count(name, value, minimum)
-
-
 def _kernel_for(sampler: Sampler, model: Callable[..., Any]) -> MCMCKernel:
     if not callable(model):
         raise InputError(f"model={model!r} is not callable. Pass the model function itself.")
@@ -120,5 +116,10 @@ def _kernel_for(sampler: Sampler, model: Callable[..., Any]) -> MCMCKernel:
         raise InputError(
             f"sampler={sampler!r} is unknown. Give one of {list(SAMPLERS)}, or a function from a "
             "model to a kernel, such as `lambda model: ULA(model, step_size=0.01)`."
+        )
+    if isinstance(kernel, Kernel) and (steps := kernel.method.steps_per_draw or 1) > 1:
+        raise InputError(
+            f"steps_per_draw={steps} is for NumPyro's MCMC. Leave it out, and give "
+            f"thinning={steps} to sample_posterior."
         )
     return kernel

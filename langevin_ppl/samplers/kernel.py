@@ -22,7 +22,7 @@ from langevin_ppl.samplers.first_state import first_state
 from langevin_ppl.samplers.initial import flatten_init_params
 from langevin_ppl.samplers.methods import Method
 from langevin_ppl.samplers.state import LangevinState
-from langevin_ppl.samplers.stepping import refreshed, retuned, take_step
+from langevin_ppl.samplers.stepping import next_draw, refreshed, retuned
 
 Kwargs = dict[str, Any] | None
 
@@ -94,12 +94,12 @@ class Kernel(MCMCKernel):
     def sample(
         self, state: LangevinState, model_args: tuple, model_kwargs: Kwargs
     ) -> LangevinState:
-        """One step. The density is made from these arguments, so new data are never stale."""
+        """One draw. The density is made from these arguments, so new data are never stale."""
         density = self.density(model_args, model_kwargs, _one_chain(state.z, jnp.shape(state.i)))
         method = self._method_for(model_kwargs)
         if gibbs.is_block(model_kwargs) and method.step_size is None:
             state = retuned(method, density, state)
-        return take_step(method, density, state)
+        return next_draw(method, density, state)
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Any], Any]:
         """Replay the model for every draw, since a support may depend on other sites or on data."""

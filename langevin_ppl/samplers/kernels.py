@@ -5,7 +5,7 @@ from typing import Any
 
 from numpyro.infer import init_to_uniform
 
-from langevin_ppl.errors import InputError, require_count, require_positive
+from langevin_ppl.errors import InputError, optional_count, require_positive
 from langevin_ppl.samplers.kernel import Kernel
 from langevin_ppl.samplers.methods import MalaMethod, Method, UlaMethod
 from langevin_ppl.samplers.stochastic import DEFAULT_INFLATION, SgldMethod
@@ -25,6 +25,8 @@ class Langevin(Kernel):
         tolerance: The mean squared non-Gaussian error per unit of time. Smaller is slower and
             less biased. The default is 0.04, and grows beyond 20 dimensions.
         friction: The rate at which momentum is forgotten, in whitened units.
+        steps_per_draw: The steps from one draw of `MCMC` to the next. By default they cover about
+            the distance of a `NUTS` iteration: 1 near a Gaussian, and 10 or so on a hard posterior.
         init_strategy: One of NumPyro's, for where the search for the posterior starts.
         inverse_mass_matrix: A first guess of the unconstrained covariance, as for `NUTS`.
         dense_mass: True for a dense preconditioner and False for a diagonal one. The default is
@@ -49,6 +51,7 @@ class Langevin(Kernel):
         *,
         tolerance: float | None = None,
         friction: float | None = None,
+        steps_per_draw: int | None = None,
         init_strategy: Function = init_to_uniform,
         inverse_mass_matrix: Any = None,
         dense_mass: Any = None,
@@ -57,6 +60,7 @@ class Langevin(Kernel):
         method = Method(
             tolerance=_optional("tolerance", tolerance),
             friction=_optional("friction", friction),
+            steps_per_draw=optional_count("steps_per_draw", steps_per_draw),
             **_shared(init_strategy, inverse_mass_matrix, dense_mass, adapt_mass_matrix),
         )
         super().__init__(model, potential_fn, method)
@@ -152,7 +156,7 @@ class SGLD(Kernel):
         adapt_mass_matrix: bool = True,
     ) -> None:
         method = SgldMethod(
-            batch_size=None if batch_size is None else require_count("batch_size", batch_size),
+            batch_size=optional_count("batch_size", batch_size),
             step_size=_optional("step_size", step_size),
             control_variates=bool(control_variates),
             inflation=_optional("tolerance", tolerance) or DEFAULT_INFLATION,

@@ -1,7 +1,7 @@
 """How Langevin, ULA and MALA prepare their chains. `MCMC` and `sample_posterior` share this."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -38,6 +38,8 @@ from langevin_ppl.samplers.windows import run_window
 FEWEST_CHAINS = 4
 # The relative excess of variance that a tuned ULA allows itself on a Gaussian.
 _ULA_VARIANCE_BIAS = 0.03
+# A whitened Gaussian forgets its position in this time, about that of a NUTS trajectory.
+_DRAW_TIME, _MOST_STEPS_PER_DRAW = 2.0, 64
 
 
 class Findings(NamedTuple):
@@ -81,6 +83,8 @@ class Method:
     step_size: float | None = None
     tolerance: float | None = None
     friction: float | None = None
+    # Only `MCMC` reads this, so it is no part of what a checkpoint must match.
+    steps_per_draw: int | None = field(default=1, compare=False)
     longest_length: float = LONGEST_LENGTH
     init_strategy: Callable[..., Any] = init_to_uniform
     inverse_mass_matrix: Any = None
@@ -93,6 +97,12 @@ class Method:
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
         return Dynamics(density.function, transitions.langevin_tick)
+
+    def draw_steps(self, tuning: Tuning) -> Array:
+        """The steps from one draw of `MCMC` to the next. They never depend on the position."""
+        xp = namespace(tuning)
+        fitting = xp.round(_DRAW_TIME / xp.sqrt(2 * tuning.step_size))
+        return self.steps_per_draw or fitting.clip(1, _MOST_STEPS_PER_DRAW)
 
     def goal(self, dimension: int) -> Goal:
         # At equal bias in each coordinate, the error adds up over coordinates.

@@ -51,7 +51,7 @@ class LangevinState(NamedTuple):
 
     @property
     def num_steps(self) -> Array:
-        """The gradients that this step took: 1, unless it was subdivided."""
+        """The gradients that this draw took, as for `NUTS`."""
         return unpack(self.chain.progress).ticks.astype(int)
 
     @property

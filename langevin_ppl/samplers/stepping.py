@@ -1,4 +1,4 @@
-"""Move a `LangevinState` one step inside NumPyro's loop."""
+"""Move a `LangevinState` to its next draw inside NumPyro's loop."""
 
 import warnings
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import custom_vmap
 
 from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.potential import Density
@@ -18,14 +19,14 @@ from langevin_ppl.samplers.explanations import explain_divergence
 from langevin_ppl.samplers.methods import FEWEST_CHAINS, Findings, Method
 from langevin_ppl.samplers.start import Start
 from langevin_ppl.samplers.state import LangevinState, Trouble
-from langevin_ppl.samplers.transitions import Anchor, Chain, Tuning, potential_of, unpack
+from langevin_ppl.samplers.transitions import Anchor, Chain, Progress, Tuning, potential_of, unpack
 from langevin_ppl.samplers.windows import Signals
 
 
-def take_step(method: Method, density: Density, state: LangevinState) -> LangevinState:
-    """Step one chain, or each of a vectorised batch, and warn of a first divergence."""
-    step = partial(_step, method.dynamics(density, state.adapt_state), density)
-    state = jax.vmap(step)(state) if jnp.ndim(state.i) else step(state)
+def next_draw(method: Method, density: Density, state: LangevinState) -> LangevinState:
+    """Move one chain, or each of a vectorised batch, and warn of a first divergence."""
+    draw = partial(_draw, method, method.dynamics(density, state.adapt_state), density)
+    state = jax.vmap(draw)(state) if jnp.ndim(state.i) else draw(state)
     trouble = state.trouble
     # Warm-up may overshoot and recover. A chain that is no longer finite will not.
     lasting = (state.i > state.num_warmup) | ~jnp.isfinite(state.potential_energy)
@@ -41,28 +42,63 @@ def take_step(method: Method, density: Density, state: LangevinState) -> Langevi
     return state._replace(trouble=_when(due.any(), report, trouble))
 
 
-def _step(dynamics: Dynamics, density: Density, state: LangevinState) -> LangevinState:
+def _draw(
+    method: Method, dynamics: Dynamics, density: Density, state: LangevinState
+) -> LangevinState:
     # The counter keeps the noise fresh when a run is given the key of the run before it.
     randomness = Randomness(state.rng_key).stream(1).stream(state.i)
     if state.adapt_state.anchor is not None:
         state = _with_current_anchor(dynamics, density, state)
-    tuning = state.adapt_state
-    noise = dynamics.noise(randomness, (density.dimension,), tuning)
-    chain = dynamics.step(state.chain, tuning, noise)
-    progress = unpack(chain.progress)
-    diverging = progress.diverged > 0
-    share = jnp.stack(Signals.of(progress, tuning))
+    # Tuning has already brought the chain to the posterior, so a discarded draw needs one step.
+    discarded = state.i < state.num_warmup
+    steps = jnp.where(discarded, 1, method.draw_steps(state.adapt_state))
+    chain, totals = _steps(dynamics, state.chain, state.adapt_state, steps, randomness)
+    diverging = Signals(*totals).diverged > 0
     first = diverging & (state.trouble.iteration == 0)
-    trouble = Trouble(state.i + 1, progress.stiffness, state.trouble.reported)
+    trouble = Trouble(state.i + 1, unpack(chain.progress).stiffness, state.trouble.reported)
     return state._replace(
         i=state.i + 1,
         z=density.layout.unflatten(chain.point.position),
         potential_energy=chain.point.energy,
         diverging=diverging,
         chain=chain,
-        signals=jnp.where(state.i < state.num_warmup, 0, state.signals + share),
+        signals=jnp.where(discarded, 0, state.signals + totals),
         trouble=select(first, trouble, state.trouble),
     )
+
+
+def _steps(
+    dynamics: Dynamics, chain: Chain, tuning: Tuning, steps: Array, randomness: Randomness
+) -> tuple[Chain, Array]:
+    """The chain after `steps` whole steps, with the ticks of them all, and their `Signals`."""
+
+    def step(index: Array, state: tuple[Chain, Array, Array]) -> tuple[Chain, Array, Array]:
+        chain, ticks, totals = state
+        noise = dynamics.noise(randomness.stream(index), chain.point.position.shape, tuning)
+        chain = dynamics.step(chain, tuning, noise)
+        progress = unpack(chain.progress)
+        return chain, ticks + progress.ticks, totals + jnp.stack(Signals.of(progress, tuning))
+
+    zeros = partial(np.zeros, dtype=chain.progress.dtype)
+    first = (chain, zeros(()), zeros(len(Signals._fields)))
+    chain, ticks, totals = jax.lax.fori_loop(0, _in_step(steps.astype(int)), step, first)
+    progress = jnp.where(np.array(Progress._fields) == "ticks", ticks, chain.progress)
+    return chain._replace(progress=progress), totals
+
+
+@custom_vmap
+def _in_step(steps: Array) -> Array:
+    """`steps`, or under `vmap` the most of any chain.
+
+    There XLA's generator reads only the first chain's key. If that chain finished early, the
+    others would get the same noise at every further step.
+    """
+    return steps
+
+
+@_in_step.def_vmap
+def _most_steps(size: int, batched: list[bool], steps: Array) -> tuple[Array, bool]:
+    return _in_step(steps.max()), False
 
 
 def _with_current_anchor(

@@ -14,7 +14,7 @@ import pytest
 from checking import assert_mean, assert_moments, draws_of, run_mcmc
 from numpyro.infer import MCMC, NUTS, Gibbs, init_to_median, init_to_value
 from numpyro.infer.mcmc import MCMCKernel
-from scipy import stats
+from scipy import special, stats
 
 from langevin_ppl import MALA, SGLD, ULA, InputError, Langevin, diagnose
 from langevin_ppl.diagnostics.adapter import groups_of, import_arviz
@@ -158,6 +158,33 @@ assert diagnose(pickle.loads(pickle.dumps(mcmc))).ok
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def skewed():
+    numpyro.sample("x", dist.Gamma(np.full(3, 0.5), 1.0))
+
+
+@pytest.mark.parametrize("given", [None, 1, 7])
+def test_a_draw_takes_several_steps_where_they_are_short(given):
+    kernel = Langevin(skewed, steps_per_draw=given)
+    mcmc = run_mcmc(kernel, run={"extra_fields": ("num_steps",)}, num_samples=12_000)
+    length = np.sqrt(2 * mcmc.last_state.adapt_state.step_size)
+    assert length < 0.8
+    assert np.median(mcmc.get_extra_fields()["num_steps"]) == (given or round(2 / length))
+    assert_mean(np.log(draws_of(mcmc)["x"]), special.digamma(0.5), bias=0.1)
+
+
+def test_mapped_chains_with_unequal_steps_get_fresh_noise():
+    kernel = Langevin(lambda: numpyro.sample("x", dist.Normal()))
+    state = kernel.init(jax.random.split(jax.random.key(0), 2), 0)
+    tuning = state.adapt_state._replace(step_size=jnp.array([1.0, 0.02]))
+
+    def draw(state, _):
+        state = jax.vmap(lambda state: kernel.sample(state, (), {}))(state)
+        return state, state.z["x"]
+
+    draws = jax.lax.scan(draw, state._replace(adapt_state=tuning), length=3000)[1]
+    assert_moments(draws.T[1:], 0.0, 1.0, bias=0)
+
+
 def two_modes():
     numpyro.sample("x", dist.MixtureSameFamily(dist.Categorical(np.ones(2) / 2), FAR_APART))
 
@@ -217,6 +244,7 @@ def test_a_given_mass_matrix_preconditions_a_fixed_step():
         (Langevin, "exactly one"),
         (partial(Langevin, normal_model, jnp.sum), "exactly one"),
         (partial(Langevin, normal_model, tolerance=-1), "tolerance=-1"),
+        (partial(Langevin, normal_model, steps_per_draw=0), "steps_per_draw=0"),
         (partial(Langevin, normal_model, init_strategy="median"), "init_strategy='median'"),
         (partial(ULA, normal_model, step_size=float("nan")), "step_size=nan"),
         (partial(MALA, normal_model, target_accept_prob=1.0), "between 0 and 1"),
