@@ -22,11 +22,12 @@ from langevin_ppl.samplers.integrators import Point
 from langevin_ppl.samplers.methods import Findings, Method
 from langevin_ppl.samplers.preconditioner import Dense, LowRank
 from langevin_ppl.samplers.transitions import Anchor, Chain, Tuning
+from langevin_ppl.samplers.warp import Warp
 from langevin_ppl.samplers.windows import Signals
 
 FORMAT_VERSION = 1
 _SECONDS_BETWEEN_SAVES = 2.0
-_TUPLES = (Anchor, Chain, Dense, Draws, Findings, LowRank, Point, Signals, Tuning)
+_TUPLES = (Anchor, Chain, Dense, Draws, Findings, LowRank, Point, Signals, Tuning, Warp)
 
 
 class Checkpoint:

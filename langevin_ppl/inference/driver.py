@@ -45,7 +45,8 @@ class Driver:
         checkpoint: Checkpoint | None,
         bar: tqdm,
     ) -> None:
-        self.method, self.density, self.plan = method, density, plan
+        self.method = replace(method, may_warp=method.name == "langevin")
+        self.density, self.plan = density, plan
         self.checkpoint, self.bar = checkpoint, bar
         self.randomness = Randomness(plan.seed)
         saved = checkpoint.load() if checkpoint else None

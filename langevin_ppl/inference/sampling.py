@@ -10,7 +10,13 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.replay import WholeData
-from langevin_ppl.errors import InputError, LangevinWarning, optional_count, require_count, require_positive
+from langevin_ppl.errors import (
+    InputError,
+    LangevinWarning,
+    optional_count,
+    require_count,
+    require_positive,
+)
 from langevin_ppl.inference.checkpoint import Checkpoint
 from langevin_ppl.inference.devices import chain_mesh
 from langevin_ppl.inference.driver import Driver

@@ -14,6 +14,7 @@ from langevin_ppl.density.compiling import quick_jit
 from langevin_ppl.density.staging import Array, Randomness, fetch, namespace, select
 from langevin_ppl.density.tracing import TracedFunction
 from langevin_ppl.samplers.transitions import Chain, Noise, Progress, Tuning, mala_tick, unpack
+from langevin_ppl.samplers.warp import restore, straighten
 
 Tick = Callable[[Any, Chain, Tuning, Noise], Chain]
 _BLOCK_STEPS = 256
@@ -79,7 +80,7 @@ def advance(
     """Take `steps` steps. Returns the chains, a block-long record, and the gradients spent.
 
     The noise comes from outside. On the host that saves compiling a generator, and lets the
-    bias check couple two chains.
+    bias check couple two chains. A warp is undone here, so callers see the model's coordinates.
     """
     length = block_length(chains, tuning)
 
@@ -87,6 +88,7 @@ def advance(
         xp = namespace(leaf)
         return xp.concatenate([leaf, xp.zeros((length - len(leaf), *leaf.shape[1:]), leaf.dtype)])
 
+    chains = chains._replace(point=straighten(tuning.warp, chains.point))
     arguments = as_device_dtypes((chains, tuning, jax.tree.map(padded, noise), steps))
     chains, rows, rounds = fetch(_advance(dynamics, *arguments))
     count, dimension = chains.point.position.shape
@@ -96,7 +98,9 @@ def advance(
         energy=rows[..., 2 * dimension],
         progress=unpack(rows[..., 2 * dimension + 1 :]),
     )
-    return chains, record, rounds * count
+    with np.errstate(all="ignore"):
+        point, record = restore(tuning.warp, chains.point), restore(tuning.warp, record)
+    return chains._replace(point=point), record, rounds * count
 
 
 def as_device_dtypes(tree: Any) -> Any:
@@ -119,7 +123,9 @@ def _advance(
     """Each chain keeps its own count, so one that subdivides a step holds no other back."""
     length, count, dimension = noise.normal.shape
     lanes = jnp.arange(count)
-    tick = jax.vmap(lambda chain, noise: dynamics.tick(dynamics.function, chain, tuning, noise))
+    warp = tuning.warp
+    function = dynamics.function if warp is None else warp.straightened(dynamics.function)
+    tick = jax.vmap(lambda chain, noise: dynamics.tick(function, chain, tuning, noise))
     chains = _placed(chains, dynamics.mesh, "chains")
 
     def go(state: tuple[Array, Array, Chain, Array]) -> tuple[Array, Array, Chain, Array]:

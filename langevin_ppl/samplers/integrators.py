@@ -52,7 +52,7 @@ def baoab(
 def non_gaussian_error(start: Point, end: Point) -> Array:
     """The error of the trapezoid rule for U(x') − U(x). It is zero on any quadratic."""
     mean_gradient = (start.gradient + end.gradient) / 2
-    return end.energy - start.energy - jnp.sum(mean_gradient * (end.position - start.position))
+    return end.energy - start.energy - (mean_gradient * (end.position - start.position)).sum(-1)
 
 
 def log_acceptance(start: Point, end: Point, metric: Preconditioner, step_size: Array) -> Array:

@@ -19,6 +19,7 @@ from langevin_ppl.samplers.dynamics import Dynamics
 from langevin_ppl.samplers.initial import Origins, first_preconditioner
 from langevin_ppl.samplers.integrators import Point
 from langevin_ppl.samplers.precision import grid_coarseness, least_rounding
+from langevin_ppl.samplers.preconditioner import Dense
 from langevin_ppl.samplers.start import BATCH, Start, points_at, start_from_modes
 from langevin_ppl.samplers.transitions import Chain, Tuning
 from langevin_ppl.samplers.warmup import (
@@ -31,7 +32,9 @@ from langevin_ppl.samplers.warmup import (
     descend,
     error_limit,
     warm_up,
+    warm_up_warped,
 )
+from langevin_ppl.samplers.warp import Warp
 from langevin_ppl.samplers.windows import run_window
 
 # Tuning pools this many chains at least, however few are kept.
@@ -85,6 +88,8 @@ class Method:
     friction: float | None = None
     # Only `MCMC` reads this, so it is no part of what a checkpoint must match.
     steps_per_draw: int | None = field(default=1, compare=False)
+    # A warp is tied to where the posterior lies, and `MCMC` may change the data after tuning.
+    may_warp: bool = field(default=False, compare=False)
     longest_length: float = LONGEST_LENGTH
     init_strategy: Callable[..., Any] = init_to_uniform
     inverse_mass_matrix: Any = None
@@ -116,7 +121,11 @@ class Method:
             metric = first_preconditioner(density.layout, None, dense=False)
         limit = error_limit(self.goal(density.dimension).tolerance, 0.0)
         friction = self.friction or LEAST_FRICTION
-        return Tuning(self.step_size or 0.5, friction, metric, limit, MOST_TICKS)
+        tuning = Tuning(self.step_size or 0.5, friction, metric, limit, MOST_TICKS)
+        if self.may_warp and self.adapt_mass_matrix and isinstance(metric, Dense):
+            # It is there from the start, so that a fitted one compiles nothing.
+            return tuning._replace(warp=Warp.identity(density.dimension))
+        return tuning
 
     def prepare(
         self, density: Density, energy: Energy, origins: Origins, randomness: Randomness
@@ -145,6 +154,8 @@ class Method:
             dynamics, energy, chains, tuning, goal, ~start.from_mode, randomness.stream(1)
         )
         warm = warm_up(dynamics, energy, chains, tuning, goal, randomness.stream(2))
+        if tuning.warp is not None and density.dimension > 1 and start.num_modes <= 1:
+            warm = warm_up_warped(dynamics, energy, warm, goal, randomness.stream(4))
         coarseness = grid_coarseness(energy.dtype, warm.window.position, warm.window.gradient)
         signals = warm.window.signals.per_step()
         findings = Findings(

@@ -16,6 +16,7 @@ from langevin_ppl.samplers.integrators import (
     stiffness,
 )
 from langevin_ppl.samplers.preconditioner import Preconditioner
+from langevin_ppl.samplers.warp import Warp
 
 _SMALLEST_FRACTION = 2.0**-10
 # NUTS's threshold for a divergence.
@@ -38,7 +39,10 @@ class Anchor(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    """All that tuning decides. `step_size` is η, in whitened units."""
+    """All that tuning decides. `step_size` is η, in whitened units.
+
+    With a `warp`, the preconditioner whitens the straightened coordinates.
+    """
 
     step_size: Array
     friction: Array
@@ -46,6 +50,7 @@ class Tuning(NamedTuple):
     error_limit: Array
     most_ticks: Array
     anchor: Anchor | None = None
+    warp: Warp | None = None
 
     @property
     def inverse_mass_matrix(self) -> Array:

@@ -8,9 +8,11 @@ from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace
 from langevin_ppl.optimize.modes import START_RADII
 from langevin_ppl.samplers.dynamics import Dynamics
+from langevin_ppl.samplers.integrators import Point
 from langevin_ppl.samplers.precision import least_rounding, measured_rounding
 from langevin_ppl.samplers.preconditioner import diagonal_scale
 from langevin_ppl.samplers.transitions import Chain, Tuning
+from langevin_ppl.samplers.warp import fit_warp, straighten
 from langevin_ppl.samplers.windows import Signals, Window, highest_frequency, run_window
 
 DEFAULT_TOLERANCE = 0.04
@@ -18,9 +20,11 @@ DEFAULT_TOLERANCE = 0.04
 LEAST_FRICTION, _FRICTION_PER_LENGTH = 0.45, 0.42
 # Lengths are in whitened units. BAOAB is stable below 2, and gains little beyond this.
 LONGEST_LENGTH = 1.55
+_RESONANCE_BEGINS = 1.25
 MOST_TICKS = 256.0
 _FIRST_TIME, _LAST_TIME = 16.0, 256.0
 _MOST_WINDOWS, _MOST_WINDOW_STEPS = 14, 1500
+_LEAST_GAIN = 1.15
 _DESCENT_STEPS, _MOST_DESCENT_WINDOWS = 16, 60
 
 
@@ -53,14 +57,16 @@ def next_length(length: Array, signals: Signals, tolerance: float, rounding: Arr
     """Aim for an E[e²] of `tolerance` per unit of time, with at most a tenth of steps subdivided.
 
     E[e²] grows as the sixth power of the length. At a kink it falls far more slowly, so short
-    steps are allowed the error of a step of 0.4.
+    steps are allowed the error of a step of 0.4. At √3 a step turns a Gaussian by a third of a
+    circle and resonates with any skew, which widens SDs. So on the way there the allowance falls.
     """
     xp, mean = namespace(length, signals), signals.per_step()
     by_error = (
         (tolerance * xp.maximum(length, 0.4) + 2 * rounding**2) / (mean.squared_error + 1e-30)
     ) ** (1 / 6)
     by_subdivision = 0.1 / (mean.subdivided + 1e-30)
-    return length * xp.minimum(by_error, by_subdivision).clip(0.25, 2)
+    wanted = length * xp.minimum(by_error, by_subdivision).clip(0.25, 2)
+    return xp.minimum(wanted, xp.cbrt(_RESONANCE_BEGINS**2 * wanted))
 
 
 def descend(
@@ -128,12 +134,14 @@ def warm_up(
         stream = randomness.stream(state.index)
         chains, window = run_window(dynamics, energy, before, tuning, steps, stream)
 
+        straight = straighten(tuning.warp, window)
         metric, change = tuning.preconditioner, xp.asarray(0.0)
         if goal.adapt_preconditioner:
-            draws, gradients = (xp.nan_to_num(x, posinf=0, neginf=0) for x in window.centred())
+            draws, gradients = (xp.nan_to_num(x, posinf=0, neginf=0) for x in straight.centred())
             metric, change = metric.refined(draws, gradients, count * steps * length / 2)
-        probes = window.spread_out(len(START_RADII))
-        frequency, directions = highest_frequency(energy, *probes, metric, state.directions)
+        tuning = tuning._replace(preconditioner=metric)
+        probes = straight.spread_out(len(START_RADII))
+        frequency, directions = highest_frequency(energy, *probes, tuning, state.directions)
         rounding = measured_rounding(energy, chains.point, metric, stream.stream(steps))
         wanted = next_length(length, window.signals, goal.tolerance, rounding)
         stable = goal.longest_length * xp.minimum(1.2 / frequency, 1.0)
@@ -141,7 +149,6 @@ def warm_up(
         tuning = tuning._replace(
             step_size=new_length**2 / 2,
             friction=goal.friction or xp.maximum(_FRICTION_PER_LENGTH * new_length, LEAST_FRICTION),
-            preconditioner=metric,
             error_limit=error_limit(goal.tolerance, rounding, new_length),
         )
 
@@ -149,7 +156,7 @@ def warm_up(
         fall = (window.energy[:half].mean(0) - window.energy[half:].mean(0)).mean()
         steady = abs(fall) < 1 + np.sqrt(dimension / 2)
         # Errors have heavy tails, so a step that they limit needs a long window to be known.
-        gaussian = (wanted > 1.15 * stable) & (new_length < 1.15 * length)
+        gaussian = (wanted > 1.05 * stable) & (new_length < 1.15 * length)
         step_known = (abs(xp.log(new_length / length)) < 0.2) & (gaussian | (state.time >= 64))
         last = state.time >= _LAST_TIME
         finished = steady & step_known & (change < xp.where(last, 0.7, 0.15))
@@ -161,3 +168,21 @@ def warm_up(
     warm = Warm(chains, tuning, Window.blank(chains), xp.asarray(1.0), xp.asarray(0.0))
     first = _State(warm, directions, xp.asarray(_FIRST_TIME), xp.asarray(0), xp.asarray(False))
     return loop(lambda s: ~s.finished & (s.index < _MOST_WINDOWS), go, first).warm
+
+
+def warm_up_warped(
+    dynamics: Dynamics, energy: Energy, warm: Warm, goal: Goal, randomness: Randomness
+) -> Warm:
+    """Tune again under a fitted warp, and keep the result if its steps are clearly longer."""
+    length = np.sqrt(2 * warm.tuning.step_size)
+    if length > 0.98 * goal.longest_length:
+        return warm
+    position, gradient, energies, _ = warm.window
+    warp = fit_warp(Point(position, 0 * position, energies, gradient))
+    if warp is None:
+        return warm
+    guess = min(1.3 * length, goal.longest_length)
+    tuning = warm.tuning._replace(warp=warp, step_size=guess**2 / 2)
+    warped = warm_up(dynamics, energy, warm.chains, tuning, goal, randomness)
+    enough = min(_LEAST_GAIN * length, (length + goal.longest_length) / 2)
+    return warped if warped.tuning.step_size > enough**2 / 2 else warm

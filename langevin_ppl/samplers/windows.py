@@ -7,8 +7,9 @@ import numpy as np
 from langevin_ppl.density.energy import Energy
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace, select
 from langevin_ppl.samplers.dynamics import Dynamics, advance, block_length
-from langevin_ppl.samplers.preconditioner import Preconditioner
+from langevin_ppl.samplers.integrators import Point
 from langevin_ppl.samplers.transitions import Chain, Progress, Tuning
+from langevin_ppl.samplers.warp import straighten
 
 _ROWS = 512
 _POWER_ITERATIONS = 5
@@ -103,18 +104,22 @@ def run_window(
 
 
 def highest_frequency(
-    energy: Energy, positions: Array, gradients: Array, metric: Preconditioner, directions: Array
+    energy: Energy, positions: Array, gradients: Array, tuning: Tuning, directions: Array
 ) -> tuple[Array, Array]:
     """The square root of the largest whitened curvature at a typical one of `positions`.
 
     Power iteration on gradient differences. The directions are returned, to go on from.
     """
-    xp = namespace(positions, directions)
+    xp, metric, warp = namespace(positions, directions), tuning.preconditioner, tuning.warp
+
+    def gradient_at(straight: Array) -> Array:
+        position = straight if warp is None else warp.bend(straight)[0]
+        return straighten(warp, Point(position, None, *energy(position))).gradient
 
     def iterate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, directions, _ = state
         unit = directions / xp.linalg.norm(directions, axis=-1, keepdims=True)
-        mapped = metric.pull_back(energy(positions + metric.colour(unit / 4))[1] - gradients) * 4
+        mapped = metric.pull_back(gradient_at(positions + metric.colour(unit / 4)) - gradients) * 4
         size = xp.linalg.norm(mapped, axis=-1)
         usable = xp.isfinite(size) & (size > 0)
         return count + 1, select(usable, mapped, -unit), xp.where(usable, size, 1.0)

@@ -148,3 +148,8 @@ def test_a_tuned_step_that_is_too_long_is_tightened():
 def test_bad_arguments(options):
     with pytest.raises(InputError, match=f"{next(iter(options))}="):
         sample_posterior(normal, **options)
+
+
+def test_steps_per_draw_points_to_thinning():
+    with pytest.raises(InputError, match="thinning=5"):
+        sample_posterior(normal, sampler=lambda model: Langevin(model, steps_per_draw=5))

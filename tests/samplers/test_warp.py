@@ -1,0 +1,87 @@
+"""The warp that straightens a posterior whose spread one parameter sets."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from checking import assert_moments
+from scipy import special
+
+from langevin_ppl import Langevin, sample_posterior
+from langevin_ppl.samplers.integrators import Point
+from langevin_ppl.samplers.warp import Warp, fit_warp, restore, straighten
+
+WARP = Warp(np.array([1.0, -2.0, 30.0]), np.array([0.0, 1.0, 0.0]), np.array([0.5, 0.0, -0.3]))
+pytestmark = pytest.mark.usefixtures("float64")
+
+
+def points(log_density, positions):
+    evaluate = jnp.vectorize(jax.value_and_grad(log_density), signature="(d)->(),(d)")
+    value, gradient = jax.device_get(jax.jit(evaluate)(positions))
+    return Point(positions, 0 * positions, -value, -gradient)
+
+
+def lumpy(x):
+    return jnp.sum(jnp.sin(x) * jnp.roll(x, 1))
+
+
+def test_the_jacobian_and_the_gradient_agree_with_autodiff():
+    straight = WARP.centre + np.random.default_rng(0).normal(size=(5, 3))
+    positions, log_jacobians = WARP.bend(straight)
+    jacobians = jax.vmap(jax.jacfwd(lambda y: WARP.bend(y)[0]))(straight)
+    np.testing.assert_allclose(log_jacobians, np.linalg.slogdet(jacobians)[1])
+
+    in_x, in_y = points(lumpy, positions), points(WARP.straightened(lumpy), straight)
+    for found, expected in [(restore(WARP, in_y), in_x), (straighten(WARP, in_x), in_y)]:
+        jax.tree.map(np.testing.assert_allclose, found, expected)
+
+
+def test_the_identity_changes_no_digit():
+    positions = np.array([[1e-300, 1e300, -3.3]])
+    np.testing.assert_array_equal(Warp.identity(3).bend(positions)[0], positions)
+
+
+def test_the_fit_recovers_a_known_warp_and_finds_none_in_a_gaussian():
+    def gaussian(x):
+        return -jnp.sum((x - WARP.centre) ** 2) / 2
+
+    draws = WARP.centre + np.random.default_rng(0).normal(size=(128, 4, 3))
+    assert fit_warp(points(lambda x: gaussian(x) - jnp.sum((x - WARP.centre) ** 4), draws)) is None
+    found = fit_warp(restore(WARP, points(gaussian, draws)))
+    np.testing.assert_array_equal(found.driver, WARP.driver)
+    np.testing.assert_allclose(found.slope, WARP.slope, atol=0.03)
+
+
+def few_rows(freedom):
+    """A regression's posterior: coefficients far from zero, whose spread is the noise's."""
+    variance = numpyro.sample("variance", dist.InverseGamma(freedom / 2, freedom / 2))
+    numpyro.sample("beta", dist.Normal(1000.0, jnp.sqrt(variance)).expand([6]))
+
+
+@pytest.mark.parametrize("freedom", [16.0, 32.0, 60.0])
+def test_long_warped_steps_keep_the_exact_moments(freedom):
+    posterior = sample_posterior(few_rows, np.array(freedom), num_samples=25_000)
+    assert posterior.diagnosis.ok
+    assert posterior.diagnosis.ess > 0.45 * posterior.settings["sampling_gradient_evaluations"]
+    shape = freedom / 2
+    mean, sd = np.log(shape) - special.digamma(shape), np.sqrt(special.polygamma(1, shape))
+    assert_moments(np.log(posterior.samples["variance"]), mean, sd, bias=0.015)
+    assert_moments(posterior.samples["beta"], 1000.0, np.sqrt(shape / (shape - 1)), bias=0.015)
+
+    expected = points(posterior.density.function, posterior.positions[:, :50])
+    np.testing.assert_allclose(posterior.sample_stats["lp"][:, :50], -expected.energy)
+    np.testing.assert_allclose(posterior.gradients[:, :50], -expected.gradient, atol=1e-8)
+
+
+def test_a_finished_checkpoint_keeps_its_warp(tmp_path):
+    options = {"checkpoint": tmp_path / "run.npz", "num_samples": 600}
+    first, second = (sample_posterior(few_rows, np.array(32.0), **options) for _ in range(2))
+    np.testing.assert_array_equal(first.samples["beta"], second.samples["beta"])
+    assert '"Warp"' in str(np.load(options["checkpoint"])["header"])
+
+
+def test_mcmc_gets_no_warp_since_its_data_may_change():
+    state = Langevin(few_rows).init(jax.random.key(0), 0, None, (np.array(32.0),), {})
+    assert state.adapt_state.warp is None
