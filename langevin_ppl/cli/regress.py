@@ -9,7 +9,7 @@ import typer
 
 from langevin_ppl.cli import output, table_options
 from langevin_ppl.cli.diagnose import diagnosis_record
-from langevin_ppl.cli.runtime import start_jax
+from langevin_ppl.cli.runtime import arviz_on_second_core, start_jax
 from langevin_ppl.errors import InputError
 
 
@@ -44,6 +44,7 @@ def _record(fit: Any) -> dict[str, Any]:
     }
 
 
+@arviz_on_second_core()
 def command(
     data: Annotated[
         str, typer.Argument(help="A CSV, TSV, Excel or Parquet file, or - for standard input.")

@@ -1,9 +1,14 @@
-"""How the commands that use JAX set it up: float64, and compiled programs kept between runs."""
+"""How the commands that use JAX start: float64, programs kept between runs, and both cores."""
 
 import os
+import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+
+from langevin_ppl.cli.arviz_worker import ArvizWorker
 
 NO_CACHE_VARIABLE = "LANGEVIN_PPL_NO_CACHE"
 CACHE_FOLDER_VARIABLE = "LANGEVIN_PPL_CACHE_DIR"
@@ -24,6 +29,20 @@ def _cache_folder() -> Path | None:
     except (OSError, RuntimeError):
         return None
     return folder
+
+
+@contextmanager
+def arviz_on_second_core() -> Iterator[None]:
+    """For a command that samples. Enter it before the slow imports, which it runs beside."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if "arviz_stats" in sys.modules or cores == 1:
+        yield
+        return
+    with closing(ArvizWorker()) as worker:
+        from langevin_ppl.diagnostics.adapter import statistics_from
+
+        with statistics_from(worker):
+            yield
 
 
 def start_jax() -> None:
