@@ -50,7 +50,7 @@ def main() -> None:
     # Imports make many lasting objects. Scanning them, on the way and at exit, is a quarter
     # of a short run.
     thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     try:
         app(prog_name="langevin-ppl")

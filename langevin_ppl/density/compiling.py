@@ -1,7 +1,9 @@
 """`jax.jit` for the few programs whose compilation is most of a small model's run time."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,6 +13,7 @@ from langevin_ppl.density.tracing import is_traced
 
 # These emitters double the time to compile for a CPU, and gain nothing on programs like ours.
 _OPTIONS: dict[str, str | bool] = {"xla_cpu_use_fusion_emitters": False}
+_shelves: list[Any] = []
 
 
 @functools.cache
@@ -23,14 +26,31 @@ def _options_are_known() -> bool:
     return True
 
 
+def _jit(function: Callable[..., Any]) -> Any:
+    return jax.jit(function, compiler_options=_OPTIONS if _options_are_known() else None)
+
+
+@contextmanager
+def programs_kept_in(folder: Path) -> Iterator[None]:
+    """Keep the programs of `quick_jit` between processes. `Shelf` says where that is safe."""
+    from langevin_ppl.density.shelf import Shelf
+
+    _shelves.append(Shelf(folder))
+    try:
+        yield
+    finally:
+        _shelves.pop()
+
+
 def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """Only an outermost `jit` may carry compiler options, so inside a trace it is a plain one."""
-    plain, quick = jax.jit(function), jax.jit(function, compiler_options=_OPTIONS)
+    plain, quick = jax.jit(function), functools.cache(functools.partial(_jit, function))
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        outermost = not is_traced(arguments) and _is_evaluating()
-        return (quick if outermost and _options_are_known() else plain)(*arguments)
+        if is_traced(arguments) or not _is_evaluating():
+            return plain(*arguments)
+        return _shelves[-1].call(function, _jit, arguments) if _shelves else quick()(*arguments)
 
     return call
 

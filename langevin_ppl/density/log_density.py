@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -86,7 +87,7 @@ class LogDensity:
         with tracing_explained():
             traced = trace_function(self._replay, example)
         self.terms, self.values = traced.then(_terms), traced.then(_values)
-        self.function = self.terms.then(TOTALS[target, bool(jacobian)])
+        self.function = self.terms.then(Total.of(self))
 
     def __call__(self, position: Any) -> jax.Array:
         return self._run(evaluate_once, self.function, position)
@@ -219,9 +220,17 @@ def _values(replayed: tuple[Terms, Any]) -> Any:
     return replayed[1]
 
 
-TOTALS: dict[tuple[str, bool], Callable[[Terms], Any]] = {
-    ("posterior", True): lambda terms: terms.log_prior + terms.log_likelihood + terms.log_jacobian,
-    ("posterior", False): lambda terms: terms.log_prior + terms.log_likelihood,
-    ("likelihood", True): lambda terms: terms.log_likelihood + terms.log_jacobian,
-    ("likelihood", False): lambda terms: terms.log_likelihood,
-}
+@dataclass(frozen=True)
+class Total:
+    """The sum of the log likelihood and the chosen other terms."""
+
+    prior: bool
+    jacobian: bool
+
+    @classmethod
+    def of(cls, density: LogDensity) -> "Total":
+        return cls(density.target == "posterior", bool(density.jacobian))
+
+    def __call__(self, terms: Terms) -> Any:
+        total = terms.log_prior + terms.log_likelihood if self.prior else terms.log_likelihood
+        return total + terms.log_jacobian if self.jacobian else total

@@ -17,7 +17,7 @@ from numpyro import handlers
 from numpyro.infer.util import compute_log_probs
 from numpyro.primitives import Messenger
 
-from langevin_ppl.density.log_density import TOTALS, LogDensity
+from langevin_ppl.density.log_density import LogDensity, Total
 from langevin_ppl.density.replay import Site, Terms, at_values, is_latent, replay
 from langevin_ppl.density.tracing import TracedFunction, is_traced, trace_function
 from langevin_ppl.errors import InputError, require_count
@@ -48,8 +48,7 @@ class Rows:
 
     def estimator(self, batch_size: int) -> TracedFunction:
         """A function of `(position, rows)` whose mean over uniform rows is `density(position)`."""
-        total = TOTALS[self.density.target, bool(self.density.jacobian)]
-        return self.terms(batch_size).then(total)
+        return self.terms(batch_size).then(Total.of(self.density))
 
     def terms(self, batch_size: int) -> TracedFunction:
         """The same for the log prior, log likelihood and log Jacobian apart."""

@@ -21,7 +21,7 @@ _WORTH_SHARING = 100_000
 @dataclass(frozen=True)
 class _Program:
     structure: Hashable = field(hash=False, repr=False)
-    structure_hash: int
+    structure_hash: int = field(hash=True, compare=False)
     output_tree: Any
     jaxpr: Any = field(compare=False, repr=False)
     afterwards: tuple[Callable[[Any], Any], ...] = ()

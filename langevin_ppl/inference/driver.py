@@ -48,6 +48,7 @@ class Driver:
         self.method = replace(method, may_warp=method.name == "langevin")
         self.density, self.plan = density, plan
         self.checkpoint, self.bar = checkpoint, bar
+        self._num_scalars = count_scalars(density)
         self.randomness = Randomness(plan.seed)
         saved = checkpoint.load() if checkpoint else None
         require_agreement(plan, density, mesh, saved.steps if saved else -1)
@@ -132,7 +133,7 @@ class Driver:
         plan = self.plan
         if plan.num_samples is not None:
             return plan.num_samples
-        affordable = _MOST_KEPT_NUMBERS / count_scalars(self.density)
+        affordable = _MOST_KEPT_NUMBERS / self._num_scalars
         total = max(min(max(12 * plan.target_ess, 40_000), affordable), 4 * plan.target_ess)
         return max(math.ceil(total / plan.num_chains), 400)
 

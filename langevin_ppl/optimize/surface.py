@@ -9,6 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from langevin_ppl.density import LogDensity
+from langevin_ppl.density.compiling import quick_jit
 from langevin_ppl.optimize.objective import differentiate, value_and_gradient
 
 # Beyond this many numbers of data, a second program that skips the curvature repays compiling it.
@@ -29,7 +30,7 @@ def _evaluate(function: Any, values: Any, position: jax.Array) -> Any:
     return *differentiate(function, position), sites
 
 
-@jax.jit
+@quick_jit
 def _expand(function: Any, values: Any, position: jax.Array, direction: jax.Array) -> Any:
     """F, ∇F and the sites, then their derivatives along `direction`."""
     return jax.jvp(partial(_evaluate, function, values), (position,), (direction,))
