@@ -76,7 +76,7 @@ def main(arguments: list[str] | None = None) -> int:
     records = race.run_all(plan(names, options), journal, options, options.folder)
     commands = whole_process.results(
         options.output / "whole_process.json",
-        repeats=options.seeds,
+        repeats=3 * options.seeds,
         wanted=COMMAND_LINE in options.contenders,
         again=COMMAND_LINE in options.again,
     )

@@ -31,18 +31,22 @@ def python(*arguments: str) -> subprocess.CompletedProcess:
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
 
 
-def warm_seconds(name: str, repeats: int) -> float:
-    """The median time after a first run that fills the caches; NaN if the command fails."""
-    times = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        finished = python(*COMMANDS[name])
-        times.append(time.perf_counter() - start)
-        progress(f"penguins, {name}: exit {finished.returncode} in {times[-1]:.1f} s")
-        if finished.returncode:
-            progress(finished.stderr)
-            return math.nan
-    return median(times[1:])
+def seconds(name: str) -> float:
+    """One run's time, or NaN if the command fails."""
+    start = time.perf_counter()
+    finished = python(*COMMANDS[name])
+    elapsed = time.perf_counter() - start
+    progress(f"penguins, {name}: exit {finished.returncode} in {elapsed:.1f} s")
+    if finished.returncode:
+        progress(finished.stderr)
+    return math.nan if finished.returncode else elapsed
+
+
+def warm_seconds(repeats: int) -> Record:
+    """Median times after a round that fills the caches. Taking turns evens out the noise."""
+    names = list(COMMANDS) if find_spec("bambi") else ["langevin"]
+    rounds = [{name: seconds(name) for name in names} for _ in range(1 + repeats)][1:]
+    return {name: median([times[name] for times in rounds]) for name in names}
 
 
 def heavy_imports_of_help() -> list[str]:
@@ -52,13 +56,11 @@ def heavy_imports_of_help() -> list[str]:
 
 
 def results(path: Path, *, repeats: int, wanted: bool, again: bool) -> Record:
-    """Time the commands that `path` lacks, on all cores. `again` repeats ours alone."""
+    """Time the commands on all cores, unless `path` has their times and `again` is false."""
     found = json.loads(path.read_text()) if path.exists() else {}
-    if wanted:
-        for name in COMMANDS if find_spec("bambi") else ["langevin"]:
-            if math.isnan(found.get(name, math.nan)) or (again and name == "langevin"):
-                found[name] = warm_seconds(name, repeats)
-                path.write_text(json.dumps(found))
+    if wanted and (again or any(math.isnan(found.get(name, math.nan)) for name in COMMANDS)):
+        found = warm_seconds(repeats)
+        path.write_text(json.dumps(found))
     return found | {"heavy_imports": heavy_imports_of_help()}
 
 

@@ -1,6 +1,5 @@
 """The `langevin-ppl` command. Commands import what they need when run, so `--help` is instant."""
 
-import atexit
 import gc
 from typing import Annotated
 
@@ -51,8 +50,8 @@ def main() -> None:
     # of a short run.
     thresholds = gc.get_threshold()
     gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
     try:
         app(prog_name="langevin-ppl")
     finally:
+        gc.freeze()
         gc.set_threshold(*thresholds)

@@ -46,10 +46,11 @@ class Shelf:
     def call(self, function: Function, jit: Function, arguments: tuple[Any, ...]) -> Any:
         """`jit(function)(*arguments)`, from the shelf if it is there."""
         leaves, tree = jax.tree.flatten(arguments)
-        signature = function, tree, tuple(map(jax.typeof, leaves)), jax.dtypes.result_type(float)
-        if signature not in self._programs:
-            self._programs[signature] = self._program(function, jit, tree, leaves, signature)
-        return self._programs[signature](*leaves)
+        signature = function, tree, tuple(map(_kind, leaves)), jax.dtypes.result_type(float)
+        if (program := self._programs.get(signature)) is None:
+            program = self._program(function, jit, tree, leaves, signature)
+            self._programs[signature] = program
+        return program(*leaves)
 
     def _program(
         self, function: Function, jit: Function, tree: Any, leaves: list[Any], signature: Any
@@ -72,6 +73,11 @@ class Shelf:
             with suppress(Exception):
                 _store(compiled, leaves, self.folder / key)
         return compiled
+
+
+def _kind(leaf: Any) -> Any:
+    """What `jax.typeof` tells, at a fraction of its cost."""
+    return np.shape(leaf), getattr(leaf, "dtype", type(leaf)), getattr(leaf, "weak_type", False)
 
 
 def describe(value: Any) -> str:
