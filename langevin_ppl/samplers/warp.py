@@ -1,12 +1,15 @@
 """A change of coordinates for posteriors in which one parameter sets the spread of others.
 
 In a regression the coefficients spread in proportion to sigma. No linear map removes that, and
-it is most of the non-Gaussian error. With s the driving coordinate's distance from the centre,
+it is most of the non-Gaussian error. With s a function of one driving coordinate,
 
     x = centre + (y − centre) · exp(slope · s),
 
 and the chains move in y. The driver's own slope is 0, so s is the same in both, the inverse is
 the same map with −slope, and the log Jacobian is s · Σ slope. Any slope gives the same posterior.
+
+s is the driver's distance from the centre, levelling off where the fit has seen no draws. A
+spread may stop changing there, as in a non-centred hierarchy, and the warp would make a funnel.
 """
 
 from collections.abc import Callable
@@ -20,25 +23,33 @@ from langevin_ppl.samplers.integrators import Point, non_gaussian_error
 # A named tuple with the fields `position`, `energy` and `gradient`.
 Rows = TypeVar("Rows")
 _CANDIDATES, _ITERATIONS = 3, 4
+_REACH_IN_SDS = 2.0
 # Errors must fall to this share on draws that the fit has not seen, which lengthens steps by 20%.
 _WORTHWHILE = 0.63
 
 
 class Warp(NamedTuple):
-    """`driver` is 1 at the driving coordinate and 0 elsewhere."""
+    """`driver` is 1 at the driving coordinate and 0 elsewhere. |s| stays below `reach`."""
 
     centre: Array
     driver: Array
     slope: Array
+    reach: Array
 
     @classmethod
     def identity(cls, dimension: int) -> "Warp":
-        return cls(*np.zeros((3, dimension)))
+        return cls(np.zeros(dimension), np.zeros(dimension), np.zeros(dimension), 1.0)
+
+    def drive(self, position: Array) -> tuple[Array, Array]:
+        """s and its derivative, with a last axis of length 1."""
+        distance = ((position - self.centre) * self.driver).sum(-1, keepdims=True)
+        damping = (1 + (distance / self.reach) ** 4) ** -0.25
+        return distance * damping, damping**5
 
     def bend(self, straight: Array) -> tuple[Array, Array]:
         """x at y, and the log of the Jacobian determinant. A slope of 0 changes no digit."""
         xp, offset = namespace(self, straight), straight - self.centre
-        exponent = self.slope * (offset * self.driver).sum(-1, keepdims=True)
+        exponent = self.slope * self.drive(straight)[0]
         return straight + offset * xp.expm1(exponent), exponent.sum(-1)
 
     def straightened(self, log_density: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -59,14 +70,14 @@ def restore(warp: Warp | None, rows: Rows) -> Rows:
     if warp is None or not warp.slope.any():
         return rows
     given: Array = rows
-    offset = given.position - warp.centre
+    offset, (drive, rate) = given.position - warp.centre, warp.drive(given.position)
     position, log_jacobian = warp.bend(given.position)
     along_driver = (offset * given.gradient - 1) @ warp.slope
-    gradient = given.gradient * np.exp(-warp.slope * (offset @ warp.driver)[..., None])
+    gradient = given.gradient * np.exp(-warp.slope * drive)
     return given._replace(
         position=position,
         energy=given.energy + log_jacobian,
-        gradient=gradient - along_driver[..., None] * warp.driver,
+        gradient=gradient - rate * along_driver[..., None] * warp.driver,
     )
 
 
@@ -80,9 +91,10 @@ def fit_warp(draws: Point) -> Warp | None:
 
     Half the chains choose the slopes, and the other half judge them.
     """
-    centre = draws.position.mean((0, 1))
+    centre, reach = draws.position.mean((0, 1)), _REACH_IN_SDS * draws.position.std((0, 1))
     seen, unseen = (Point(*(field[:, half::2] for field in draws)) for half in (0, 1))
-    fitted = [_refined(Warp(centre, axis, 0 * axis), seen) for axis in _likely_drivers(seen)]
+    flat = [Warp(centre, axis, 0 * axis, reach @ axis) for axis in _likely_drivers(seen)]
+    fitted = [_refined(warp, seen) for warp in flat]
     best = min(fitted, key=lambda warp: _typical_error(straighten(warp, unseen)))
     if not _typical_error(straighten(best, unseen)) < _WORTHWHILE * _typical_error(unseen):
         return None
@@ -115,8 +127,10 @@ def _refined(warp: Warp, draws: Point) -> Warp:
     """Gauss-Newton steps on Σ e², for as long as they help."""
     driven = warp.driver == 0
     for _ in range(_ITERATIONS):
-        error, shift, work = _moves(straighten(warp, draws))
-        effect = (shift @ warp.driver)[:, None] * work[:, driven] / 2
+        error, _, work = _moves(straighten(warp, draws))
+        effect = (
+            np.concatenate(np.diff(warp.drive(draws.position)[0], axis=0)) * work[:, driven] / 2
+        )
         if not np.isfinite(effect.sum() + error.sum()):
             break
         slope = warp.slope.copy()

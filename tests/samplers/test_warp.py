@@ -13,7 +13,7 @@ from langevin_ppl import Langevin, sample_posterior
 from langevin_ppl.samplers.integrators import Point
 from langevin_ppl.samplers.warp import Warp, fit_warp, restore, straighten
 
-WARP = Warp(np.array([1.0, -2.0, 30.0]), np.array([0.0, 1.0, 0.0]), np.array([0.5, 0.0, -0.3]))
+WARP = Warp(np.array([1.0, -2.0, 30.0]), np.array([0.0, 1.0, 0.0]), np.array([0.5, 0.0, -0.3]), 2.0)
 pytestmark = pytest.mark.usefixtures("float64")
 
 
@@ -36,6 +36,13 @@ def test_the_jacobian_and_the_gradient_agree_with_autodiff():
     in_x, in_y = points(lumpy, positions), points(WARP.straightened(lumpy), straight)
     for found, expected in [(restore(WARP, in_y), in_x), (straighten(WARP, in_x), in_y)]:
         jax.tree.map(np.testing.assert_allclose, found, expected)
+
+
+def test_beyond_its_reach_a_warp_only_rescales():
+    """A warp that went on stretching hid the lower tail of a non-centred hierarchy's scale."""
+    far = WARP.centre + np.array([[1.0, -30.0, 1.0], [1.0, -3000.0, 1.0]])
+    stretch = (WARP.bend(far)[0] - WARP.centre)[:, 0]
+    np.testing.assert_allclose(stretch, np.exp(-0.5 * WARP.reach), rtol=1e-4)
 
 
 def test_the_identity_changes_no_digit():
