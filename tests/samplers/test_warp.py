@@ -10,6 +10,7 @@ from checking import assert_moments
 from scipy import special
 
 from langevin_ppl import Langevin, sample_posterior
+from langevin_ppl.samplers import warmup
 from langevin_ppl.samplers.integrators import Point
 from langevin_ppl.samplers.warp import Warp, fit_warp, restore, straighten
 
@@ -68,10 +69,12 @@ def few_rows(freedom):
 
 
 @pytest.mark.parametrize("freedom", [16.0, 32.0, 60.0])
-def test_long_warped_steps_keep_the_exact_moments(freedom):
+def test_long_warped_steps_keep_the_exact_moments(freedom, monkeypatch):
     posterior = sample_posterior(few_rows, np.array(freedom), num_samples=25_000)
     assert posterior.diagnosis.ok
-    assert posterior.diagnosis.ess > 0.45 * posterior.settings["sampling_gradient_evaluations"]
+    monkeypatch.setattr(warmup, "fit_warp", lambda draws: None)
+    unwarped = sample_posterior(few_rows, np.array(freedom), num_samples=25_000)
+    assert posterior.diagnosis.ess > 1.3 * unwarped.diagnosis.ess
     shape = freedom / 2
     mean, sd = np.log(shape) - special.digamma(shape), np.sqrt(special.polygamma(1, shape))
     assert_moments(np.log(posterior.samples["variance"]), mean, sd, bias=0.015)
