@@ -23,7 +23,6 @@ import jax
 import jaxlib
 import numpy as np
 import numpyro
-from jax.experimental import serialize_executable
 
 from langevin_ppl.files import replacing
 
@@ -115,15 +114,20 @@ def _processor() -> Any:
 
 
 def _loaded(stored: bytes) -> Function:
+    # Imported here, where a JAX that has moved it costs only the shelf.
+    from jax.experimental.serialize_executable import deserialize_and_load
+
     digest, content = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
     if hashlib.sha256(content).digest() != digest:
         raise ValueError("The entry is damaged.")
-    return serialize_executable.deserialize_and_load(*pickle.loads(content))
+    return deserialize_and_load(*pickle.loads(content))
 
 
 def _store(compiled: Any, leaves: list[Any], path: Path) -> None:
     """Write the program, once a loaded copy has given the same result."""
-    content = pickle.dumps(serialize_executable.serialize(compiled))
+    from jax.experimental.serialize_executable import serialize
+
+    content = pickle.dumps(serialize(compiled))
     stored = hashlib.sha256(content).digest() + content
     found, expected = (jax.tree.leaves(run(*leaves)) for run in (_loaded(stored), compiled))
     if all(map(partial(np.array_equal, equal_nan=True), found, expected)):
