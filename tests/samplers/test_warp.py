@@ -60,6 +60,9 @@ def test_the_fit_recovers_a_known_warp_and_finds_none_in_a_gaussian():
     found = fit_warp(restore(WARP, points(gaussian, draws)))
     np.testing.assert_array_equal(found.driver, WARP.driver)
     np.testing.assert_allclose(found.slope, WARP.slope, atol=0.03)
+    # The driver is a standard Normal, and the fit may assume nothing beyond its draws.
+    far_below = found.centre - 100 * found.driver
+    assert 1.5 < -found.drive(far_below)[0].item() < 2.5
 
 
 def few_rows(freedom):
