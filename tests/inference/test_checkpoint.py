@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import time
@@ -7,6 +8,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from checking import assert_moments
+from checkpoints import pinned_runs
 
 from langevin_ppl import InputError, sample_posterior
 
@@ -23,7 +26,7 @@ def test_a_killed_run_resumes_to_the_same_draws(tmp_path):
     path, marker = tmp_path / "run.npz", tmp_path / "waiting"
     script = f"""
 import pathlib, sys, time
-sys.path.insert(0, {str(Path(__file__).parent)!r})
+sys.path[:0] = {[str(folder) for folder in Path(__file__).parents[:2]]!r}
 from test_checkpoint import *
 from langevin_ppl.inference import checkpoint
 save = checkpoint.Checkpoint.save
@@ -76,3 +79,23 @@ def test_anything_else_is_refused_and_the_file_is_kept(tmp_path):
     path.write_bytes(content[: len(content) // 2])
     with pytest.raises(InputError, match="damaged"):
         sample_posterior(model, Y, checkpoint=path)
+
+
+PINNED = sorted(pinned_runs.FOLDER.glob("*.npz"))
+EXACT = {
+    "dense_warp": (5.0, np.sqrt(16 / 15)),
+    "low_rank": (5.0, 2.0),
+    "sgld": (pinned_runs.Y.sum() / 301, 301**-0.5),
+}
+
+
+@pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
+@pytest.mark.parametrize("pinned", PINNED, ids=lambda path: path.stem)
+def test_a_released_checkpoint_resumes_with_its_draws(pinned, tmp_path):
+    name, path = pinned.stem.split("_", 2)[2], shutil.copy(pinned, tmp_path)
+    earlier = np.load(pinned.with_suffix(".draws.npy"))
+    posterior = pinned_runs.run(name, path)
+    assert posterior.positions.shape[1] > 10 * earlier.shape[1]
+    np.testing.assert_array_equal(posterior.positions[:, : earlier.shape[1]], earlier)
+    assert_moments(posterior.samples["x"], *EXACT[name])
+    np.testing.assert_array_equal(pinned_runs.run(name, path).positions, posterior.positions)
