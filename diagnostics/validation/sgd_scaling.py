@@ -19,11 +19,11 @@ from langevin_ppl.optimize import (
     gradient_descent,
     stochastic_gradient_descent,
 )
-from langevin_ppl.optimize.batching import Batcher
-from langevin_ppl.optimize.descent import run_block
-from langevin_ppl.optimize.loops import Limits
-from langevin_ppl.optimize.run import first_within
-from langevin_ppl.optimize.surface import Surface
+from langevin_ppl.optimize.search.oracle import Oracle
+from langevin_ppl.optimize.textbook.batching import Batcher
+from langevin_ppl.optimize.textbook.descent import run_block
+from langevin_ppl.optimize.textbook.loops import Limits
+from langevin_ppl.optimize.textbook.run import first_within
 
 FEATURES, L2, GAP, BATCH, SEEDS = 20, 0.01, 1e-4, 32, 3
 
@@ -60,10 +60,10 @@ def sgd_step_seconds(objective, batch_size, repeats):
 
 
 def gd_step_seconds(objective, repeats):
-    surface = Surface(objective.function, objective.density)
-    start, steps = surface.at(np.zeros(FEATURES)), int(np.clip(2e6 / objective.num_rows, 2, 1000))
+    oracle = Oracle(objective.function, objective.density)
+    start, steps = oracle.at(np.zeros(FEATURES)), int(np.clip(2e6 / objective.num_rows, 2, 1000))
     limits, sizes = Limits(steps, -1, np.inf, False), np.array([1e-3])
-    return least_seconds(lambda: run_block(surface, None, start, sizes, limits), repeats) / steps
+    return least_seconds(lambda: run_block(oracle, None, start, sizes, limits), repeats) / steps
 
 
 def measure(n, repeats):

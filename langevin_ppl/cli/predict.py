@@ -28,8 +28,8 @@ def command(
     """Predict from a saved regression. Prints the table as CSV, with the predictions added."""
     from langevin_ppl import RegressionFit, load
     from langevin_ppl.regression.observations import read_new_rows
-    from langevin_ppl.regression.prediction import predict_table
-    from langevin_ppl.regression.predictive import tail_probabilities
+    from langevin_ppl.regression.results.prediction import predict_table
+    from langevin_ppl.regression.results.predictive import tail_probabilities
     from langevin_ppl.tables import write_csv
     from langevin_ppl.tables.names import describe_rows
     from langevin_ppl.tables.options import ReadOptions

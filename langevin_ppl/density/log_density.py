@@ -14,7 +14,7 @@ from numpyro import handlers
 
 from langevin_ppl.density.inspection import explain_not_finite, inspect_model, tracing_explained
 from langevin_ppl.density.layout import Layout
-from langevin_ppl.density.replay import Site, Terms, WholeData, replay, transform_of
+from langevin_ppl.density.replay import LogTerms, Site, WholeData, replay, transform_of
 from langevin_ppl.density.sharding import with_automatic_axes
 from langevin_ppl.density.tracing import TracedFunction, is_traced, trace_function
 from langevin_ppl.errors import InputError, LangevinWarning
@@ -157,7 +157,7 @@ class LogDensity:
     def _bound_model(self) -> Any:
         return self.model(*self.model_args, **self.model_kwargs)
 
-    def _replay(self, position: jax.Array) -> tuple[Terms, dict[str, Any]]:
+    def _replay(self, position: jax.Array) -> tuple[LogTerms, dict[str, Any]]:
         values = self.layout.unflatten(position)
         return replay(self._bound_model, values, self.prior_factors, self.sites.enumeration_dim)
 
@@ -212,11 +212,11 @@ def _value_and_grad(function: TracedFunction, position: jax.Array) -> Any:
     return jax.value_and_grad(function)(position)
 
 
-def _terms(replayed: tuple[Terms, Any]) -> Terms:
+def _terms(replayed: tuple[LogTerms, Any]) -> LogTerms:
     return replayed[0]
 
 
-def _values(replayed: tuple[Terms, Any]) -> Any:
+def _values(replayed: tuple[LogTerms, Any]) -> Any:
     return replayed[1]
 
 
@@ -231,6 +231,6 @@ class Total:
     def of(cls, density: LogDensity) -> "Total":
         return cls(density.target == "posterior", bool(density.jacobian))
 
-    def __call__(self, terms: Terms) -> Any:
+    def __call__(self, terms: LogTerms) -> Any:
         total = terms.log_prior + terms.log_likelihood if self.prior else terms.log_likelihood
         return total + terms.log_jacobian if self.jacobian else total

@@ -18,7 +18,7 @@ from numpyro.infer.util import compute_log_probs
 from numpyro.primitives import Messenger
 
 from langevin_ppl.density.log_density import LogDensity, Total
-from langevin_ppl.density.replay import Site, Terms, at_values, is_latent, replay
+from langevin_ppl.density.replay import LogTerms, Site, at_values, is_latent, replay
 from langevin_ppl.density.tracing import TracedFunction, is_traced, trace_function
 from langevin_ppl.errors import InputError, require_count
 
@@ -99,7 +99,7 @@ class Rows:
         leaves = jax.tree.leaves((self._model.args, self._model.keywords))
         return [rows, *(jnp.asarray(leaf)[rows] for leaf in leaves if self._is_by_row(leaf))]
 
-    def _terms(self, position: jax.Array, batch: list[jax.Array]) -> Terms:
+    def _terms(self, position: jax.Array, batch: list[jax.Array]) -> LogTerms:
         values = self.density.layout.unflatten(position)
         return replay(self._model_on(batch), values, self.density.prior_factors, None)[0]
 

@@ -20,7 +20,7 @@ Site = Mapping[str, Any]
 _JACOBIAN_PREFIX = "_log_jacobian/"
 
 
-class Terms(NamedTuple):
+class LogTerms(NamedTuple):
     """The log density of the unconstrained vector is the sum of these."""
 
     log_prior: Any
@@ -92,7 +92,7 @@ def replay(
     unconstrained: Mapping[str, Any],
     prior_factors: Collection[str],
     enumeration_dim: int | None,
-) -> tuple[Terms, dict[str, Any]]:
+) -> tuple[LogTerms, dict[str, Any]]:
     """The three terms, and the constrained and deterministic values.
 
     `enumeration_dim` is the first axis free for summing out discrete sites, if there are any.
@@ -112,7 +112,7 @@ def replay(
 
 def sort_terms(
     log_probs: Mapping[str, Any], trace: Mapping[str, Site], prior_factors: Collection[str]
-) -> Terms:
+) -> LogTerms:
     prior = likelihood = jacobian = jnp.zeros(())
     for name, log_prob in log_probs.items():
         if _JACOBIAN_PREFIX in name:
@@ -121,7 +121,7 @@ def sort_terms(
             prior += log_prob
         else:
             likelihood += log_prob
-    return Terms(prior, likelihood, jacobian)
+    return LogTerms(prior, likelihood, jacobian)
 
 
 def _replay_enumerated(
@@ -129,7 +129,7 @@ def _replay_enumerated(
     unconstrained: Mapping[str, Any],
     prior_factors: Collection[str],
     enumeration_dim: int,
-) -> tuple[Terms, Mapping[str, Site]]:
+) -> tuple[LogTerms, Mapping[str, Site]]:
     """Whatever touches a discrete site is summed over it, and counts as likelihood."""
     from numpyro.contrib import funsor
 
@@ -144,4 +144,4 @@ def _replay_enumerated(
             scale = 1.0 if site["scale"] is None else site["scale"]
             separable[name] = jnp.sum(scale * site["fn"].log_prob(site["value"]))
     prior, _, jacobian = sort_terms(separable, trace, prior_factors)
-    return Terms(prior, total - prior - jacobian, jacobian), trace
+    return LogTerms(prior, total - prior - jacobian, jacobian), trace

@@ -17,15 +17,15 @@ from langevin_ppl.errors import (
     require_count,
     require_positive,
 )
-from langevin_ppl.inference.checkpoint import Checkpoint
-from langevin_ppl.inference.devices import chain_mesh
-from langevin_ppl.inference.driver import Driver
-from langevin_ppl.inference.foreign import sample_foreign
-from langevin_ppl.inference.plan import Plan
-from langevin_ppl.inference.posterior import Posterior
-from langevin_ppl.inference.progress import progress_bar_for
+from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.inference.running.checkpoint import Checkpoint
+from langevin_ppl.inference.running.devices import chain_mesh
+from langevin_ppl.inference.running.driver import Driver
+from langevin_ppl.inference.running.numpyro_kernels import sample_numpyro_kernel
+from langevin_ppl.inference.running.plan import Plan
+from langevin_ppl.inference.running.progress import progress_bar_for
 from langevin_ppl.samplers import MALA, SGLD, ULA, Langevin
-from langevin_ppl.samplers.kernel import Kernel
+from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
 
 Sampler = str | Callable[[Callable[..., Any]], MCMCKernel] | None
 SAMPLERS: dict[str, Callable[..., MCMCKernel]] = {
@@ -95,7 +95,7 @@ def sample_posterior(
     model = getattr(kernel, "model", None) or model
     density = LogDensity(model, *model_args, model_kwargs=model_kwargs, jacobian=True)
     with progress_bar_for(progress_bar) as bar:
-        if isinstance(kernel, Kernel):
+        if isinstance(kernel, LangevinKernel):
             mesh = chain_mesh(chain_devices, plan.num_chains, density)
             saved = Checkpoint(checkpoint, density, kernel.method, plan) if checkpoint else None
             posterior = Driver(kernel.method, density, plan, mesh, saved, bar).sample()
@@ -105,7 +105,7 @@ def sample_posterior(
                 "them out, or use Langevin, ULA, MALA or SGLD."
             )
         else:
-            posterior = sample_foreign(kernel, density, plan, bar)
+            posterior = sample_numpyro_kernel(kernel, density, plan, bar)
     if not posterior.diagnosis.ok:
         reasons = "".join(f"\n- {problem}" for problem in posterior.diagnosis.problems)
         warnings.warn(f"These draws should not be trusted:{reasons}", LangevinWarning, stacklevel=2)
@@ -123,7 +123,7 @@ def _kernel_for(sampler: Sampler, model: Callable[..., Any]) -> MCMCKernel:
             f"sampler={sampler!r} is unknown. Give one of {list(SAMPLERS)}, or a function from a "
             "model to a kernel, such as `lambda model: ULA(model, step_size=0.01)`."
         )
-    if isinstance(kernel, Kernel) and (steps := kernel.method.steps_per_draw or 1) > 1:
+    if isinstance(kernel, LangevinKernel) and (steps := kernel.method.steps_per_draw or 1) > 1:
         raise InputError(
             f"steps_per_draw={steps} is for NumPyro's MCMC. Leave it out, and give "
             f"thinning={steps} to sample_posterior."

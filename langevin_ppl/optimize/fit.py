@@ -11,15 +11,15 @@ from langevin_ppl.density import LogDensity
 from langevin_ppl.density.staging import Randomness
 from langevin_ppl.errors import InputError, LangevinWarning, require_count
 from langevin_ppl.optimize.estimate import PointEstimate
-from langevin_ppl.optimize.modes import finite_starts, random_starts
-from langevin_ppl.optimize.naming import standard_errors, uneven
-from langevin_ppl.optimize.newton import Advance, newton_step
 from langevin_ppl.optimize.objective import Objective, starting_position
-from langevin_ppl.optimize.outcomes import Examiner, Finding
-from langevin_ppl.optimize.quasi_newton import minimize
-from langevin_ppl.optimize.surface import Surface
+from langevin_ppl.optimize.search.modes import finite_starts, random_starts
+from langevin_ppl.optimize.search.naming import standard_errors, uneven
+from langevin_ppl.optimize.search.newton import Advance, newton_step
+from langevin_ppl.optimize.search.oracle import Oracle
+from langevin_ppl.optimize.search.outcomes import Examiner, SearchEnd
+from langevin_ppl.optimize.search.quasi_newton import minimize
 
-Method = Literal["newton", "gd", "sgd"]
+Algorithm = Literal["newton", "gd", "sgd"]
 # The widest starts of the samplers are left out: they can keep an ODE solver busy for minutes.
 _STARTS, _STARTS_ON_LARGE_DATA = 6, 3
 _MOST_STEPS = 300
@@ -30,7 +30,7 @@ def fit_map(
     model: Callable[..., Any],
     *model_args: Any,
     model_kwargs: Mapping[str, Any] | None = None,
-    method: Method | None = None,
+    method: Algorithm | None = None,
     jacobian: bool = False,
     seed: int = 0,
     init_params: Mapping[str, Any] | None = None,
@@ -63,7 +63,7 @@ def fit_mle(
     model: Callable[..., Any],
     *model_args: Any,
     model_kwargs: Mapping[str, Any] | None = None,
-    method: Method | None = None,
+    method: Algorithm | None = None,
     seed: int = 0,
     init_params: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
@@ -93,7 +93,7 @@ def _reported(estimate: PointEstimate) -> PointEstimate:
 
 def maximise(
     density: LogDensity,
-    method: Method | None = None,
+    method: Algorithm | None = None,
     seed: int = 0,
     init_params: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
@@ -104,43 +104,47 @@ def maximise(
         raise InputError(f"method={method!r} is unknown. Use 'newton', 'gd' or 'sgd'.")
     limit = np.inf if max_steps is None else require_count("max_steps", max_steps)
     objective, randomness = Objective(density), Randomness(require_count("seed", seed, 0))
-    surface = Surface(objective.function, density)
+    oracle = Oracle(objective.function, density)
     # The search probes far outside the bulk, where overflow is an answer and not a fault.
     with np.errstate(all="ignore"):
         advance = _advance(method, objective, seed)
-        starts = _starts(surface, randomness, init_params)
-        values, gradients = surface(starts)
+        starts = _starts(oracle, randomness, init_params)
+        values, gradients = oracle(starts)
         if method == "newton":
             budget = int(min(limit, 1000 + 10 * density.dimension))
-            search = minimize(surface, starts, tolerance=1e-7, max_iterations=budget, patience=50)
+            search = minimize(oracle, starts, tolerance=1e-7, max_iterations=budget, patience=50)
             starts, values, limit = search.position, search.energy, limit - search.iterations
-        point = surface.at(starts[values.argmin()])
-        elsewhere = surface.at(point.position + uneven(np.full(density.dimension, 0.1)))
+        point = oracle.at(starts[values.argmin()])
+        elsewhere = oracle.at(point.position + uneven(np.full(density.dimension, 0.1)))
         used = np.count_nonzero([*gradients, point.gradient, elsewhere.gradient], axis=0) > 0
         steps = _MOST_STEPS if max_steps is None else int(limit)
-        finding = Examiner(surface, objective.kind.upper(), used, advance, steps).conclude(point)
-        return _estimate(objective, surface, method, finding, used)
+        end = Examiner(oracle, objective.kind.upper(), used, advance, steps).conclude(point)
+        return _estimate(objective, oracle, method, end, used)
 
 
-def _advance(method: Method, objective: Objective, seed: int) -> Advance:
+def _advance(method: Algorithm, objective: Objective, seed: int) -> Advance:
     if method == "newton":
         return newton_step
-    from langevin_ppl.optimize import rounds
+    from langevin_ppl.optimize.search import preconditioned_descent
 
-    return rounds.gradient_round if method == "gd" else rounds.StochasticRound(objective, seed)
+    return (
+        preconditioned_descent.gradient_round
+        if method == "gd"
+        else preconditioned_descent.StochasticRound(objective, seed)
+    )
 
 
-def _starts(surface: Surface, randomness: Randomness, init_params: Any) -> np.ndarray:
-    density = surface.density
+def _starts(oracle: Oracle, randomness: Randomness, init_params: Any) -> np.ndarray:
+    density = oracle.density
     starts = random_starts(randomness.stream(0), density.dimension)[
-        : _STARTS_ON_LARGE_DATA if surface.large else _STARTS
+        : _STARTS_ON_LARGE_DATA if oracle.large else _STARTS
     ]
     # On raw covariates only tiny coefficients keep a link function from saturating.
     starts[0] = starting_position(density, init_params, 1e-6 * starts[0])
     if init_params is not None:
-        starts, usable = starts[:1], np.isfinite(surface(starts[:1])[0])
+        starts, usable = starts[:1], np.isfinite(oracle(starts[:1])[0])
     else:
-        starts, usable = finite_starts(surface, starts, randomness.stream(1))
+        starts, usable = finite_starts(oracle, starts, randomness.stream(1))
     if not usable.any():
         cause = density.explain_not_finite(starts[0] * (init_params is not None))
         raise InputError(f"There is no point to start from. {cause}")
@@ -148,32 +152,32 @@ def _starts(surface: Surface, randomness: Randomness, init_params: Any) -> np.nd
 
 
 def _estimate(
-    objective: Objective, surface: Surface, method: str, finding: Finding, used: np.ndarray
+    objective: Objective, oracle: Oracle, method: str, end: SearchEnd, used: np.ndarray
 ) -> PointEstimate:
-    point, axes, density = finding.point, finding.axes, objective.density
-    params, message = surface.sites(point.position), finding.message
+    point, axes, density = end.point, end.axes, objective.density
+    params, message = oracle.sites(point.position), end.message
     errors = {site: np.full(value.shape, np.nan) for site, value in params.items()}
-    complete = axes.basis.shape[1] == finding.free.sum()
-    if finding.outcome in _WITH_STANDARD_ERRORS and complete:
-        held = surface.site_slopes(point.position, uneven(used & ~finding.free))
-        for site, error in standard_errors(surface, point, axes, finding.steady).items():
+    complete = axes.basis.shape[1] == end.free.sum()
+    if end.outcome in _WITH_STANDARD_ERRORS and complete:
+        held = oracle.site_slopes(point.position, uneven(used & ~end.free))
+        for site, error in standard_errors(oracle, point, axes, end.steady).items():
             errors[site] = np.where((error == 0) & (held[site] != 0), np.nan, error)
     elif not complete:
         message += f" Standard errors are not computed for {density.dimension:,} parameters."
     if not used.all():
-        for site, slope in surface.site_slopes(point.position, uneven(~used)).items():
+        for site, slope in oracle.site_slopes(point.position, uneven(~used)).items():
             params[site] = np.where(slope == 0, params[site], np.nan)
             errors[site] = np.where(slope == 0, errors[site], np.inf)
 
     history = pd.DataFrame(
-        surface.lows, columns=["gradient_evaluations", "objective", "gradient_norm"]
+        oracle.lows, columns=["gradient_evaluations", "objective", "gradient_norm"]
     )
     history.insert(1, "example_gradients", history["gradient_evaluations"] * objective.num_rows)
-    regular = finding.outcome == "converged" and complete and finding.free.all()
+    regular = end.outcome == "converged" and complete and end.free.all()
     return PointEstimate(
         params=params,
         standard_errors=errors,
-        outcome=finding.outcome,
+        outcome=end.outcome,
         message=message,
         log_density=-point.value,
         history=history,

@@ -8,16 +8,16 @@ from typing import Any
 import jax
 
 from langevin_ppl.errors import LangevinWarning
-from langevin_ppl.inference.posterior import Posterior
+from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.inference.sampling import sample_posterior
-from langevin_ppl.regression.conflict import find_conflicts, weighty_defaults
-from langevin_ppl.regression.families import Family, find_family
-from langevin_ppl.regression.labels import Labels
-from langevin_ppl.regression.model import BoundModel, Problem, approximate
+from langevin_ppl.regression.fit import RegressionFit
+from langevin_ppl.regression.model.conflict import find_conflicts, weighty_defaults
+from langevin_ppl.regression.model.families import Family, find_family
+from langevin_ppl.regression.model.priors import default_priors, descriptions, with_user_priors
+from langevin_ppl.regression.model.program import BoundModel, Specification, approximate
 from langevin_ppl.regression.observations import checked_options, observe, observe_again
 from langevin_ppl.regression.points import find_points
-from langevin_ppl.regression.priors import default_priors, descriptions, with_user_priors
-from langevin_ppl.regression.result import RegressionFit
+from langevin_ppl.regression.results.labels import Labels
 from langevin_ppl.samplers import SGLD
 
 # From about here, a step on all rows costs far more than one on a batch.
@@ -65,10 +65,10 @@ def regress(
     labels, by_rows = Labels(design.names), _is_sgld(sampler)
     with jax.enable_x64(True):
         chosen = with_user_priors(defaults, priors, design, kind)
-        problem = Problem(kind, rows, rough, chosen)
+        specification = Specification(kind, rows, rough, chosen)
         notes = _advise_on_sampler(kind, len(rows.y), by_rows)
         posterior = _sample(
-            problem.bind(by_rows=by_rows),
+            specification.bind(by_rows=by_rows),
             sampler=sampler,
             seed=seed,
             num_chains=num_chains,
@@ -76,8 +76,8 @@ def regress(
             progress_bar=progress_bar,
         )
         posterior = labels.posterior(posterior)
-        points = find_points(problem, defaults, labels, seed)
-        comparison = points.compare(posterior, problem, new_rows, seed)
+        points = find_points(specification, defaults, labels, seed)
+        comparison = points.compare(posterior, specification, new_rows, seed)
         texts = descriptions(chosen, design, kind)
         conflicts = find_conflicts(chosen, points.evidence, texts, seed)
         notes += weighty_defaults(chosen, points.evidence, design.names)

@@ -10,10 +10,14 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.errors import InputError
-from langevin_ppl.regression.design import Columns, Design, learn_design, levels_of
-from langevin_ppl.regression.expressions import as_numbers, holds_labels, require_known_labels
-from langevin_ppl.regression.families import Family
-from langevin_ppl.regression.formula import Formula, has_dot, parse_formula
+from langevin_ppl.regression.formula.design import Columns, Design, learn_design, levels_of
+from langevin_ppl.regression.formula.expressions import (
+    as_numbers,
+    holds_labels,
+    require_known_labels,
+)
+from langevin_ppl.regression.formula.parser import Formula, has_dot, parse_formula
+from langevin_ppl.regression.model.families import Family
 from langevin_ppl.tables.columns import label_text
 from langevin_ppl.tables.names import describe_rows, listing, match_column, require_column
 from langevin_ppl.tables.options import ReadOptions

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from langevin_ppl.inference.comparison import Comparison, compare_estimates
-from langevin_ppl.inference.posterior import Posterior
+from langevin_ppl.inference.results.comparison import Comparison, compare_estimates
+from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.optimize.fit import maximise
-from langevin_ppl.regression.labels import Labels
-from langevin_ppl.regression.model import Problem
+from langevin_ppl.regression.model.priors import Priors
+from langevin_ppl.regression.model.program import Specification
+from langevin_ppl.regression.model.reduction import Reduction
 from langevin_ppl.regression.observations import Observations
-from langevin_ppl.regression.priors import Priors
-from langevin_ppl.regression.reduction import Reduction
+from langevin_ppl.regression.results.labels import Labels
 from langevin_ppl.tables.names import listing
 
 _INTERPOLATION = "The terms can fit every row exactly, so the density is unbounded as sigma → 0."
@@ -37,12 +37,16 @@ class Points:
     notes: list[str]
 
     def compare(
-        self, posterior: Posterior, problem: Problem, held_out: Observations | None, seed: int
+        self,
+        posterior: Posterior,
+        specification: Specification,
+        held_out: Observations | None,
+        seed: int,
     ) -> Comparison:
         if held_out is None:
             return compare_estimates(posterior, *self.estimates, seed=seed)
         # Predictions need the model on rows, which has the same sites as the reduced one.
-        bound = replace(problem, data=held_out).bind(by_rows=True)
+        bound = replace(specification, data=held_out).bind(by_rows=True)
         return compare_estimates(
             replace(posterior, density=bound.density()),
             *self.estimates,
@@ -52,18 +56,22 @@ class Points:
         )
 
 
-def find_points(problem: Problem, defaults: Priors, labels: Labels, seed: int) -> Points:
-    interpolates = "sigma" in problem.family.auxiliary and problem.rough.freedom <= 0
-    mode = maximise(problem.bind().density(), seed=seed)
+def find_points(
+    specification: Specification, defaults: Priors, labels: Labels, seed: int
+) -> Points:
+    interpolates = "sigma" in specification.family.auxiliary and specification.rough.freedom <= 0
+    mode = maximise(specification.bind().density(), seed=seed)
     if interpolates and not mode.converged:
         mode = replace(mode, outcome="unbounded", message=_INTERPOLATION)
 
     # The MLE and the check for conflict must not depend on a prior, not even on its bounds.
-    plain = replace(problem, priors=replace(defaults, auxiliary=problem.priors.fixed)).bind()
-    obstacle = _why_no_mle(problem.rough.reduction, labels.names, interpolates)
+    plain = replace(
+        specification, priors=replace(defaults, auxiliary=specification.priors.fixed)
+    ).bind()
+    obstacle = _why_no_mle(specification.rough.reduction, labels.names, interpolates)
     mle = None if obstacle else maximise(plain.density("likelihood"), seed=seed)
     evidence = likeliest = _usable(mle, labels)
-    if problem.priors.chosen and evidence.empty:
+    if specification.priors.chosen and evidence.empty:
         evidence = _usable(maximise(plain.density(), seed=seed), labels)
 
     estimates = [mode] if mle is None else [mode, mle]

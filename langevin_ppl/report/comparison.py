@@ -9,7 +9,7 @@ from scipy.stats import norm
 
 from langevin_ppl.diagnostics.columns import scalar_columns
 from langevin_ppl.errors import InputError
-from langevin_ppl.inference.comparison import Comparison, blocks, most_different
+from langevin_ppl.inference.results.comparison import Comparison, blocks, most_different
 from langevin_ppl.report import posterior
 from langevin_ppl.report.figures import COLOURS, GUIDE, panels
 from langevin_ppl.report.page import Page, Picture, Section

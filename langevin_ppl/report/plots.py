@@ -17,7 +17,7 @@ from langevin_ppl.diagnostics.diagnosis import scalar_positions
 from langevin_ppl.diagnostics.formatting import worst_positions
 from langevin_ppl.diagnostics.thinning import NEARLY_INDEPENDENT, autocorrelation
 from langevin_ppl.errors import InputError
-from langevin_ppl.inference.verdict import diagnose
+from langevin_ppl.inference.diagnosing import diagnose
 from langevin_ppl.report.figures import ALERT, COLOURS, GUIDE, NotebookFigure, label, panels
 
 PANELS_SHOWN = 12

@@ -9,8 +9,8 @@ from langevin_ppl import __version__
 from langevin_ppl.diagnostics import Diagnosis
 from langevin_ppl.diagnostics.diagnosis import facts
 from langevin_ppl.diagnostics.formatting import formatted, worst_positions
-from langevin_ppl.inference.posterior import Posterior
-from langevin_ppl.inference.verdict import diagnose
+from langevin_ppl.inference.diagnosing import diagnose
+from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.report import plots
 from langevin_ppl.report.page import Page, Picture, Section
 

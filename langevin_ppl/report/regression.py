@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics import adapter
-from langevin_ppl.regression import display
-from langevin_ppl.regression.criticism import Criticism, check_statistics, criticise
+from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.observations import Observations
-from langevin_ppl.regression.result import RegressionFit
+from langevin_ppl.regression.results import display
+from langevin_ppl.regression.results.criticism import Criticism, check_statistics, criticise
 from langevin_ppl.report import comparison, posterior, regression_plots
 from langevin_ppl.report.page import Page, Picture, Section
 

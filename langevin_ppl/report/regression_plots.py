@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from langevin_ppl.regression.criticism import Criticism
-from langevin_ppl.regression.result import RegressionFit
+from langevin_ppl.regression.fit import RegressionFit
+from langevin_ppl.regression.results.criticism import Criticism
 from langevin_ppl.report.figures import ALERT, COLOURS, GUIDE, NotebookFigure, label
 
 MOST_TERMS = 30

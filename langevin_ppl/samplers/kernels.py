@@ -6,14 +6,14 @@ from typing import Any
 from numpyro.infer import init_to_uniform
 
 from langevin_ppl.errors import InputError, optional_count, require_positive
-from langevin_ppl.samplers.kernel import Kernel
-from langevin_ppl.samplers.methods import MalaMethod, Method, UlaMethod
-from langevin_ppl.samplers.stochastic import DEFAULT_INFLATION, SgldMethod
+from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
+from langevin_ppl.samplers.method import MalaMethod, Method, UlaMethod
+from langevin_ppl.samplers.sgld import DEFAULT_INFLATION, SgldMethod
 
 Function = Callable[..., Any]
 
 
-class Langevin(Kernel):
+class Langevin(LangevinKernel):
     """Unadjusted kinetic Langevin dynamics that tune themselves: the replacement for `NUTS`.
 
     Each step is one BAOAB update in whitened coordinates and costs one gradient. It has no bias
@@ -66,7 +66,7 @@ class Langevin(Kernel):
         super().__init__(model, potential_fn, method)
 
 
-class ULA(Kernel):
+class ULA(LangevinKernel):
     """The unadjusted Langevin algorithm, w' = w + η ∇log p(w) + √(2η) ξ.
 
     With `step_size` (η) it is exactly that, and on a Normal of variance s² settles at the
@@ -92,7 +92,7 @@ class ULA(Kernel):
         super().__init__(model, potential_fn, method)
 
 
-class MALA(Kernel):
+class MALA(LangevinKernel):
     """`ULA`'s step with a Metropolis-Hastings test, which removes the bias of the step.
 
     With `step_size` nothing adapts. Without, it is preconditioned and the step is tuned to be
@@ -124,7 +124,7 @@ class MALA(Kernel):
         super().__init__(model, potential_fn, method)
 
 
-class SGLD(Kernel):
+class SGLD(LangevinKernel):
     """Langevin dynamics on gradients from a fresh batch of rows at each step.
 
     Tuning reads all rows. After it, a step's cost does not depend on their number.

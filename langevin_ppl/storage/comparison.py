@@ -1,6 +1,6 @@
 """A `Comparison` as its posterior, with the tables and the conclusion added."""
 
-from langevin_ppl.inference.comparison import Comparison
+from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.storage import posterior
 from langevin_ppl.storage.netcdf import Stored
 

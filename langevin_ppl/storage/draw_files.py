@@ -16,7 +16,7 @@ from langevin_ppl.diagnostics import diagnose_arrays
 from langevin_ppl.diagnostics.diagnosis import chosen_names
 from langevin_ppl.diagnostics.frames import from_frame
 from langevin_ppl.errors import InputError
-from langevin_ppl.inference.verdict import diagnose, existing_diagnosis
+from langevin_ppl.inference.diagnosing import diagnose, existing_diagnosis
 from langevin_ppl.storage import netcdf
 from langevin_ppl.storage.results import restore
 from langevin_ppl.tables import read_table

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from langevin_ppl.diagnostics.datasets import from_dataset, to_dataset
-from langevin_ppl.inference.posterior import Posterior
+from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.storage import diagnosis
 from langevin_ppl.storage.netcdf import Stored
 

@@ -1,12 +1,12 @@
 """A `RegressionFit` as plain data. Its formula is kept as text, and checked again on loading."""
 
 from langevin_ppl.diagnostics.datasets import to_dataset
-from langevin_ppl.regression.design import Design
-from langevin_ppl.regression.families import find_family
-from langevin_ppl.regression.formula import parse_formula
-from langevin_ppl.regression.labels import Labels, with_samples
+from langevin_ppl.regression.fit import RegressionFit
+from langevin_ppl.regression.formula.design import Design
+from langevin_ppl.regression.formula.parser import parse_formula
+from langevin_ppl.regression.model.families import find_family
 from langevin_ppl.regression.observations import Observations
-from langevin_ppl.regression.result import RegressionFit
+from langevin_ppl.regression.results.labels import Labels, with_samples
 from langevin_ppl.storage import comparison
 from langevin_ppl.storage.netcdf import Stored
 

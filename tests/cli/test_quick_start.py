@@ -17,7 +17,7 @@ from arviz_stats.base import array_stats
 from langevin_ppl import LogDensity
 from langevin_ppl.cli import arviz_worker
 from langevin_ppl.density.compiling import programs_kept_in, quick_jit
-from langevin_ppl.density.energy import Energy
+from langevin_ppl.density.gradients import Energy
 from langevin_ppl.density.shelf import NotDescribable, describe
 
 DRAWS = np.random.default_rng(0).normal(size=(3, 4, 200))

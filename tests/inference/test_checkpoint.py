@@ -28,7 +28,7 @@ def test_a_killed_run_resumes_to_the_same_draws(tmp_path):
 import pathlib, sys, time
 sys.path[:0] = {[str(folder) for folder in Path(__file__).parents[:2]]!r}
 from test_checkpoint import *
-from langevin_ppl.inference import checkpoint
+from langevin_ppl.inference.running import checkpoint
 save = checkpoint.Checkpoint.save
 def save_and_wait(self, run, now=False):
     save(self, run, now=True)

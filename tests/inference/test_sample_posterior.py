@@ -10,7 +10,7 @@ from checking import assert_moments, run_mcmc
 from numpyro.infer import NUTS, BarkerMH, Gibbs
 
 from langevin_ppl import ULA, InputError, Langevin, LangevinWarning, diagnose, sample_posterior
-from langevin_ppl.inference import run as run_module
+from langevin_ppl.inference.running import run as run_module
 
 pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 RNG = np.random.default_rng(0)

@@ -20,7 +20,7 @@ from langevin_ppl.optimize import (
     l2_from_prior,
     stochastic_gradient_descent,
 )
-from langevin_ppl.optimize.batching import Batcher
+from langevin_ppl.optimize.textbook.batching import Batcher
 
 pytestmark = [pytest.mark.usefixtures("float64"), pytest.mark.filterwarnings("error")]
 

@@ -15,7 +15,7 @@ import statsmodels.api as sm
 
 from langevin_ppl import InputError, LangevinWarning, fit_map, fit_mle
 from langevin_ppl.models import linear_regression, logistic_regression, poisson_regression
-from langevin_ppl.optimize import axes
+from langevin_ppl.optimize.search import hessian
 
 pytestmark = [pytest.mark.usefixtures("float64"), pytest.mark.filterwarnings("error")]
 
@@ -176,7 +176,7 @@ def test_a_model_without_second_derivatives():
 
 
 def test_high_dimensions_are_verified_without_a_square_matrix(monkeypatch):
-    monkeypatch.setattr(axes, "DENSE_LIMIT", 100)
+    monkeypatch.setattr(hessian, "LARGEST_HESSIAN", 100)
     y, scales = np.random.default_rng(1).normal(size=600), np.geomspace(1e-2, 1e2, 600)
 
     def model():

@@ -5,7 +5,7 @@ from scipy import stats
 
 from langevin_ppl import InputError
 from langevin_ppl.regression import exact_posterior
-from langevin_ppl.regression.reduction import reduce_rows
+from langevin_ppl.regression.model.reduction import reduce_rows
 
 rng = np.random.default_rng(0)
 X, y, NEW = rng.normal(size=(12, 3)), rng.normal(size=12), rng.normal(size=(1, 3))

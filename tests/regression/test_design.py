@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from langevin_ppl import InputError, LangevinWarning, regress
-from langevin_ppl.regression.families import FAMILIES
+from langevin_ppl.regression.model.families import FAMILIES
 from langevin_ppl.regression.observations import observe
 from langevin_ppl.tables.options import ReadOptions
 

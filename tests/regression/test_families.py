@@ -6,10 +6,10 @@ from numpyro.distributions import biject_to
 from scipy import special, stats
 
 from langevin_ppl import InputError, LogDensity, models
-from langevin_ppl.regression.coordinates import CoefficientPrior, principal_axes
-from langevin_ppl.regression.families import FAMILIES
-from langevin_ppl.regression.predictive import Mixture, tail_probabilities
-from langevin_ppl.regression.priors import Priors
+from langevin_ppl.regression.model.families import FAMILIES
+from langevin_ppl.regression.model.priors import Priors
+from langevin_ppl.regression.model.whitening import CoefficientPrior, principal_axes
+from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
 
 SCIPY = {
     "gaussian": stats.norm,

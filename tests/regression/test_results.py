@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from langevin_ppl import InputError, load, regress, save, write_report
 from langevin_ppl.cli import app
 from langevin_ppl.diagnostics.adapter import import_arviz, loo
-from langevin_ppl.regression.criticism import check_statistics, criticise
+from langevin_ppl.regression.results.criticism import check_statistics, criticise
 
 # Written by version 0.1.0. Every later release must open it: never write it again.
 VERSION_1 = Path(__file__).parent / "fit_format_1.nc"
@@ -49,7 +49,7 @@ def test_blank_cells_keep_their_rows_in_any_blocks(fit, penguins, monkeypatch):
     assert whole["mean"].isna().tolist() == penguins["sex"].isna().tolist()
     assert whole.loc[0].isna().tolist() == [False] * 5 + [True] * 2
     np.testing.assert_allclose(fit.predict().iloc[1:], whole.dropna())
-    monkeypatch.setattr("langevin_ppl.regression.design._BLOCK_CELLS", 200)
+    monkeypatch.setattr("langevin_ppl.regression.formula.design._BLOCK_CELLS", 200)
     pd.testing.assert_frame_equal(fit.predict(penguins), whole)
     blank = fit.predict(io.StringIO("flipper_length_mm,species,sex\n,,\n190,Gentoo,male\n"))
     assert blank["mean"].isna().tolist() == [True, False]

@@ -18,10 +18,10 @@ from langevin_ppl import (
     diagnose,
     sample_posterior,
 )
-from langevin_ppl.density.energy import Energy
+from langevin_ppl.density.gradients import BatchedPotential
 from langevin_ppl.density.staging import Randomness
-from langevin_ppl.samplers.preconditioner import Dense
-from langevin_ppl.samplers.start import Start, start_from_modes
+from langevin_ppl.samplers.adaptation.mode_start import ModeStart, start_from_modes
+from langevin_ppl.samplers.steps.preconditioner import Dense
 
 may_doubt = pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 trusted = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
@@ -120,9 +120,9 @@ def test_a_curved_main_mode_that_was_found_is_not_given_up_for_a_round_one(float
         numpyro.factor("modes", jnp.logaddexp(minor, main))
 
     searched = np.vstack([np.ones((7, 2)), [9.1, 0.1]])
-    fallback = Start.at(np.zeros((4, 2)), Dense(np.eye(2)))
+    fallback = ModeStart.at(np.zeros((4, 2)), Dense(np.eye(2)))
     start = start_from_modes(
-        Energy(LogDensity(model).function), searched, fallback, True, Randomness(0)
+        BatchedPotential(LogDensity(model).function), searched, fallback, True, Randomness(0)
     )
     assert not start.from_mode
     np.testing.assert_allclose(start.position[:, 0], 9, atol=3)

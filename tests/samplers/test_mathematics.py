@@ -12,15 +12,15 @@ from checking import assert_mean, draws_of, run_mcmc
 from scipy import linalg, stats
 
 from langevin_ppl import MALA, ULA
-from langevin_ppl.samplers.integrators import (
+from langevin_ppl.samplers.sgld import noise_inflation
+from langevin_ppl.samplers.steps.integrators import (
     Point,
     baoab,
     euler,
     log_acceptance,
     non_gaussian_error,
 )
-from langevin_ppl.samplers.preconditioner import Dense, LowRank
-from langevin_ppl.samplers.stochastic import noise_inflation
+from langevin_ppl.samplers.steps.preconditioner import Dense, LowRank
 
 pytestmark = pytest.mark.usefixtures("float64")
 IDENTITY = Dense(np.eye(1))

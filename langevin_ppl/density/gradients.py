@@ -1,0 +1,37 @@
+"""The potential energy U = −log p and its gradient, for a batch of positions at a time."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from langevin_ppl.density.compiling import quick_jit
+from langevin_ppl.density.staging import Array, fetch, namespace
+from langevin_ppl.density.tracing import TracedFunction
+
+
+def energy_and_gradient(function: Any, *arguments: Any) -> tuple[jax.Array, jax.Array]:
+    """U and ∇U at each row of the first argument, in full precision on any accelerator."""
+    with jax.default_matmul_precision("highest"):
+        value, gradient = jax.vmap(jax.value_and_grad(function))(*arguments)
+    return -value, -gradient
+
+
+_compiled = quick_jit(energy_and_gradient)
+
+
+class BatchedPotential:
+    """Call with positions `[batch, dimension]` for U and ∇U as NumPy arrays, or tracers.
+
+    Each batch size compiles once. `evaluations` counts the gradients taken on the host.
+    """
+
+    def __init__(self, log_density: TracedFunction) -> None:
+        self.log_density = log_density
+        self.dtype = jnp.result_type(float)
+        self.evaluations = 0
+
+    def __call__(self, positions: Array) -> tuple[Array, Array]:
+        self.evaluations += len(positions)
+        positions = namespace(positions).asarray(positions, self.dtype)
+        return fetch(_compiled(self.log_density, positions))

@@ -1,0 +1,1 @@
+"""The checks for step-size bias."""

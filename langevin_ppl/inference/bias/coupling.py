@@ -1,0 +1,133 @@
+"""Measure step-size bias with two sets of chains, one at half the step, that share their noise.
+
+Shared noise keeps the pair close, so their difference shows the bias long before either chain
+alone could.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from langevin_ppl.density.potential import Density
+from langevin_ppl.density.staging import Randomness
+from langevin_ppl.density.values import site_values
+from langevin_ppl.diagnostics import Bias, scalar_columns
+from langevin_ppl.diagnostics.bias import bias_table, judge_bias
+from langevin_ppl.diagnostics.columns import varying_scalars
+from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.steps.dynamics import Dynamics, advance, block_length
+from langevin_ppl.samplers.steps.transitions import Chain, Noise, Tuning
+
+_BATCHES = 8
+
+
+def halved(method: Method, tuning: Tuning) -> Tuning:
+    """Half the time a step: η itself for Euler steps, and √(2η) for those with momentum."""
+    factor = 4 if method.has_momentum else 2
+    return tuning._replace(step_size=tuning.step_size / factor, error_limit=tuning.error_limit / 2)
+
+
+def merged_noise(fine: np.ndarray, first_weight: float) -> np.ndarray:
+    """The noise of one step that matches each two half steps, the first of which has decayed."""
+    return (first_weight * fine[0::2] + fine[1::2]) / math.hypot(first_weight, 1)
+
+
+def coupled_bias(
+    method: Method,
+    density: Density,
+    dynamics: Dynamics,
+    chains: Chain,
+    tuning: Tuning,
+    steps: int,
+    ess: float,
+    randomness: Randomness,
+) -> Bias:
+    """Run the pair until the answer is clear, or for about as long as the run that is checked.
+
+    That run took `steps` steps a chain and reached `ess`. A step of the pair costs 3 gradients.
+    """
+    steps_per_effective = steps * len(chains.point.energy) / max(ess, 10)
+    batch_steps = math.ceil(max(min(12 * steps_per_effective, steps / _BATCHES), 32))
+    stride = max(int(steps_per_effective / 8), 1)
+    pair = _Pair(method, density, dynamics, chains, tuning, stride, randomness)
+    # The half-step chains must first forget the bias of their start.
+    pair.moments(batch_steps)
+    batches: list[np.ndarray] = []
+    while True:
+        wanted = max(len(batches), _BATCHES)
+        batches += [pair.moments(batch_steps) for _ in range(wanted)]
+        grouped = np.reshape(batches, (_BATCHES, -1, *batches[0].shape)).mean(1)
+        coarse, fine = (np.concatenate(grouped[:, side]) for side in (0, 1))
+        # Gradient noise adds a bias of first order, whatever the integrator.
+        order = 2 if method.has_momentum and tuning.control_variate is None else 1
+        table = bias_table(pair.names, coarse, fine, order)
+        noise_limit = np.where(pair.is_latent, max(0.04, 2.5 / math.sqrt(max(ess, 400))), np.inf)
+        bias, settled = judge_bias(table, noise_limit)
+        if settled or len(batches) * batch_steps >= max(0.7 * steps, 1000):
+            return replace(bias, gradient_evaluations=pair.gradients)
+
+
+class _Pair:
+    def __init__(
+        self,
+        method: Method,
+        density: Density,
+        dynamics: Dynamics,
+        chains: Chain,
+        tuning: Tuning,
+        stride: int,
+        randomness: Randomness,
+    ) -> None:
+        self.density, self.dynamics, self.randomness = density, dynamics, randomness
+        self.chains, self.tunings = [chains, chains], [tuning, halved(method, tuning)]
+        half_length = math.sqrt(2 * tuning.step_size) / 2
+        self.first_weight = math.exp(-tuning.friction * half_length) if method.has_momentum else 1.0
+        self.stride, self.blocks, self.gradients = stride, 0, 0
+        self.names: list[str] = []
+
+    def moments(self, steps: int) -> np.ndarray:
+        """Means of x and x² over the next `steps`, as `[coarse or fine, chain, 2, scalar]`."""
+        total, count = 0.0, 0
+        for positions in self._positions(steps):
+            columns = self._standardised(positions)
+            with np.errstate(all="ignore"):
+                total += np.stack([columns.sum(2), (columns**2).sum(2)], axis=2)
+            count += columns.shape[2]
+        return np.asarray(total) / count
+
+    def _positions(self, steps: int) -> Iterator[np.ndarray]:
+        """Draws of both at the same times, `[coarse or fine, chain, draw, dimension]`."""
+        length = block_length(self.chains[0], self.tunings[0]) // 2
+        for done in range(0, steps, length):
+            count, self.blocks = min(length, steps - done), self.blocks + 1
+            shape = (2 * count, *self.chains[0].point.position.shape)
+            fine = self.dynamics.noise(self.randomness.stream(self.blocks), shape, self.tunings[0])
+            rows = jax.tree.map(lambda extra: extra[::2], fine.extra)
+            coarse = Noise(merged_noise(fine.normal, self.first_weight), rows)
+            both = self._advance(0, coarse), self._advance(1, fine)[1::2]
+            yield np.stack(both)[:, :: self.stride].swapaxes(1, 2)
+
+    def _advance(self, side: int, noise: Noise) -> np.ndarray:
+        count = len(noise.normal)
+        self.chains[side], record, spent = advance(
+            self.dynamics, self.chains[side], self.tunings[side], noise, count
+        )
+        self.gradients += int(spent)
+        return record.position[:count]
+
+    def _standardised(self, positions: np.ndarray) -> np.ndarray:
+        """The varying scalars, about their first mean so that second moments keep their digits."""
+        values = site_values(self.density, np.concatenate(positions))
+        names, columns = scalar_columns(values)
+        if not self.names:
+            varying = varying_scalars(columns)
+            self.varying = varying if len(varying) else np.arange(len(names))
+            self.names = [names[index] for index in self.varying]
+            self.centre = columns[..., self.varying].mean((0, 1), dtype=float)
+            sampled = self.density.layout.names
+            latent = [np.full(x[0, 0].size, site in sampled) for site, x in values.items()]
+            self.is_latent = np.concatenate(latent)[self.varying]
+        return (columns[..., self.varying] - self.centre).reshape(*positions.shape[:3], -1)

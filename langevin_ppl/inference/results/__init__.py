@@ -1,0 +1,1 @@
+"""`Posterior`, and what is computed from one."""

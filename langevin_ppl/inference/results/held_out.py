@@ -1,0 +1,85 @@
+"""Score several sets of parameter draws by how well they predict data that they have not seen."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpyro import handlers
+from scipy.special import logsumexp
+
+from langevin_ppl.density.replay import WholeData
+from langevin_ppl.errors import InputError
+from langevin_ppl.inference.results.predictive import (
+    SiteDraws,
+    is_data,
+    pointwise_log_likelihood,
+    simulate,
+)
+
+LEVEL = 0.9
+_MOST_SCORES = 4_000_000
+
+
+def predictive_scores(
+    model: Callable[[], Any], draws: Mapping[str, SiteDraws], seed: int
+) -> pd.DataFrame:
+    """A row for each set of `[draw, ...]` arrays. Differences are from the first set.
+
+    A point estimate is a set of one draw, so its predictive is the plug-in distribution.
+    """
+    first = next(iter(draws.values()))
+    observed = _observations(model, {site: values[0] for site, values in first.items()})
+    count = int(np.clip(_MOST_SCORES // sum(y.size for y in observed.values()), 200, 2000))
+    stacked = {
+        site: np.stack([_spread(each[site], count) for each in draws.values()]).astype(x.dtype)
+        for site, x in first.items()
+    }
+    log_densities = _by_observation(pointwise_log_likelihood(model, stacked))
+    scores = logsumexp(log_densities, axis=1) - np.log(count)
+    replicas = simulate(model, stacked, seed)
+    below = _by_observation({site: replicas[site] < y for site, y in observed.items()}).mean(1)
+    up_to = _by_observation({site: replicas[site] <= y for site, y in observed.items()}).mean(1)
+    with np.errstate(all="ignore"):
+        differences = scores - scores[0]
+        columns = {
+            "log_score": scores.mean(1),
+            "difference": differences.mean(1),
+            "difference_se": np.sqrt(differences.var(1) / (scores.shape[1] - 1)),
+            "coverage": _share_inside(below, up_to).mean(1),
+        }
+    return pd.DataFrame(columns, list(draws))
+
+
+def _observations(model: Callable[[], Any], draw: SiteDraws) -> dict[str, np.ndarray]:
+    def read() -> dict[str, Any]:
+        fixed = handlers.seed(handlers.substitute(WholeData(model), dict(draw)), 0)
+        trace = handlers.trace(fixed).get_trace()
+        return {name: site["value"] for name, site in trace.items() if is_data(site)}
+
+    with jax.enable_x64(any(value.dtype == np.float64 for value in draw.values())):
+        observed = jax.device_get(jax.jit(read)())
+    if not sum(y.size for y in observed.values()):
+        raise InputError("The held-out arguments observe no site. Include the responses in them.")
+    for site, y in observed.items():
+        if not np.isfinite(y).all():
+            raise InputError(
+                f"The held-out values of {site!r} are not all finite. Drop those rows."
+            )
+    return observed
+
+
+def _spread(values: np.ndarray, count: int) -> np.ndarray:
+    return values[np.arange(count) * len(values) // count]
+
+
+def _by_observation(sites: SiteDraws) -> np.ndarray:
+    return np.concatenate([x.reshape(*x.shape[:2], -1) for x in sites.values()], axis=2)
+
+
+def _share_inside(below: np.ndarray, up_to: np.ndarray) -> np.ndarray:
+    """Whether an observation is in the central interval. A count on its edge is partly inside."""
+    low, high = (1 - LEVEL) / 2, (1 + LEVEL) / 2
+    overlap = (np.minimum(up_to, high) - np.maximum(below, low)).clip(0)
+    return np.where(up_to > below, overlap / (up_to - below), (low <= below) & (below < high))

@@ -1,0 +1,158 @@
+"""The result of sampling."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.diagnostics import Diagnosis, adapter
+from langevin_ppl.diagnostics.datasets import to_dataset
+from langevin_ppl.diagnostics.diagnosis import scalar_positions
+from langevin_ppl.errors import InputError, LangevinWarning, require_count
+from langevin_ppl.inference.results.expectation import Expectation, evaluate, integrate
+
+# A loaded posterior is read, judged and reported without JAX.
+if TYPE_CHECKING:
+    from langevin_ppl.density import LogDensity
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """Draws from a posterior, with the verdict on them.
+
+    Attributes:
+        samples: Site name to `[chain, draw, ...]`, constrained, deterministic sites included.
+        diagnosis: The verdict, and the statistics behind it.
+        gradient_evaluations: Over all chains, with start-up, warm-up and checks.
+        sample_stats: `lp` and `diverging`, each `[chain, draw]`.
+        settings: How the draws were made, as values that JSON can hold: `sampler`, `seed`,
+            `step_size`, `sampling_gradient_evaluations` (after warm-up) and others.
+        density: The log density that was sampled. A loaded posterior has none.
+        positions: The draws as flat unconstrained vectors, `[chain, draw, dimension]`.
+        gradients: The gradient of the log density at `positions`, where it is exact.
+    """
+
+    samples: dict[str, np.ndarray]
+    diagnosis: Diagnosis
+    gradient_evaluations: int
+    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    density: "LogDensity | None" = None
+    positions: np.ndarray | None = None
+    gradients: np.ndarray | None = None
+
+    def summary(self, var_names: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """A row of statistics per scalar, for all sites or those named. See `Diagnosis.table`."""
+        return self.diagnosis.table.iloc[scalar_positions(self.diagnosis, var_names)].copy()
+
+    def expectation(
+        self, f: Callable[[dict[str, Any]], Any], *, control_variates: bool = False
+    ) -> Expectation:
+        """The posterior mean of `f`, with its Monte Carlo standard error. Burn-in is left out.
+
+        Args:
+            f: Takes one draw, as a dictionary by site, and returns a number or an array.
+            control_variates: Reduce the error with functions of the gradient whose mean is zero.
+        """
+        kept = np.s_[:, self.diagnosis.burn_in :]
+        stein = None
+        if control_variates:
+            if self.positions is None or self.gradients is None:
+                raise InputError(
+                    "Control variates need the exact gradient at each draw, which this sampler "
+                    'did not keep. Use sampler="langevin" or "mala", or control_variates=False.'
+                )
+            stein = self.positions[kept], self.gradients[kept]
+        return integrate(evaluate(f, {site: x[kept] for site, x in self.samples.items()}), stein)
+
+    def predict(
+        self,
+        *model_args: Any,
+        model_kwargs: Mapping[str, Any] | None = None,
+        seed: int = 0,
+        model: Callable[..., Any] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Draw from the posterior predictive: site name to `[chain, draw, ...]`.
+
+        Every data site is drawn afresh, whether or not the arguments observe it, and deterministic
+        sites are computed anew. With no arguments, those of the fit are used.
+
+        Args:
+            model_args: Arguments of the model, as is `model_kwargs`.
+            seed: The seed of the simulation.
+            model: The model to run. A loaded posterior needs it, since a file holds no code.
+        """
+        from langevin_ppl.inference.results.predictive import simulate
+
+        bound = self._bind(model, model_args, model_kwargs)
+        return dict(simulate(bound, self._latent(), require_count("seed", seed, 0)))
+
+    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
+        """The draws as `InferenceData` under ArviZ 0.23, and as a `DataTree` under ArviZ 1.
+
+        Args:
+            log_likelihood: Add the log density of each observation, which `arviz.loo` needs.
+        """
+        groups = {"posterior": to_dataset(self.samples, deterministic=self.diagnosis.deterministic)}
+        if self.sample_stats:
+            groups["sample_stats"] = to_dataset(self.sample_stats)
+        if log_likelihood:
+            from langevin_ppl.inference.results.predictive import pointwise_log_likelihood
+
+            scores = pointwise_log_likelihood(self._bind(None, (), None), self._latent())
+            if not scores:
+                raise InputError(
+                    "log_likelihood=True, but the model has no observed site to score. For a "
+                    "regression, call to_arviz on the fit itself."
+                )
+            groups["log_likelihood"] = to_dataset(scores)
+        return adapter.container(groups)
+
+    def __repr__(self) -> str:
+        return f"{self.diagnosis}\nGradient evaluations: {self.gradient_evaluations:,}."
+
+    def _repr_html_(self) -> str:
+        return self.diagnosis._repr_html_()
+
+    def _latent(self) -> dict[str, np.ndarray]:
+        derived = self.diagnosis.deterministic
+        return {site: draws for site, draws in self.samples.items() if site not in derived}
+
+    def _bind(
+        self,
+        model: Callable[..., Any] | None,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any] | None,
+    ) -> Callable[[], Any]:
+        if self.density is not None:
+            model = model or self.density.model
+            if not args and kwargs is None:
+                args, kwargs = self.density.model_args, self.density.model_kwargs
+            elif kwargs is None and model is self.density.model:
+                _warn_of_lost_settings(self.density.model_kwargs)
+        if model is None:
+            raise InputError(
+                "This posterior was loaded from a file, which holds no model. "
+                "To predict, give the model and its arguments: predict(..., model=model)."
+            )
+        return partial(model, *args, **(kwargs or {}))
+
+
+def _warn_of_lost_settings(fitted: Mapping[str, Any]) -> None:
+    """New data replace the fit's arrays, but to lose an option is to predict with another model."""
+    lost = [
+        repr(name)
+        for name, value in fitted.items()
+        if not isinstance(value, list | tuple | None) and getattr(value, "ndim", 0) == 0
+    ]
+    if lost:
+        warnings.warn(
+            f"The model was fitted with {', '.join(lost)} in model_kwargs, and now predicts "
+            "without. Give model_kwargs again, or model_kwargs={} if that is meant.",
+            LangevinWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,1 @@
+"""Run a kernel to its target: the driver, its plan, checkpoints, devices and progress."""

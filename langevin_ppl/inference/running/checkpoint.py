@@ -1,0 +1,149 @@
+"""Save a run in progress, and resume it only for the same model, data and settings."""
+
+import hashlib
+import json
+import os
+import time
+import zipfile
+from collections.abc import Mapping
+from dataclasses import asdict, fields, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.errors import InputError
+from langevin_ppl.files import replacing, require_writable
+from langevin_ppl.inference.running.plan import Plan
+from langevin_ppl.inference.running.run import Draws, Run
+from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.method import Method, TuningReport
+from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps.preconditioner import Dense, LowRank
+from langevin_ppl.samplers.steps.transitions import Chain, ControlVariate, Tuning
+from langevin_ppl.samplers.steps.warp import Warp
+
+FORMAT_VERSION = 1
+_SECONDS_BETWEEN_SAVES = 2.0
+_TUPLES = {"Anchor": ControlVariate, "Findings": TuningReport, "Signals": StepTotals} | {
+    kind.__name__: kind
+    for kind in (
+        ControlVariate,
+        Chain,
+        Dense,
+        Draws,
+        TuningReport,
+        LowRank,
+        Point,
+        StepTotals,
+        Tuning,
+        Warp,
+    )
+}
+_FIELDS = {"findings": "report", "signals": "totals"}
+
+
+class Checkpoint:
+    """A NumPy archive of a `Run`. Reading it runs no code, and writing it is atomic."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], density: LogDensity, method: Method, plan: Plan
+    ) -> None:
+        self.path, self.density = require_writable(path), density
+        settings = {f.name: getattr(method, f.name) for f in fields(method) if f.compare}
+        if isinstance(blocks := method.inverse_mass_matrix, Mapping):
+            settings["inverse_mass_matrix"] = list(blocks.items())
+        identity = {"sampler": method.name, **asdict(plan), **settings}
+        identity |= {"precision": str(density.dtype), "sites": density.sites.unconstrained_shapes}
+        identity["data"] = [x for x in density.function.data if x.is_fully_addressable]
+        self.identity = json.loads(json.dumps(identity, default=_describe))
+        self._due = 0.0
+        self._probe: dict[str, np.ndarray] = {}
+
+    def save(self, run: Run, *, now: bool = False) -> None:
+        """Write if it is time to: every few seconds, and never a tenth of all the time."""
+        if not self._probe:
+            # On sharded data this is a collective, so every process does it, and only once.
+            position = run.chains.point.position[0]
+            self._probe = {"probed_position": position, "probed_terms": self._terms(position)}
+        started = time.monotonic()
+        if (started < self._due and not now) or jax.process_index() != 0:
+            return
+        arrays: dict[str, Any] = dict(self._probe)
+        whole = replace(run, blocks=(run.draws(),) if run.blocks else ())
+        state = {f.name: _encode(getattr(whole, f.name), arrays) for f in fields(run)}
+        header = {"format_version": FORMAT_VERSION, "identity": self.identity, "run": state}
+        with replacing(self.path) as scratch, scratch.open("wb") as file:
+            np.savez(file, header=json.dumps(header), **arrays)
+        finished = time.monotonic()
+        self._due = finished + max(_SECONDS_BETWEEN_SAVES, 10 * (finished - started))
+
+    def load(self) -> Run | None:
+        """The saved run, or None if there is no file yet."""
+        if not self.path.exists():
+            return None
+        try:
+            with np.load(self.path, allow_pickle=False) as archive:
+                header = json.loads(str(archive["header"]))
+                if header["format_version"] > FORMAT_VERSION:
+                    raise self._refusal("was written by a newer langevin_ppl", "Upgrade")
+                run = Run(
+                    **{_FIELDS.get(k, k): _decode(v, archive) for k, v in header["run"].items()}
+                )
+                saved = header["identity"]
+                self._probe = {name: archive[name] for name in ("probed_position", "probed_terms")}
+        except InputError:
+            raise
+        except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+            raise self._refusal("is damaged or is not a checkpoint", "Restore it") from error
+        for name, value in self.identity.items():
+            if saved.get(name) != value:
+                then = "other data" if name == "data" else f"{name}={saved.get(name)}, not {value}"
+                raise self._refusal(f"was made with {then}", "Run it as before")
+        now, accuracy = (
+            self._terms(self._probe["probed_position"]),
+            np.finfo(self.density.dtype).eps,
+        )
+        if not np.allclose(now, self._probe["probed_terms"], 16 * accuracy, 16 * accuracy, True):
+            raise self._refusal("was made with another model or other data", "Run it as before")
+        return run
+
+    def _terms(self, position: np.ndarray) -> np.ndarray:
+        """These show a change of the model, or of data held elsewhere.
+
+        The prior is kept apart, or its change would drown in the likelihood's rounding.
+        """
+        return np.array([self.density.log_prior(position), self.density.log_likelihood(position)])
+
+    def _refusal(self, fault: str, remedy: str) -> InputError:
+        return InputError(
+            f"The checkpoint {str(self.path)!r} {fault}. {remedy}, or name a new file."
+        )
+
+
+def _describe(value: Any) -> Any:
+    if isinstance(value, partial):
+        return [value.func, value.keywords]
+    if callable(value):
+        return getattr(value, "__qualname__", type(value).__name__)
+    return hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()[:16]
+
+
+def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+    if isinstance(value, tuple):
+        return {"kind": type(value).__name__, "items": [_encode(item, arrays) for item in value]}
+    if value is None or type(value) in (int, float):
+        return value
+    name = f"array{len(arrays)}"
+    arrays[name] = value
+    return name
+
+
+def _decode(value: Any, archive: Any) -> Any:
+    if isinstance(value, dict):
+        items = [_decode(item, archive) for item in value["items"]]
+        kinds: dict[str, Any] = _TUPLES
+        return tuple(items) if value["kind"] == "tuple" else kinds[value["kind"]](*items)
+    return archive[value][()] if isinstance(value, str) else value

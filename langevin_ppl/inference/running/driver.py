@@ -1,0 +1,209 @@
+"""Run one of our kernels until its draws are good enough, or the budget ends."""
+
+import math
+from dataclasses import replace
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from tqdm import tqdm
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density.staging import Randomness
+from langevin_ppl.density.values import count_scalars, site_values
+from langevin_ppl.diagnostics import Bias, diagnose_arrays, preload
+from langevin_ppl.diagnostics.screening import finite_ess
+from langevin_ppl.inference.bias.coupling import coupled_bias
+from langevin_ppl.inference.bias.decision import find_bias, free_bias
+from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.inference.running.checkpoint import Checkpoint
+from langevin_ppl.inference.running.devices import require_agreement
+from langevin_ppl.inference.running.plan import INTERRUPTED, Plan
+from langevin_ppl.inference.running.precompile import compile_ahead
+from langevin_ppl.inference.running.progress import show
+from langevin_ppl.inference.running.retries import next_attempt, shortened_early
+from langevin_ppl.inference.running.run import Run, towards_goal
+from langevin_ppl.samplers.adaptation.initial import initial_positions
+from langevin_ppl.samplers.method import FEWEST_CHAINS, Method, TuningReport
+from langevin_ppl.samplers.problems import explain_divergence, explain_report
+
+# A fixed step has no tuning to bring the chains to the posterior.
+_FIXED_STEP_WARMUP = 1000
+_MOST_KEPT_NUMBERS = 30_000_000
+
+
+class Driver:
+    """One call of `sample_posterior`. `run` is always a whole state, for Ctrl-C to fall back on."""
+
+    def __init__(
+        self,
+        method: Method,
+        density: LogDensity,
+        plan: Plan,
+        mesh: Mesh | None,
+        checkpoint: Checkpoint | None,
+        bar: tqdm,
+    ) -> None:
+        self.method = replace(method, may_warp=method.name == "langevin")
+        self.density, self.plan = density, plan
+        self.checkpoint, self.bar = checkpoint, bar
+        self._num_scalars = count_scalars(density)
+        self.randomness = Randomness(plan.seed)
+        saved = checkpoint.load() if checkpoint else None
+        require_agreement(plan, density, mesh, saved.steps if saved else -1)
+        self.run = saved or self._tuned()
+        self.dynamics = replace(method.dynamics(density, self.run.tuning), mesh=mesh)
+        self._cached: tuple[Run, dict[str, np.ndarray]] | None = None
+
+    def sample(self) -> Posterior:
+        earlier: Posterior | None = None
+        try:
+            while True:
+                ess = self._sample_to_target()
+                bias = self._bias(ess)
+                posterior = self._posterior(bias)
+                again = next_attempt(self.run, self.method, self.plan, posterior.diagnosis, ess)
+                if again is None:
+                    return posterior
+                earlier, self.run = posterior, again
+        except KeyboardInterrupt:
+            self._save(now=True)
+            if earlier is not None and earlier.diagnosis.ess > self._ess():
+                return earlier
+            if not self.run.blocks:
+                raise
+            free = free_bias(self.method, self.run.report, self.run.totals, self._ess())
+            unchecked = Bias(message="Step-size bias was not checked: the run was interrupted.")
+            return self._posterior(free or unchecked, INTERRUPTED)
+
+    def _tuned(self) -> Run:
+        method, plan, potential = self.method, self.plan, BatchedPotential(self.density.function)
+        count = max(plan.num_chains, FEWEST_CHAINS)
+        initial = initial_positions(
+            self.density, method.init_strategy, count, self.randomness.stream(0)
+        )
+        compiler = compile_ahead(method, self.density, count)
+        try:
+            potential(initial.searched)
+            preload()
+            with np.errstate(all="ignore"):
+                tuned = method.prepare(self.density, potential, initial, self.randomness.stream(1))
+        finally:
+            compiler.join()
+        usual = 0 if method.step_size is None else _FIXED_STEP_WARMUP
+        discarded = usual if plan.num_warmup is None else plan.num_warmup
+        return Run(
+            chains=jax.tree.map(lambda leaf: leaf[: plan.num_chains], tuned.chains),
+            tuning=tuned.tuning,
+            report=tuned.report,
+            modes_started_in=len(set(tuned.mode_index[: plan.num_chains].tolist())),
+            steps=-discarded,
+            discarded=discarded,
+            goal=plan.first_goal(self._best_efficiency(tuned.tuning.step_size)),
+            stride=plan.thinning,
+            earlier_gradients=potential.evaluations,
+        )
+
+    def _best_efficiency(self, step_size: float) -> float:
+        """About the effective draws a step that a perfectly whitened Gaussian would give."""
+        if self.method.step_size is not None:
+            return 0.25
+        return 0.52 * math.sqrt(2 * step_size) if self.method.has_momentum else min(step_size, 0.5)
+
+    def _sample_to_target(self) -> float:
+        while True:
+            self._save()
+            self.run = self.run.thinned_to(self._most_draws())
+            for self.run in towards_goal(self.run, self.dynamics, self.randomness.stream(2)):  # noqa: B020
+                show(self.bar, "sampling", max(self.run.steps, 0), self.run.goal)
+                self._save()
+            ess = self._ess()
+            if (adjusted := shortened_early(self.run, self.method, self.plan, ess)) is not None:
+                self.run = adjusted
+                continue
+            goal = self.run.steps if self.run.blown_up else self.plan.next_goal(self.run.steps, ess)
+            if goal <= self.run.steps:
+                self._save(now=True)
+                return ess
+            self.run = replace(self.run, goal=goal)
+
+    def _most_draws(self) -> int:
+        """Slow chains are thinned as they go, so that memory follows the ESS and not the steps."""
+        plan = self.plan
+        if plan.num_samples is not None:
+            return plan.num_samples
+        affordable = _MOST_KEPT_NUMBERS / self._num_scalars
+        total = max(min(max(12 * plan.target_ess, 40_000), affordable), 4 * plan.target_ess)
+        return max(math.ceil(total / plan.num_chains), 400)
+
+    def _samples(self) -> dict[str, np.ndarray]:
+        if self._cached is None or self._cached[0] is not self.run:
+            positions = self.run.draws().position.swapaxes(0, 1)
+            self._cached = self.run, site_values(self.density, positions)
+        return self._cached[1]
+
+    def _ess(self) -> float:
+        return finite_ess(self._samples()) if self.run.blocks else 0.0
+
+    def _bias(self, ess: float) -> Bias:
+        run, stream = self.run, self.randomness.stream(3).stream(self.run.attempt)
+
+        def measure() -> Bias:
+            show(self.bar, "checking bias", run.steps, run.goal)
+            arguments = (run.chains, run.tuning, run.steps, ess, stream)
+            return coupled_bias(self.method, self.density, self.dynamics, *arguments)
+
+        return find_bias(self.method, run.report, run.totals, ess, run.tuning, measure)
+
+    def _posterior(self, bias: Bias, *more_problems: str) -> Posterior:
+        run, plan, method = self.run, self.plan, self.method
+        report = run.report
+        if method.step_size is not None and not run.totals.diverged:
+            report = TuningReport.at(self.density.dtype, run.chains.point)
+        problems = explain_report(method, self.density, report, run.modes_started_in)
+        if run.totals.diverged:
+            where = run.first_divergence, run.stiffness, int(run.totals.diverged)
+            problems.insert(0, explain_divergence(method, *where))
+        samples, draws = self._samples(), run.draws()
+        diagnosis = diagnose_arrays(
+            samples,
+            bias=bias,
+            problems=[*more_problems, *self.density.sites.doubts, *problems],
+            target_ess=None if plan.num_samples else plan.target_ess,
+            deterministic=set(samples) - set(self.density.layout.names),
+        )
+        settings = {
+            "sampler": method.name,
+            **plan.settings(),
+            "thinning": run.stride,
+            "steps_per_chain": run.steps,
+            "step_size": float(run.tuning.step_size),
+            "step_reductions": run.attempt,
+            "sampling_gradient_evaluations": run.sampling_gradients,
+            "precision": str(self.density.dtype),
+        }
+        if method.has_momentum:
+            settings["friction"] = float(run.tuning.friction)
+        if not method.unadjusted:
+            settings["acceptance_rate"] = float(run.totals.per_step().acceptance)
+        if run.tuning.control_variate is not None:
+            settings["batch_size"] = len(run.tuning.control_variate.rows)
+        exact = run.tuning.control_variate is None
+        return Posterior(
+            samples=samples,
+            diagnosis=diagnosis,
+            gradient_evaluations=(
+                run.earlier_gradients + run.sampling_gradients + bias.gradient_evaluations
+            ),
+            sample_stats={"diverging": draws.diverging.T}
+            | ({"lp": -draws.energy.T} if exact else {}),
+            settings=settings,
+            density=self.density,
+            positions=draws.position.swapaxes(0, 1),
+            gradients=-draws.gradient.swapaxes(0, 1) if exact else None,
+        )
+
+    def _save(self, *, now: bool = False) -> None:
+        if self.checkpoint is not None:
+            self.checkpoint.save(self.run, now=now)

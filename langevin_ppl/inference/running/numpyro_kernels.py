@@ -1,0 +1,123 @@
+"""Run any other NumPyro kernel, such as NUTS, to the same target and the same verdict."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.infer import HMC, MCMC, SA, BarkerMH, Gibbs
+from tqdm import tqdm
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density.staging import Randomness
+from langevin_ppl.density.values import site_values
+from langevin_ppl.diagnostics import Bias, diagnose_arrays
+from langevin_ppl.diagnostics.screening import finite_ess
+from langevin_ppl.errors import InputError
+from langevin_ppl.inference.bias.decision import EXACT
+from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.inference.running.plan import INTERRUPTED, Plan
+from langevin_ppl.inference.running.progress import show
+from langevin_ppl.optimize.search.modes import finite_starts, random_starts
+
+_USUAL_STEPS = 1000
+# One of NUTS's steps costs up to 1,023 gradients, so it gets a smaller share of the budget.
+_BUDGET_SHARE = 1 / 25
+
+
+def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqdm) -> Posterior:
+    """Chunks of equal length continue one `MCMC`, whose unconstrained draws are replayed here."""
+    if isinstance(kernel, Gibbs) or hasattr(kernel, "inner_kernel"):
+        # Their state mixes constrained and unconstrained values, which would be replayed wrongly.
+        raise InputError(
+            f"sampler gave a {type(kernel).__name__}, and composite kernels cannot be used here. "
+            "Run it with numpyro.infer.MCMC, and pass the run to diagnose."
+        )
+    _require_finite(density)
+    warmup = _USUAL_STEPS if plan.num_warmup is None else plan.num_warmup
+    length = plan.num_samples or min(_USUAL_STEPS * plan.thinning, plan.budget)
+    counts_steps = isinstance(kernel, HMC)
+    mcmc = MCMC(
+        kernel,
+        num_warmup=warmup,
+        num_samples=length,
+        num_chains=plan.num_chains,
+        chain_method="vectorized" if counts_steps else "sequential",
+        postprocess_fn=lambda z: z,
+        progress_bar=False,
+    )
+    fields = ("num_steps", "potential_energy") if counts_steps else ()
+    key, problems = jax.random.key(plan.seed), list(density.sites.doubts)
+    chunks: list[dict[str, np.ndarray]] = []
+
+    def run(index: int, action: Any, **options: Any) -> dict[str, np.ndarray]:
+        arguments = (jax.random.fold_in(key, index), *density.model_args)
+        action(*arguments, extra_fields=fields, **options, **density.model_kwargs)
+        draws = mcmc.get_samples(group_by_chain=True)
+        free = {name: draws[name] for name in density.layout.names}
+        batch_shape = next(iter(free.values())).shape[:2]
+        extra = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
+        return {**extra, "position": density.layout.flatten(free, batch_shape)}
+
+    def kept(name: str) -> np.ndarray:
+        joined = np.concatenate([chunk[name] for chunk in chunks], axis=1)
+        return joined[:, plan.thinning - 1 :: plan.thinning]
+
+    warming = run(0, mcmc.warmup, collect_warmup=True) if warmup else {}
+    budget = plan.max_steps or plan.budget * _BUDGET_SHARE
+    try:
+        while True:
+            chunks.append(run(len(chunks) + 1, mcmc.run))
+            mcmc.post_warmup_state, steps = mcmc.last_state, len(chunks) * length
+            ess = finite_ess(site_values(density, kept("position")))
+            goal = plan.next_goal(steps, ess)
+            show(bar, "sampling", steps, goal)
+            if goal <= steps or steps + length > budget:
+                break
+    except KeyboardInterrupt:
+        if not chunks:
+            raise
+        problems.insert(0, INTERRUPTED)
+
+    samples = site_values(density, kept("position"))
+    diverged = [chunk["diverging"] for chunk in chunks if "diverging" in chunk]
+    unknown = Bias(message=f"Step-size bias was not checked for {type(kernel).__name__}.")
+    diagnosis = diagnose_arrays(
+        samples,
+        bias=EXACT if isinstance(kernel, HMC | BarkerMH | SA) else unknown,
+        problems=problems,
+        target_ess=None if plan.num_samples else plan.target_ess,
+        deterministic=set(samples) - set(density.layout.names),
+        diverging=np.concatenate(diverged, axis=1) if diverged else None,
+    )
+    spent = [_gradients(chunk) for chunk in chunks]
+    stats = {"diverging": kept("diverging")} if diverged else {}
+    return Posterior(
+        samples=samples,
+        diagnosis=diagnosis,
+        gradient_evaluations=sum(spent) + (_gradients(warming) if warming else 0),
+        sample_stats=stats | ({"lp": -kept("potential_energy")} if counts_steps else {}),
+        settings={
+            "sampler": type(kernel).__name__.lower(),
+            **plan.settings(),
+            "num_warmup": warmup,
+            "steps_per_chain": len(chunks) * length,
+            "sampling_gradient_evaluations": sum(spent),
+            "precision": str(density.dtype),
+        },
+        density=density,
+        positions=kept("position"),
+    )
+
+
+def _gradients(chunk: dict[str, np.ndarray]) -> int:
+    """A kernel that does not count its gradients is taken to spend one a step."""
+    return int(chunk["num_steps"].sum()) if "num_steps" in chunk else chunk["position"][..., 0].size
+
+
+def _require_finite(density: LogDensity) -> None:
+    """NumPyro's own failure to start does not name the site."""
+    starts = random_starts(Randomness(0), density.dimension)
+    if not finite_starts(BatchedPotential(density.function), starts, Randomness(1))[1].any():
+        cause = density.explain_not_finite(starts[0])
+        raise InputError(f"The log density is not finite at any start. {cause}")

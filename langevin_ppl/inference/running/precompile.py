@@ -1,0 +1,38 @@
+"""Compile the sampling loop on a second core while the first searches for the posterior."""
+
+import threading
+from contextlib import suppress
+
+import numpy as np
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.staging import Randomness
+from langevin_ppl.density.values import site_values
+from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.steps.dynamics import Dynamics, advance
+from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps.transitions import Chain, langevin_substep
+
+
+def compile_ahead(method: Method, density: LogDensity, num_chains: int) -> threading.Thread:
+    """Start a thread that calls each program with nothing to do. XLA releases the GIL."""
+    # Programs on sharded data hold collectives, which every process must start in one order.
+    local = all(len(array.sharding.device_set) == 1 for array in density.function.data)
+
+    def work() -> None:
+        # A fault met here is met again by the run itself, which can explain it.
+        with suppress(Exception), density.precision():
+            zeros = np.zeros((num_chains, density.dimension))
+            if local and method.step_size is None:
+                dynamics = Dynamics(density.function, langevin_substep)
+                tuning = method.first_tuning(density)
+                noise = dynamics.noise(Randomness(0), (0, *zeros.shape), tuning)
+                advance(
+                    dynamics, Chain.at(Point(zeros, zeros, zeros[:, 0], zeros)), tuning, noise, 0
+                )
+            if local:
+                site_values(density, zeros)
+
+    thread = threading.Thread(target=work, name="langevin_ppl compiler")
+    thread.start()
+    return thread

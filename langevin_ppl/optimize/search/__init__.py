@@ -1,0 +1,1 @@
+"""Find an optimum and test it: BFGS, Newton's method, modes and curvature."""

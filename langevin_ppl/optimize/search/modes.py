@@ -1,0 +1,142 @@
+"""Search for modes from several starts, and weigh them by the mass that each holds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl.density.staging import Array, Randomness, loop, namespace, select
+from langevin_ppl.optimize.search.laplace import whiten
+from langevin_ppl.optimize.search.quasi_newton import BfgsState, Evaluate, minimize
+
+# Most starts are NumPyro's usual ones; a few lie further out, to find modes beyond them.
+START_RADII = (2.0, 2.0, 2.0, 2.0, 5.0, 5.0, 15.0, 15.0)
+_MOST_TRIES = 60
+# An optimum this far above a regular mode would need an absurd width to matter.
+_HOPELESS_ENERGY = 40.0
+
+
+class Modes(NamedTuple):
+    """A row for each start. One that found nothing new has a `log_mass` of −∞.
+
+    A mode is `regular` if its curvature is positive and Newton's method would stay there.
+    """
+
+    position: Array
+    energy: Array
+    factor: Array
+    log_mass: Array
+    regular: Array
+
+    @property
+    def significant(self) -> Array:
+        """Which modes would move a mean or a variance by about 1% if they were left out."""
+        xp, main = namespace(self.log_mass), self.log_mass.argmax()
+        distance = _squared_distance(self.position, self.position[main], self.factor[main])
+        matters = self.log_mass - self.log_mass[main] + xp.log1p(distance) > np.log(0.01)
+        return (matters & self.regular) | (xp.arange(len(matters)) == main)
+
+
+def random_starts(randomness: Randomness, dimension: int) -> Array:
+    """One start for each of `START_RADII`, uniform in a cube of that half-width.
+
+    They come in opposite pairs, so that every coordinate is tried on both sides of zero.
+    """
+    pair = np.arange(len(START_RADII)) // 2
+    signed_radii = np.array(START_RADII) * np.resize([1, -1], len(pair))
+    return signed_radii[:, None] * (2 * randomness.uniform((len(pair) // 2, dimension)) - 1)[pair]
+
+
+def finite_starts(evaluate: Evaluate, starts: Array, randomness: Randomness) -> tuple[Array, Array]:
+    """Replace starts where the energy or gradient is not finite, and say which now are."""
+
+    def usable(positions: Array) -> Array:
+        energy, gradient = evaluate(positions)
+        xp = namespace(energy)
+        return xp.isfinite(energy) & xp.isfinite(gradient).all(-1)
+
+    def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        attempt, positions, good = state
+        # Close in on a start that works, if there is one; else try wide and narrow by turns.
+        centre = xp.where(good.any(), positions[good.argmax()], 0.0)
+        radius = xp.where(good.any(), 2 * 0.7**attempt, 2 * 4.0 ** ((attempt + 3) % 7 - 3))
+        fresh = centre + radius * (2 * randomness.stream(attempt).uniform(starts.shape) - 1)
+        positions = select(good, positions, fresh)
+        return attempt + 1, positions, usable(positions)
+
+    good = usable(starts)
+    xp = namespace(good)
+    first = (xp.asarray(0), starts, good)
+    return loop(lambda state: ~state[2].all() & (state[0] < _MOST_TRIES), retry, first)[1:]
+
+
+def find_modes(evaluate: Evaluate, starts: Array) -> Modes:
+    """Descend from every start, then measure the curvature at each distinct optimum.
+
+    The lowest optimum need not hold the mass: the neck of a funnel is lower than any mode, so
+    every optimum is weighed. Square matrices are formed, so this is for moderate dimensions.
+    """
+    count, dimension = starts.shape
+    descent = minimize(evaluate, starts, max_iterations=300 + 4 * dimension, patience=60)
+    xp = namespace(descent.energy)
+
+    def add_next(state: tuple[Array, Modes]) -> tuple[Array, Modes]:
+        pending, modes = state
+        index = xp.where(pending, descent.energy, xp.inf).argmin()
+        mode = _refine(evaluate, descent, index)
+        known = _squared_distance(modes.position, mode.position, mode.factor) < 1
+        slot = xp.arange(count) == index
+        is_new = ~(known & modes.regular).any()
+        modes = select(slot & is_new, Modes(*(xp.asarray(field)[None] for field in mode)), modes)
+        explained = _squared_distance(descent.position, mode.position, mode.factor) < 1
+        explained |= descent.energy > mode.energy + _HOPELESS_ENERGY + dimension
+        return pending & ~slot & ~(explained & mode.regular), modes
+
+    pending = descent.finished & xp.isfinite(descent.energy)
+    pending |= xp.arange(count) == descent.energy.argmin()
+    nothing = Modes(
+        position=xp.zeros((count, dimension)),
+        energy=xp.zeros(count),
+        factor=xp.zeros((count, dimension, dimension)) + xp.eye(dimension),
+        log_mass=xp.zeros(count) - xp.inf,
+        regular=xp.zeros(count, bool),
+    )
+    return loop(lambda state: state[0].any(), add_next, (pending, nothing))[1]
+
+
+def _refine(evaluate: Evaluate, descent: BfgsState, index: Array) -> Modes:
+    """Alternate measured curvature and descent, since BFGS can stop early on raw scales."""
+    xp, count = namespace(descent.energy), len(descent.energy)
+
+    def again(state: tuple[Array, Modes, Array]) -> tuple[Array, Modes, Array]:
+        rounds, mode, _ = state
+        starts = xp.zeros_like(descent.position) + mode.position
+        budget = 60 * xp.minimum(rounds, 1)
+        lower = minimize(evaluate, starts, factor=mode.factor, max_iterations=budget)
+        position, energy = lower.position[0], lower.energy[0]
+        whitening = whiten(evaluate, position, mode.factor, count)
+        slope = (lower.gradient[0] @ whitening.factor) ** 2
+        log_mass = xp.linalg.slogdet(whitening.factor)[1] - energy
+        # At a kink the gradient stays near 1 in whitened units, however close the mode is.
+        regular = whitening.settled & (slope.mean() < 2)
+        done = (slope.sum() < 0.5) | ((rounds > 0) & (energy > mode.energy - 0.1))
+        return rounds + 1, Modes(position, energy, whitening.factor, log_mass, regular), done
+
+    energy, no = descent.energy[index], xp.asarray(False)
+    most_rounds = xp.where(index == descent.energy.argmin(), 4, 2)
+    guess = Modes(descent.position[index], energy, _root(descent.inverse.matrix[index]), energy, no)
+    first = (xp.asarray(0), guess, no)
+    return loop(lambda state: ~state[2] & (state[0] < most_rounds), again, first)[1]
+
+
+def _root(matrix: Array) -> Array:
+    """A square root that keeps its accuracy when the rows differ in scale by many orders."""
+    xp = namespace(matrix)
+    matrix = xp.where(xp.isfinite(matrix).all(), matrix, xp.eye(len(matrix)))
+    scale = xp.sqrt(abs(xp.diag(matrix)).clip(1e-30, 1e30))
+    values, vectors = xp.linalg.eigh(matrix / scale / scale[:, None])
+    return scale[:, None] * vectors * xp.sqrt(abs(values).clip(xp.finfo(values.dtype).eps))
+
+
+def _squared_distance(positions: Array, centre: Array, factor: Array) -> Array:
+    xp = namespace(positions, centre, factor)
+    return ((xp.linalg.pinv(factor, 1e-30) @ (positions - centre).T) ** 2).sum(0)

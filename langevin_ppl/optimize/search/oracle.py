@@ -1,0 +1,118 @@
+"""An objective as NumPy code sees it: values, gradients and curvature from one compiled program."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.compiling import quick_jit
+from langevin_ppl.optimize.objective import differentiate, value_and_gradient
+
+# Beyond this many numbers of data, a second program that skips the curvature repays compiling it.
+_LARGE_DATA = 300_000
+
+
+class Iterate(NamedTuple):
+    """A position with F and ∇F there. `value` is infinite where either is not finite."""
+
+    position: np.ndarray
+    value: float
+    gradient: np.ndarray
+
+
+@jax.jit
+def _evaluate(function: Any, values: Any, position: jax.Array) -> Any:
+    sites = {name: jnp.asarray(x, position.dtype) for name, x in values(position).items()}
+    return *differentiate(function, position), sites
+
+
+@quick_jit
+def _expand(function: Any, values: Any, position: jax.Array, direction: jax.Array) -> Any:
+    """F, ∇F and the sites, then their derivatives along `direction`."""
+    return jax.jvp(partial(_evaluate, function, values), (position,), (direction,))
+
+
+def _to_host(array: Any) -> np.ndarray:
+    if isinstance(array, jax.Array) and not (
+        array.is_fully_addressable or array.is_fully_replicated
+    ):
+        array = multihost_utils.process_allgather(array, tiled=True)
+    return np.array(array, float)
+
+
+class Oracle:
+    """`function` over the vector of `density`. It counts gradients and records each new low."""
+
+    def __init__(self, function: Any, density: LogDensity) -> None:
+        self.function, self.density, self.dtype = function, density, density.dtype
+        self.eps = float(np.finfo(self.dtype).eps)
+        self.evaluations = 0
+        self.lows: list[tuple[int, float, float]] = []
+        self.large = sum(leaf.size for leaf in jax.tree.leaves(function)) > _LARGE_DATA
+        self._twice_differentiable = True
+        self._last_batch: dict[bytes, Iterate] = {}
+
+    def at(self, position: np.ndarray) -> Iterate:
+        self.evaluations += 1
+        position = position.astype(self.dtype)
+        if self.large:
+            with self.density.precision():
+                value, gradient = value_and_gradient(self.function, position)
+        else:
+            value, gradient, _ = self._expanded(position, np.zeros_like(position))[0]
+        value, gradient = float(value), np.array(gradient, float)
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            value = np.inf
+        elif not self.lows or value < self.lows[-1][1]:
+            self.lows.append((self.evaluations, value, float(np.linalg.norm(gradient))))
+        return Iterate(position.astype(float), value, gradient)
+
+    def __call__(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """F and ∇F for a batch. Rows that have not moved since the last batch cost nothing."""
+        points = [self._last_batch.get(row.tobytes()) or self.at(row) for row in positions]
+        self._last_batch = {row.tobytes(): p for row, p in zip(positions, points, strict=True)}
+        return np.array([p.value for p in points]), np.array([p.gradient for p in points])
+
+    def hessian_times(self, position: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """∇²F times each column of `directions`."""
+        self.evaluations += directions.shape[1]
+        products = [self._expanded(position, column)[1][1] for column in directions.T]
+        return np.array(products, float).T.reshape(directions.shape)
+
+    def sites(self, position: np.ndarray) -> dict[str, np.ndarray]:
+        """The model's own parameters and its deterministic sites."""
+        return self._in_order(self._expanded(position, np.zeros_like(position))[0][2])
+
+    def site_slopes(self, position: np.ndarray, direction: np.ndarray) -> dict[str, np.ndarray]:
+        """How fast each of them changes along `direction`."""
+        return self._in_order(self._expanded(position, direction)[1][2])
+
+    def _in_order(self, sites: dict[str, jax.Array]) -> dict[str, np.ndarray]:
+        return {name: _to_host(sites[name]) for name in self.density.sites.reported}
+
+    def _expanded(self, position: np.ndarray, direction: np.ndarray) -> Any:
+        position, direction = position.astype(self.dtype), direction.astype(self.dtype)
+        with self.density.precision():
+            if self._twice_differentiable:
+                try:
+                    return _expand(self.function, self.density.values, position, direction)
+                # JAX has no forward mode for an ODE solver, and no second derivative of igamma.
+                except (TypeError, NotImplementedError):
+                    self._twice_differentiable = False
+            return self._differenced(position, direction)
+
+    def _differenced(self, position: np.ndarray, direction: np.ndarray) -> Any:
+        def evaluate(offset: Any) -> Any:
+            found = _evaluate(self.function, self.density.values, position + offset)
+            return jax.tree.map(_to_host, found)
+
+        if not direction.any():
+            here = evaluate(0)
+            return here, jax.tree.map(np.zeros_like, here)
+        step = self.eps ** (1 / 3) / (abs(direction) / (abs(position) + 0.01)).max()
+        ends = evaluate(step * direction), evaluate(-step * direction)
+        return None, jax.tree.map(lambda after, before: (after - before) / (2 * step), *ends)

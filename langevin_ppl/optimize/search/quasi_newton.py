@@ -1,0 +1,173 @@
+"""BFGS from several starts at once, with one batched gradient an iteration.
+
+Each start keeps its own line search, so none waits for another. Above `DENSE_LIMIT` dimensions
+the inverse Hessian is held as its last few updates (L-BFGS) and no square matrix is formed.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from langevin_ppl.density.staging import Array, loop, namespace, select
+
+Evaluate = Callable[[Array], tuple[Array, Array]]
+DENSE_LIMIT = 256
+_MEMORY = 10
+# Shrinking one direction an iteration is safer on raw scales, but too slow for this many.
+_MANY = 16
+
+
+def _dot(left: Array, right: Array) -> Array:
+    return (left * right).sum(-1, keepdims=True)
+
+
+class DenseInverse(NamedTuple):
+    """An inverse Hessian for each start, `[start, dimension, dimension]`."""
+
+    matrix: Array
+
+    def times(self, vector: Array) -> Array:
+        return (self.matrix @ vector[..., None])[..., 0]
+
+    def updated(self, move: Array, change: Array, unscaled: Array) -> "DenseInverse":
+        curvature, mapped = _dot(move, change), self.times(change)
+        # BFGS is quick to shrink an estimate and slow to grow one, so growth is done by scaling.
+        # An `unscaled` identity may be shrunk as a whole too, once.
+        growth = (curvature / _dot(change, mapped)).clip(1.0 - unscaled[:, None], 100)
+        mapped = growth * mapped
+        half = ((1 + _dot(change, mapped) / curvature) * move / 2 - mapped) / curvature
+        outer = half[..., :, None] * move[..., None, :]
+        return DenseInverse(growth[..., None] * self.matrix + outer + outer.swapaxes(-1, -2))
+
+
+class LimitedInverse(NamedTuple):
+    """A diagonal and the latest moves and gradient changes, `[start, memory, dimension]`."""
+
+    diagonal: Array
+    moves: Array
+    changes: Array
+
+    def times(self, vector: Array) -> Array:
+        pairs = [(self.moves[:, age], self.changes[:, age]) for age in range(_MEMORY)]
+        weights = []
+        for move, change in pairs:
+            weights.append(_dot(move, vector))
+            vector = vector - weights[-1] * change
+        vector = self.diagonal * vector
+        for (move, change), weight in zip(pairs[::-1], weights[::-1], strict=True):
+            vector = vector + (weight - _dot(change, vector)) * move
+        return vector
+
+    def updated(self, move: Array, change: Array, unscaled: Array) -> "LimitedInverse":
+        xp = namespace(move)
+        norm = xp.sqrt(_dot(move, change))
+        move, change = move / norm, change / norm
+        # The diagonal of a BFGS update of the rescaled diagonal (Gilbert and Lemaréchal, 1989).
+        hessian = _dot(change, self.diagonal * change) / self.diagonal
+        explained = (hessian * move) ** 2 / _dot(move, hessian * move)
+        return LimitedInverse(
+            1 / xp.maximum(hessian + change**2 - explained, 1e-3 * hessian),
+            xp.concatenate([move[:, None], self.moves[:, :-1]], axis=1),
+            xp.concatenate([change[:, None], self.changes[:, :-1]], axis=1),
+        )
+
+
+class BfgsState(NamedTuple):
+    """Where each start has got to. `converged` is a prediction, which curvature must verify."""
+
+    position: Array
+    energy: Array
+    gradient: Array
+    inverse: Any
+    length: Array
+    reach: Array
+    unscaled: Array
+    converged: Array
+    finished: Array
+    iterations: Array
+    last_gain: Array
+
+
+def minimize(
+    evaluate: Evaluate,
+    starts: Array,
+    *,
+    factor: Array | None = None,
+    tolerance: float = 1e-3,
+    max_iterations: int = 500,
+    patience: float = np.inf,
+) -> BfgsState:
+    """Descend from each row of `starts` until the predicted gain is below `tolerance`.
+
+    `evaluate` maps `[start, dimension]` to energies and gradients. `factor` is a matrix A with
+    A Aᵀ a first guess of the inverse Hessian. Once the lowest start has finished, the others
+    get `patience` more iterations after the last time that the lowest energy improved.
+    """
+    energy, gradient = evaluate(starts)
+    xp = namespace(energy)
+    count, dimension = starts.shape
+    usable = xp.isfinite(energy) & xp.isfinite(gradient).all(-1)
+    ones, inverse = xp.ones(count), _first_inverse(xp, count, dimension, factor)
+    reach = ones if factor is None else ones * xp.inf
+    energy = xp.where(usable, energy, xp.inf)
+    zero = xp.asarray(0)
+    flags = (ones > 0) & (factor is None and dimension >= _MANY), ones < 0, ~usable
+    first = BfgsState(starts, energy, gradient, inverse, ones, reach, *flags, zero, zero)
+
+    def go_on(now: BfgsState) -> Array:
+        waited = now.finished[now.energy.argmin()] & (now.iterations > now.last_gain + patience)
+        return ~now.finished.all() & ~waited & (now.iterations < max_iterations)
+
+    return loop(go_on, lambda now: _iterate(evaluate, now, tolerance), first)
+
+
+def _first_inverse(xp: Any, count: int, dimension: int, factor: Array | None) -> Any:
+    if factor is None and dimension > DENSE_LIMIT:
+        empty = xp.zeros((count, _MEMORY, dimension))
+        return LimitedInverse(xp.ones((count, dimension)), empty, empty)
+    matrix = xp.eye(dimension) if factor is None else factor @ factor.T
+    return DenseInverse(xp.broadcast_to(matrix, (count, dimension, dimension)))
+
+
+def _iterate(evaluate: Evaluate, now: BfgsState, tolerance: float) -> BfgsState:
+    xp = namespace(now.energy)
+    direction = xp.where(now.finished[:, None], 0.0, -now.inverse.times(now.gradient))
+    span = abs(direction).max(-1)
+    length = xp.minimum(now.length, now.reach / span)
+    move = length[:, None] * direction
+    energy, gradient = evaluate(now.position + move)
+
+    slope, new_slope = _dot(now.gradient, move)[:, 0], _dot(gradient, move)[:, 0]
+    rise = energy - now.energy
+    # Where rounding hides the change in energy, the two slopes still measure it.
+    rounding = 4 * np.finfo(getattr(evaluate, "dtype", float)).eps * abs(now.energy)
+    rise = xp.where(abs(rise) < rounding, (slope + new_slope) / 2, rise)
+    finite = xp.isfinite(energy) & xp.isfinite(gradient).all(-1)
+    accepted = finite & (rise <= 1e-4 * slope) & ~now.finished
+
+    curved = accepted & (new_slope > (1 - 1e-6) * slope)
+    updated = now.inverse.updated(move, gradient - now.gradient, now.unscaled)
+    inverse = select(curved, updated, now.inverse)
+    parabola = xp.where(finite, -slope / (2 * (rise - slope)), 0.0)
+    shorter = length * xp.where(parabola > 0.1, xp.minimum(parabola, 0.5), 0.1)
+    longer = xp.where(new_slope < 0.9 * slope, xp.maximum(4 * length, 1.0), 1.0)
+
+    predicted = _dot(gradient, inverse.times(gradient))[:, 0] / 2
+    converged = accepted & (predicted < tolerance) & (-rise < tolerance) & ~(longer > 1)
+    stalled = ~accepted & ~(-slope > 1e-6 * tolerance)
+    energy = xp.where(accepted, energy, now.energy)
+    improved = energy.min() < now.energy.min() - 0.1
+    return BfgsState(
+        position=xp.where(accepted[:, None], now.position + move, now.position),
+        energy=energy,
+        gradient=xp.where(accepted[:, None], gradient, now.gradient),
+        inverse=inverse,
+        length=xp.where(accepted, longer, shorter),
+        reach=xp.where(accepted, xp.maximum(now.reach, 3 * length * span), now.reach),
+        unscaled=now.unscaled & ~curved,
+        converged=now.converged | converged,
+        finished=now.finished | converged | stalled,
+        iterations=now.iterations + 1,
+        last_gain=xp.where(improved, now.iterations, now.last_gain),
+    )

@@ -1,0 +1,1 @@
+"""Gradient descent and SGD as the textbooks give them, with their bounds."""

@@ -1,0 +1,247 @@
+"""`gradient_descent`, with its guarantees set beside what it achieved."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.errors import require_count, require_positive
+from langevin_ppl.optimize.objective import Objective, as_objective
+from langevin_ppl.optimize.search.oracle import Iterate, Oracle
+from langevin_ppl.optimize.textbook import guarantees, loops
+from langevin_ppl.optimize.textbook import run as runs
+from langevin_ppl.optimize.textbook.spectrum import Curvature, Geometry
+
+BLOCK = 1000
+_DEFAULT_STEPS = 100_000
+
+
+def gradient_descent(
+    density: LogDensity | Objective,
+    initial: Any = None,
+    *,
+    step_size: float | Callable[[int], float] | None = None,
+    num_steps: int | None = None,
+    tolerance: float | None = None,
+    whiten: bool = False,
+    curvature: Curvature | None = None,
+    measure_gap: bool = True,
+    keep_path: bool = False,
+) -> runs.DescentRun:
+    """Minimise F = −`density`, or an `Objective`, by w' = w − η ∇F(w).
+
+    Args:
+        initial: Site values or a flat vector. The default is 0, or a `numpyro.param`'s value.
+        step_size: η, or a function from the step's number to η. The default is 1/L where L is
+            global, and else backtracking.
+        num_steps: The most steps to take; 100,000 by default.
+        tolerance: Stop when ‖∇F‖²/2μ certifies a gap F − min F below this. The default is the
+            square root of the machine's precision, in nats. With 0, all `num_steps` are taken.
+        whiten: Work in the coordinates in which the Hessian at the start is the identity.
+        curvature: L and μ in those coordinates, if you know them already.
+        measure_gap: Find min F by Newton's method afterwards, to fill the history's `gap`.
+        keep_path: Keep every iterate.
+
+    >>> import numpyro, numpyro.distributions as dist
+    >>> run = gradient_descent(LogDensity(lambda: numpyro.sample("x", dist.Normal(3.0, 2.0))))
+    >>> run.converged, len(run.history) - 1, round(float(run.params["x"]), 4)
+    (True, 1, 3.0)
+    """
+    objective = as_objective(density)
+    only_counted_steps = tolerance == 0 or (tolerance is None and num_steps is not None)
+    limit = _DEFAULT_STEPS if num_steps is None else require_count("num_steps", num_steps)
+    if tolerance is None:
+        tolerance = float(
+            np.finfo(objective.density.dtype).eps ** 0.5 * objective.function.weights[1]
+        )
+    elif tolerance != 0:
+        tolerance = require_positive("tolerance", tolerance)
+    schedule = None if step_size is None else runs.as_schedule(step_size)
+    geometry = Geometry(objective, initial, whiten)
+    descent = _Descent(geometry, geometry.measure(curvature), schedule, tolerance, keep_path)
+    outcome = descent.run(limit)
+    return runs.warn_if_short(descent.result(outcome, measure_gap), only_counted_steps)
+
+
+def run_block(
+    oracle: Oracle,
+    factor: np.ndarray | None,
+    point: Iterate,
+    step_sizes: np.ndarray,
+    limits: loops.Limits,
+    keep_path: bool = False,
+) -> tuple[Iterate, loops.Block]:
+    """Up to `BLOCK` compiled steps from `point`."""
+    with np.errstate(over="ignore"):
+        floats = jax.tree.map(
+            lambda x: np.asarray(x, oracle.dtype),
+            (factor, tuple(point), np.resize(step_sizes, BLOCK), limits[1:3]),
+        )
+    level, ceiling = floats[3]
+    limits = loops.Limits(np.int32(limits.steps), level, ceiling, np.bool_(limits.backtrack))
+    with oracle.density.precision():
+        block = jax.device_get(loops.descend(oracle.function, *floats[:3], limits, keep_path))
+    end = Iterate(block.position.astype(float), float(block.value), block.gradient.astype(float))
+    return end, block
+
+
+class _Descent:
+    def __init__(
+        self,
+        geometry: Geometry,
+        constants: Curvature,
+        schedule: runs.Schedule | None,
+        tolerance: float,
+        keep_path: bool,
+    ) -> None:
+        self.geometry, self.tolerance, self.point = geometry, tolerance, geometry.start
+        self.constants = self.local = constants
+        self.backtrack = schedule is None and not (constants.is_global and constants.smoothness)
+        self.schedule = schedule or runs.as_schedule(1 / (constants.smoothness or 1.0))
+        self.log = [np.array([[self.point.value, self._gradient_norm(), math.nan, 0]])]
+        self.path = [self.point.position[None]] if keep_path else None
+        self.steps = 0
+
+    def _gradient_norm(self) -> float:
+        return float(np.linalg.norm(self.geometry.whitened(self.point.gradient)))
+
+    def _certificate(self) -> float:
+        return float(guarantees.certificate(self._gradient_norm(), self.local.strong_convexity))
+
+    def run(self, limit: int) -> str:
+        warned, trial_size, idle = self.backtrack, None, 0
+        while True:
+            count = min(BLOCK, limit - self.steps)
+            sizes = self.schedule(np.arange(self.steps, self.steps + count))
+            warned = warned or runs.is_unstable(sizes, self.constants)
+            # Without a μ, pause once the gradient is much smaller, and measure again.
+            level = math.sqrt(2 * max(self.local.strong_convexity, 0) * self.tolerance)
+            level = 0.999 * level or 1e-3 * self._gradient_norm() * bool(self.tolerance)
+            ceiling = runs.blow_up_level(self.geometry.start)
+            self.point, block = run_block(
+                self.geometry.oracle,
+                self.geometry.factor,
+                self.point,
+                sizes if trial_size is None else trial_size,
+                loops.Limits(count, level if self.tolerance else -1, ceiling, self.backtrack),
+                self.path is not None,
+            )
+            trial_size = block.trial_size if self.backtrack else None
+            self._record(block)
+            idle = 0 if block.steps else idle + 1
+            ended = block.stuck or block.blown_up or self.steps == limit or not block.steps
+            paused = ended or block.steps < count
+            if paused and not (self.constants.is_global and self.constants.strong_convexity > 0):
+                self.local = self.geometry.at(self.point)
+            if block.blown_up or (ended and self._has_risen()):
+                return "diverged"
+            if paused and self._certificate() <= self.tolerance:
+                return "converged"
+            if self.steps == limit:
+                return "out of steps"
+            if block.stuck or idle > 1:
+                return "out of precision"
+
+    def _has_risen(self) -> bool:
+        start = self.geometry.start.value
+        return self.point.value > start + self.geometry.oracle.eps**0.5 * (1 + abs(start))
+
+    def _record(self, block: loops.Block) -> None:
+        if block.steps:
+            spent = self.log[-1][-1, 3]
+            self.log.append(block.log[: block.steps].astype(float) + np.array([0, 0, 0, spent]))
+            if self.path is not None:
+                self.path.append(block.path[: block.steps])
+        self.steps += int(block.steps)
+
+    def result(self, outcome: str, measure_gap: bool) -> runs.DescentRun:
+        oracle, rows = self.geometry.oracle, self.geometry.objective.num_rows
+        constants = self.constants if self.constants.is_global else self.local
+        convexity = constants.strong_convexity
+        values, norms, sizes, evaluations = np.concatenate(self.log).T
+        lowest = math.nan
+        if measure_gap:
+            lowest = runs.lowest_value(
+                oracle, self.geometry.start if outcome == "diverged" else self.point
+            )
+        gaps = (values - lowest).clip(0)
+        factors = sizes[1:] / 2
+        if not self.backtrack:
+            factors = guarantees.decrease_factor(sizes[1:], constants.smoothness)
+        first_gap = float(
+            np.where(np.isnan(lowest), guarantees.certificate(norms[0], convexity), gaps[0])
+        )
+        bounds = np.full(len(values), math.nan)
+        if convexity > 0 and (factors >= 0).all():
+            bounds = guarantees.gap_bounds(first_gap, factors, convexity)
+        columns = {
+            "example_gradients": evaluations.astype(np.int64) * rows,
+            "step_size": sizes,
+            "objective": values,
+            "gradient_norm": norms,
+            "gap": gaps,
+            "gap_bound": bounds,
+        }
+        history = pd.DataFrame(columns).rename_axis("step")
+
+        rounding = 64 * oracle.eps * (abs(values[1:]) + abs(values[:-1]))
+        promised, fell = factors * norms[:-1] ** 2, -np.diff(values)
+        visible = promised > 100 * rounding
+        least = (fell[visible] / promised[visible]).min(initial=math.inf)
+        slack = 64 * oracle.eps * (abs(values[-1]) + first_gap)
+        steps, cost = runs.first_within(history, self.tolerance)
+        needed = float(
+            np.ceil(guarantees.gd_steps(constants.condition_number, first_gap, self.tolerance))
+        )
+        table = {
+            "least decrease in a step, over the promised": (
+                (1.0, least, bool((fell >= promised - rounding).all()))
+                if visible.any()
+                else runs.promise(1.0, math.nan)
+            ),
+            "final gap, against the linear rate": runs.promise(bounds[-1], gaps[-1], slack),
+            "final gap, against ‖∇F‖²/2μ": runs.promise(
+                float(guarantees.certificate(norms[-1], convexity)), gaps[-1], slack
+            ),
+            "steps to the tolerance, against κ log(gap₀/ε)": runs.promise(needed, steps),
+            "example gradients, against n times that": runs.promise(needed * rows, cost),
+        }
+        guaranteed = runs.promises(table)
+        if self.backtrack or not np.allclose(sizes[1:] * constants.smoothness, 1):
+            guaranteed.iloc[-2:, 2] = pd.NA
+        return runs.DescentRun(
+            params=oracle.sites(self.point.position),
+            position=self.point.position,
+            objective=self.point.value,
+            outcome=outcome,
+            message=self._message(outcome),
+            history=history,
+            guarantees=guaranteed,
+            curvature=constants,
+            tolerance=self.tolerance,
+            path=None if self.path is None else np.concatenate(self.path),
+        )
+
+    def _message(self, outcome: str) -> str:
+        if outcome == "diverged":
+            stable = 1 / max(self.constants.smoothness, self.local.smoothness, 1e-300)
+            return (
+                f"Gradient descent diverged, and was stopped after {self.steps:,} steps. Use a "
+                f"step_size of 1/L = {stable:.4g} or less, or leave it out. If it was left out, "
+                "the objective may have no minimum: fit_map says why."
+            )
+        gap = f"‖∇F‖²/2μ = {self._certificate():.2g}"
+        gap += "" if self.local.is_global else ", with μ at the last point"
+        if outcome == "converged":
+            return f"Converged after {self.steps:,} steps: the gap is at most {gap}."
+        if self.local.strong_convexity <= 0:
+            gap = "no bound on the gap, since μ is not above 0 there"
+        remedy = "Raise num_steps" if outcome == "out of steps" else "Use float64"
+        return (
+            f"Gradient descent ran {outcome} after {self.steps:,} steps, with {gap}. {remedy}, "
+            f"or lower κ = {self.local.condition_number:.3g} with whiten=True."
+        )

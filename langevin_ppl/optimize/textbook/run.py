@@ -1,0 +1,140 @@
+"""The result of gradient descent or SGD, and what the two drivers share."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.errors import InputError, LangevinWarning, require_positive
+from langevin_ppl.optimize.estimate import as_html, as_text
+from langevin_ppl.optimize.search.newton import aim, newton_step, settle
+from langevin_ppl.optimize.search.oracle import Iterate, Oracle
+from langevin_ppl.optimize.textbook.spectrum import Curvature
+
+Schedule = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DescentRun:
+    """Where a descent ended, how it got there, and what theory promised.
+
+    Attributes:
+        params: Site name to constrained value at the end.
+        position: The same as a flat unconstrained vector.
+        objective: F there.
+        outcome: "converged", "out of steps", "out of precision" or "diverged".
+        message: The outcome in words, with a remedy.
+        history: By `step`: `example_gradients` spent so far, `step_size`, `objective`,
+            `gradient_norm`, the `gap` to the minimum and its `gap_bound`.
+        guarantees: A row for each promise: its `bound`, what was `achieved`, and if it `holds`.
+            They are theorems only if `curvature.is_global`.
+        curvature: L and μ in the coordinates of the run: global, or else at its end.
+        tolerance: The gap ε that was aimed for.
+        gradient_variance: σ², for SGD.
+        path: With `keep_path`, the position at each row of `history`.
+    """
+
+    params: dict[str, np.ndarray]
+    position: np.ndarray
+    objective: float
+    outcome: str
+    message: str
+    history: pd.DataFrame
+    guarantees: pd.DataFrame
+    curvature: Curvature
+    tolerance: float
+    gradient_variance: float = 0.0
+    path: np.ndarray | None = None
+
+    @property
+    def converged(self) -> bool:
+        """Whether the gap was shown to be within `tolerance`."""
+        return self.outcome == "converged"
+
+    def __repr__(self) -> str:
+        return as_text(*self._outline())
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._outline())
+
+    def _outline(self) -> tuple[str, pd.DataFrame, str]:
+        table = self.guarantees[["bound", "achieved"]].map("{:.4g}".format).replace("nan", "-")
+        table["holds"] = self.guarantees["holds"].astype("string").fillna("-")
+        return f"F = {self.objective:.10g}; {self.curvature}", table, self.message
+
+
+def as_schedule(step_size: Any) -> Schedule:
+    """A function from step numbers to checked step sizes, out of a number or a user's function."""
+    if not callable(step_size):
+        fixed = require_positive("step_size", step_size)
+        return lambda steps: np.full(len(steps), fixed)
+
+    def schedule(steps: np.ndarray) -> np.ndarray:
+        try:
+            sizes = np.broadcast_to(np.asarray(step_size(steps), float), steps.shape)
+        except (TypeError, ValueError):
+            sizes = np.array([step_size(int(step)) for step in steps], float)
+        if (bad := ~((sizes >= 0) & np.isfinite(sizes))).any():
+            raise InputError(
+                f"The schedule gives {sizes[bad][0]} at step {steps[bad][0]}. Return a finite step "
+                "size of 0 or more for every step from 0 on."
+            )
+        return sizes
+
+    return schedule
+
+
+def is_unstable(step_sizes: np.ndarray, curvature: Curvature) -> bool:
+    """Whether a step is beyond 2 / L, with a warning if so."""
+    if step_sizes.max() * curvature.smoothness <= 2:
+        return False
+    warnings.warn(
+        f"The step size {step_sizes.max():.4g} is beyond 2/L = {2 / curvature.smoothness:.4g}, "
+        f"where the descent is unstable. Use 1/L = {1 / curvature.smoothness:.4g} or less.",
+        LangevinWarning,
+        stacklevel=4,
+    )
+    return True
+
+
+def blow_up_level(start: Iterate) -> float:
+    """An objective above this has diverged."""
+    return start.value + 1e4 * (1 + abs(start.value))
+
+
+def lowest_value(oracle: Oracle, point: Iterate) -> float:
+    """min F, by Newton's method from the end of a run, or NaN if that does not settle."""
+    with np.errstate(all="ignore"):
+        stop = settle(oracle, point, np.ones(len(point.position), bool), newton_step, 50)
+        settled = stop.axes.distance(stop.point) <= 100 * aim(oracle)
+    return stop.point.value if settled else math.nan
+
+
+def promise(bound: float, achieved: float, slack: float = 0.0) -> tuple[float, float, Any]:
+    """A row of `guarantees` that says `achieved` ≤ `bound`, up to the rounding `slack`."""
+    known = math.isfinite(bound) and math.isfinite(achieved)
+    return bound, achieved, achieved <= bound + slack if known else pd.NA
+
+
+def promises(rows: dict[str, tuple[float, float, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(list(rows.values()), list(rows), ["bound", "achieved", "holds"])
+    return table.astype({"bound": float, "achieved": float, "holds": "boolean"})
+
+
+def first_within(history: pd.DataFrame, tolerance: float) -> tuple[float, float]:
+    """The step at which the gap was first seen within `tolerance`, and the cost until then."""
+    reached = history[history["gap"] <= tolerance]
+    if reached.empty:
+        return math.nan, math.nan
+    return float(reached.index[0]), float(reached["example_gradients"].iloc[0])
+
+
+def warn_if_short(run: DescentRun, only_counted_steps: bool) -> DescentRun:
+    """A user who gave a number of steps and no tolerance hears only of divergence."""
+    if run.outcome == "diverged" or not (run.converged or only_counted_steps):
+        warnings.warn(run.message, LangevinWarning, stacklevel=3)
+    return run

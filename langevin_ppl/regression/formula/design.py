@@ -1,0 +1,225 @@
+"""From a formula and columns to a design matrix, in the same way for fitted rows and new ones."""
+
+import math
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import SimpleFormula
+from formulaic.materializers import PandasMaterializer
+from formulaic.parser.types import Factor, Term
+from formulaic.transforms.contrasts import C, Contrasts
+
+from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.regression.formula.expressions import as_numbers, evaluate, holds_labels
+from langevin_ppl.regression.formula.functions import Category
+from langevin_ppl.regression.formula.parser import Formula
+from langevin_ppl.tables.columns import label_text
+from langevin_ppl.tables.names import describe_rows, listing
+
+MOST_COLUMNS = 2_000
+MOST_CELLS = 500_000_000
+# A category with more levels than this, and nearly one for each row, is an identifier.
+_FEW_LEVELS = 50
+_BLOCK_CELLS = 1_000_000
+
+Columns = Mapping[str, pd.Series]
+
+
+def blocks(num_rows: int, width: int) -> Iterator[slice]:
+    """Slices of rows that are small enough to work on at this width."""
+    size = max(_BLOCK_CELLS // max(width, 1), 1)
+    return (slice(start, start + size) for start in range(0, num_rows, size))
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula with what it learnt from the fitted rows. All of it is plain data.
+
+    Attributes:
+        levels: For each factor that is a category, its labels in order.
+        states: The knots, means and scales of transforms.
+        terms: Each term, such as "species", to the names of its columns in the matrix.
+    """
+
+    formula: Formula
+    levels: dict[str, list[str]] = field(default_factory=dict)
+    states: dict[str, Any] = field(default_factory=dict)
+    terms: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for names in self.terms.values() for name in names]
+
+    @property
+    def has_intercept(self) -> bool:
+        """If so, it is the first column."""
+        return () in self.formula.terms
+
+    def matrix(self, columns: Columns, rows: pd.Index) -> np.ndarray:
+        """The design matrix of complete rows."""
+        matrix = np.empty((len(rows), len(self.names)))
+        for block in blocks(*matrix.shape):
+            part = {name: column.iloc[block] for name, column in columns.items()}
+            values, terms = self._materialize(part, rows[block])
+            if terms != self.terms:
+                raise InputError("The formula no longer gives the fitted columns. Fit it again.")
+            matrix[block] = values
+        return matrix
+
+    def offset(self, columns: Columns, rows: pd.Index) -> np.ndarray | None:
+        parts = [self.numbers(name, columns, rows) for name in self.formula.offsets]
+        return np.sum(parts, axis=0) if parts else None
+
+    def value(self, name: str, columns: Columns) -> Any:
+        return evaluate(self.formula.factors[name], columns, self.states)
+
+    def numbers(self, name: str, columns: Columns, rows: pd.Index) -> np.ndarray:
+        return as_numbers(self.value(name, columns), name, rows)
+
+    def codes(self, name: str, value: Any, rows: pd.Index) -> np.ndarray:
+        """The position of each row's label among the levels of the factor `name`."""
+        positions, labels = _labels(value)
+        known = {level: code for code, level in enumerate(self.levels[name])}
+        # A file with only labels such as 007 is read as numbers, which have no leading zeros.
+        known = {level.lstrip("0"): known[level] for level in known if level.isdecimal()} | known
+        codes = np.array([known.get(label, -1) for label in labels])
+        if (unseen := codes < 0).any():
+            raise InputError(
+                f"{name!r} has the level {listing(labels[unseen])} in "
+                f"{describe_rows(rows[unseen[positions]])}, which is not among those of the fit: "
+                f"{listing(self.levels[name], 12)}. Correct or remove those rows."
+            )
+        return codes[positions]
+
+    def _encoded(self, name: str, columns: Columns, rows: pd.Index) -> Any:
+        value = self.value(name, columns)
+        if name in self.levels:
+            labels = pd.Categorical.from_codes(self.codes(name, value, rows), self.levels[name])
+            return C(pd.Series(labels), _contrasts(name, value), levels=self.levels[name])
+        if _width(value) is None:
+            return as_numbers(value, name, rows)
+        for part in value.values() if isinstance(value, dict) else np.transpose(value):
+            as_numbers(part, name, rows)
+        return value
+
+    def _materialize(self, columns: Columns, rows: pd.Index) -> tuple[Any, dict[str, list[str]]]:
+        values = {name: self._encoded(name, columns, rows) for name in self.formula.predictors}
+        # Every factor is a lookup of a value computed above, so formulaic evaluates nothing.
+        terms = [
+            Term(
+                [Factor(name, eval_method="lookup") for name in term]
+                or [Factor("1", eval_method="literal")]
+            )
+            for term in self.formula.terms
+        ]
+        materializer = PandasMaterializer(pd.DataFrame(index=range(len(rows))), context=values)
+        try:
+            with np.errstate(over="raise"):
+                matrix: Any = materializer.get_model_matrix(
+                    SimpleFormula(terms), output="numpy", na_action="ignore"
+                )
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot build the design of the formula: {error}") from error
+        names = {
+            ":".join(term) or "Intercept": list(structure.columns)
+            for term, structure in zip(self.formula.terms, matrix.model_spec.structure, strict=True)
+        }
+        return np.asarray(matrix), names
+
+
+def _contrasts(name: str, value: Any) -> Contrasts | None:
+    coding = value.contrasts if isinstance(value, Category) else None
+    if coding is not None and not isinstance(coding, Contrasts):
+        raise InputError(f"In {name!r}, give a coding such as Treatment('reference') or Sum.")
+    return coding
+
+
+def _width(value: Any) -> int | None:
+    """The number of columns of a spline or polynomial, and None for a single column."""
+    if isinstance(value, dict):
+        return len(value)
+    return value.shape[1] if getattr(value, "ndim", 1) == 2 else None
+
+
+def _labels(value: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For each row the position of its label, and the labels in their natural order."""
+    values = value.values if isinstance(value, Category) else value
+    if getattr(values, "ndim", 0) != 1:
+        raise InputError("C(...) takes one column. Give it the name of one.")
+    positions, uniques = pd.factorize(pd.Series(values), sort=True, use_na_sentinel=False)
+    return positions, np.array([label_text(each) for each in uniques], dtype=object)
+
+
+def levels_of(value: Any) -> list[str]:
+    """The levels that `C` was given, or else those that occur."""
+    given = value.levels if isinstance(value, Category) else None
+    if given is not None and not isinstance(given, list):
+        raise InputError("Give the levels of C(...) as a list, as in levels=['low', 'high'].")
+    return list(dict.fromkeys(map(label_text, _labels(value)[1] if given is None else given)))
+
+
+def learn_design(formula: Formula, columns: Columns, rows: pd.Index) -> Design:
+    """Learn levels and transforms from complete rows, and refuse a design that is too large."""
+    design = Design(formula)
+    fewest_columns = {}
+    for name in formula.predictors:
+        value = design.value(name, columns)
+        if holds_labels(value):
+            levels = design.levels[name] = levels_of(value)
+            _check_levels(name, levels, len(rows))
+            fewest_columns[name] = len(levels) - 1
+            constant = np.ptp(design.codes(name, value, rows)) == 0
+        else:
+            fewest_columns[name] = _width(value) or 1
+            constant = _width(value) is None and np.ptp(as_numbers(value, name, rows)) == 0
+        if constant and design.has_intercept and (name,) in formula.terms:
+            raise InputError(
+                f"{name!r} is constant: it has the same value in all {len(rows):,} rows used, so "
+                "its effect cannot be told from the intercept. Remove it from the formula."
+            )
+    sizes = {":".join(t): math.prod(fewest_columns[name] for name in t) for t in formula.terms}
+    _require_small(sizes, len(rows))
+    first_row = {name: column.iloc[:1] for name, column in columns.items()}
+    design = replace(design, terms=design._materialize(first_row, rows[:1])[1])
+    _require_small({term: len(names) for term, names in design.terms.items()}, len(rows))
+    if repeated := [name for name, count in Counter(design.names).items() if count > 1]:
+        raise InputError(f"Two terms are both named {repeated[0]!r}. Rename one of the columns.")
+    return design
+
+
+def _check_levels(name: str, levels: list[str], num_rows: int) -> None:
+    if len(levels) > max(_FEW_LEVELS, 0.9 * num_rows):
+        raise InputError(
+            f"{name!r} has {len(levels):,} different labels in {num_rows:,} rows "
+            f"({listing(levels, 3)}), so it is an identifier or a date rather than a category. "
+            "Leave it out of the formula, or convert it to a number."
+        )
+    spellings: dict[str, str] = {}
+    for level in levels:
+        folded = re.sub(r"\s+", " ", unicodedata.normalize("NFKC", level).casefold()).rstrip(".")
+        if spellings.setdefault(folded, level) != level:
+            warnings.warn(
+                f"{name!r} has the levels {spellings[folded]!r} and {level!r}, which are fitted "
+                "as different ones. If they are the same, spell them alike.",
+                LangevinWarning,
+                stacklevel=2,
+            )
+            return
+
+
+def _require_small(sizes: dict[str, int], num_rows: int) -> None:
+    total, widest = sum(sizes.values()), max(sizes, key=sizes.__getitem__)
+    if total > MOST_COLUMNS or total * num_rows > MOST_CELLS:
+        raise InputError(
+            f"The design would have {num_rows:,} rows and at least {total:,} columns, "
+            f"{sizes[widest]:,} of them from {widest!r}. The limits are {MOST_COLUMNS:,} columns "
+            f"and {MOST_CELLS:,} cells. Leave out identifiers, merge rare levels, or use fewer "
+            "interactions."
+        )

@@ -1,0 +1,258 @@
+"""The computed parts of a formula, such as `log(dose)`, checked and evaluated without `eval`.
+
+formulaic would hand them to Python. Here they are translated into a small tree that can only
+name columns, constants and the functions in `functions.py`, so a formula cannot run code.
+"""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.errors import InputError
+from langevin_ppl.regression.formula import functions
+from langevin_ppl.regression.formula.functions import Category
+from langevin_ppl.tables.columns import label_text
+from langevin_ppl.tables.names import clean_text, describe_rows, listing
+
+_QUOTED = re.compile(r"""`([^`]*)`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+_ALIAS = re.compile(r"_quoted_(\d+)_")
+_DEEPEST = 100
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """A listed function by its name, or an operator by its class in `ast`."""
+
+    function: str | type
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any] = field(default_factory=dict)
+    text: str = ""
+
+
+def parse_expression(code: str) -> tuple[str, Any]:
+    """The expression as formulaic would spell it, and its tree."""
+    quoted: list[str] = []
+
+    def alias(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        quoted.append(match[1])
+        return f" _quoted_{len(quoted) - 1}_ "
+
+    try:
+        if _ALIAS.search(code):
+            raise SyntaxError("a reserved name")
+        syntax = ast.parse(_QUOTED.sub(alias, code).strip(), mode="eval").body
+        translator = _Translator(quoted)
+        return translator.text(syntax), translator.translate(syntax, 0)
+    except InputError:
+        raise
+    except (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError):
+        raise InputError(
+            f"Cannot read {code[:80]!r} in the formula. Check its brackets, and put column names "
+            "with spaces or signs in backticks."
+        ) from None
+
+
+@dataclass(frozen=True)
+class _Translator:
+    quoted: list[str]
+
+    def text(self, node: ast.AST) -> str:
+        return _ALIAS.sub(lambda match: f"`{self.quoted[int(match[1])]}`", ast.unparse(node))
+
+    def translate(self, node: ast.AST, depth: int) -> Any:
+        if depth > _DEEPEST:
+            raise RecursionError
+
+        def below(*nodes: ast.AST) -> tuple[Any, ...]:
+            return tuple(self.translate(each, depth + 1) for each in nodes)
+
+        name = ast.unparse(node) if _is_dotted_name(node) else ""
+        match node:
+            case ast.Constant(value=bool() | int() | float() | str() | None as value):
+                return value
+            case ast.Name() if alias := _ALIAS.fullmatch(name):
+                return Column(clean_text(self.quoted[int(alias[1])]))
+            case ast.Name() | ast.Attribute() if name:
+                # R users have columns such as Sepal.Length, and no attribute is ever looked up.
+                return functions.CONSTANTS.get(name, Column(name))
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return list(below(*items))
+            case ast.UnaryOp(op=operator, operand=operand) if _is_listed(operator):
+                return Call(type(operator), below(operand), text=self.text(node))
+            case (
+                ast.BinOp(left=left, op=operator, right=right)
+                | ast.Compare(left=left, ops=[operator], comparators=[right])
+            ) if _is_listed(operator):
+                return Call(type(operator), below(left, right), text=self.text(node))
+            case ast.BinOp(op=ast.BitXor()):
+                raise InputError(f"In {self.text(node)!r}, write ** for a power, as in I(x**2).")
+            case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str() as column)]):
+                return Column(clean_text(column))
+            case ast.Call(func=callee) if function := functions.allowed_name(ast.unparse(callee)):
+                keys = [keyword.arg or "_" for keyword in node.keywords]
+                if not any(key.startswith("_") for key in keys):
+                    values = below(*(keyword.value for keyword in node.keywords))
+                    keywords = dict(zip(keys, values, strict=True))
+                    return _checked(Call(function, below(*node.args), keywords, self.text(node)))
+        raise InputError(
+            f"{self.text(node)[:80]!r} is not allowed in a formula, which cannot run code. Use "
+            f"columns, numbers, arithmetic, comparisons and these functions: "
+            f"{functions.allowed_list()}. Compute anything else as a column first."
+        )
+
+
+def _is_dotted_name(node: ast.AST) -> bool:
+    while isinstance(node, ast.Attribute) and not node.attr.startswith("_"):
+        node = node.value
+    return isinstance(node, ast.Name)
+
+
+def _is_listed(operator: ast.AST) -> bool:
+    return type(operator) in functions.ARITHMETIC or isinstance(operator, ast.Eq | ast.NotEq)
+
+
+def _checked(call: Call) -> Call:
+    if call.function in functions.ELEMENTWISE:
+        count = functions.ELEMENTWISE[str(call.function)][1]
+        if call.keywords or len(call.arguments) != count:
+            raise InputError(f"In {call.text!r}, give {call.function} exactly {count} argument(s).")
+    if call.function != "C":
+        return call
+
+    def coding(argument: Any) -> Any:
+        named = isinstance(argument, Column) and argument.name in functions.CONTRASTS
+        return Call(argument.name, ()) if named else argument
+
+    arguments = (*call.arguments[:1], *map(coding, call.arguments[1:]))
+    return Call("C", arguments, {k: coding(x) for k, x in call.keywords.items()}, call.text)
+
+
+def walk(tree: Any) -> Iterator[Any]:
+    """Every node of a tree."""
+    yield tree
+    if isinstance(tree, Call | list):
+        for child in tree if isinstance(tree, list) else (*tree.arguments, *tree.keywords.values()):
+            yield from walk(child)
+
+
+def evaluate(tree: Any, columns: Mapping[str, pd.Series], states: dict[str, Any]) -> Any:
+    """The value of a tree. Transforms learn into `states`, or reuse what is already there."""
+    if isinstance(tree, Column):
+        return columns[tree.name]
+    if isinstance(tree, list):
+        return [evaluate(item, columns, states) for item in tree]
+    if not isinstance(tree, Call):
+        return tree
+    arguments = evaluate(list(tree.arguments), columns, states)
+    keywords = {key: evaluate(value, columns, states) for key, value in tree.keywords.items()}
+    try:
+        with np.errstate(all="ignore"):
+            return _apply(tree, arguments, keywords, columns, states)
+    except InputError:
+        raise
+    except (ArithmeticError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot compute {tree.text!r}: {error}") from error
+
+
+def _apply(
+    call: Call,
+    arguments: list[Any],
+    keywords: dict[str, Any],
+    columns: Mapping[str, pd.Series],
+    states: dict[str, Any],
+) -> Any:
+    function = call.function
+    if function in (ast.Eq, ast.NotEq):
+        return _equal(call, *arguments) == (function is ast.Eq)
+    if isinstance(function, str) and function in functions.OTHERS | functions.CONTRASTS:
+        return (functions.OTHERS | functions.CONTRASTS)[function](*arguments, **keywords)
+    rows = next(iter(columns.values())).index
+    if function in functions.STATEFUL:
+        values = as_numbers(arguments[0], call.text, rows)
+        _require_small_basis(call, arguments, keywords)
+        state = states.setdefault(call.text, {})
+        transform = functions.STATEFUL[str(function)]
+        return transform(values, *arguments[1:], **keywords, _state=state)
+    numbers = [as_numbers(argument, call.text, rows, finite=False) for argument in arguments]
+    if isinstance(function, str):
+        return functions.ELEMENTWISE[function][0](*numbers)
+    return functions.ARITHMETIC[function](*numbers)
+
+
+def _equal(call: Call, left: Any, right: Any) -> Any:
+    if isinstance(right, pd.Series):
+        left, right = right, left
+    if isinstance(left, pd.Series) and _is_label(right, left):
+        return (left.astype(object).map(label_text) == label_text(right)).to_numpy()
+    if any(isinstance(side, list | Category) for side in (left, right)):
+        raise InputError(f"In {call.text!r}, compare a column with one value or another column.")
+    return np.asarray(left) == np.asarray(right)
+
+
+def _is_label(value: Any, column: pd.Series) -> bool:
+    return isinstance(value, str) or (isinstance(value, int | float) and holds_labels(column))
+
+
+def require_known_labels(tree: Any, columns: Mapping[str, pd.Series]) -> None:
+    """Refuse a comparison with a label that its column lacks, which would be false in every row."""
+    for node in walk(tree):
+        if isinstance(node, Call) and node.function in (ast.Eq, ast.NotEq):
+            for side, value in (node.arguments, node.arguments[::-1]):
+                if isinstance(side, Column) and _is_label(value, columns[side.name]):
+                    known = columns[side.name].astype("category").cat.categories.map(label_text)
+                    if label_text(value) not in known:
+                        raise InputError(
+                            f"In {node.text!r}, {side.name!r} is never {value!r}. Compare it with "
+                            f"one of {listing(known, 12)}."
+                        )
+
+
+def _require_small_basis(call: Call, arguments: list[Any], keywords: dict[str, Any]) -> None:
+    if call.function in ("center", "scale", "standardize"):
+        return
+    degree = arguments[3:4] if call.function == "bs" else []
+    sizes = [*arguments[1:2], *degree, keywords.get("df"), keywords.get("degree")]
+    if any(np.any(np.asarray(size or 0) > functions.MOST_BASIS_COLUMNS) for size in sizes):
+        raise InputError(
+            f"{call.text!r} asks for more than {functions.MOST_BASIS_COLUMNS} columns. Use fewer."
+        )
+
+
+def holds_labels(values: Any) -> bool:
+    dtype = getattr(values, "dtype", None)
+    return isinstance(values, Category | str) or getattr(dtype, "kind", "f") in "OUST"
+
+
+def as_numbers(values: Any, text: str, rows: pd.Index, *, finite: bool = True) -> np.ndarray:
+    """One float a row, or a single one. `text` is the part of the formula that needs them."""
+    if getattr(getattr(values, "dtype", None), "kind", "f") in "mMc":
+        raise InputError(
+            f"{text!r} uses dates, durations or complex values. Convert them to plain numbers, "
+            "such as days since a start, or write C(...) around them to make a category."
+        )
+    if holds_labels(values) or values is None or isinstance(values, list | dict):
+        example = f" such as {values.iloc[0]!r}" if isinstance(values, pd.Series) else ""
+        raise InputError(f"{text!r} needs numbers, and was given other values{example}.")
+    numbers = np.asarray(values, dtype=float)
+    if numbers.ndim > 1:
+        raise InputError(f"{text!r} needs one column of numbers, and was given several.")
+    if finite and not np.isfinite(numbers).all():
+        bad = np.broadcast_to(~np.isfinite(numbers), len(rows))
+        raise InputError(
+            f"{text!r} is infinite or undefined in {describe_rows(rows[bad])}, as the log of zero "
+            "or of a negative number is. Correct or remove those rows, or use another transform, "
+            "such as log1p."
+        )
+    return numbers

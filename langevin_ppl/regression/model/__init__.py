@@ -1,0 +1,1 @@
+"""From a design to a NumPyro model: families, links, priors and coordinates."""

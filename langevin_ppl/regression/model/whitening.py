@@ -1,0 +1,185 @@
+"""Priors whose unconstrained coordinates make the posterior nearly a standard Normal.
+
+NumPyro maps a site to unconstrained space through its support. Here the support carries a map of
+our choice. The sites stay in original units, so the verdict, the MAP and its standard errors are
+about the numbers that are reported, while samplers and optimisers see a well-scaled problem.
+The map affects speed only: any bijection gives the same posterior.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import biject_to, constraints, transforms
+
+from langevin_ppl.regression.model.priors import Priors
+
+
+@dataclass(frozen=True, eq=False)
+class LikelihoodAxes:
+    """The principal axes of a Gaussian likelihood, in units of the prior's scales.
+
+    Attributes:
+        free: The columns with no bounds. The `bounded` ones keep NumPyro's own map.
+        directions: With `strengths`, the SVD of the centred and scaled design's free columns.
+        target: The response along those axes, less `coupling` times the bounded coefficients.
+    """
+
+    free: np.ndarray
+    bounded: tuple[tuple[np.ndarray, dist.Distribution], ...]
+    directions: np.ndarray
+    strengths: np.ndarray
+    target: np.ndarray
+    coupling: np.ndarray
+
+
+def principal_axes(priors: Priors, root: np.ndarray, target: np.ndarray) -> LikelihoodAxes:
+    """The axes for the likelihood exp(−|target − root · w|² / 2σ²)."""
+    bounded = tuple(pair for pair in priors.others if pair[1].support is not constraints.real)
+    held = [column for columns, _ in bounded for column in columns]
+    free = np.setdiff1d(np.arange(len(root)), held)
+    centred = root - np.outer(root[:, 0], priors.center)
+    left, strengths, right = np.linalg.svd(centred[:, free] * priors.scale[free], False)
+    rest = target - centred[:, free] @ priors.loc[free]
+    return LikelihoodAxes(
+        free, bounded, right.T, strengths, left.T @ rest, left.T @ centred[:, held]
+    )
+
+
+def _shift_intercept(values: Any, center: np.ndarray) -> Any:
+    """From the intercept at zero to the intercept at `center`, and back with −`center`."""
+    return values + (values @ center)[..., None] * np.eye(1, len(center))[0]
+
+
+def _near_prior_mean(prior: dist.Distribution) -> transforms.Transform:
+    onto = biject_to(prior.support)
+    start: Any = 0.0
+    with contextlib.suppress(NotImplementedError):
+        start = jnp.nan_to_num(onto.inv(prior.mean), posinf=0, neginf=0)
+    return transforms.ComposeTransform([transforms.AffineTransform(start, 1.0), onto])
+
+
+class _Whitening(transforms.Transform):
+    """w = E[w | σ] + SD[w | σ] · u along each axis, exact for Normal priors and Gaussian noise.
+
+    Following σ also removes the funnel that a regression with few rows has between w and σ.
+    """
+
+    domain = codomain = constraints.real_vector
+
+    def __init__(self, priors: Priors, axes: LikelihoodAxes, sigma: Any) -> None:
+        self.priors, self.axes, self.sigma = priors, axes, sigma
+        self.maps = [(columns, _near_prior_mean(prior)) for columns, prior in axes.bounded]
+        self.variances = jnp.square(axes.strengths) + sigma**2
+
+    def _mean(self, held: list[Any]) -> Any:
+        target = jnp.asarray(self.axes.target)
+        if held:
+            target = target - jnp.concatenate(held, -1) @ self.axes.coupling.T
+        return self.axes.strengths * target / self.variances
+
+    def _joined(self, free: Any, held: list[Any]) -> Any:
+        order = np.concatenate([self.axes.free, *(columns for columns, _ in self.maps)])
+        return jnp.concatenate([free, *held], -1)[..., np.argsort(order)] if held else free
+
+    def __call__(self, u: Any) -> Any:
+        free, held = self.axes.free, [onto(u[..., columns]) for columns, onto in self.maps]
+        noise = u[..., free] if held else u
+        along = self._mean(held) + self.sigma * jax.lax.rsqrt(self.variances) * noise
+        values = self.priors.loc[free] + self.priors.scale[free] * (along @ self.axes.directions.T)
+        return _shift_intercept(self._joined(values, held), -self.priors.center)
+
+    def _inverse(self, w: Any) -> Any:
+        free, values = self.axes.free, _shift_intercept(w, self.priors.center)
+        scaled = (values[..., free] - self.priors.loc[free]) / self.priors.scale[free]
+        mean = self._mean([values[..., columns] for columns, _ in self.maps])
+        noise = (scaled @ self.axes.directions - mean) * jnp.sqrt(self.variances) / self.sigma
+        return self._joined(noise, [onto.inv(values[..., columns]) for columns, onto in self.maps])
+
+    def log_abs_det_jacobian(self, u: Any, w: Any, intermediates: Any = None) -> Any:
+        scales = self.priors.scale[self.axes.free] * self.sigma * jax.lax.rsqrt(self.variances)
+        total = jnp.broadcast_to(jnp.log(scales).sum(), u.shape[:-1])
+        for columns, onto in self.maps:
+            total += onto.log_abs_det_jacobian(u[..., columns], onto(u[..., columns])).sum(-1)
+        return total
+
+    def tree_flatten(self) -> Any:
+        return (), ((), dict(vars(self)))
+
+
+class _Image(constraints.Constraint):
+    """A support, together with the map onto it."""
+
+    def __init__(self, support: constraints.Constraint, transform: transforms.Transform) -> None:
+        self.support, self.transform = support, transform
+
+    @property
+    def event_dim(self) -> int:  # type: ignore[override]
+        return self.support.event_dim
+
+    def __call__(self, value: Any) -> Any:
+        return self.support(value)
+
+    def feasible_like(self, prototype: Any) -> Any:
+        return self.transform(jnp.zeros_like(prototype))
+
+    def tree_flatten(self) -> Any:
+        return (self.support, self.transform), (("support", "transform"), {})
+
+
+@biject_to.register(_Image)
+def _onto_image(constraint: _Image) -> transforms.Transform:
+    return constraint.transform
+
+
+class CoefficientPrior(dist.Distribution):
+    """`priors` as one distribution of the coefficients, whitened for noise of SD `sigma`."""
+
+    def __init__(self, priors: Priors, axes: LikelihoodAxes, sigma: Any) -> None:
+        self.priors = priors
+        self._support = _Image(constraints.real_vector, _Whitening(priors, axes, sigma))
+        super().__init__(event_shape=priors.loc.shape, validate_args=False)
+
+    @property
+    def support(self) -> constraints.Constraint:  # type: ignore[override]
+        return self._support
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Any:
+        priors, values = self.priors, _shift_intercept(value, self.priors.center)
+        terms = dist.Normal(priors.loc, priors.scale, validate_args=False).log_prob(values)
+        for columns, prior in priors.others:
+            terms = terms.at[..., columns].set(prior.log_prob(values[..., columns]))
+        return terms.sum(-1)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        priors = self.priors
+        first, *keys = jax.random.split(key, 1 + len(priors.others))
+        values = dist.Normal(priors.loc, priors.scale).sample(first, sample_shape)
+        for own, (columns, prior) in zip(keys, priors.others, strict=True):
+            draws = prior.expand(columns.shape).sample(own, sample_shape)
+            values = values.at[..., columns].set(draws)
+        return _shift_intercept(values, -priors.center)
+
+
+class PositivePrior(dist.Distribution):
+    """`prior` on (0, ∞), with the coordinate log(value / `typical`)."""
+
+    def __init__(self, prior: dist.Distribution, typical: Any) -> None:
+        self.prior = prior
+        parts = [transforms.AffineTransform(jnp.log(typical), 1.0), transforms.ExpTransform()]
+        self._support = _Image(constraints.positive, transforms.ComposeTransform(parts))
+        super().__init__(validate_args=False)
+
+    @property
+    def support(self) -> constraints.Constraint:  # type: ignore[override]
+        return self._support
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Any:
+        return self.prior.log_prob(value)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        return self.prior.sample(key, sample_shape)

@@ -1,0 +1,102 @@
+"""A fit in words and a table, for the terminal, a notebook and the report."""
+
+import html
+import re
+import textwrap
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from langevin_ppl.diagnostics.diagnosis import verdict_lines
+from langevin_ppl.diagnostics.formatting import to_scale
+from langevin_ppl.regression.model.families import FAMILIES
+from langevin_ppl.tables.names import listing
+
+if TYPE_CHECKING:
+    from langevin_ppl.regression.fit import RegressionFit
+
+_WIDTH = 88
+_ROWS_PRINTED = 60
+_HELD_OUT = "On the held-out rows (coverage is of 90% intervals):"
+_HEADINGS = {"lower": "5%", "upper": "95%", "map": "MAP", "mle": "MLE"}
+
+
+def title(fit: "RegressionFit") -> str:
+    return f"{FAMILIES[fit.family].title}: {' '.join(fit.formula.split())}"
+
+
+def setting(fit: "RegressionFit") -> list[str]:
+    """The rows that were used, and how to read the coefficients."""
+    design, response = fit._design, fit._design.formula.response
+    dropped = f"; {fit.num_dropped:,} more dropped for missing values" * bool(fit.num_dropped)
+    lines = [f"{fit.num_observations:,} rows{dropped}."]
+    if fit.family == "bernoulli":
+        lines.append(f"Coefficients are log odds that {response} is {design.levels[response][1]}.")
+    elif FAMILIES[fit.family].is_discrete:
+        lines.append(f"Coefficients are effects on the log of the mean of {response}.")
+    columns, baselines = "\n".join(fit.terms), []
+    for name, levels in design.levels.items():
+        absent = [level for level in levels if f"{name}[T.{level}]" not in columns]
+        if len(absent) == 1 < len(levels):
+            baselines.append(f"{name} = {absent[0]}")
+    return lines + [f"Reference levels: {', '.join(baselines)}."] * bool(baselines)
+
+
+def coefficient_table(fit: "RegressionFit") -> pd.DataFrame:
+    """The summary as text, with the digits that each row deserves."""
+    table = fit.summary()
+    cells = {
+        _HEADINGS.get(name, name): list(map(to_scale, table[name], table["sd"]))
+        for name in ("mean", "sd", "lower", "upper", "map", "mle")
+    }
+    cells["ESS"] = [f"{value:.0f}" for value in table["ess"]]
+    cells["R-hat"] = [f"{value:.2f}" for value in table["r_hat"]]
+    return pd.DataFrame(cells, table.index)
+
+
+def _scores(fit: "RegressionFit") -> list[pd.DataFrame]:
+    scores = fit.comparison.predictive
+    return [] if scores is None else [scores.map("{:z.3f}".format)]
+
+
+def _closing(fit: "RegressionFit") -> list[str]:
+    hidden = list(fit.posterior.diagnosis.table.index[_ROWS_PRINTED:])
+    return [
+        *[f"The rows for {listing(hidden, 2)} are in summary() and --json."] * bool(hidden),
+        *verdict_lines(fit.posterior.diagnosis),
+        *(f"Warning: {conflict}" for conflict in fit.conflicts),
+        fit.comparison.conclusion,
+        *(f"Note: {note}" for note in fit.notes),
+    ]
+
+
+def as_text(fit: "RegressionFit") -> str:
+    def wrapped(lines: list[str]) -> str:
+        return "\n".join(
+            textwrap.fill(line, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+            for line in lines
+        )
+
+    priors = list(fit.priors.items())[:_ROWS_PRINTED]
+    width = max(len(name) for name, _ in priors)
+    paragraphs = [
+        f"{title(fit)}\n{wrapped(setting(fit))}",
+        coefficient_table(fit).head(_ROWS_PRINTED).to_string(max_colwidth=None),
+        "\n".join(["Priors:", *(f"  {name:{width}}  {text}" for name, text in priors)]),
+        *(f"{_HELD_OUT}\n{table.to_string()}" for table in _scores(fit)),
+        wrapped(_closing(fit)),
+    ]
+    # A label from a user's file must not steer the terminal.
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", "\n\n".join(paragraphs))
+
+
+def as_html(fit: "RegressionFit") -> str:
+    def paragraph(lines: list[str]) -> str:
+        return f"<p>{'<br>'.join(map(html.escape, lines))}</p>"
+
+    table = coefficient_table(fit).assign(prior=pd.Series(fit.priors)).head(_ROWS_PRINTED)
+    scores = "".join(paragraph([_HELD_OUT]) + each.to_html() for each in _scores(fit))
+    return (
+        f"<div><p><strong>{html.escape(title(fit))}</strong></p>{paragraph(setting(fit))}"
+        f"{table.to_html()}{scores}{paragraph(_closing(fit))}</div>"
+    )

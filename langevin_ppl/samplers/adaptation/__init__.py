@@ -1,0 +1,1 @@
+"""Tuning: where chains start, and the windows in which the step and preconditioner are learnt."""

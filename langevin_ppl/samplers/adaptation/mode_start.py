@@ -1,0 +1,86 @@
+"""Where chains begin: around the modes if those are typical, and otherwise at the starts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density.staging import Array, Randomness, namespace, select
+from langevin_ppl.optimize.search.laplace import misfit
+from langevin_ppl.optimize.search.modes import START_RADII, find_modes
+from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps.preconditioner import Dense, Preconditioner
+
+BATCH = len(START_RADII)
+
+
+class ModeStart(NamedTuple):
+    """`mode_index` says in which of the `num_modes` significant modes each chain begins."""
+
+    position: Array
+    preconditioner: Preconditioner
+    mode: Array
+    from_mode: Array
+    mode_index: Array
+    num_modes: Array
+
+    @classmethod
+    def at(cls, positions: Array, preconditioner: Preconditioner) -> "ModeStart":
+        xp = namespace(positions)
+        first = xp.zeros(len(positions), int)
+        return cls(positions, preconditioner, positions[0], xp.asarray(False), first, xp.asarray(1))
+
+
+def evaluate_rows(potential: BatchedPotential, positions: Array) -> tuple[Array, Array]:
+    """U and ∇U for any number of rows, in batches of the one size that is compiled."""
+    xp, count = namespace(positions), len(positions)
+    padded = positions[np.arange(-(-count // BATCH) * BATCH) % count]
+    parts = [potential(padded[first : first + BATCH]) for first in range(0, len(padded), BATCH)]
+    energies, gradients = (xp.concatenate(column)[:count] for column in zip(*parts, strict=True))
+    return energies, gradients
+
+
+def points_at(potential: BatchedPotential, positions: Array, randomness: Randomness) -> Point:
+    return Point(
+        positions, randomness.normal(positions.shape), *evaluate_rows(potential, positions)
+    )
+
+
+def start_from_modes(
+    potential: BatchedPotential,
+    searched: Array,
+    fallback: ModeStart,
+    adapt: bool,
+    randomness: Randomness,
+) -> ModeStart:
+    """Deal the chains out over the significant modes, so that R-hat compares those.
+
+    A mode that is missing (a centred hierarchy) or far from the bulk (a funnel) fails the
+    comparison with its own Gaussian, and `fallback` is used. But if it has a rival, chains from
+    the fallback might all end there, so they start at the modes all the same.
+    """
+    modes = find_modes(potential, searched)
+    xp, (count, dimension) = namespace(modes), fallback.position.shape
+    main, num_modes = modes.log_mass.argmax(), modes.significant.sum()
+    noise = randomness.stream(0).normal((BATCH, dimension))
+    gap = misfit(potential, modes.position[main], modes.energy[main], modes.factor[main], noise)
+    typical = modes.regular[main] & (gap < 3 + dimension / 4)
+    has_rival = (modes.regular & (xp.arange(BATCH) != main)).any()
+
+    # Numbered by place, not by mass, so that separate searches give a mode the same number.
+    place = modes.position @ np.sqrt(np.arange(2, dimension + 2))
+    mode_index = xp.arange(count) % num_modes
+    dealt = xp.argsort(xp.where(modes.significant, place, xp.inf))[mode_index]
+    noise = randomness.stream(1).normal((count, dimension))
+    scattered = modes.position[dealt] + (modes.factor[dealt] @ noise[..., None])[..., 0]
+    excess = evaluate_rows(potential, scattered)[0] - modes.energy[dealt]
+    positions = select(excess < 10 + dimension, scattered, modes.position[dealt])
+
+    metric = fallback.preconditioner
+    if adapt and isinstance(metric, Dense):
+        metric = Dense(modes.factor[main])
+    elif adapt:
+        metric = metric.with_scale(xp.linalg.norm(modes.factor[main], axis=1))
+    metric = select(typical, metric, fallback.preconditioner)
+    found = ModeStart(positions, metric, modes.position[main], typical, mode_index, num_modes)
+    return select(typical | has_rival, found, fallback)

@@ -1,0 +1,41 @@
+"""How much floating-point rounding disturbs energies and positions."""
+
+import numpy as np
+
+from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density.staging import Array, Randomness, namespace
+from langevin_ppl.samplers.adaptation.mode_start import BATCH
+from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps.preconditioner import Preconditioner
+
+
+def least_rounding(dtype: np.dtype, points: Point) -> Array:
+    """The error of a difference of energies, from the last digit of U and of the position."""
+    xp = namespace(points)
+    size = abs(points.energy) + xp.linalg.norm(points.position * points.gradient, axis=-1)
+    return np.finfo(dtype).eps * xp.median(xp.where(xp.isfinite(size), size, 0.0))
+
+
+def measured_rounding(
+    potential: BatchedPotential, points: Point, metric: Preconditioner, randomness: Randomness
+) -> Array:
+    """The same with the error of long sums, seen over moves too short for any other error."""
+    xp, least = namespace(points), least_rounding(potential.dtype, points)
+    if potential.dtype == np.float64:
+        return least
+    centres = points.position[np.arange(BATCH) % len(points.position)]
+    move = metric.colour(0.02 * randomness.normal(centres.shape))
+    (below, slope_below), (above, slope_above) = (
+        potential(centres - move),
+        potential(centres + move),
+    )
+    errors = above - below - ((slope_below + slope_above) * move).sum(-1)
+    typical = 1.5 * xp.median(xp.where(xp.isfinite(errors), abs(errors), 0.0))
+    return typical.clip(least, 30 * least)
+
+
+def grid_coarseness(dtype: np.dtype, positions: Array, gradients: Array) -> Array:
+    """For each coordinate, the gap between neighbouring floats in conditional SDs."""
+    xp = namespace(positions)
+    # The root mean square of a gradient is one over the conditional SD.
+    return np.finfo(dtype).eps * xp.sqrt(((positions * gradients) ** 2).mean((0, 1)))

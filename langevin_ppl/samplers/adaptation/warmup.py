@@ -1,0 +1,197 @@
+"""Tune the preconditioner and the step in windows, until they stop changing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density.staging import Array, Randomness, loop, namespace
+from langevin_ppl.optimize.search.modes import START_RADII
+from langevin_ppl.samplers.adaptation.precision import least_rounding, measured_rounding
+from langevin_ppl.samplers.adaptation.windows import (
+    StepTotals,
+    Window,
+    highest_frequency,
+    run_window,
+)
+from langevin_ppl.samplers.steps.dynamics import Dynamics
+from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps.preconditioner import diagonal_scale
+from langevin_ppl.samplers.steps.transitions import Chain, Tuning
+from langevin_ppl.samplers.steps.warp import fit_warp, straighten
+
+DEFAULT_TOLERANCE = 0.04
+# With less friction, means would gain and variances lose, the more so at long steps.
+LEAST_FRICTION, _FRICTION_PER_LENGTH = 0.45, 0.42
+# Lengths are in whitened units. BAOAB is stable below 2, and gains little beyond this.
+LONGEST_LENGTH = 1.55
+_RESONANCE_BEGINS = 1.25
+MOST_SUBSTEPS = 256.0
+_FIRST_TIME, _LAST_TIME = 16.0, 256.0
+_MOST_WINDOWS, _MOST_WINDOW_STEPS = 14, 1500
+_LEAST_GAIN = 1.15
+_DESCENT_STEPS, _MOST_DESCENT_WINDOWS = 16, 60
+
+
+class Goal(NamedTuple):
+    """What warm-up aims for. A `friction` of None is chosen."""
+
+    tolerance: float
+    friction: float | None
+    adapt_preconditioner: bool
+    longest_length: float = LONGEST_LENGTH
+
+
+class WarmupResult(NamedTuple):
+    """Chains in the typical set, their tuning, and the last window with what was measured in it."""
+
+    chains: Chain
+    tuning: Tuning
+    window: Window
+    frequency: Array
+    rounding: Array
+
+
+def error_limit(tolerance: float, rounding: Array, length: Array = 0.5) -> Array:
+    """The non-Gaussian error beyond which a step is subdivided: seven times the usual."""
+    relative = max(tolerance / DEFAULT_TOLERANCE, 0.05) * namespace(length).maximum(2 * length, 1)
+    return relative**0.5 + 8 * rounding
+
+
+def next_length(length: Array, totals: StepTotals, tolerance: float, rounding: Array) -> Array:
+    """Aim for an E[e²] of `tolerance` per unit of time, with at most a tenth of steps subdivided.
+
+    E[e²] grows as the sixth power of the length. At a kink it falls far more slowly, so short
+    steps are allowed the error of a step of 0.4. At √3 a step turns a Gaussian by a third of a
+    circle and resonates with any skew, which widens SDs. So on the way there the allowance falls.
+    """
+    xp, mean = namespace(length, totals), totals.per_step()
+    by_error = (
+        (tolerance * xp.maximum(length, 0.4) + 2 * rounding**2) / (mean.squared_error + 1e-30)
+    ) ** (1 / 6)
+    by_subdivision = 0.1 / (mean.subdivided + 1e-30)
+    wanted = length * xp.minimum(by_error, by_subdivision).clip(0.25, 2)
+    return xp.minimum(wanted, xp.cbrt(_RESONANCE_BEGINS**2 * wanted))
+
+
+def descend(
+    dynamics: Dynamics,
+    potential: BatchedPotential,
+    chains: Chain,
+    tuning: Tuning,
+    goal: Goal,
+    needed: Array,
+    randomness: Randomness,
+) -> tuple[Chain, Tuning]:
+    """Bring chains down to the typical set without a mode, if `needed`.
+
+    Full friction sheds the energy of the fall, and short windows let the scales change quickly.
+    """
+    xp, dimension = namespace(chains, needed), chains.point.position.shape[-1]
+
+    def go(state: tuple[Array, Array, Chain, Tuning]) -> tuple[Array, Array, Chain, Tuning]:
+        index, calm, before, tuning = state
+        rounding = least_rounding(potential.dtype, before.point)
+        loose = error_limit(40 * goal.tolerance, rounding)
+        damped = tuning._replace(friction=1e9, most_substeps=24.0, error_limit=loose)
+        steps, stream = _DESCENT_STEPS, randomness.stream(index)
+        chains, window = run_window(dynamics, potential, before, damped, steps, stream)
+        length = xp.sqrt(2 * tuning.step_size)
+        subdivided = window.totals.per_step().subdivided
+        length = xp.minimum(length * xp.where(subdivided > 0.5, 0.4, 2 - 2.5 * subdivided), 1.0)
+        metric = tuning.preconditioner
+        if goal.adapt_preconditioner:
+            variance = metric.inverse_mass_matrix
+            scale = xp.sqrt(xp.diag(variance) if variance.ndim == 2 else variance)
+            metric = metric.with_scale(diagonal_scale(*window.centred(), scale))
+        fall = (before.point.energy - chains.point.energy).max()
+        quiet = (fall < 3 + 2 * np.sqrt(dimension)) & (subdivided < 0.5)
+        tuning = tuning._replace(step_size=length**2 / 2, preconditioner=metric)
+        return index + 1, xp.where(quiet, calm + 1, 0), chains, tuning
+
+    first = (xp.asarray(0), xp.where(needed, 0, 3), chains, tuning)
+    return loop(lambda s: (s[1] < 3) & (s[0] < _MOST_DESCENT_WINDOWS), go, first)[2:]
+
+
+class _State(NamedTuple):
+    warmup: WarmupResult
+    directions: Array
+    time: Array
+    index: Array
+    finished: Array
+
+
+def warm_up(
+    dynamics: Dynamics,
+    potential: BatchedPotential,
+    chains: Chain,
+    tuning: Tuning,
+    goal: Goal,
+    randomness: Randomness,
+) -> WarmupResult:
+    """Windows double in time. A near-Gaussian posterior needs one or two, a hard one about six."""
+    xp, (count, dimension) = namespace(chains), chains.point.position.shape
+
+    def go(state: _State) -> _State:
+        before, tuning = state.warmup.chains, state.warmup.tuning
+        length = xp.sqrt(2 * tuning.step_size)
+        steps = (state.time / length).clip(16, _MOST_WINDOW_STEPS).astype(int)
+        stream = randomness.stream(state.index)
+        chains, window = run_window(dynamics, potential, before, tuning, steps, stream)
+
+        straight = straighten(tuning.warp, window)
+        metric, change = tuning.preconditioner, xp.asarray(0.0)
+        if goal.adapt_preconditioner:
+            draws, gradients = (xp.nan_to_num(x, posinf=0, neginf=0) for x in straight.centred())
+            metric, change = metric.refined(draws, gradients, count * steps * length / 2)
+        tuning = tuning._replace(preconditioner=metric)
+        probes = straight.spread_out(len(START_RADII))
+        frequency, directions = highest_frequency(potential, *probes, tuning, state.directions)
+        rounding = measured_rounding(potential, chains.point, metric, stream.stream(steps))
+        wanted = next_length(length, window.totals, goal.tolerance, rounding)
+        stable = goal.longest_length * xp.minimum(1.2 / frequency, 1.0)
+        new_length = xp.minimum(wanted, stable)
+        tuning = tuning._replace(
+            step_size=new_length**2 / 2,
+            friction=goal.friction or xp.maximum(_FRICTION_PER_LENGTH * new_length, LEAST_FRICTION),
+            error_limit=error_limit(goal.tolerance, rounding, new_length),
+        )
+
+        half = len(window.energy) // 2
+        fall = (window.energy[:half].mean(0) - window.energy[half:].mean(0)).mean()
+        steady = abs(fall) < 1 + np.sqrt(dimension / 2)
+        # Errors have heavy tails, so a step that they limit needs a long window to be known.
+        gaussian = (wanted > 1.05 * stable) & (new_length < 1.15 * length)
+        step_known = (abs(xp.log(new_length / length)) < 0.2) & (gaussian | (state.time >= 64))
+        last = state.time >= _LAST_TIME
+        finished = steady & step_known & (change < xp.where(last, 0.7, 0.15))
+        time = xp.minimum(xp.where(change > 1, 1.0, 2.0) * state.time, _LAST_TIME)
+        warmup = WarmupResult(chains, tuning, window, frequency, rounding)
+        return _State(warmup, directions, time, state.index + 1, finished)
+
+    directions = randomness.stream(_MOST_WINDOWS).normal((len(START_RADII), dimension))
+    warmup = WarmupResult(chains, tuning, Window.blank(chains), xp.asarray(1.0), xp.asarray(0.0))
+    first = _State(warmup, directions, xp.asarray(_FIRST_TIME), xp.asarray(0), xp.asarray(False))
+    return loop(lambda s: ~s.finished & (s.index < _MOST_WINDOWS), go, first).warmup
+
+
+def warm_up_warped(
+    dynamics: Dynamics,
+    potential: BatchedPotential,
+    warmup: WarmupResult,
+    goal: Goal,
+    randomness: Randomness,
+) -> WarmupResult:
+    """Tune again under a fitted warp, and keep the result if its steps are clearly longer."""
+    length = np.sqrt(2 * warmup.tuning.step_size)
+    if length > 0.98 * goal.longest_length:
+        return warmup
+    position, gradient, energies, _ = warmup.window
+    warp = fit_warp(Point(position, 0 * position, energies, gradient))
+    if warp is None:
+        return warmup
+    guess = min(1.3 * length, goal.longest_length)
+    tuning = warmup.tuning._replace(warp=warp, step_size=guess**2 / 2)
+    warped = warm_up(dynamics, potential, warmup.chains, tuning, goal, randomness)
+    enough = min(_LEAST_GAIN * length, (length + goal.longest_length) / 2)
+    return warped if warped.tuning.step_size > enough**2 / 2 else warmup

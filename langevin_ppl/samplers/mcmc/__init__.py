@@ -1,0 +1,1 @@
+"""The bridge to `numpyro.infer.MCMC` and `Gibbs`."""

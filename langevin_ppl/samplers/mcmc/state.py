@@ -1,0 +1,64 @@
+"""The state that NumPyro's `MCMC` carries between steps."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from langevin_ppl.density.layout import Layout
+from langevin_ppl.density.staging import Array
+from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.steps.transitions import Chain, Tuning, unpack
+
+
+class FirstDivergence(NamedTuple):
+    """The first step that diverged, counted from 1 or 0 for none, and the stiffness met there."""
+
+    iteration: Array
+    stiffness: Array
+    reported: Array
+
+
+class LangevinState(NamedTuple):
+    """Any field or property can be named in `extra_fields`. The names follow NUTS's.
+
+    `z` is the unconstrained draw. `totals` holds `StepTotals` totalled since warm-up, and
+    `report` holds `TuningReport`; each is one array, since `MCMC` pays for every leaf.
+    """
+
+    i: Array
+    z: Any
+    potential_energy: Array
+    diverging: Array
+    adapt_state: Tuning
+    rng_key: Array
+    num_warmup: Array
+    chain: Chain
+    mode_index: Array
+    totals: Array
+    report: Array
+    divergence: FirstDivergence
+
+    @property
+    def z_grad(self) -> Any:
+        """The gradient of the potential energy, shaped like `z`."""
+        one_chain = jax.tree.map(lambda leaf: leaf[(0,) * jnp.ndim(self.i)], self.z)
+        return Layout.of(one_chain).unflatten(self.chain.point.gradient)
+
+    @property
+    def energy(self) -> Array:
+        return self.potential_energy + (self.chain.point.momentum**2).sum(-1) / 2
+
+    @property
+    def num_steps(self) -> Array:
+        """The gradients that this draw took, as for `NUTS`."""
+        return unpack(self.chain.info).substeps.astype(int)
+
+    @property
+    def accept_prob(self) -> Array:
+        """MALA's acceptance probability, and 1 for the unadjusted kernels."""
+        return unpack(self.chain.info).acceptance
+
+    @property
+    def mean_accept_prob(self) -> Array:
+        return StepTotals(*jnp.moveaxis(self.totals, -1, 0)).per_step().acceptance

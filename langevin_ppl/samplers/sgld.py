@@ -1,0 +1,187 @@
+"""How SGLD chooses its control variate, batch and step."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.compiling import quick_jit
+from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density.minibatch import Rows, find_rows
+from langevin_ppl.density.potential import Density
+from langevin_ppl.density.staging import Array, Randomness, fetch, namespace
+from langevin_ppl.optimize.search.quasi_newton import minimize
+from langevin_ppl.samplers.adaptation.initial import InitialPositions
+from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, evaluate_rows
+from langevin_ppl.samplers.adaptation.warmup import WarmupResult
+from langevin_ppl.samplers.method import Method, TunedChains
+from langevin_ppl.samplers.steps import transitions
+from langevin_ppl.samplers.steps.dynamics import Dynamics, as_device_dtypes
+from langevin_ppl.samplers.steps.transitions import ControlVariate, Tuning, minibatch_potential
+
+# Gradient noise may add this share of variance in the worst direction: 2% of an SD.
+DEFAULT_INFLATION = 0.04
+# Beyond this length, and below this friction, noise costs more rows than the step saves.
+_LONGEST_LENGTH, _FRICTION = 0.8, 1.5
+_TRIAL_BATCH, _SMALLEST_BATCH, _LARGEST_BATCH = 256, 32, 2**14
+
+
+def noise_inflation(length: Array, friction: Array, noise_variance: Array) -> Array:
+    """The excess variance of BAOAB on a standard Normal whose gradient has this noise."""
+    xp = namespace(length, friction, noise_variance)
+    return length**2 * noise_variance / ((4 - length**2) * xp.tanh(friction * length / 2))
+
+
+def length_for(inflation: float, longest: Array, noise_variance: Array) -> Array:
+    """The longest step within `inflation`, which is nearly proportional to the length."""
+    xp, length = namespace(longest, noise_variance), longest
+    for _ in range(6):
+        excess = noise_inflation(length, _FRICTION, noise_variance) / inflation
+        length = xp.minimum(length / (excess + 1e-30) ** 0.9, longest)
+    return length
+
+
+@dataclass(frozen=True, kw_only=True)
+class SgldMethod(Method):
+    name: ClassVar[str] = "sgld"
+
+    batch_size: int | None = None
+    control_variates: bool = True
+    inflation: float = DEFAULT_INFLATION
+    plate: str | None = None
+    # Chains that run one after another are stacked in the end, so they must agree on the batch.
+    _chosen: dict[tuple[int, int], int] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def has_momentum(self) -> bool:
+        return self.step_size is None
+
+    def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
+        assert tuning.control_variate is not None
+        rows = self._rows(density)
+        substep = transitions.sgld_substep if self.has_momentum else transitions.euler_sgld_substep
+        return Dynamics(rows.estimator(tuning.control_variate.rows.shape[-1]), substep, rows.count)
+
+    def prepare(
+        self,
+        density: Density,
+        potential: BatchedPotential,
+        initial: InitialPositions,
+        randomness: Randomness,
+    ) -> TunedChains:
+        # An unsuitable model or batch is refused before any work is done.
+        rows = self._rows(density, verify=True)
+        if self.batch_size is not None:
+            rows.estimator(self.batch_size)
+        return super().prepare(density, potential, initial, randomness)
+
+    def _rows(self, density: Density, verify: bool = False) -> Rows:
+        assert isinstance(density, LogDensity)
+        return find_rows(density, plate=self.plate, verify=verify)
+
+    def _control_variate(
+        self, potential: BatchedPotential, position: Array, count: int, batch_size: int
+    ) -> ControlVariate:
+        value, gradient = evaluate_rows(potential, position[None])
+        fixed_rows = np.linspace(0, count - 1, batch_size).round().astype(np.int32)
+        weight = float(self.control_variates and batch_size < count)
+        # A checksum of NaN differs from every other, so the first step of `MCMC` fills it in.
+        return ControlVariate(position, value[0], gradient[0], weight, fixed_rows, np.nan)
+
+    def _prepare_fixed(
+        self,
+        density: Density,
+        potential: BatchedPotential,
+        start: ModeStart,
+        tuning: Tuning,
+        randomness: Randomness,
+    ) -> TunedChains:
+        count, centre = self._rows(density).count, start.position[0]
+        if self.control_variates:
+            descent = minimize(potential, start.position[np.arange(BATCH) % len(start.position)])
+            centre = descent.position[descent.energy.argmin()]
+        variate = self._control_variate(
+            potential, centre, count, self.batch_size or min(count, _TRIAL_BATCH)
+        )
+        tuning = tuning._replace(control_variate=variate)
+        return super()._prepare_fixed(density, potential, start, tuning, randomness)
+
+    def _finish(
+        self,
+        density: Density,
+        potential: BatchedPotential,
+        tuned: TunedChains,
+        start: ModeStart,
+        warmup: WarmupResult,
+        randomness: Randomness,
+    ) -> TunedChains:
+        xp, rows = namespace(warmup), self._rows(density)
+        centre = xp.where(start.from_mode, start.mode, warmup.window.position.mean((0, 1)))
+        trial = self._control_variate(
+            potential, centre, rows.count, min(_TRIAL_BATCH, max(rows.count - 1, 1))
+        )
+        per_row = _noise_per_row(rows, trial, warmup, potential, randomness)
+        longest = xp.minimum(xp.sqrt(2 * warmup.tuning.step_size) * 0.7, _LONGEST_LENGTH)
+
+        # A batch size is a shape, so under a trace it cannot follow the noise; the step does.
+        needed = noise_inflation(longest, _FRICTION, per_row) / self.inflation
+        size = _round_batch(float(needed) if xp is np else 4 * _TRIAL_BATCH, rows.count)
+        batch_size = self.batch_size or self._chosen.setdefault((rows.count, len(centre)), size)
+        variance = per_row / batch_size * (batch_size < rows.count)
+        length = length_for(self.inflation, longest, variance)
+        variate = self._control_variate(potential, centre, rows.count, batch_size)
+        inflation = noise_inflation(length, _FRICTION, variance)
+        # Batch energies are too noisy to measure the error. It falls at least as the length cubed.
+        report = tuned.report
+        squared_error = report.squared_error * (length**2 / 2 / warmup.tuning.step_size) ** 1.5
+        return tuned._replace(
+            tuning=warmup.tuning._replace(
+                step_size=length**2 / 2, friction=_FRICTION, control_variate=variate
+            ),
+            report=report._replace(known_inflation=inflation, squared_error=squared_error),
+        )
+
+
+def _round_batch(needed: float, count: int) -> int:
+    """One of few sizes, so that similar data share compiled code; or all rows, if that is near."""
+    size = math.ceil(np.clip(np.nan_to_num(needed), _SMALLEST_BATCH, _LARGEST_BATCH))
+    spacing = 2 ** (size.bit_length() - 2)
+    size = round(size / spacing) * spacing
+    return size if 2 * size < count else count
+
+
+def _noise_per_row(
+    rows: Rows,
+    variate: ControlVariate,
+    warmup: WarmupResult,
+    potential: BatchedPotential,
+    randomness: Randomness,
+) -> Array:
+    """The variance of a one-row gradient in its worst whitened direction, over posterior draws.
+
+    The batches hold about twice the data between them, so that rare influential rows are met.
+    """
+    xp, size, dimension = namespace(warmup), len(variate.rows), rows.density.dimension
+    positions = warmup.window.position.reshape(-1, dimension)
+    repeats = int(np.clip(2 * rows.count / size / len(positions), 2, 16))
+    batches = randomness.integers((repeats, len(positions), size), rows.count)
+    arguments = as_device_dtypes((variate, positions, batches))
+    estimates = fetch(_batch_gradients(rows.estimator(size), *arguments))
+    potential.evaluations += math.ceil(2 * batches.size / rows.count)
+    errors = estimates - warmup.window.gradient.reshape(-1, dimension)
+    whitened = warmup.tuning.preconditioner.pull_back(errors.reshape(-1, dimension))
+    return size * xp.linalg.norm(xp.nan_to_num(whitened), 2) ** 2 / len(whitened)
+
+
+@quick_jit
+def _batch_gradients(
+    estimator: Any, variate: ControlVariate, positions: Array, batches: Array
+) -> Array:
+    def gradient(pair: tuple[Array, Array]) -> Array:
+        return minibatch_potential(estimator, variate, pair[1])(pair[0])[1]
+
+    with jax.default_matmul_precision("highest"):
+        return jax.lax.map(lambda rows: jax.lax.map(gradient, (positions, rows)), batches)

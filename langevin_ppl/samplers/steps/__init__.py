@@ -1,0 +1,1 @@
+"""The mathematics of a step: integrators, transitions, preconditioners and the compiled loop."""
