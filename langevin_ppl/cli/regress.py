@@ -9,7 +9,7 @@ import typer
 
 from langevin_ppl.cli import output, table_options
 from langevin_ppl.cli.diagnose import diagnosis_record
-from langevin_ppl.cli.runtime import arviz_on_second_core, kept_programs, start_jax
+from langevin_ppl.cli.runtime import start_jax
 from langevin_ppl.errors import InputError
 
 
@@ -44,7 +44,6 @@ def _record(fit: Any) -> dict[str, Any]:
     }
 
 
-@arviz_on_second_core()
 def command(
     data: Annotated[
         str, typer.Argument(help="A CSV, TSV, Excel or Parquet file, or - for standard input.")
@@ -92,22 +91,21 @@ def command(
     priors = dict(map(_split_prior, prior or ()))
     logging.getLogger("langevin_ppl").addHandler(_REMARKS)
     start_jax()
-    with kept_programs():
-        fit = langevin_ppl.regress(
-            formula,
-            data,
-            family=family,
-            priors=priors,
-            missing=missing,
-            sampler=sampler,
-            seed=seed,
-            held_out=held_out,
-            num_chains=num_chains,
-            target_ess=target_ess,
-            read_options=table_options.as_keywords(
-                separator, decimal, encoding, header_row, sheet, missing_values
-            ),
-        )
+    fit = langevin_ppl.regress(
+        formula,
+        data,
+        family=family,
+        priors=priors,
+        missing=missing,
+        sampler=sampler,
+        seed=seed,
+        held_out=held_out,
+        num_chains=num_chains,
+        target_ess=target_ess,
+        read_options=table_options.as_keywords(
+            separator, decimal, encoding, header_row, sheet, missing_values
+        ),
+    )
     if as_json:
         output.print_json(_record(fit))
     else:

@@ -9,7 +9,7 @@ import typer
 from langevin_ppl.cli import output, table_options
 from langevin_ppl.cli.diagnose import diagnosis_record
 from langevin_ppl.cli.model_file import DataOption, ModelArgument, load_model, running
-from langevin_ppl.cli.runtime import arviz_on_second_core, start_jax
+from langevin_ppl.cli.runtime import start_jax
 from langevin_ppl.errors import InputError
 
 
@@ -28,7 +28,6 @@ def _chosen_sampler(name: str | None, step_size: float | None, batch_size: int |
     return partial(getattr(samplers, name.upper()), step_size=step_size)
 
 
-@arviz_on_second_core()
 def command(
     model: ModelArgument,
     data: DataOption = None,

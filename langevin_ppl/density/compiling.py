@@ -1,9 +1,7 @@
 """`jax.jit` for the few programs whose compilation is most of a small model's run time."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,7 +11,6 @@ from langevin_ppl.density.tracing import is_traced
 
 # These emitters double the time to compile for a CPU, and gain nothing on programs like ours.
 _OPTIONS: dict[str, str | bool] = {"xla_cpu_use_fusion_emitters": False}
-_shelves: list[Any] = []
 
 
 @functools.cache
@@ -30,18 +27,6 @@ def _jit(function: Callable[..., Any]) -> Any:
     return jax.jit(function, compiler_options=_OPTIONS if _options_are_known() else None)
 
 
-@contextmanager
-def programs_kept_in(folder: Path) -> Iterator[None]:
-    """Keep the programs of `quick_jit` between processes. `Shelf` says where that is safe."""
-    from langevin_ppl.density.shelf import Shelf
-
-    _shelves.append(Shelf(folder))
-    try:
-        yield
-    finally:
-        _shelves.pop()
-
-
 def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """Only an outermost `jit` may carry compiler options, so inside a trace it is a plain one."""
     plain, quick = jax.jit(function), functools.cache(functools.partial(_jit, function))
@@ -50,7 +35,7 @@ def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         if is_traced(arguments) or not _is_evaluating():
             return plain(*arguments)
-        return _shelves[-1].call(function, _jit, arguments) if _shelves else quick()(*arguments)
+        return quick()(*arguments)
 
     return call
 

@@ -6,8 +6,7 @@ asked for in their "identity" form, on series that the caller has ranked and spl
 """
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,22 +15,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-_stand_ins: list[Any] = []
-
-
-@contextmanager
-def statistics_from(stand_in: Any) -> Iterator[None]:
-    """Ask `stand_in`, which has the methods of ArviZ's array layer, and do not import that."""
-    _stand_ins.append(stand_in)
-    try:
-        yield
-    finally:
-        _stand_ins.pop()
-
-
 def _array_stats() -> Any:
-    if _stand_ins:
-        return _stand_ins[-1]
     from arviz_stats.base import array_stats
 
     return array_stats
