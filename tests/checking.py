@@ -32,3 +32,7 @@ def run_mcmc(kernel, *args, seed=0, run=None, **options):
 
 def draws_of(mcmc):
     return jax.device_get(mcmc.get_samples(group_by_chain=True))
+
+
+def codes(diagnosis):
+    return [finding.code for finding in diagnosis.findings]

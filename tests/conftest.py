@@ -1,10 +1,20 @@
 import os
+from pathlib import Path
 
 import jax
 import pytest
 
 # Commands run in this process must not turn on the user's compilation cache.
 os.environ.setdefault("LANGEVIN_PPL_NO_CACHE", "1")
+
+
+def pytest_configure(config):
+    """Most of the suite's time is compilation, and many tests compile the same programs."""
+    # JAX writes an entry in place, so workers that shared a folder could read half of one.
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0")
+    folder = Path(config.rootpath, ".pytest_cache", "jax", worker)
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ def diagnosis_record(diagnosis: "Diagnosis") -> dict[str, Any]:
     """A diagnosis as `--json` prints it."""
     names = ("ok", "problems", "notes", "burn_in", "thinning", "ess", "thinned_ess")
     record = {name: getattr(diagnosis, name) for name in names}
+    record["findings"] = [vars(finding) for finding in diagnosis.findings]
     return {**record, "bias": vars(diagnosis.bias), "summary": diagnosis.table}
 
 

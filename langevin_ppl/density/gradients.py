@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from langevin_ppl.density.compiling import quick_jit
+from langevin_ppl._compat.compiling import quick_jit
+from langevin_ppl.density.potential import Density
 from langevin_ppl.density.staging import Array, fetch, namespace
-from langevin_ppl.density.tracing import TracedFunction
 
 
 def energy_and_gradient(function: Any, *arguments: Any) -> tuple[jax.Array, jax.Array]:
@@ -26,12 +26,12 @@ class BatchedPotential:
     Each batch size compiles once. `evaluations` counts the gradients taken on the host.
     """
 
-    def __init__(self, log_density: TracedFunction) -> None:
-        self.log_density = log_density
+    def __init__(self, density: Density) -> None:
+        self.density = density
         self.dtype = jnp.result_type(float)
         self.evaluations = 0
 
     def __call__(self, positions: Array) -> tuple[Array, Array]:
         self.evaluations += len(positions)
         positions = namespace(positions).asarray(positions, self.dtype)
-        return fetch(_compiled(self.log_density, positions))
+        return fetch(_compiled(self.density.function, positions))

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
 
@@ -16,21 +16,34 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.infer.util import compute_log_probs
 
+from langevin_ppl._compat.numpyro_internals import was_scanned
 from langevin_ppl.density.replay import Site, WholeData, at_values, is_latent, transform_of
 from langevin_ppl.errors import InputError
+
+LABELS = "langevin_ppl_labels"
 
 
 @dataclass(frozen=True)
 class Sites:
-    """What one abstract run of a model shows. Names are in the model's order."""
+    """What one abstract run of a model shows. Names are in the model's order.
+
+    Attributes:
+        unconstrained_shapes: The coordinates that samplers and optimisers move.
+        latent: The user's parameters. They get the full verdict, whatever the coordinates are.
+        reported: Those and the deterministic sites.
+        labels: The names of a site's elements, where the model gives them in `infer`.
+        broadcasts: For each observed site that is broadcast by accident, a message and a remedy.
+    """
 
     unconstrained_shapes: dict[str, tuple[int, ...]]
-    params: tuple[str, ...]
-    deterministic: tuple[str, ...]
-    observed: tuple[str, ...]
+    latent: tuple[str, ...]
     reported: tuple[str, ...]
-    enumeration_dim: int | None
-    doubts: tuple[str, ...]
+    params: tuple[str, ...] = ()
+    deterministic: tuple[str, ...] = ()
+    observed: tuple[str, ...] = ()
+    enumeration_dim: int | None = None
+    labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    broadcasts: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
 @contextmanager
@@ -92,12 +105,14 @@ def _describe(trace: Mapping[str, Site], include_params: bool) -> Sites:
     deterministic = tuple(name for name, site in trace.items() if site["type"] == "deterministic")
     return Sites(
         unconstrained_shapes=shapes,
+        latent=tuple(shapes),
         params=tuple(name for name in shapes if trace[name]["type"] == "param"),
         deterministic=deterministic,
         observed=tuple(site["name"] for site in observed),
         reported=tuple(name for name in trace if name in shapes or name in deterministic),
         enumeration_dim=min(plate_dims, default=0) - 1 if has_discrete else None,
-        doubts=tuple(filter(None, map(_accidental_broadcast, observed))),
+        labels={x["name"]: x["infer"][LABELS] for x in samples if LABELS in x["infer"]},
+        broadcasts={x["name"]: doubt for x in observed if (doubt := _accidental_broadcast(x))},
     )
 
 
@@ -120,7 +135,7 @@ def _require_plates(samples: list[Site]) -> None:
     for site in samples:
         shape = _batch_shape(site)
         declared = {frame.dim for frame in site["cond_indep_stack"]}
-        scanned = 1 if site.get("_control_flow_done") else 0
+        scanned = int(was_scanned(site))
         if any(shape[dim] > 1 and dim not in declared for dim in range(scanned - len(shape), 0)):
             raise InputError(
                 f"The site {site['name']!r} has the batch shape {shape}, and a model with discrete "
@@ -156,14 +171,15 @@ def _batch_shape(site: Site) -> tuple[int, ...]:
         ) from None
 
 
-def _accidental_broadcast(site: Site) -> str | None:
+def _accidental_broadcast(site: Site) -> tuple[str, str] | None:
     shape, count = _batch_shape(site), math.prod(_value_batch_shape(site))
     if count == 1 or shape.count(count) < 2:
         return None
     return (
         f"The observations of {site['name']!r} have the shape {np.shape(site['value'])} and their "
         f"distribution {site['fn'].shape()}. These broadcast to {shape}, so every observation is "
-        f"counted {count} times, against every row. Drop the extra axis, as in y[:, 0]."
+        f"counted {count} times, against every row.",
+        "Drop the extra axis, as in y[:, 0].",
     )
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from langevin_ppl.density.tracing import is_traced
+from langevin_ppl._compat.jax_internals import is_traced
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
+from langevin_ppl._compat.jax_internals import is_traced
+from langevin_ppl._compat.numpyro_internals import scan_step
 from langevin_ppl.density.inspection import explain_not_finite, inspect_model, tracing_explained
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.replay import LogTerms, Site, WholeData, replay, transform_of
 from langevin_ppl.density.sharding import with_automatic_axes
-from langevin_ppl.density.tracing import TracedFunction, is_traced, trace_function
+from langevin_ppl.density.tracing import TracedFunction, trace_function
 from langevin_ppl.errors import InputError, LangevinWarning
 
 
@@ -78,8 +80,8 @@ class LogDensity:
                 f"prior_factors names {unknown}, which the model does not have. "
                 f"Choose from {list(self.sites.observed)}."
             )
-        for doubt in self.sites.doubts:
-            warnings.warn(doubt, LangevinWarning, stacklevel=2)
+        for doubt in self.sites.broadcasts.values():
+            warnings.warn(" ".join(doubt), LangevinWarning, stacklevel=2)
         shapes = self.sites.unconstrained_shapes.items()
         self.layout = Layout.of({k: jax.ShapeDtypeStruct(s, self.dtype) for k, s in shapes})
         self.dimension = self.layout.dimension
@@ -172,7 +174,7 @@ class LogDensity:
                 return jnp.asarray(params[name], self.dtype)
             if site["type"] == "param":
                 return None
-            step = site["infer"].get("_scan_current_index")
+            step = scan_step(site)
             return transform_of(site)(defaults[name] if step is None else defaults[name][step])
 
         model = handlers.substitute(WholeData(self._bound_model), substitute_fn=choose)

@@ -17,9 +17,11 @@ from numpyro import handlers
 from numpyro.infer.util import compute_log_probs
 from numpyro.primitives import Messenger
 
+from langevin_ppl._compat.jax_internals import eagerly, is_traced
+from langevin_ppl._compat.numpyro_internals import choose_rows, plate_sizes
 from langevin_ppl.density.log_density import LogDensity, Total
 from langevin_ppl.density.replay import LogTerms, Site, at_values, is_latent, replay
-from langevin_ppl.density.tracing import TracedFunction, is_traced, trace_function
+from langevin_ppl.density.tracing import TracedFunction, trace_function
 from langevin_ppl.errors import InputError, require_count
 
 _CHECKED_ROWS = 11
@@ -129,8 +131,8 @@ class _Batch(Messenger):
 
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["type"] == "plate" and msg["name"] in self.rows.plates:
-            size = self.declared_sizes[msg["name"]] = msg["args"][0]
-            msg["args"], msg["value"] = (size, len(self.indices)), self.indices
+            self.declared_sizes[msg["name"]] = plate_sizes(msg)[0]
+            choose_rows(msg, self.indices)
         elif msg["type"] == "sample" and (frame := _frame(msg, self.rows.plates)):
             # The plate itself has scaled by its declared size over the batch.
             rest = self.rows.count / self.declared_sizes[frame.name]
@@ -177,7 +179,7 @@ def find_rows(density: LogDensity, *, plate: str | None = None, verify: bool = T
         rows = replace(rows, selection="arrays and sizes")
         comparison = rows._traced(partial(_both_ways, rows), rows._example_rows(size))
     if verify and not is_traced(comparison):
-        with density.precision(), jax.core.eval_context():
+        with density.precision(), eagerly():
             _verify(rows, comparison, size)
     return rows
 
@@ -202,7 +204,7 @@ def _plates_and_sites(density: LogDensity) -> tuple[dict[str, tuple[int, Any]], 
     class Record(Messenger):
         def process_message(self, msg: dict[str, Any]) -> None:
             if msg["type"] == "plate":
-                declared.setdefault(msg["name"], msg["args"])
+                declared.setdefault(msg["name"], plate_sizes(msg))
 
     def run(position: jax.Array) -> None:
         model = at_values(Record(density._bound_model), density.layout.unflatten(position))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from langevin_ppl.density.inspection import Sites
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.log_density import LogDensity
 from langevin_ppl.density.tracing import trace_function
@@ -20,6 +21,8 @@ class PotentialDensity:
     def __init__(self, potential_fn: Callable[[Any], Any], layout: Layout) -> None:
         self.layout, self.dimension = layout, layout.dimension
         self.dtype = np.dtype(jnp.result_type(float))
+        shapes = dict(zip(layout.names, layout.shapes, strict=True))
+        self.sites = Sites(shapes, latent=layout.names, reported=layout.names)
         example = jax.ShapeDtypeStruct((self.dimension,), self.dtype)
 
         def log_density(position: jax.Array) -> jax.Array:

@@ -13,10 +13,17 @@ from numpyro.distributions import biject_to, constraints
 from numpyro.infer.util import compute_log_probs
 from numpyro.primitives import Messenger
 
-from langevin_ppl.density.tracing import is_traced
+from langevin_ppl._compat.jax_internals import is_traced
+from langevin_ppl._compat.numpyro_internals import (
+    Site,
+    choose_rows,
+    enumerated_log_density,
+    named_axes,
+    plate_sizes,
+    scan_step,
+)
 from langevin_ppl.errors import InputError
 
-Site = Mapping[str, Any]
 _JACOBIAN_PREFIX = "_log_jacobian/"
 
 
@@ -33,8 +40,7 @@ class WholeData(Messenger):
 
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["type"] == "plate" and msg["value"] is None:
-            size = msg["args"][0]
-            msg["args"], msg["value"] = (size, size), jnp.arange(size)
+            choose_rows(msg, jnp.arange(plate_sizes(msg)[0]))
         elif msg["type"] == "prng_key" and msg["value"] is None:
             msg["value"] = jax.random.key(0)
         elif (
@@ -70,9 +76,9 @@ def site_value(unconstrained: Mapping[str, Any], site: Site) -> Any:
     free, transform = unconstrained[site["name"]], transform_of(site)
     if site["type"] == "param":
         return transform(free)
-    scan_step = site["infer"].get("_scan_current_index")
-    if scan_step is not None and free.ndim > len(transform.inverse_shape(site["fn"].shape())):
-        free = free[scan_step]
+    step = scan_step(site)
+    if step is not None and free.ndim > len(transform.inverse_shape(site["fn"].shape())):
+        free = free[step]
     value = transform(free)
     if value is not free:
         log_jacobian = transform.log_abs_det_jacobian(free, value)
@@ -131,16 +137,13 @@ def _replay_enumerated(
     enumeration_dim: int,
 ) -> tuple[LogTerms, Mapping[str, Site]]:
     """Whatever touches a discrete site is summed over it, and counts as likelihood."""
-    from numpyro.contrib import funsor
-
-    enumerated = funsor.enum(funsor.config_enumerate(model), enumeration_dim)
-    total, trace = funsor.log_density(at_values(enumerated, unconstrained), (), {}, {})
+    substitute = partial(at_values, unconstrained=unconstrained)
+    total, trace = enumerated_log_density(model, enumeration_dim, substitute)
     samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
     discrete = {name for name in samples if is_latent(trace[name]) and name not in unconstrained}
     separable = {}
     for name, site in samples.items():
-        axes = {axis.removeprefix("_PREV_") for axis in site["infer"]["dim_to_name"].values()}
-        if name not in discrete and not axes & discrete:
+        if name not in discrete and not named_axes(site) & discrete:
             scale = 1.0 if site["scale"] is None else site["scale"]
             separable[name] = jnp.sum(scale * site["fn"].log_prob(site["value"]))
     prior, _, jacobian = sort_terms(separable, trace, prior_factors)

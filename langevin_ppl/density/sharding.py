@@ -5,6 +5,8 @@ from typing import Any
 import jax
 from jax.sharding import AxisType, Mesh, NamedSharding
 
+from langevin_ppl._compat.jax_internals import is_traced
+
 
 def with_automatic_axes(argument: Any) -> Any:
     """The same shards, on a mesh whose axes XLA partitions by itself.
@@ -17,7 +19,7 @@ def with_automatic_axes(argument: Any) -> Any:
 
 
 def _has_explicit_axes(leaf: Any) -> bool:
-    if not isinstance(leaf, jax.Array) or isinstance(leaf, jax.core.Tracer):
+    if not isinstance(leaf, jax.Array) or is_traced(leaf):
         return False
     sharding = leaf.sharding
     return isinstance(sharding, NamedSharding) and AxisType.Explicit in sharding.mesh.axis_types

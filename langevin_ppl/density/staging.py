@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from langevin_ppl.density.tracing import is_traced
+from langevin_ppl._compat.jax_internals import is_traced, xla_key
 
 State = TypeVar("State")
 Array = Any  # a NumPy array or a JAX tracer
@@ -31,6 +31,15 @@ def loop(go_on: Callable[[State], Any], body: Callable[[State], State], state: S
         while go_on(state):
             state = body(state)
     return state
+
+
+def when(condition: Array, update: Callable[[State], State], value: State) -> State:
+    """A loop of at most one turn. Unlike `lax.cond`, it skips the work under `vmap` too."""
+
+    def turn(state: tuple[Array, State]) -> tuple[Array, State]:
+        return jnp.zeros_like(state[0]), update(state[1])
+
+    return jax.lax.while_loop(lambda state: state[0], turn, (condition, value))[1]
 
 
 def select(condition: Array, chosen: State, otherwise: State) -> State:
@@ -85,18 +94,15 @@ class Randomness:
     def normal(self, shape: tuple[int, ...]) -> Array:
         if self._traced:
             # The double-precision sampler is slow to compile, and noise gains nothing from it.
-            return jax.random.normal(self._key(), shape, jnp.float32).astype(float)
+            return jax.random.normal(xla_key(self._source), shape, jnp.float32).astype(float)
         return np.random.default_rng(self._source).standard_normal(shape)
 
     def uniform(self, shape: tuple[int, ...]) -> Array:
         if self._traced:
-            return jax.random.uniform(self._key(), shape, jnp.float32).astype(float)
+            return jax.random.uniform(xla_key(self._source), shape, jnp.float32).astype(float)
         return np.random.default_rng(self._source).random(shape)
 
     def integers(self, shape: tuple[int, ...], count: int) -> Array:
         if self._traced:
-            return jax.random.randint(self._key(), shape, 0, count, jnp.int32)
+            return jax.random.randint(xla_key(self._source), shape, 0, count, jnp.int32)
         return np.random.default_rng(self._source).integers(count, size=shape, dtype=np.int32)
-
-    def _key(self) -> Array:
-        return jax.random.wrap_key_data(jnp.pad(self._source, (0, 2)), impl="rbg")

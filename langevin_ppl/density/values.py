@@ -5,8 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from langevin_ppl.density import LogDensity
-from langevin_ppl.density.compiling import quick_jit
+from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density.potential import Density
 
 _MOST_ROWS, _MOST_NUMBERS = 1024, 2**22
@@ -33,12 +32,11 @@ def site_values(density: Density, positions: np.ndarray) -> dict[str, np.ndarray
     longest = max([density.dimension, *(max(x.shape, default=1) for x in density.values.data)])
     size = int(np.clip(_MOST_NUMBERS // longest, 1, _MOST_ROWS))
     rows = np.asarray(positions.reshape(-1, density.dimension), density.dtype)
-    names = density.sites.reported if isinstance(density, LogDensity) else density.layout.names
     sites: dict[str, np.ndarray] = {}
     for first in range(0, len(rows), size):
         block = rows[first : first + size]
         values = _each(density.values, np.resize(block, (size, density.dimension)))
-        for name, value in _arrays(values, names).items():
+        for name, value in _arrays(values, density.sites.reported).items():
             if name not in sites:
                 sites[name] = np.empty((len(rows), *value.shape[1:]), value.dtype)
             sites[name][first : first + size] = np.asarray(value)[: len(block)]

@@ -8,7 +8,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from langevin_ppl.diagnostics import thresholds
+from langevin_ppl.diagnostics.problem import Code
+
 BiasStatus = Literal["exact", "small", "large", "unclear", "not checked"]
+# The statuses that fail a run, with the code of the problem that each is.
+FAILING: dict[BiasStatus, Code] = {"large": "large_bias", "unclear": "unclear_bias"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +45,6 @@ class Bias:
 
     def __str__(self) -> str:
         return self.message
-
-
-# A mean may be off by this many posterior SDs, and an SD by this share, before bias is "large".
-BIAS_LIMIT = 0.05
 
 
 def extrapolated_errors(coarse: np.ndarray, fine: np.ndarray, order: int) -> np.ndarray:
@@ -79,8 +80,8 @@ def bias_table(
     return pd.DataFrame(columns, index=pd.Index(names))
 
 
-def judge_bias(table: pd.DataFrame, noise_limit: np.ndarray) -> tuple[Bias, bool]:
-    """The finding, and whether it is so clear that a longer check would not change it.
+def judge_bias(table: pd.DataFrame, noise_limit: np.ndarray) -> tuple[Bias, np.ndarray, bool]:
+    """The finding, which scalars are at fault, and whether a longer check would not change it.
 
     A standard error above its scalar's `noise_limit` leaves the matter unclear, and so does
     an estimate of twice the limit that is only probably real.
@@ -88,7 +89,7 @@ def judge_bias(table: pd.DataFrame, noise_limit: np.ndarray) -> tuple[Bias, bool
     errors = table[["mean_error", "sd_error"]].to_numpy()
     noise = table[["mean_error_se", "sd_error_se"]].to_numpy()
     # Among many scalars some estimates are large by chance.
-    chance = NormalDist().inv_cdf(1 - 0.05 / errors.size) * noise
+    chance = NormalDist().inv_cdf(1 - thresholds.BIAS_FALSE_ALARM_RATE / errors.size) * noise
     evidence = np.nan_to_num(abs(errors) - chance, nan=-np.inf)
     worst_mean, worst_sd = evidence.argmax(0)
     found = (
@@ -96,14 +97,17 @@ def judge_bias(table: pd.DataFrame, noise_limit: np.ndarray) -> tuple[Bias, bool
         f"{table.index[worst_mean]} and of {errors[worst_sd, 1]:+.1%} ± {noise[worst_sd, 1]:.1%} "
         f"in the SD of {table.index[worst_sd]}"
     )
-    large = (abs(errors) > BIAS_LIMIT) & (evidence > 0.4 * BIAS_LIMIT)
-    alarming = (abs(errors) > 2 * BIAS_LIMIT) & (abs(errors) > np.maximum(0.8 * chance, 2 * noise))
+    large = (abs(errors) > thresholds.BIAS_LIMIT) & (evidence > thresholds.PROVEN_BIAS)
+    probable = abs(errors) > np.maximum(thresholds.ALARMING_SHARE_OF_CHANCE * chance, 2 * noise)
+    alarming = probable & (abs(errors) > thresholds.ALARMING_BIAS)
     too_noisy = ~(noise <= noise_limit[:, None]) & np.isfinite(noise_limit)[:, None]
+    at_fault = (large if large.any() else alarming | too_noisy).any(axis=1)
     status: BiasStatus
     if large.any():
-        status, settled = "large", bool((noise < 0.08 * abs(errors))[large].any())
+        sharp = noise < thresholds.SETTLED_RELATIVE_NOISE * abs(errors)
+        status, settled = "large", bool(sharp[large].any())
         message = f"The step size biases the draws: a coupled run at half the step finds {found}."
-    elif (alarming | too_noisy).any():
+    elif at_fault.any():
         status, settled = "unclear", False
         message = (
             "Step-size bias could not be ruled out: a coupled run at half the step was too noisy, "
@@ -111,7 +115,7 @@ def judge_bias(table: pd.DataFrame, noise_limit: np.ndarray) -> tuple[Bias, bool
         )
     else:
         margins = (abs(errors) + 2 * noise)[np.isfinite(noise_limit)]
-        status, settled = "small", bool((margins < 1.2 * BIAS_LIMIT).all())
+        status, settled = "small", bool((margins < thresholds.SETTLED_SMALL_BIAS).all())
         message = f"Step-size bias is small: a coupled run at half the step finds at most {found}."
     largest = float(abs(errors[worst_mean, 0])), float(errors[worst_sd, 1])
-    return Bias(status, message, *largest, table), settled
+    return Bias(status, message, *largest, table), at_fault, settled

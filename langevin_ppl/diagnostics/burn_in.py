@@ -4,10 +4,8 @@ import numpy as np
 
 from langevin_ppl.diagnostics.adapter import standard_error_of_mean
 from langevin_ppl.diagnostics.tails import hill
+from langevin_ppl.diagnostics.thresholds import BURN_IN_FALSE_ALARM_RATE
 
-# Half a chain must be long enough for its absence from the median to mean something.
-FEWEST_DRAWS_FOR_BURN_IN = 20
-_FALSE_ALARM_RATE = 0.005
 _TAIL_SHARE = 0.05
 # The tail index is only estimated. Crediting it with this many draws widens the tail to suit.
 _TAIL_EVIDENCE = 25
@@ -45,7 +43,7 @@ def far_start(draws: np.ndarray, num_scalars: int) -> int:
     )
     alone = num_chains * np.exp(log_chance.min(axis=0))
     together = chdtrc(2 * num_chains, -2 * log_chance.sum(axis=0))
-    level = _FALSE_ALARM_RATE / (2 * num_scalars * (stages + 1) * (stages + 2))
+    level = BURN_IN_FALSE_ALARM_RATE / (2 * num_scalars * (stages + 1) * (stages + 2))
     far = times[np.minimum(alone, together) < level]
     if not far.size:
         return 0
@@ -77,4 +75,6 @@ def early_drift(draws: np.ndarray, latest: int, num_scalars: int) -> int:
     variance = min(rest.var(), error**2 * rest.size / cut) + error**2
     distance = np.sum((early.mean(axis=1) - rest.mean()) ** 2) / variance
     # The cut was chosen to make the early part look odd, hence the far stricter level.
-    return cut if chdtrc(len(draws), distance) < _FALSE_ALARM_RATE / (100 * num_scalars) else 0
+    return (
+        cut if chdtrc(len(draws), distance) < BURN_IN_FALSE_ALARM_RATE / (100 * num_scalars) else 0
+    )

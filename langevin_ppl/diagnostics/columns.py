@@ -1,15 +1,15 @@
 """Draws by site, checked and laid out as one column per scalar."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from langevin_ppl.diagnostics.thresholds import ROUNDING_STEPS
 from langevin_ppl.errors import InputError
 
 _BLOCK = 32
-# A correlation matrix's diagonal is a sum of rounded squares, so it strays a few steps from 1.
-_ROUNDING_STEPS = 16
+Labels = Mapping[str, Sequence[str]]
 
 
 def checked_samples(samples: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -46,17 +46,27 @@ def checked_samples(samples: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return checked
 
 
-def scalar_names(site: str, shape: tuple[int, ...]) -> list[str]:
-    """The names of a site's elements in row-major order, as NumPyro prints them."""
+def scalar_names(site: str, shape: tuple[int, ...], labels: Labels | None = None) -> list[str]:
+    """The names of a site's elements in row-major order: its `labels`, or as NumPyro has them."""
+    if labels and site in labels:
+        return list(labels[site])
     if not shape:
         return [site]
     return [f"{site}[{','.join(map(str, index))}]" for index in np.ndindex(shape)]
 
 
-def scalar_columns(samples: Mapping[str, np.ndarray]) -> tuple[list[str], np.ndarray]:
+def scalar_sites(samples: Mapping[str, np.ndarray], labels: Labels) -> np.ndarray:
+    """The site that each scalar belongs to. A labelled scalar stands for itself."""
+    owners = [labels.get(site, [site] * draws[0, 0].size) for site, draws in samples.items()]
+    return np.array([owner for each in owners for owner in each], object)
+
+
+def scalar_columns(
+    samples: Mapping[str, np.ndarray], labels: Labels | None = None
+) -> tuple[list[str], np.ndarray]:
     """Names such as "beta[0]", and their draws as `[chain, draw, scalar]`."""
     sites = checked_samples(samples)
-    names = [name for site, draws in sites.items() for name in scalar_names(site, draws.shape[2:])]
+    names = [name for site, x in sites.items() for name in scalar_names(site, x.shape[2:], labels)]
     parts = [draws.reshape(*draws.shape[:2], -1) for draws in sites.values() if draws.size]
     columns = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
     return names, columns if columns.dtype.kind == "f" else columns.astype(float)
@@ -87,7 +97,7 @@ def within_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         # Draws made in float32 may since have been widened, so the values tell the precision.
         single = (low == low.astype(np.float32)) & (high == high.astype(np.float32))
         step = np.where(single, np.finfo(np.float32).eps, np.finfo(float).eps)
-        return (high - low <= _ROUNDING_STEPS * step * np.abs(high)) & np.isfinite(high - low)
+        return (high - low <= ROUNDING_STEPS * step * np.abs(high)) & np.isfinite(high - low)
 
 
 def varying_scalars(columns: np.ndarray) -> np.ndarray:

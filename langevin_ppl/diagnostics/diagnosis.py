@@ -3,18 +3,19 @@
 import difflib
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.diagnostics.bias import Bias
-from langevin_ppl.diagnostics.burn_in import FEWEST_DRAWS_FOR_BURN_IN
+from langevin_ppl.diagnostics.bias import FAILING, Bias
 from langevin_ppl.diagnostics.columns import scalar_draws
 from langevin_ppl.diagnostics.formatting import formatted, worst_positions
+from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.diagnostics.thinning import autocorrelation
+from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS_FOR_BURN_IN
 from langevin_ppl.errors import InputError, require_count
 
 _ROWS_PRINTED = 30
@@ -38,6 +39,7 @@ class Diagnosis:
         deterministic: The sites that are computed from the others.
         target_ess: The effective sample size that was asked for, if any.
         draw_problems: Those `problems` that were read from the draws, not told by the sampler.
+        findings: The `Problem` behind each of `problems`, with a code for programs to read.
     """
 
     problems: Sequence[str]
@@ -51,6 +53,16 @@ class Diagnosis:
     deterministic: Sequence[str] = ()
     target_ess: float | None = None
     draw_problems: Sequence[str] = ()
+    findings: Sequence[Problem] = ()
+
+    def __post_init__(self) -> None:
+        # Old files, and callers who set `problems` themselves, have sentences without codes.
+        coded = {str(finding): finding for finding in self.findings}
+        findings = (
+            coded.get(text) or Problem("unknown", (), text, "", text in self.draw_problems)
+            for text in self.problems
+        )
+        object.__setattr__(self, "findings", tuple(findings))
 
     @property
     def ok(self) -> bool:
@@ -115,10 +127,19 @@ def scalar_positions(diagnosis: Diagnosis, var_names: str | Sequence[str] | None
     start = 0
     for site, draws in diagnosis.samples.items():
         known[site] = list(range(start, start := start + draws[0, 0].size))
-    return [position for name in chosen_names(var_names, known) for position in known[name]]
+    return [position for name in _chosen_names(var_names, known) for position in known[name]]
 
 
-def chosen_names(var_names: str | Sequence[str], known: Any) -> list[str]:
+def chosen_sites(
+    samples: Mapping[str, Any], var_names: str | Sequence[str] | None
+) -> Mapping[str, Any]:
+    """The draws of these sites; of all for None."""
+    if var_names is None:
+        return samples
+    return {name: samples[name] for name in _chosen_names(var_names, samples)}
+
+
+def _chosen_names(var_names: str | Sequence[str], known: Any) -> list[str]:
     """`var_names` as a list, each of which is in `known`."""
     wanted = [var_names] if isinstance(var_names, str) else list(dict.fromkeys(var_names))
     if not wanted:
@@ -166,7 +187,7 @@ def facts(diagnosis: Diagnosis) -> dict[str, str]:
 
 def _fact_lines(diagnosis: Diagnosis) -> list[str]:
     lines = [f"{label}: {text}." for label, text in facts(diagnosis).items()]
-    if diagnosis.bias.message not in diagnosis.problems:
+    if diagnosis.bias.status not in FAILING:
         lines.append(diagnosis.bias.message)
     return [*lines, *(f"Note: {note}" for note in diagnosis.notes)]
 

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from langevin_ppl.diagnostics.columns import each_scalar, scalar_columns, varying_scalars
-from langevin_ppl.diagnostics.statistics import FEWEST_DRAWS, least_ess
+from langevin_ppl.diagnostics.statistics import least_ess
+from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS, MEASURED_SCALARS
 
-# Up to this many scalars are all measured. Of more, this many of the slowest are.
-MEASURED_SCALARS = 48
 _BATCHES_PER_CHAIN = 16
 
 

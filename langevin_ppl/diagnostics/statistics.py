@@ -8,9 +8,8 @@ import numpy as np
 
 from langevin_ppl.diagnostics import adapter
 from langevin_ppl.diagnostics.tails import tail_index
+from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS
 
-# Half a chain needs four draws for an autocorrelation to exist.
-FEWEST_DRAWS = 8
 _QUANTILES = (0.05, 0.5, 0.95)
 
 

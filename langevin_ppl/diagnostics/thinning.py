@@ -3,8 +3,7 @@
 import numpy as np
 
 from langevin_ppl.diagnostics import adapter
-
-NEARLY_INDEPENDENT = 0.1
+from langevin_ppl.diagnostics.thresholds import NEARLY_INDEPENDENT
 
 
 def autocorrelation(draws: np.ndarray) -> np.ndarray:

@@ -1,54 +1,33 @@
-"""The limits that a run is held to. They allow for chance, which grows with the scalars tested."""
+"""Every number that decides whether a result is trusted, with its reason.
+
+The promise is that a trusted mean is within 0.1 SD, and a trusted SD within 10%. Half of that
+is allowed for step-size bias, and the rest for Monte Carlo error. After changing a number here,
+run diagnostics/validation/verdict.py.
+"""
 
 import math
 
 import numpy as np
-import pandas as pd
 
-from langevin_ppl.diagnostics.screening import MEASURED_SCALARS
-from langevin_ppl.diagnostics.tails import effective_tail_draws, unseen_sd
+# Enough draws
 
-UNSETTLED_R_HAT = 1.1
-_R_HAT_FALSE_ALARM_RATE = 0.01
+# Half a chain needs four draws for an autocorrelation to exist.
+FEWEST_DRAWS = 8
+# Half a chain must be long enough for its absence from the median to mean something.
+FEWEST_DRAWS_FOR_BURN_IN = 20
+# Below this, R-hat and the standard errors are themselves too rough to go by.
+LEAST_ESS = 400.0
+# The default target, at which the limits that allow for chance are set.
 _USUAL_ESS = 1000
-# From this ESS up, a mean or an SD may be uncertain by a third of the 0.1 SD that is promised.
-_PRECISE_ESS = 4000
-_PRECISE_ERROR = 0.035
-# A Normal's tail index comes out near 0, and an exponential's near 0.15.
-_LONG_TAIL = 0.12
-# A run that has missed the rare values also understates the tail that they lie in.
-_UNSEEN_MARGIN = 1.2
-
-
-def rank_ess(table: pd.DataFrame) -> np.ndarray:
-    """The smaller of each scalar's bulk and tail ESS."""
-    return np.minimum(table["ess_bulk"].to_numpy(), table["ess_tail"].to_numpy())
-
-
-def _expected_ess(target_ess: float | None) -> float:
-    return float(np.clip(target_ess or _USUAL_ESS, 100, _USUAL_ESS))
-
-
-def r_hat_limits(table: pd.DataFrame, num_chains: int, target_ess: float | None) -> np.ndarray:
-    """Per scalar: 1.01, or the R-hat that chance gives the worst of so many, up to 1.05.
-
-    For m settled half chains, R̂² - 1 is distributed as m χ²(m - 1) / ((m - 1) ESS).
-    """
-    from scipy.special import chdtri
-
-    halves = 2 * num_chains
-    chance = chdtri(halves - 1, _R_HAT_FALSE_ALARM_RATE / (2 * len(table))) / (halves - 1)
-    # Chains that disagree lower the measured ESS, which must not raise their own limit.
-    ess = np.fmax(rank_ess(table), _expected_ess(target_ess))
-    return np.clip(np.sqrt(1 + halves * chance / ess), 1.01, 1.05)
+# A sampler measures up to this many scalars to decide when to stop. Of more, the slowest.
+MEASURED_SCALARS = 48
+# Draws whose autocorrelation is within this lose little by being taken as independent.
+NEARLY_INDEPENDENT = 0.1
 
 
 def ess_floor(num_scalars: int, target_ess: float | None) -> float:
-    """The least ESS at which the other checks mean something: 400, less among many scalars.
-
-    An ESS is itself an estimate, and the lowest of thousands is far below the true value.
-    """
-    usual = min(400.0, max(target_ess or math.inf, 100.0))
+    """`LEAST_ESS`, or less among many scalars: the lowest of many estimates is below the truth."""
+    usual = min(LEAST_ESS, max(target_ess or math.inf, 100.0))
     return usual / max(1.0, num_scalars / 10) ** 0.1
 
 
@@ -57,27 +36,100 @@ def ess_goal(num_scalars: int, target_ess: float) -> float:
     return target_ess if num_scalars <= MEASURED_SCALARS else 0.75 * target_ess
 
 
-def tail_indices(table: pd.DataFrame) -> np.ndarray:
-    """Each tail index, less what chance adds to the largest among the long-tailed scalars."""
-    from scipy.special import ndtri
-
-    index = table["tail_index"].to_numpy()
-    luck = ndtri(1 - 1 / (max(np.sum(index > _LONG_TAIL), 1) + 1))
-    return index / (1 + luck / np.sqrt(effective_tail_draws(table["ess_tail"].to_numpy())))
+def _expected_ess(target_ess: float | None) -> float:
+    return float(np.clip(target_ess or _USUAL_ESS, 100, _USUAL_ESS))
 
 
-def moment_errors(table: pd.DataFrame) -> np.ndarray:
-    """How uncertain each scalar's mean or SD is, whichever is worse, in SDs."""
-    measured = np.maximum(table["mcse_mean"], table["mcse_sd"]) / table["sd"]
-    unseen = unseen_sd(
-        tail_indices(table), table["tail_reach"].to_numpy(), table["ess_tail"].to_numpy()
-    )
-    return np.fmax(measured.fillna(math.inf).to_numpy(), _UNSEEN_MARGIN * unseen)
+# Settled chains
+
+# Above this, chains are not merely noisy: they sample different distributions.
+UNSETTLED_R_HAT = 1.1
+# The shares of healthy runs that may be doubted by chance, however many scalars they have.
+_R_HAT_FALSE_ALARM_RATE, BURN_IN_FALSE_ALARM_RATE = 0.01, 0.005
+# A correlation matrix's diagonal is a sum of rounded squares, so it strays a few floats from 1.
+ROUNDING_STEPS = 16
 
 
-def moment_limits(table: pd.DataFrame, target_ess: float | None) -> np.ndarray:
-    """The `moment_errors` allowed: 0.035 at an ESS of 4,000 or more, and more for a lower aim."""
-    aim = np.full(len(table), target_ess) if target_ess else rank_ess(table)
+def r_hat_limits(ess: np.ndarray, num_chains: int, target_ess: float | None) -> np.ndarray:
+    """Per scalar: 1.01, or the R-hat that chance gives the worst of so many, up to 1.05.
+
+    For m settled half chains, R̂² - 1 is distributed as m χ²(m - 1) / ((m - 1) ESS).
+    """
+    from scipy.special import chdtri
+
+    halves = 2 * num_chains
+    chance = chdtri(halves - 1, _R_HAT_FALSE_ALARM_RATE / (2 * len(ess))) / (halves - 1)
+    # Chains that disagree lower the measured ESS, which must not raise their own limit.
+    ess = np.fmax(ess, _expected_ess(target_ess))
+    return np.clip(np.sqrt(1 + halves * chance / ess), 1.01, 1.05)
+
+
+# Precise moments
+
+# From this ESS up, a mean or an SD may be uncertain by a third of the 0.1 SD that is promised.
+_PRECISE_ESS, _PRECISE_ERROR = 4000, 0.035
+# A Normal's tail index comes out near 0, and an exponential's near 0.15.
+LONG_TAIL = 0.12
+# A run that has missed the rare values also understates the tail that they lie in.
+UNSEEN_MARGIN = 1.2
+
+
+def moment_limits(ess: np.ndarray, long_tailed: int, target_ess: float | None) -> np.ndarray:
+    """The uncertainty allowed, in SDs: more for a lower aim, and among many long tails."""
+    aim = np.full(len(ess), target_ess) if target_ess else ess
     shortfall = _PRECISE_ESS / np.clip(aim, _expected_ess(target_ess), _PRECISE_ESS)
-    long_tailed = max(np.sum(table["tail_index"].to_numpy() > _LONG_TAIL), 1)
-    return _PRECISE_ERROR * shortfall**0.6 * long_tailed**0.05
+    return _PRECISE_ERROR * shortfall**0.6 * max(long_tailed, 1) ** 0.05
+
+
+# Step-size bias, from a coupled run at half the step
+
+# A mean may be off by this many posterior SDs, and an SD by this share.
+BIAS_LIMIT = 0.05
+# The chance that noise alone lifts any one of a run's estimates past its allowance.
+BIAS_FALSE_ALARM_RATE = 0.05
+# An estimate above the limit is "large" only if this much is left once chance is taken off.
+PROVEN_BIAS = 0.4 * BIAS_LIMIT
+# One that would break the promise is "unclear" already at this share of the allowance for chance.
+ALARMING_BIAS, ALARMING_SHARE_OF_CHANCE = 2 * BIAS_LIMIT, 0.8
+# The check may stop once a large bias is known to this share, or all are surely below this.
+SETTLED_RELATIVE_NOISE, SETTLED_SMALL_BIAS = 0.08, 1.2 * BIAS_LIMIT
+
+
+def bias_noise_limit(ess: float) -> float:
+    """A check noisier than this rules nothing out. It need not be sharper than the run itself."""
+    return max(0.04, 2.5 / math.sqrt(max(ess, LEAST_ESS)))
+
+
+# Step-size bias, from what the steps show for free. On the targets in diagnostics/validation,
+# bias nears its limit only beyond these, so within them the coupled run is not paid for.
+
+SAFE_ACCUMULATED_ERROR = 0.15
+SAFE_SUBDIVIDED = 0.01
+# Euler's bias is of first order, so its posterior must have looked more Gaussian in warm-up.
+SAFE_SUBDIVIDED_FOR_EULER = SAFE_SUBDIVIDED / 5
+# Coarser rounding of the energy would hide the errors.
+SAFE_ROUNDING = 0.1
+# A known widening must leave part of the limit for what is not known.
+SAFE_WIDENING = 0.7 * BIAS_LIMIT
+# Errors have heavy tails, and fewer steps would miss them.
+FEWEST_STEPS = 400
+# Accumulated errors: the first would probably fail the coupled run, and the second pass it.
+FAILING_ERROR, PASSING_ERROR = 0.7, 0.35
+
+# The sampler's own findings
+
+# NUTS's threshold for a divergence.
+DIVERGENT_ENERGY = 1000.0
+# The gap between neighbouring floats, in conditional SDs, at which it alone breaks the promise.
+COARSEST_GRID = 0.1
+# Rounding of the log density at which an accept test decides by noise.
+LARGEST_ROUNDING = 0.15
+# A mode matters if leaving it out would move a mean or a variance by this share.
+SIGNIFICANT_MODE = 0.01
+
+# "The MAP is enough": differences that would not change what a reader concludes
+
+# A shift in posterior SDs, and a ratio of a standard error to the posterior SD.
+SHIFT_LIMIT, WIDTH_LIMIT = 0.3, 1.2
+# On held-out data: a loss of log score for each value, and of an interval's coverage.
+SCORE_LIMIT, COVERAGE_LIMIT = 0.01, 0.03

@@ -90,15 +90,16 @@ def sample_posterior(
         max_steps=optional_count("max_steps", max_steps, thinning),
         seed=require_count("seed", seed, 0),
     )
-    kernel = _kernel_for(sampler, model)
+    kernel = kernel_for(sampler, model)
     # A sampler may wrap the model, as with a reparameterisation.
     model = getattr(kernel, "model", None) or model
     density = LogDensity(model, *model_args, model_kwargs=model_kwargs, jacobian=True)
     with progress_bar_for(progress_bar) as bar:
         if isinstance(kernel, LangevinKernel):
             mesh = chain_mesh(chain_devices, plan.num_chains, density)
-            saved = Checkpoint(checkpoint, density, kernel.method, plan) if checkpoint else None
-            posterior = Driver(kernel.method, density, plan, mesh, saved, bar).sample()
+            method = kernel.method.for_sample_posterior()
+            saved = Checkpoint(checkpoint, density, method, plan) if checkpoint else None
+            posterior = Driver(method, density, plan, mesh, saved, bar).sample()
         elif checkpoint is not None or chain_devices is not None:
             raise InputError(
                 f"checkpoint and chain_devices do not work with {type(kernel).__name__}. Leave "
@@ -112,7 +113,8 @@ def sample_posterior(
     return posterior
 
 
-def _kernel_for(sampler: Sampler, model: Callable[..., Any]) -> MCMCKernel:
+def kernel_for(sampler: Sampler, model: Callable[..., Any]) -> MCMCKernel:
+    """The kernel that the argument `sampler` stands for."""
     if not callable(model):
         raise InputError(f"model={model!r} is not callable. Pass the model function itself.")
     chosen = "langevin" if sampler is None else sampler
@@ -122,10 +124,5 @@ def _kernel_for(sampler: Sampler, model: Callable[..., Any]) -> MCMCKernel:
         raise InputError(
             f"sampler={sampler!r} is unknown. Give one of {list(SAMPLERS)}, or a function from a "
             "model to a kernel, such as `lambda model: ULA(model, step_size=0.01)`."
-        )
-    if isinstance(kernel, LangevinKernel) and (steps := kernel.method.steps_per_draw or 1) > 1:
-        raise InputError(
-            f"steps_per_draw={steps} is for NumPyro's MCMC. Leave it out, and give "
-            f"thinning={steps} to sample_posterior."
         )
     return kernel

@@ -19,8 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpyro.distributions.util import validate_sample
 
+from langevin_ppl._compat.numpyro_internals import validate_sample
 from langevin_ppl.errors import InputError
 
 Priors = Mapping[str, Any] | None

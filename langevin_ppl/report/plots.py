@@ -15,7 +15,8 @@ from langevin_ppl.diagnostics import Diagnosis, adapter
 from langevin_ppl.diagnostics.columns import scalar_draws, within_rounding
 from langevin_ppl.diagnostics.diagnosis import scalar_positions
 from langevin_ppl.diagnostics.formatting import worst_positions
-from langevin_ppl.diagnostics.thinning import NEARLY_INDEPENDENT, autocorrelation
+from langevin_ppl.diagnostics.thinning import autocorrelation
+from langevin_ppl.diagnostics.thresholds import NEARLY_INDEPENDENT
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.diagnosing import diagnose
 from langevin_ppl.report.figures import ALERT, COLOURS, GUIDE, NotebookFigure, label, panels

@@ -6,9 +6,11 @@ from typing import Any
 from numpyro.infer import init_to_uniform
 
 from langevin_ppl.errors import InputError, optional_count, require_positive
+from langevin_ppl.samplers.langevin import LangevinMethod
+from langevin_ppl.samplers.mala import MalaMethod
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
-from langevin_ppl.samplers.method import MalaMethod, Method, UlaMethod
 from langevin_ppl.samplers.sgld import DEFAULT_INFLATION, SgldMethod
+from langevin_ppl.samplers.ula import UlaMethod
 
 Function = Callable[..., Any]
 
@@ -57,7 +59,7 @@ class Langevin(LangevinKernel):
         dense_mass: Any = None,
         adapt_mass_matrix: bool = True,
     ) -> None:
-        method = Method(
+        method = LangevinMethod(
             tolerance=_optional("tolerance", tolerance),
             friction=_optional("friction", friction),
             steps_per_draw=optional_count("steps_per_draw", steps_per_draw),
@@ -159,7 +161,7 @@ class SGLD(LangevinKernel):
             batch_size=optional_count("batch_size", batch_size),
             step_size=_optional("step_size", step_size),
             control_variates=bool(control_variates),
-            inflation=_optional("tolerance", tolerance) or DEFAULT_INFLATION,
+            tolerance=_optional("tolerance", tolerance) or DEFAULT_INFLATION,
             plate=plate,
             **_shared(init_strategy, inverse_mass_matrix, dense_mass, adapt_mass_matrix),
         )

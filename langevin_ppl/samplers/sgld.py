@@ -1,26 +1,29 @@
-"""How SGLD chooses its control variate, batch and step."""
+"""Stochastic gradient Langevin dynamics: how its control variate, batch and step are chosen."""
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import numpy as np
 
+from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density import LogDensity
-from langevin_ppl.density.compiling import quick_jit
 from langevin_ppl.density.gradients import BatchedPotential
 from langevin_ppl.density.minibatch import Rows, find_rows
 from langevin_ppl.density.potential import Density
 from langevin_ppl.density.staging import Array, Randomness, fetch, namespace
 from langevin_ppl.optimize.search.quasi_newton import minimize
 from langevin_ppl.samplers.adaptation.initial import InitialPositions
-from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, evaluate_rows
+from langevin_ppl.samplers.adaptation.mode_start import BATCH, evaluate_rows
+from langevin_ppl.samplers.adaptation.tuner import TunedChains
 from langevin_ppl.samplers.adaptation.warmup import WarmupResult
-from langevin_ppl.samplers.method import Method, TunedChains
+from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import transitions
+from langevin_ppl.samplers.steps.control_variate import ControlVariate, minibatch_potential, renewed
 from langevin_ppl.samplers.steps.dynamics import Dynamics, as_device_dtypes
-from langevin_ppl.samplers.steps.transitions import ControlVariate, Tuning, minibatch_potential
+from langevin_ppl.samplers.steps.transitions import Tuning
 
 # Gradient noise may add this share of variance in the worst direction: 2% of an SD.
 DEFAULT_INFLATION = 0.04
@@ -44,13 +47,29 @@ def length_for(inflation: float, longest: Array, noise_variance: Array) -> Array
     return length
 
 
+@dataclass(frozen=True)
+class _RandomRows:
+    """Draws a batch of `size` of the `count` rows for each step, with replacement."""
+
+    count: int
+    size: int
+
+    def __call__(self, randomness: Randomness, shape: tuple[int, ...]) -> Array:
+        rows = randomness.integers((*shape, self.size), self.count)
+        return rows if self.size < self.count else 0 * rows + np.arange(self.size, dtype=np.int32)
+
+
 @dataclass(frozen=True, kw_only=True)
 class SgldMethod(Method):
-    name: ClassVar[str] = "sgld"
+    name = "sgld"
+    # Gradient noise adds a bias of first order, whatever the integrator.
+    bias_order = 1
+    reads_batches = True
+    inflation_cause = "Gradient noise"
 
     batch_size: int | None = None
     control_variates: bool = True
-    inflation: float = DEFAULT_INFLATION
+    tolerance: float = DEFAULT_INFLATION
     plate: str | None = None
     # Chains that run one after another are stacked in the end, so they must agree on the batch.
     _chosen: dict[tuple[int, int], int] = field(default_factory=dict, compare=False, repr=False)
@@ -60,29 +79,44 @@ class SgldMethod(Method):
         return self.step_size is None
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
-        assert tuning.control_variate is not None
-        rows = self._rows(density)
+        rows, size = self._rows(density), _variate_of(tuning).rows.shape[-1]
         substep = transitions.sgld_substep if self.has_momentum else transitions.euler_sgld_substep
-        return Dynamics(rows.estimator(tuning.control_variate.rows.shape[-1]), substep, rows.count)
+        return Dynamics(rows.estimator(size), substep, _RandomRows(rows.count, size), size)
+
+    def follow_data(
+        self, density: Density, dynamics: Dynamics, tuning: Tuning
+    ) -> tuple[Tuning, Array]:
+        functions = density.function, dynamics.function
+        variate, changed = renewed(_variate_of(tuning), *functions, tuning.preconditioner)
+        return tuning._replace(control_variate=variate), changed
+
+    def describe(self, tuning: Tuning, totals: StepTotals) -> dict[str, Any]:
+        return super().describe(tuning, totals) | {"batch_size": len(_variate_of(tuning).rows)}
 
     def prepare(
-        self,
-        density: Density,
-        potential: BatchedPotential,
-        initial: InitialPositions,
-        randomness: Randomness,
+        self, potential: BatchedPotential, initial: InitialPositions, randomness: Randomness
     ) -> TunedChains:
         # An unsuitable model or batch is refused before any work is done.
-        rows = self._rows(density, verify=True)
+        rows = self._rows(potential.density, verify=True)
         if self.batch_size is not None:
             rows.estimator(self.batch_size)
-        return super().prepare(density, potential, initial, randomness)
+        tuned = super().prepare(potential, initial, randomness)
+        if self.step_size is None:
+            return tuned
+        # A fixed step has no warm-up to show where the control variate belongs.
+        starts, centre = tuned.start.position, tuned.start.position[0]
+        if self.control_variates:
+            descent = minimize(potential, starts[np.arange(BATCH) % len(starts)])
+            centre = descent.position[descent.energy.argmin()]
+        size = self.batch_size or min(rows.count, _TRIAL_BATCH)
+        variate = self._variate(potential, centre, rows.count, size)
+        return tuned._replace(tuning=tuned.tuning._replace(control_variate=variate))
 
     def _rows(self, density: Density, verify: bool = False) -> Rows:
         assert isinstance(density, LogDensity)
         return find_rows(density, plate=self.plate, verify=verify)
 
-    def _control_variate(
+    def _variate(
         self, potential: BatchedPotential, position: Array, count: int, batch_size: int
     ) -> ControlVariate:
         value, gradient = evaluate_rows(potential, position[None])
@@ -91,58 +125,40 @@ class SgldMethod(Method):
         # A checksum of NaN differs from every other, so the first step of `MCMC` fills it in.
         return ControlVariate(position, value[0], gradient[0], weight, fixed_rows, np.nan)
 
-    def _prepare_fixed(
-        self,
-        density: Density,
-        potential: BatchedPotential,
-        start: ModeStart,
-        tuning: Tuning,
-        randomness: Randomness,
-    ) -> TunedChains:
-        count, centre = self._rows(density).count, start.position[0]
-        if self.control_variates:
-            descent = minimize(potential, start.position[np.arange(BATCH) % len(start.position)])
-            centre = descent.position[descent.energy.argmin()]
-        variate = self._control_variate(
-            potential, centre, count, self.batch_size or min(count, _TRIAL_BATCH)
-        )
-        tuning = tuning._replace(control_variate=variate)
-        return super()._prepare_fixed(density, potential, start, tuning, randomness)
-
     def _finish(
         self,
-        density: Density,
         potential: BatchedPotential,
         tuned: TunedChains,
-        start: ModeStart,
         warmup: WarmupResult,
         randomness: Randomness,
     ) -> TunedChains:
-        xp, rows = namespace(warmup), self._rows(density)
+        xp, rows, start = namespace(warmup), self._rows(potential.density), tuned.start
         centre = xp.where(start.from_mode, start.mode, warmup.window.position.mean((0, 1)))
-        trial = self._control_variate(
-            potential, centre, rows.count, min(_TRIAL_BATCH, max(rows.count - 1, 1))
-        )
+        trial_size = min(_TRIAL_BATCH, max(rows.count - 1, 1))
+        trial = self._variate(potential, centre, rows.count, trial_size)
         per_row = _noise_per_row(rows, trial, warmup, potential, randomness)
         longest = xp.minimum(xp.sqrt(2 * warmup.tuning.step_size) * 0.7, _LONGEST_LENGTH)
 
         # A batch size is a shape, so under a trace it cannot follow the noise; the step does.
-        needed = noise_inflation(longest, _FRICTION, per_row) / self.inflation
+        needed = noise_inflation(longest, _FRICTION, per_row) / self.tolerance
         size = _round_batch(float(needed) if xp is np else 4 * _TRIAL_BATCH, rows.count)
         batch_size = self.batch_size or self._chosen.setdefault((rows.count, len(centre)), size)
         variance = per_row / batch_size * (batch_size < rows.count)
-        length = length_for(self.inflation, longest, variance)
-        variate = self._control_variate(potential, centre, rows.count, batch_size)
-        inflation = noise_inflation(length, _FRICTION, variance)
+        length = length_for(self.tolerance, longest, variance)
+        variate = self._variate(potential, centre, rows.count, batch_size)
+        inflation, step_size = noise_inflation(length, _FRICTION, variance), length**2 / 2
         # Batch energies are too noisy to measure the error. It falls at least as the length cubed.
-        report = tuned.report
-        squared_error = report.squared_error * (length**2 / 2 / warmup.tuning.step_size) ** 1.5
+        squared_error = tuned.report.squared_error * (step_size / warmup.tuning.step_size) ** 1.5
+        tuning = warmup.tuning._replace(step_size=step_size, friction=_FRICTION)
         return tuned._replace(
-            tuning=warmup.tuning._replace(
-                step_size=length**2 / 2, friction=_FRICTION, control_variate=variate
-            ),
-            report=report._replace(known_inflation=inflation, squared_error=squared_error),
+            tuning=tuning._replace(control_variate=variate),
+            report=tuned.report._replace(known_inflation=inflation, squared_error=squared_error),
         )
+
+
+def _variate_of(tuning: Tuning) -> ControlVariate:
+    assert tuning.control_variate is not None
+    return tuning.control_variate
 
 
 def _round_batch(needed: float, count: int) -> int:

@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from langevin_ppl.diagnostics import diagnose_arrays
-from langevin_ppl.diagnostics.diagnosis import chosen_names
+from langevin_ppl.diagnostics.diagnosis import chosen_sites
 from langevin_ppl.diagnostics.frames import from_frame
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.diagnosing import diagnose, existing_diagnosis
@@ -110,9 +110,7 @@ def read_draws(paths: Sequence[Path], var_names: Sequence[str] | None, options: 
     samples = _joined(paths, parts)
     flags = [part.diverging for part in parts if part.diverging is not None]
     return diagnose_arrays(
-        {site: samples[site] for site in chosen_names(var_names, samples)}
-        if var_names
-        else samples,
+        chosen_sites(samples, var_names or None),
         deterministic=_after_parameters(samples, parts[0].dimension),
         diverging=np.concatenate(flags) if flags else None,
     )

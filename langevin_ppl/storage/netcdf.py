@@ -13,7 +13,7 @@ import xarray as xr
 from langevin_ppl import __version__
 from langevin_ppl.errors import InputError
 from langevin_ppl.files import replacing
-from langevin_ppl.storage.records import pack, unpack
+from langevin_ppl.records import pack, unpack
 
 FORMAT_VERSION = 1
 _ARRAYS_GROUP = "langevin_ppl"
@@ -47,7 +47,11 @@ def _fingerprint(groups: dict[str, xr.Dataset]) -> str:
 def write(kind: str, stored: Stored, path: str | os.PathLike[str]) -> None:
     """Replace `path` with a file that holds `stored`."""
     record, arrays = pack(stored.record)
-    groups = {**stored.groups, _ARRAYS_GROUP: arrays}
+    variables = {
+        name: ([f"axis_{axis}_of_{size}" for axis, size in enumerate(array.shape)], array)
+        for name, array in arrays.items()
+    }
+    groups = {**stored.groups, _ARRAYS_GROUP: xr.Dataset(variables)}
     tree = xr.DataTree.from_dict(groups)
     tree.attrs = {
         "langevin_ppl_format": FORMAT_VERSION,

@@ -13,7 +13,7 @@ import xarray as xr
 from chains import ar1, posterior_of, said
 from numpyro.infer import MCMC, NUTS
 
-from langevin_ppl import ULA, Bias, InputError, diagnose
+from langevin_ppl import ULA, Bias, InputError, Problem, diagnose
 from langevin_ppl.diagnostics.adapter import container
 
 SAMPLES = {"mu": ar1(0.3), "theta": ar1(0.3, (4, 1000, 2, 2), seed=1)}
@@ -104,9 +104,10 @@ def test_var_names_drop_other_sites_problems_but_not_the_samplers():
     posterior = posterior_of(samples)
     assert diagnose(posterior) is posterior.diagnosis
     assert diagnose(posterior, var_names=["good"]).ok
-    options = {"bias": Bias("large", "Too long a step."), "problems": ["It blew up."]}
-    biased = posterior_of(samples, diagnosis_options=options)
-    assert diagnose(biased, var_names="good").problems == ("It blew up.", "Too long a step.")
+    told = Problem("large_bias", ("slow",), "Too long a step.", "Halve it.")
+    options = {"bias": Bias("large", str(told)), "problems": [told]}
+    again = diagnose(posterior_of(samples, diagnosis_options=options), var_names="good")
+    assert (again.findings, again.bias.status) == ((told,), "large")
     with pytest.raises(InputError, match=r"'god'.*'good'"):
         diagnose(posterior, var_names=["god"])
 

@@ -5,9 +5,10 @@ import pytest
 from chains import ar1
 
 from langevin_ppl import diagnose
-from langevin_ppl.diagnostics import scalar_columns, smallest_ess
 from langevin_ppl.diagnostics.adapter import import_arviz
+from langevin_ppl.diagnostics.columns import scalar_columns
 from langevin_ppl.diagnostics.formatting import to_scale
+from langevin_ppl.diagnostics.screening import smallest_ess
 
 
 @pytest.mark.parametrize(

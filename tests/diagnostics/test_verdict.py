@@ -7,7 +7,7 @@ import pytest
 from chains import ar1, said
 from scipy import special, stats
 
-from langevin_ppl import Bias, diagnose
+from langevin_ppl import Problem, diagnose
 from langevin_ppl.diagnostics import diagnose_arrays
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -153,12 +153,46 @@ def test_ordinary_skew_and_tails_rarely_raise_an_alarm(rho):
     assert np.mean(alarms) <= 0.05
 
 
-@pytest.mark.parametrize("status", ["exact", "small", "large", "unclear", "not checked"])
-def test_the_samplers_findings_come_first(status):
-    diagnosis = diagnose_arrays({"x": ar1(0.9)}, bias=Bias(status, "Bias."), problems=["Own."])
-    assert diagnosis.problems[0] == "Own."
-    assert ("Bias." in diagnosis.problems) == (status in ("large", "unclear"))
-    assert dataclasses.replace(diagnosis, problems=()).ok
+def test_the_samplers_findings_come_first():
+    diagnosis = diagnose_arrays({"x": ar1(0.9)}, problems=[Problem("divergence", (), "A.", "B.")])
+    assert diagnosis.problems[0] == "A. B."
+    assert diagnosis.draw_problems == diagnosis.problems[1:] != ()
+
+
+def test_sentences_set_by_a_caller_keep_the_findings_in_step():
+    diagnosis = diagnose({"x": ar1(0.5, (1, 5000))})
+    cleared = dataclasses.replace(diagnosis, problems=())
+    assert (cleared.ok, cleared.findings) == (True, ())
+    added = dataclasses.replace(diagnosis, problems=[*diagnosis.problems, "Mine."])
+    assert [finding.code for finding in added.findings] == ["one_chain", "unknown"]
+
+
+CHAIN, TIME = np.arange(4)[:, None], np.arange(1000)
+
+
+@pytest.mark.parametrize(
+    ("code", "draws", "has_site"),
+    [
+        ("not_finite", np.where(TIME == 7, np.nan, ar1(0)), True),
+        ("stuck", np.where(CHAIN == 1, 0.5, ar1(0)), True),
+        ("too_few_draws", ar1(0, (4, 5)), False),
+        ("one_chain", ar1(0, (1, 1000)), False),
+        ("burn_in", ar1(0) + 100 * 0.9**TIME, False),
+        ("not_settled", ar1(0) + 3 * CHAIN, True),
+        ("high_r_hat", ar1(0) + 0.2 * CHAIN, True),
+        ("low_ess", ar1(0.9), True),
+        ("heavy_tails", with_marginal(stats.cauchy(), ar1(0)), True),
+        ("uncertain_moments", with_marginal(stats.lognorm(1), ar1(0)), True),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_fault_has_its_code_its_site_and_a_remedy(code, draws, has_site):
+    fine = ar1(0, draws.shape, seed=1)
+    diagnosis = diagnose({"fine": fine, "odd[1]": np.stack([fine, draws, draws], axis=-1)})
+    (finding,) = [each for each in diagnosis.findings if each.code == code]
+    assert finding.sites == ("odd[1]",) * has_site
+    assert finding.from_draws
+    assert f"{finding.message} {finding.remedy}" in diagnosis.problems
 
 
 def test_a_long_table_prints_its_worst_rows_and_escapes_html():

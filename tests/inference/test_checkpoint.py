@@ -1,7 +1,9 @@
+import json
 import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,8 @@ import pytest
 from checking import assert_moments
 from checkpoints import pinned_runs
 
-from langevin_ppl import InputError, sample_posterior
+from langevin_ppl import SGLD, InputError, sample_posterior
+from langevin_ppl.inference.running.checkpoint_format import FORMAT_VERSION
 
 Y = np.linspace(-1, 2, 300)
 
@@ -51,8 +54,12 @@ sample_posterior(model, Y, target_ess=5000, checkpoint={str(path)!r})
     assert resumed.gradient_evaluations == unbroken.gradient_evaluations
 
 
-def test_a_finished_sgld_run_is_read_back(tmp_path):
-    options = {"sampler": "sgld", "checkpoint": tmp_path / "run.npz"}
+@pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
+@pytest.mark.parametrize(
+    "sampler", ["langevin", "ula", "mala", "sgld", partial(SGLD, step_size=1e-3)]
+)
+def test_a_finished_run_is_read_back(sampler, tmp_path):
+    options = {"sampler": sampler, "num_samples": 300, "checkpoint": tmp_path / "run.npz"}
     first, second = (sample_posterior(model, Y, **options) for _ in range(2))
     np.testing.assert_array_equal(first.samples["mean"], second.samples["mean"])
 
@@ -99,3 +106,42 @@ def test_a_released_checkpoint_resumes_with_its_draws(pinned, tmp_path):
     np.testing.assert_array_equal(posterior.positions[:, : earlier.shape[1]], earlier)
     assert_moments(posterior.samples["x"], *EXACT[name])
     np.testing.assert_array_equal(pinned_runs.run(name, path).positions, posterior.positions)
+
+
+def test_each_released_format_is_pinned():
+    versions = range(1, FORMAT_VERSION + 1)
+    assert {path.stem for path in PINNED} == {
+        f"format_{v}_{name}" for v in versions for name in EXACT
+    }
+
+
+def edited(name, path, edit):
+    arrays = dict(np.load(pinned_runs.FOLDER / f"format_{FORMAT_VERSION}_{name}.npz"))
+    header = json.loads(str(arrays.pop("header")))
+    edit(header)
+    np.savez(path, header=json.dumps(header), **arrays)
+    return path
+
+
+def test_what_a_file_lacks_has_its_default(tmp_path):
+    def drop(header):
+        del header["identity"]["control_variates"], header["run"]["extensions"]
+        del header["run"]["tuning"]["warp"]
+
+    path = edited("sgld", tmp_path / "run.npz", drop)
+    with pytest.raises(InputError, match="control_variates=True, not False"):
+        pinned_runs.run("sgld", path, sampler=partial(SGLD, control_variates=False))
+    assert pinned_runs.run("sgld", path).diagnosis.ok
+
+
+def test_a_newer_format_says_so(tmp_path):
+    path = edited("sgld", tmp_path / "run.npz", lambda header: header.update(format_version=99))
+    with pytest.raises(InputError, match="newer langevin_ppl"):
+        pinned_runs.run("sgld", path)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_released_checkpoint_still_refuses_other_settings(version, tmp_path):
+    path = shutil.copy(pinned_runs.FOLDER / f"format_{version}_sgld.npz", tmp_path)
+    with pytest.raises(InputError, match=r"tolerance=0\.03, not 0\.04"):
+        pinned_runs.run("sgld", path, sampler="sgld")

@@ -32,7 +32,9 @@ def normal():
     numpyro.sample("x", dist.Normal().expand([2]))
 
 
-@pytest.mark.parametrize("sampler", [None, "ula", "mala"])
+@pytest.mark.parametrize(
+    "sampler", [None, "ula", "mala", pytest.param("nuts", marks=pytest.mark.slow)]
+)
 def test_the_conjugate_posterior_on_raw_scales(sampler, float64):
     posterior = sample_posterior(regression, X, Y, sampler=sampler, target_ess=2000)
     assert_moments(posterior.samples["w"], *exact(Y))

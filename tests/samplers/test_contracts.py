@@ -19,8 +19,17 @@ from scipy import special, stats
 from langevin_ppl import MALA, SGLD, ULA, InputError, Langevin, diagnose
 from langevin_ppl.diagnostics.adapter import groups_of, import_arviz
 
-every_kernel = pytest.mark.parametrize("kernel", [Langevin, ULA, MALA, SGLD])
-full_gradient = pytest.mark.parametrize("kernel", [Langevin, ULA, MALA])
+
+def kernels(*classes, quick=(Langevin,)):
+    """Each takes seconds to compile, so the README's test command runs only the `quick` ones."""
+    rows = [pytest.param(x, marks=[] if x in quick else pytest.mark.slow) for x in classes]
+    return pytest.mark.parametrize("kernel", rows)
+
+
+ALL = Langevin, ULA, MALA, SGLD
+every_kernel = kernels(*ALL)
+# SGLD needs a model with rows and no discrete site.
+full_gradient = kernels(Langevin, ULA, MALA)
 pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 Y = np.random.default_rng(0).normal(3.0, 2.0, 200).astype(np.float32)
 LONG = {"num_samples": 20_000}
@@ -42,7 +51,7 @@ def assert_conjugate(draws, y=Y):
     assert_moments(draws["mean"], centre, np.sqrt(variance.mean() / precision))
 
 
-@every_kernel
+@kernels(*ALL, quick=ALL)
 def test_sequential_chains_fields_summary_arviz_and_verdict(kernel, capsys):
     fields = ("potential_energy", "accept_prob", "num_steps", "adapt_state.step_size", "z.variance")
     fields += ("energy", "mean_accept_prob", "z_grad", "adapt_state.inverse_mass_matrix")
@@ -82,10 +91,11 @@ def test_chains_mapped_by_a_callable(kernel):
     assert_conjugate(draws_of(mcmc), y)
 
 
-def test_tuning_is_staged_out_when_the_data_are_traced():
+@kernels(*ALL, quick=[])
+def test_tuning_is_staged_out_when_the_data_are_traced(kernel):
     @jax.jit
     def sample(y):
-        return run_mcmc(Langevin(normal_model), y).get_samples(group_by_chain=True)
+        return run_mcmc(kernel(normal_model), y, **LONG).get_samples(group_by_chain=True)
 
     assert_conjugate(jax.device_get(sample(1000 * Y)), 1000 * Y)
 
@@ -130,27 +140,31 @@ def test_potential_fn_with_a_pytree(kernel):
     assert_moments(draws_of(mcmc)["b"], 0.0, 10.0)
 
 
-@every_kernel
+@kernels(*ALL, quick=[ULA])
 def test_gibbs_block(kernel):
     other = NUTS(normal_model) if kernel is Langevin else MALA(normal_model, step_size=0.015)
     blocks = [(kernel(normal_model), ["variance"]), (other, None)]
     assert_conjugate(draws_of(run_mcmc(Gibbs(blocks), Y, num_warmup=200, **LONG)))
 
 
-def test_gibbs_refuses_a_support_set_by_another_block():
+@kernels(*ALL, quick=ALL)
+def test_gibbs_refuses_a_support_set_by_another_block(kernel):
     def model():
         numpyro.sample("below", dist.Uniform(0, numpyro.sample("top", dist.Exponential())))
 
     with pytest.raises(InputError, match=r"'below'.*'top'"):
-        run_mcmc(Gibbs([(ULA(model), ["below"]), (ULA(model), None)]))
+        run_mcmc(Gibbs([(kernel(model), ["below"]), (ULA(model), None)]))
 
 
-def test_parallel_chains_on_two_devices():
+@every_kernel
+def test_parallel_chains_on_two_devices(kernel):
     script = f"""
 import sys; sys.path[:0] = {sys.path!r} + [{__file__.rpartition("test_")[0]!r}]
 import numpyro; numpyro.set_host_device_count(2)
 from test_contracts import *
-mcmc = run_mcmc(Langevin(normal_model), 1000 * Y, num_chains=2, chain_method="parallel")
+mcmc = run_mcmc(
+    {kernel.__name__}(normal_model), 1000 * Y, num_chains=2, chain_method="parallel", **LONG
+)
 assert mcmc.chain_method == "parallel"
 assert_conjugate(draws_of(mcmc), 1000 * Y)
 assert diagnose(pickle.loads(pickle.dumps(mcmc))).ok
@@ -185,44 +199,68 @@ def test_mapped_chains_with_unequal_steps_get_fresh_noise():
     assert_moments(draws.T[1:], 0.0, 1.0, bias=0)
 
 
+def with_idle_rows(x):
+    """Rows that tell nothing, so that SGLD can take the model."""
+    with numpyro.plate("rows", 50):
+        numpyro.sample("y", dist.Normal(0 * x), obs=0.0)
+
+
 def two_modes():
-    numpyro.sample("x", dist.MixtureSameFamily(dist.Categorical(np.ones(2) / 2), FAR_APART))
+    even = dist.Categorical(np.ones(2) / 2)
+    with_idle_rows(numpyro.sample("x", dist.MixtureSameFamily(even, FAR_APART)))
 
 
 FAR_APART = dist.Normal(np.array([-8.0, 8.0]), 0.5)
 
 
-def test_a_given_start_is_kept_to():
-    state = Langevin(two_modes).init(jax.random.key(0), 10, {"x": -7.0}, (), {})
+@every_kernel
+def test_a_given_start_is_kept_to(kernel):
+    state = kernel(two_modes).init(jax.random.key(0), 10, {"x": -7.0}, (), {})
     assert state.z["x"] == -7
-    kernel = Langevin(two_modes, init_strategy=init_to_value(values={"x": 7.0}))
-    assert_moments(draws_of(run_mcmc(kernel))["x"], 8.0, 0.5)
+    pinned = kernel(two_modes, init_strategy=init_to_value(values={"x": 7.0}))
+    assert_moments(draws_of(run_mcmc(pinned, **LONG))["x"], 8.0, 0.5)
 
 
-def test_another_init_strategy():
-    state = ULA(normal_model, step_size=1e-3, init_strategy=init_to_median(num_samples=999)).init(
-        jax.random.key(0), 0, None, (Y,), {}
-    )
+@every_kernel
+def test_another_init_strategy(kernel):
+    # A tuned kernel shows where tuning ended, so the start is seen in the mode that it finds.
+    def model():
+        uneven = dist.Normal(np.array([0.0, 300.0]), 1.0)
+        x = numpyro.sample(
+            "x", dist.MixtureSameFamily(dist.Categorical(np.array([1e-9, 1])), uneven)
+        )
+        with_idle_rows(x)
+
+    state = kernel(model, init_strategy=init_to_median).init(jax.random.key(0), 0, None, (), {})
+    assert abs(state.z["x"] - 300) < 5
+
+
+@kernels(ULA, MALA, SGLD, quick=ALL)
+def test_a_fixed_step_begins_where_its_init_strategy_says(kernel):
+    fixed = kernel(normal_model, step_size=1e-3, init_strategy=init_to_median(num_samples=999))
+    state = fixed.init(jax.random.key(0), 0, None, (Y,), {})
     assert np.exp(state.z["variance"]) == pytest.approx(stats.invgamma(3, scale=2).median(), 0.1)
 
 
-def test_discrete_sites_are_enumerated():
+@full_gradient
+def test_discrete_sites_are_enumerated(kernel):
     def model():
         x = numpyro.sample("x", dist.Normal())
         label = numpyro.sample("label", dist.Bernoulli(0.3), infer={"enumerate": "parallel"})
         numpyro.sample("y", dist.Normal(x + label), obs=1.0)
 
     weight = 0.3 / (0.3 + 0.7 * np.exp(-0.25))
-    draws = draws_of(run_mcmc(Langevin(model)))
+    draws = draws_of(run_mcmc(kernel(model), **LONG))
     assert set(draws) == {"x"}
     assert_moments(draws["x"], (1 - weight) / 2, np.sqrt(0.5 + weight * (1 - weight) / 4))
 
 
-def test_a_support_given_by_the_data_follows_them():
+@every_kernel
+def test_a_support_given_by_the_data_follows_them(kernel):
     def model(top):
-        numpyro.sample("x", dist.Uniform(0, top))
+        with_idle_rows(numpyro.sample("x", dist.Uniform(0, top)))
 
-    mcmc = run_mcmc(Langevin(model), 1.0, jit_model_args=True)
+    mcmc = run_mcmc(kernel(model), 1.0, jit_model_args=True, **LONG)
     mcmc.run(jax.random.key(1), 100.0)
     assert_moments(draws_of(mcmc)["x"], 50.0, 100 / np.sqrt(12))
 
@@ -269,6 +307,7 @@ def test_bad_arguments(make, message):
         ({"mean": np.nan, "variance": 0.0}, "not finite at the given start"),
     ],
 )
-def test_bad_init_params(start, message):
+@kernels(*ALL, quick=ALL)
+def test_bad_init_params(kernel, start, message):
     with pytest.raises(InputError, match=message):
-        run_mcmc(Langevin(normal_model), Y, run={"init_params": start})
+        run_mcmc(kernel(normal_model), Y, run={"init_params": start})

@@ -26,6 +26,10 @@ from langevin_ppl.samplers.steps.preconditioner import Dense
 may_doubt = pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 trusted = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 tuned = pytest.mark.parametrize("sampler", ["langevin", "ula"])
+# Strict, so that the change which mends one must also clear its mark.
+false_alarm = pytest.mark.xfail(
+    strict=True, raises=LangevinWarning, reason="a long tail on the natural scale is doubted"
+)
 
 
 def flat(name):
@@ -68,18 +72,27 @@ def test_the_step_recovers_at_a_wall_of_nan(sampler):
         assert_moments(posterior.samples["x"], 0.0, np.sqrt(1 / 7))
 
 
-@tuned
-@may_doubt
-def test_bounded_supports(sampler, float64):
-    def model():
-        numpyro.sample("gamma", dist.Gamma(0.5))
-        numpyro.sample("beta", dist.Beta(0.5, 0.5))
-        numpyro.sample("simplex", dist.Dirichlet(np.array([1.0, 2.0, 3.0])))
-        numpyro.sample("correlation", dist.LKJ(2, 2.0))
-        top = numpyro.sample("top", dist.Uniform(1, 2))
-        numpyro.sample("below", dist.Uniform(0, top).expand([2]).to_event(1))
+def bounded():
+    numpyro.sample("gamma", dist.Gamma(0.5))
+    numpyro.sample("beta", dist.Beta(0.5, 0.5))
+    numpyro.sample("simplex", dist.Dirichlet(np.array([1.0, 2.0, 3.0])))
+    numpyro.sample("correlation", dist.LKJ(2, 2.0))
+    top = numpyro.sample("top", dist.Uniform(1, 2))
+    numpyro.sample("below", dist.Uniform(0, top).expand([2]).to_event(1))
 
-    draws = sample_posterior(model, sampler=sampler, num_samples=40_000, thinning=10).samples
+
+@pytest.mark.slow
+@trusted
+@pytest.mark.parametrize("sampler", ["langevin", pytest.param("ula", marks=false_alarm)])
+def test_bounded_supports_are_trusted(sampler, float64):
+    posterior = sample_posterior(bounded, sampler=sampler, target_ess=2000)
+    assert_moments(posterior.samples["gamma"], 0.5, np.sqrt(0.5), bias=0.05)
+
+
+@may_doubt
+@pytest.mark.parametrize("sampler", ["langevin", pytest.param("ula", marks=pytest.mark.slow)])
+def test_bounded_supports(sampler, float64):
+    draws = sample_posterior(bounded, sampler=sampler, num_samples=40_000, thinning=10).samples
     assert_moments(draws["gamma"], 0.5, np.sqrt(0.5), bias=0.05)
     assert_moments(draws["beta"], 0.5, np.sqrt(1 / 8))
     shares = np.array([1, 2, 3]) / 6
@@ -91,8 +104,11 @@ def test_bounded_supports(sampler, float64):
     np.testing.assert_allclose(draws["simplex"].sum(-1), 1)
 
 
-@may_doubt
-def test_observations_that_bound_a_parameter():
+@pytest.mark.parametrize(
+    "_",
+    [pytest.param("right", marks=may_doubt), pytest.param("trusted", marks=[trusted, false_alarm])],
+)
+def test_observations_that_bound_a_parameter(_):
     def model(y):
         top = numpyro.sample("top", dist.Pareto(y.max(), 8.0))
         numpyro.sample("y", dist.Uniform(0, top), obs=y)
@@ -112,6 +128,19 @@ def test_a_negligible_mode_beside_the_starts_is_left(seed):
     assert_moments(posterior.samples["x"], 5.0, 0.3)
 
 
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="no start finds the main mode")
+@may_doubt
+def test_a_curved_main_mode_beats_a_round_one_beside_the_starts(float64):
+    def model():
+        x, y = flat("x"), flat("y")
+        minor = -20 - (x**2 + y**2) / 2
+        main = -((x - 9) ** 2) / 2 - (y - 2 * (x - 9) ** 2) ** 2 / 0.08
+        numpyro.factor("modes", jnp.logaddexp(minor, main) - (jnp.abs(y) / 100) ** 2)
+
+    posterior = sample_posterior(model, max_steps=20_000)
+    assert not posterior.diagnosis.ok or abs(posterior.samples["x"].mean() - 9) < 0.2
+
+
 def test_a_curved_main_mode_that_was_found_is_not_given_up_for_a_round_one(float64):
     def model():
         x, y = flat("x"), flat("y")
@@ -122,7 +151,7 @@ def test_a_curved_main_mode_that_was_found_is_not_given_up_for_a_round_one(float
     searched = np.vstack([np.ones((7, 2)), [9.1, 0.1]])
     fallback = ModeStart.at(np.zeros((4, 2)), Dense(np.eye(2)))
     start = start_from_modes(
-        BatchedPotential(LogDensity(model).function), searched, fallback, True, Randomness(0)
+        BatchedPotential(LogDensity(model)), searched, fallback, True, Randomness(0)
     )
     assert not start.from_mode
     np.testing.assert_allclose(start.position[:, 0], 9, atol=3)

@@ -1,5 +1,7 @@
 """The warp that straightens a posterior whose spread one parameter sets."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +13,9 @@ from scipy import special
 
 from langevin_ppl import Langevin, sample_posterior
 from langevin_ppl.samplers.adaptation import warmup
+from langevin_ppl.samplers.adaptation.warp_fit import fit_warp
 from langevin_ppl.samplers.steps.integrators import Point
-from langevin_ppl.samplers.steps.warp import Warp, fit_warp, restore, straighten
+from langevin_ppl.samplers.steps.warp import Warp, restore, straighten
 
 WARP = Warp(np.array([1.0, -2.0, 30.0]), np.array([0.0, 1.0, 0.0]), np.array([0.5, 0.0, -0.3]), 2.0)
 pytestmark = pytest.mark.usefixtures("float64")
@@ -88,11 +91,22 @@ def test_long_warped_steps_keep_the_exact_moments(freedom, monkeypatch):
     np.testing.assert_allclose(posterior.gradients[:, :50], -expected.gradient, atol=1e-8)
 
 
+SHORT = pytest.mark.xfail(strict=True, raises=AssertionError, reason="the warp reaches only 0.44")
+
+
+@pytest.mark.parametrize("freedom", [pytest.param(16.0, marks=SHORT), 32.0, 60.0])
+def test_a_warped_run_keeps_its_efficiency(freedom):
+    posterior = sample_posterior(few_rows, np.array(freedom), num_samples=25_000)
+    assert posterior.diagnosis.ess > 0.45 * posterior.settings["sampling_gradient_evaluations"]
+
+
 def test_a_finished_checkpoint_keeps_its_warp(tmp_path):
     options = {"checkpoint": tmp_path / "run.npz", "num_samples": 600}
     first, second = (sample_posterior(few_rows, np.array(32.0), **options) for _ in range(2))
     np.testing.assert_array_equal(first.samples["beta"], second.samples["beta"])
-    assert '"Warp"' in str(np.load(options["checkpoint"])["header"])
+    saved = np.load(options["checkpoint"])
+    slope = json.loads(str(saved["header"]))["run"]["tuning"]["warp"]["slope"]
+    assert saved[slope["name"]].any()
 
 
 def test_mcmc_gets_no_warp_since_its_data_may_change():

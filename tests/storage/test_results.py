@@ -9,9 +9,9 @@ import pytest
 import xarray as xr
 from chains import ar1, posterior_of
 
-from langevin_ppl import Bias, InputError, diagnose, load, save
+from langevin_ppl import Bias, InputError, Problem, diagnose, load, save
 from langevin_ppl.diagnostics.adapter import import_arviz
-from langevin_ppl.storage.records import pack, unpack
+from langevin_ppl.records import pack, unpack
 
 pytestmark = pytest.mark.filterwarnings("error")
 AWKWARD_NAMES = ["scope/x", "scope.x", "chain", "draw", "beta_dim_0", "größe", " ", ".", "a\0b", ""]
@@ -23,7 +23,10 @@ def posterior():
     table = pd.DataFrame({"mean_error": [0.2, np.nan], "sd_error": [np.inf, 0.1]}, index=["a", "b"])
     return posterior_of(
         {"beta": draws.astype(np.float32), "count": np.round(draws[..., 0]).astype(int)},
-        diagnosis_options={"bias": Bias("large", "Too wide.", 0.2, np.nan, table, 7)},
+        diagnosis_options={
+            "bias": Bias("large", "Too wide.", 0.2, np.nan, table, 7),
+            "problems": [Problem("large_bias", ("beta",), "Too wide.", "")],
+        },
         sample_stats={"lp": draws[..., 0], "diverging": draws[..., 0] > 3},
         settings={"sampler": "ula", "seed": 2**70, "step_size": [0.1, 0.2], "checkpoint": None},
         positions=draws,
@@ -47,6 +50,7 @@ def test_a_posterior_comes_back_as_it_was(posterior, saved):
     assert loaded.settings == posterior.settings
     assert str(loaded) == str(posterior)
     assert loaded.diagnosis.problems == posterior.diagnosis.problems
+    assert loaded.diagnosis.findings == posterior.diagnosis.findings
     pd.testing.assert_frame_equal(loaded.summary(), posterior.summary())
     pd.testing.assert_frame_equal(loaded.diagnosis.bias.table, posterior.diagnosis.bias.table)
     save(loaded, saved)
@@ -75,6 +79,8 @@ def test_a_file_of_format_1_still_loads():
     np.testing.assert_array_equal(loaded.samples["x"], np.arange(8.0).reshape(2, 4))
     assert loaded.settings == {"sampler": "ula", "seed": 3}
     assert not loaded.diagnosis.ok
+    found = [(x.code, str(x), x.from_draws) for x in loaded.diagnosis.findings]
+    assert found == [("unknown", text, True) for text in loaded.diagnosis.problems]
 
 
 def test_records_hold_what_json_cannot():

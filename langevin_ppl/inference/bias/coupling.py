@@ -14,20 +14,16 @@ import numpy as np
 from langevin_ppl.density.potential import Density
 from langevin_ppl.density.staging import Randomness
 from langevin_ppl.density.values import site_values
-from langevin_ppl.diagnostics import Bias, scalar_columns
+from langevin_ppl.diagnostics import Bias, thresholds
 from langevin_ppl.diagnostics.bias import bias_table, judge_bias
-from langevin_ppl.diagnostics.columns import varying_scalars
+from langevin_ppl.diagnostics.columns import scalar_columns, scalar_sites, varying_scalars
 from langevin_ppl.samplers.method import Method
-from langevin_ppl.samplers.steps.dynamics import Dynamics, advance, block_length
+from langevin_ppl.samplers.steps.dynamics import Dynamics, advance
 from langevin_ppl.samplers.steps.transitions import Chain, Noise, Tuning
 
 _BATCHES = 8
-
-
-def halved(method: Method, tuning: Tuning) -> Tuning:
-    """Half the time a step: η itself for Euler steps, and √(2η) for those with momentum."""
-    factor = 4 if method.has_momentum else 2
-    return tuning._replace(step_size=tuning.step_size / factor, error_limit=tuning.error_limit / 2)
+# The finding, and the sites at fault.
+Measured = tuple[Bias, tuple[str, ...]]
 
 
 def merged_noise(fine: np.ndarray, first_weight: float) -> np.ndarray:
@@ -44,11 +40,12 @@ def coupled_bias(
     steps: int,
     ess: float,
     randomness: Randomness,
-) -> Bias:
+) -> Measured:
     """Run the pair until the answer is clear, or for about as long as the run that is checked.
 
     That run took `steps` steps a chain and reached `ess`. A step of the pair costs 3 gradients.
     """
+    assert method.bias_order is not None
     steps_per_effective = steps * len(chains.point.energy) / max(ess, 10)
     batch_steps = math.ceil(max(min(12 * steps_per_effective, steps / _BATCHES), 32))
     stride = max(int(steps_per_effective / 8), 1)
@@ -61,13 +58,12 @@ def coupled_bias(
         batches += [pair.moments(batch_steps) for _ in range(wanted)]
         grouped = np.reshape(batches, (_BATCHES, -1, *batches[0].shape)).mean(1)
         coarse, fine = (np.concatenate(grouped[:, side]) for side in (0, 1))
-        # Gradient noise adds a bias of first order, whatever the integrator.
-        order = 2 if method.has_momentum and tuning.control_variate is None else 1
-        table = bias_table(pair.names, coarse, fine, order)
-        noise_limit = np.where(pair.is_latent, max(0.04, 2.5 / math.sqrt(max(ess, 400))), np.inf)
-        bias, settled = judge_bias(table, noise_limit)
+        table = bias_table(pair.names, coarse, fine, method.bias_order)
+        noise_limit = np.where(pair.is_latent, thresholds.bias_noise_limit(ess), np.inf)
+        bias, at_fault, settled = judge_bias(table, noise_limit)
         if settled or len(batches) * batch_steps >= max(0.7 * steps, 1000):
-            return replace(bias, gradient_evaluations=pair.gradients)
+            sites = tuple(dict.fromkeys(pair.sites[at_fault]))
+            return replace(bias, gradient_evaluations=pair.gradients), sites
 
 
 class _Pair:
@@ -82,7 +78,7 @@ class _Pair:
         randomness: Randomness,
     ) -> None:
         self.density, self.dynamics, self.randomness = density, dynamics, randomness
-        self.chains, self.tunings = [chains, chains], [tuning, halved(method, tuning)]
+        self.chains, self.tunings = [chains, chains], [tuning, method.halved(tuning)]
         half_length = math.sqrt(2 * tuning.step_size) / 2
         self.first_weight = math.exp(-tuning.friction * half_length) if method.has_momentum else 1.0
         self.stride, self.blocks, self.gradients = stride, 0, 0
@@ -100,11 +96,11 @@ class _Pair:
 
     def _positions(self, steps: int) -> Iterator[np.ndarray]:
         """Draws of both at the same times, `[coarse or fine, chain, draw, dimension]`."""
-        length = block_length(self.chains[0], self.tunings[0]) // 2
-        for done in range(0, steps, length):
-            count, self.blocks = min(length, steps - done), self.blocks + 1
+        block_steps = self.dynamics.block_steps(self.chains[0]) // 2
+        for done in range(0, steps, block_steps):
+            count, self.blocks = min(block_steps, steps - done), self.blocks + 1
             shape = (2 * count, *self.chains[0].point.position.shape)
-            fine = self.dynamics.noise(self.randomness.stream(self.blocks), shape, self.tunings[0])
+            fine = self.dynamics.noise(self.randomness.stream(self.blocks), shape)
             rows = jax.tree.map(lambda extra: extra[::2], fine.extra)
             coarse = Noise(merged_noise(fine.normal, self.first_weight), rows)
             both = self._advance(0, coarse), self._advance(1, fine)[1::2]
@@ -121,13 +117,14 @@ class _Pair:
     def _standardised(self, positions: np.ndarray) -> np.ndarray:
         """The varying scalars, about their first mean so that second moments keep their digits."""
         values = site_values(self.density, np.concatenate(positions))
-        names, columns = scalar_columns(values)
+        labels = self.density.sites.labels
+        names, columns = scalar_columns(values, labels)
         if not self.names:
             varying = varying_scalars(columns)
             self.varying = varying if len(varying) else np.arange(len(names))
             self.names = [names[index] for index in self.varying]
             self.centre = columns[..., self.varying].mean((0, 1), dtype=float)
-            sampled = self.density.layout.names
-            latent = [np.full(x[0, 0].size, site in sampled) for site, x in values.items()]
-            self.is_latent = np.concatenate(latent)[self.varying]
+            self.sites = scalar_sites(values, labels)[self.varying]
+            owners = scalar_sites(values, {})[self.varying]
+            self.is_latent = np.isin(owners, self.density.sites.latent)
         return (columns[..., self.varying] - self.centre).reshape(*positions.shape[:3], -1)

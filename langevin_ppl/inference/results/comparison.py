@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.density import LogDensity
+from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.diagnostics.columns import scalar_columns
 from langevin_ppl.diagnostics.diagnosis import scalar_positions
 from langevin_ppl.diagnostics.formatting import MISSING, to_scale
@@ -19,10 +20,6 @@ from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.optimize.estimate import ROWS_SHOWN, PointEstimate, by_scalar
 from langevin_ppl.optimize.fit import maximise
 
-SHIFT_LIMIT = 0.3
-WIDTH_LIMIT = 1.2
-_SCORE_LIMIT = 0.01
-_COVERAGE_LIMIT = 0.03
 _LAPLACE_DRAWS = 4000
 LEGEND = (
     "A shift is the distance from the posterior mean in posterior SDs. A width is a standard error "
@@ -222,17 +219,19 @@ def _conclude(
     shifts, widths = table[f"{label}_shift"].abs(), table[f"{label}_width"]
     misfits = np.maximum(widths, 1 / widths).fillna(np.inf)
     reasons = []
-    if shifts.max() > SHIFT_LIMIT:
+    if shifts.max() > thresholds.SHIFT_LIMIT:
         reasons.append(f"{shifts.idxmax()} lies {shifts.max():.2f} SDs from its posterior mean")
-    if misfits.max() > WIDTH_LIMIT:
+    if misfits.max() > thresholds.WIDTH_LIMIT:
         name = misfits.idxmax()
         size = "missing" if np.isnan(widths[name]) else f"{widths[name]:.2f} times its posterior SD"
         reasons.append(f"the standard error of {name} is {size}")
     if predictive is not None:
         plug_in, full = predictive.loc[label], predictive.loc["posterior"]
-        if not -plug_in.difference <= max(_SCORE_LIMIT, 2 * np.nan_to_num(plug_in.difference_se)):
+        if not -plug_in.difference <= max(
+            thresholds.SCORE_LIMIT, 2 * np.nan_to_num(plug_in.difference_se)
+        ):
             reasons.append(f"its log score is {-plug_in.difference:.3f} lower per held-out value")
-        if plug_in.coverage < min(full.coverage, LEVEL) - _COVERAGE_LIMIT:
+        if plug_in.coverage < min(full.coverage, LEVEL) - thresholds.COVERAGE_LIMIT:
             reasons.append(
                 f"its {LEVEL:.0%} intervals cover {plug_in.coverage:.0%} of the held-out values, "
                 f"and the posterior's {full.coverage:.0%}"

@@ -6,7 +6,7 @@ import os
 import time
 import zipfile
 from collections.abc import Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import MISSING, fields, replace
 from functools import partial
 from typing import Any
 
@@ -16,33 +16,13 @@ import numpy as np
 from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import InputError
 from langevin_ppl.files import replacing, require_writable
+from langevin_ppl.inference.running.checkpoint_format import FORMAT_VERSION, TAGS, upgraded
 from langevin_ppl.inference.running.plan import Plan
-from langevin_ppl.inference.running.run import Draws, Run
-from langevin_ppl.samplers.adaptation.windows import StepTotals
-from langevin_ppl.samplers.method import Method, TuningReport
-from langevin_ppl.samplers.steps.integrators import Point
-from langevin_ppl.samplers.steps.preconditioner import Dense, LowRank
-from langevin_ppl.samplers.steps.transitions import Chain, ControlVariate, Tuning
-from langevin_ppl.samplers.steps.warp import Warp
+from langevin_ppl.inference.running.run import Run
+from langevin_ppl.records import pack, unpack
+from langevin_ppl.samplers.method import Method
 
-FORMAT_VERSION = 1
 _SECONDS_BETWEEN_SAVES = 2.0
-_TUPLES = {"Anchor": ControlVariate, "Findings": TuningReport, "Signals": StepTotals} | {
-    kind.__name__: kind
-    for kind in (
-        ControlVariate,
-        Chain,
-        Dense,
-        Draws,
-        TuningReport,
-        LowRank,
-        Point,
-        StepTotals,
-        Tuning,
-        Warp,
-    )
-}
-_FIELDS = {"findings": "report", "signals": "totals"}
 
 
 class Checkpoint:
@@ -52,13 +32,18 @@ class Checkpoint:
         self, path: str | os.PathLike[str], density: LogDensity, method: Method, plan: Plan
     ) -> None:
         self.path, self.density = require_writable(path), density
-        settings = {f.name: getattr(method, f.name) for f in fields(method) if f.compare}
+        settings = [(x, f) for x in (plan, method) for f in fields(x) if f.compare]
+        identity: dict[str, Any] = {"sampler": method.name}
+        identity |= {f.name: getattr(x, f.name) for x, f in settings}
         if isinstance(blocks := method.inverse_mass_matrix, Mapping):
-            settings["inverse_mass_matrix"] = list(blocks.items())
-        identity = {"sampler": method.name, **asdict(plan), **settings}
+            identity["inverse_mass_matrix"] = list(blocks.items())
         identity |= {"precision": str(density.dtype), "sites": density.sites.unconstrained_shapes}
         identity["data"] = [x for x in density.function.data if x.is_fully_addressable]
-        self.identity = json.loads(json.dumps(identity, default=_describe))
+        self.identity = _as_json(identity)
+        # A file from before a setting existed was made with that setting's default.
+        self._defaults = _as_json(
+            {f.name: f.default for _, f in settings if f.default is not MISSING}
+        )
         self._due = 0.0
         self._probe: dict[str, np.ndarray] = {}
 
@@ -66,17 +51,16 @@ class Checkpoint:
         """Write if it is time to: every few seconds, and never a tenth of all the time."""
         if not self._probe:
             # On sharded data this is a collective, so every process does it, and only once.
-            position = run.chains.point.position[0]
+            position = run.points.position[0]
             self._probe = {"probed_position": position, "probed_terms": self._terms(position)}
         started = time.monotonic()
         if (started < self._due and not now) or jax.process_index() != 0:
             return
-        arrays: dict[str, Any] = dict(self._probe)
-        whole = replace(run, blocks=(run.draws(),) if run.blocks else ())
-        state = {f.name: _encode(getattr(whole, f.name), arrays) for f in fields(run)}
+        state, arrays = pack(replace(run, blocks=(run.draws(),) if run.blocks else ()), TAGS)
         header = {"format_version": FORMAT_VERSION, "identity": self.identity, "run": state}
+        stored: dict[str, Any] = arrays | self._probe
         with replacing(self.path) as scratch, scratch.open("wb") as file:
-            np.savez(file, header=json.dumps(header), **arrays)
+            np.savez(file, header=json.dumps(header), **stored)
         finished = time.monotonic()
         self._due = finished + max(_SECONDS_BETWEEN_SAVES, 10 * (finished - started))
 
@@ -89,10 +73,9 @@ class Checkpoint:
                 header = json.loads(str(archive["header"]))
                 if header["format_version"] > FORMAT_VERSION:
                     raise self._refusal("was written by a newer langevin_ppl", "Upgrade")
-                run = Run(
-                    **{_FIELDS.get(k, k): _decode(v, archive) for k, v in header["run"].items()}
-                )
-                saved = header["identity"]
+                header = upgraded(header)
+                run = unpack(header["run"], archive, TAGS)
+                saved = self._defaults | header["identity"]
                 self._probe = {name: archive[name] for name in ("probed_position", "probed_terms")}
         except InputError:
             raise
@@ -102,11 +85,9 @@ class Checkpoint:
             if saved.get(name) != value:
                 then = "other data" if name == "data" else f"{name}={saved.get(name)}, not {value}"
                 raise self._refusal(f"was made with {then}", "Run it as before")
-        now, accuracy = (
-            self._terms(self._probe["probed_position"]),
-            np.finfo(self.density.dtype).eps,
-        )
-        if not np.allclose(now, self._probe["probed_terms"], 16 * accuracy, 16 * accuracy, True):
+        now = self._terms(self._probe["probed_position"])
+        slack = 16 * np.finfo(self.density.dtype).eps
+        if not np.allclose(now, self._probe["probed_terms"], slack, slack, equal_nan=True):
             raise self._refusal("was made with another model or other data", "Run it as before")
         return run
 
@@ -123,27 +104,13 @@ class Checkpoint:
         )
 
 
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=_describe))
+
+
 def _describe(value: Any) -> Any:
     if isinstance(value, partial):
         return [value.func, value.keywords]
     if callable(value):
         return getattr(value, "__qualname__", type(value).__name__)
     return hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()[:16]
-
-
-def _encode(value: Any, arrays: dict[str, Any]) -> Any:
-    if isinstance(value, tuple):
-        return {"kind": type(value).__name__, "items": [_encode(item, arrays) for item in value]}
-    if value is None or type(value) in (int, float):
-        return value
-    name = f"array{len(arrays)}"
-    arrays[name] = value
-    return name
-
-
-def _decode(value: Any, archive: Any) -> Any:
-    if isinstance(value, dict):
-        items = [_decode(item, archive) for item in value["items"]]
-        kinds: dict[str, Any] = _TUPLES
-        return tuple(items) if value["kind"] == "tuple" else kinds[value["kind"]](*items)
-    return archive[value][()] if isinstance(value, str) else value

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from langevin_ppl._compat.jax_internals import process_allgather
 from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.running.plan import Plan
@@ -38,8 +39,6 @@ def require_agreement(plan: Plan, density: LogDensity, mesh: Mesh | None, steps_
     shared = any(not array.is_fully_addressable for array in density.function.data)
     if not (shared or (mesh is not None and mesh.is_multi_process)):
         return
-    from jax.experimental.multihost_utils import process_allgather
-
     facts = {
         f"seed (here {plan.seed})": plan.seed,
         f"settings (here {plan})": plan,

@@ -12,21 +12,21 @@ from langevin_ppl.density import LogDensity
 from langevin_ppl.density.gradients import BatchedPotential
 from langevin_ppl.density.staging import Randomness
 from langevin_ppl.density.values import count_scalars, site_values
-from langevin_ppl.diagnostics import Bias, diagnose_arrays, preload
+from langevin_ppl.diagnostics import adapter
 from langevin_ppl.diagnostics.screening import finite_ess
-from langevin_ppl.inference.bias.coupling import coupled_bias
-from langevin_ppl.inference.bias.decision import find_bias, free_bias
+from langevin_ppl.inference.assembly import assemble_verdict, own_evidence
+from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.inference.running.checkpoint import Checkpoint
 from langevin_ppl.inference.running.devices import require_agreement
-from langevin_ppl.inference.running.plan import INTERRUPTED, Plan
+from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.inference.running.precompile import compile_ahead
 from langevin_ppl.inference.running.progress import show
 from langevin_ppl.inference.running.retries import next_attempt, shortened_early
 from langevin_ppl.inference.running.run import Run, towards_goal
 from langevin_ppl.samplers.adaptation.initial import initial_positions
-from langevin_ppl.samplers.method import FEWEST_CHAINS, Method, TuningReport
-from langevin_ppl.samplers.problems import explain_divergence, explain_report
+from langevin_ppl.samplers.adaptation.tuner import FEWEST_CHAINS
+from langevin_ppl.samplers.method import Method
 
 # A fixed step has no tuning to bring the chains to the posterior.
 _FIXED_STEP_WARMUP = 1000
@@ -45,8 +45,7 @@ class Driver:
         checkpoint: Checkpoint | None,
         bar: tqdm,
     ) -> None:
-        self.method = replace(method, may_warp=method.name == "langevin")
-        self.density, self.plan = density, plan
+        self.method, self.density, self.plan = method, density, plan
         self.checkpoint, self.bar = checkpoint, bar
         self._num_scalars = count_scalars(density)
         self.randomness = Randomness(plan.seed)
@@ -61,8 +60,7 @@ class Driver:
         try:
             while True:
                 ess = self._sample_to_target()
-                bias = self._bias(ess)
-                posterior = self._posterior(bias)
+                posterior = self._posterior(ess)
                 again = next_attempt(self.run, self.method, self.plan, posterior.diagnosis, ess)
                 if again is None:
                     return posterior
@@ -73,12 +71,10 @@ class Driver:
                 return earlier
             if not self.run.blocks:
                 raise
-            free = free_bias(self.method, self.run.report, self.run.totals, self._ess())
-            unchecked = Bias(message="Step-size bias was not checked: the run was interrupted.")
-            return self._posterior(free or unchecked, INTERRUPTED)
+            return self._posterior(self._ess(), interrupted=True)
 
     def _tuned(self) -> Run:
-        method, plan, potential = self.method, self.plan, BatchedPotential(self.density.function)
+        method, plan, potential = self.method, self.plan, BatchedPotential(self.density)
         count = max(plan.num_chains, FEWEST_CHAINS)
         initial = initial_positions(
             self.density, method.init_strategy, count, self.randomness.stream(0)
@@ -86,18 +82,18 @@ class Driver:
         compiler = compile_ahead(method, self.density, count)
         try:
             potential(initial.searched)
-            preload()
+            adapter.preload()
             with np.errstate(all="ignore"):
-                tuned = method.prepare(self.density, potential, initial, self.randomness.stream(1))
+                tuned = method.prepare(potential, initial, self.randomness.stream(1))
         finally:
             compiler.join()
         usual = 0 if method.step_size is None else _FIXED_STEP_WARMUP
         discarded = usual if plan.num_warmup is None else plan.num_warmup
         return Run(
-            chains=jax.tree.map(lambda leaf: leaf[: plan.num_chains], tuned.chains),
+            points=jax.tree.map(lambda leaf: leaf[: plan.num_chains], tuned.chains.point),
             tuning=tuned.tuning,
             report=tuned.report,
-            modes_started_in=len(set(tuned.mode_index[: plan.num_chains].tolist())),
+            modes_started_in=len(set(tuned.start.mode_index[: plan.num_chains].tolist())),
             steps=-discarded,
             discarded=discarded,
             goal=plan.first_goal(self._best_efficiency(tuned.tuning.step_size)),
@@ -146,32 +142,19 @@ class Driver:
     def _ess(self) -> float:
         return finite_ess(self._samples()) if self.run.blocks else 0.0
 
-    def _bias(self, ess: float) -> Bias:
-        run, stream = self.run, self.randomness.stream(3).stream(self.run.attempt)
+    def _posterior(self, ess: float, *, interrupted: bool = False) -> Posterior:
+        run, plan, method, density = self.run, self.plan, self.method, self.density
 
-        def measure() -> Bias:
+        def measure() -> Measured:
             show(self.bar, "checking bias", run.steps, run.goal)
+            stream = self.randomness.stream(3).stream(run.attempt)
             arguments = (run.chains, run.tuning, run.steps, ess, stream)
-            return coupled_bias(self.method, self.density, self.dynamics, *arguments)
+            return coupled_bias(method, density, self.dynamics, *arguments)
 
-        return find_bias(self.method, run.report, run.totals, ess, run.tuning, measure)
-
-    def _posterior(self, bias: Bias, *more_problems: str) -> Posterior:
-        run, plan, method = self.run, self.plan, self.method
-        report = run.report
-        if method.step_size is not None and not run.totals.diverged:
-            report = TuningReport.at(self.density.dtype, run.chains.point)
-        problems = explain_report(method, self.density, report, run.modes_started_in)
-        if run.totals.diverged:
-            where = run.first_divergence, run.stiffness, int(run.totals.diverged)
-            problems.insert(0, explain_divergence(method, *where))
+        evidence = own_evidence(method, density, run, ess, None if interrupted else measure)
         samples, draws = self._samples(), run.draws()
-        diagnosis = diagnose_arrays(
-            samples,
-            bias=bias,
-            problems=[*more_problems, *self.density.sites.doubts, *problems],
-            target_ess=None if plan.num_samples else plan.target_ess,
-            deterministic=set(samples) - set(self.density.layout.names),
+        diagnosis = assemble_verdict(
+            samples, density.sites, evidence, target_ess=plan.promised_ess, interrupted=interrupted
         )
         settings = {
             "sampler": method.name,
@@ -182,26 +165,19 @@ class Driver:
             "step_reductions": run.attempt,
             "sampling_gradient_evaluations": run.sampling_gradients,
             "precision": str(self.density.dtype),
+            **method.describe(run.tuning, run.totals),
         }
-        if method.has_momentum:
-            settings["friction"] = float(run.tuning.friction)
-        if not method.unadjusted:
-            settings["acceptance_rate"] = float(run.totals.per_step().acceptance)
-        if run.tuning.control_variate is not None:
-            settings["batch_size"] = len(run.tuning.control_variate.rows)
-        exact = run.tuning.control_variate is None
+        stats = {"diverging": draws.diverging.T}
+        spent = run.earlier_gradients + run.sampling_gradients + evidence.bias.gradient_evaluations
         return Posterior(
             samples=samples,
             diagnosis=diagnosis,
-            gradient_evaluations=(
-                run.earlier_gradients + run.sampling_gradients + bias.gradient_evaluations
-            ),
-            sample_stats={"diverging": draws.diverging.T}
-            | ({"lp": -draws.energy.T} if exact else {}),
+            gradient_evaluations=spent,
+            sample_stats=stats if method.reads_batches else stats | {"lp": -draws.energy.T},
             settings=settings,
-            density=self.density,
+            density=density,
             positions=draws.position.swapaxes(0, 1),
-            gradients=-draws.gradient.swapaxes(0, 1) if exact else None,
+            gradients=None if method.reads_batches else -draws.gradient.swapaxes(0, 1),
         )
 
     def _save(self, *, now: bool = False) -> None:

@@ -4,19 +4,18 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro.infer import HMC, MCMC, SA, BarkerMH, Gibbs
+from numpyro.infer import HMC, MCMC, Gibbs
 from tqdm import tqdm
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.gradients import BatchedPotential
 from langevin_ppl.density.staging import Randomness
 from langevin_ppl.density.values import site_values
-from langevin_ppl.diagnostics import Bias, diagnose_arrays
 from langevin_ppl.diagnostics.screening import finite_ess
 from langevin_ppl.errors import InputError
-from langevin_ppl.inference.bias.decision import EXACT
+from langevin_ppl.inference.assembly import assemble_verdict, numpyro_evidence
 from langevin_ppl.inference.results.posterior import Posterior
-from langevin_ppl.inference.running.plan import INTERRUPTED, Plan
+from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.inference.running.progress import show
 from langevin_ppl.optimize.search.modes import finite_starts, random_starts
 
@@ -47,7 +46,7 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
         progress_bar=False,
     )
     fields = ("num_steps", "potential_energy") if counts_steps else ()
-    key, problems = jax.random.key(plan.seed), list(density.sites.doubts)
+    key, interrupted = jax.random.key(plan.seed), False
     chunks: list[dict[str, np.ndarray]] = []
 
     def run(index: int, action: Any, **options: Any) -> dict[str, np.ndarray]:
@@ -77,18 +76,13 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
     except KeyboardInterrupt:
         if not chunks:
             raise
-        problems.insert(0, INTERRUPTED)
+        interrupted = True
 
     samples = site_values(density, kept("position"))
     diverged = [chunk["diverging"] for chunk in chunks if "diverging" in chunk]
-    unknown = Bias(message=f"Step-size bias was not checked for {type(kernel).__name__}.")
-    diagnosis = diagnose_arrays(
-        samples,
-        bias=EXACT if isinstance(kernel, HMC | BarkerMH | SA) else unknown,
-        problems=problems,
-        target_ess=None if plan.num_samples else plan.target_ess,
-        deterministic=set(samples) - set(density.layout.names),
-        diverging=np.concatenate(diverged, axis=1) if diverged else None,
+    evidence = numpyro_evidence(kernel, np.concatenate(diverged, axis=1) if diverged else None)
+    diagnosis = assemble_verdict(
+        samples, density.sites, evidence, target_ess=plan.promised_ess, interrupted=interrupted
     )
     spent = [_gradients(chunk) for chunk in chunks]
     stats = {"diverging": kept("diverging")} if diverged else {}
@@ -118,6 +112,6 @@ def _gradients(chunk: dict[str, np.ndarray]) -> int:
 def _require_finite(density: LogDensity) -> None:
     """NumPyro's own failure to start does not name the site."""
     starts = random_starts(Randomness(0), density.dimension)
-    if not finite_starts(BatchedPotential(density.function), starts, Randomness(1))[1].any():
+    if not finite_starts(BatchedPotential(density), starts, Randomness(1))[1].any():
         cause = density.explain_not_finite(starts[0])
         raise InputError(f"The log density is not finite at any start. {cause}")

@@ -9,11 +9,6 @@ _STEPS_PER_EFFECTIVE_DRAW = 500
 _FEWEST_BUDGETED_STEPS = 200_000
 _FEWEST_DRAWS = 100
 
-INTERRUPTED = (
-    "Sampling was interrupted, and these are the draws so far. Run it again to the end; with "
-    "checkpoint= it goes on from where it stopped."
-)
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -33,6 +28,11 @@ class Plan:
         total = max(_STEPS_PER_EFFECTIVE_DRAW * self.target_ess, _FEWEST_BUDGETED_STEPS)
         steps = self.max_steps or max(math.ceil(total / self.num_chains), 5000) * self.thinning
         return max(steps, self.thinning)
+
+    @property
+    def promised_ess(self) -> float | None:
+        """What the verdict holds the run to. A run of fixed length promises none."""
+        return None if self.num_samples else self.target_ess
 
     def settings(self) -> dict[str, Any]:
         """The arguments that applied, for the record."""

@@ -26,7 +26,7 @@ def compile_ahead(method: Method, density: LogDensity, num_chains: int) -> threa
             if local and method.step_size is None:
                 dynamics = Dynamics(density.function, langevin_substep)
                 tuning = method.first_tuning(density)
-                noise = dynamics.noise(Randomness(0), (0, *zeros.shape), tuning)
+                noise = dynamics.noise(Randomness(0), (0, *zeros.shape))
                 advance(
                     dynamics, Chain.at(Point(zeros, zeros, zeros[:, 0], zeros)), tuning, noise, 0
                 )

@@ -4,16 +4,14 @@ import math
 from dataclasses import replace
 
 from langevin_ppl.diagnostics import Diagnosis
-from langevin_ppl.inference.bias.coupling import halved
-from langevin_ppl.inference.bias.decision import accumulated_error
+from langevin_ppl.diagnostics.thresholds import FAILING_ERROR, PASSING_ERROR
+from langevin_ppl.inference.bias.signals import accumulated_error
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.inference.running.run import Run
 from langevin_ppl.samplers.adaptation.warmup import DEFAULT_TOLERANCE
 from langevin_ppl.samplers.method import Method
 
 _MOST_ADJUSTMENTS, _MOST_HALVINGS, _MOST_EXTENSIONS = 2, 2, 2
-# Accumulated errors: the first would probably fail the bias check, and the second pass it.
-_TOO_MUCH, _ENOUGH = 0.7, 0.35
 
 
 def shortened_early(run: Run, method: Method, plan: Plan, ess: float) -> Run | None:
@@ -21,20 +19,20 @@ def shortened_early(run: Run, method: Method, plan: Plan, ess: float) -> Run | N
 
     Warm-up cannot see this: it is too short to measure slow mixing, or to reach far tails.
     """
-    chosen_here = method.name == "langevin" and method.tolerance is None
     early = plan.num_samples is not None or ess < plan.target_ess
     # Draws thinned to near independence no longer show how slowly the chain mixes.
     measurable = ess > 50 and (run.stride == 1 or ess < 0.5 * run.num_draws * plan.num_chains)
-    if not (chosen_here and early and measurable and run.adjustments < _MOST_ADJUSTMENTS):
+    allowed = method.may_revise_step and run.adjustments < _MOST_ADJUSTMENTS
+    if not (allowed and early and measurable):
         return None
-    dimension = run.chains.point.position.shape[-1]
+    dimension = run.points.position.shape[-1]
     squared_error = run.totals.per_step().squared_error - 2 * run.report.rounding**2
     accumulated = accumulated_error(squared_error, run.totals, ess)
     accumulated *= DEFAULT_TOLERANCE / method.goal(dimension).tolerance
-    if accumulated < _TOO_MUCH:
+    if accumulated < FAILING_ERROR:
         return None
     # The error of a step goes as the sixth power of its length, and their number as the inverse.
-    factor = max((_ENOUGH / accumulated) ** 0.2, 0.5)
+    factor = max((PASSING_ERROR / accumulated) ** 0.2, 0.5)
     tuning = run.tuning._replace(step_size=run.tuning.step_size * factor**2)
     goal = plan.num_samples or min(plan.next_goal(run.steps, ess), plan.budget)
     restarted = run.restarted(tuning, _forgetting_steps(run, plan, ess) // 2, goal)
@@ -51,14 +49,15 @@ def next_attempt(
         return None
     spent = run.earlier_gradients + diagnosis.bias.gradient_evaluations
     run = replace(run, earlier_gradients=spent)
-    if diagnosis.bias.status in ("large", "unclear"):
+    codes = {finding.code for finding in diagnosis.findings}
+    if codes & {"large_bias", "unclear_bias"}:
         if method.step_size is not None or run.attempt - run.adjustments >= _MOST_HALVINGS:
             return None
         report = run.report._replace(known_inflation=run.report.known_inflation / 2)
         discarded, goal = _forgetting_steps(run, plan, ess), plan.num_samples or 2 * run.steps
-        return replace(run, report=report).restarted(halved(method, run.tuning), discarded, goal)
+        return replace(run, report=report).restarted(method.halved(run.tuning), discarded, goal)
     # No length of run mends the verdict on a single chain.
-    only_draws = set(diagnosis.problems) <= set(diagnosis.draw_problems) and plan.num_chains > 1
+    only_draws = all(x.from_draws for x in diagnosis.findings) and "one_chain" not in codes
     if fixed_length or not only_draws or run.extensions >= _MOST_EXTENSIONS:
         return None
     return replace(run, goal=2 * run.steps, extensions=run.extensions + 1)

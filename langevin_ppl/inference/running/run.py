@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from langevin_ppl.density.staging import Randomness
+from langevin_ppl.inference.assembly import RunSummary
 from langevin_ppl.samplers.adaptation.windows import StepTotals
-from langevin_ppl.samplers.method import TuningReport
-from langevin_ppl.samplers.steps.dynamics import Dynamics, Record, advance, block_length
+from langevin_ppl.samplers.steps.dynamics import Dynamics, Record, advance
 from langevin_ppl.samplers.steps.transitions import Chain, Tuning
 
 
@@ -23,9 +23,8 @@ class Draws(NamedTuple):
     diverging: np.ndarray
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Run:
+class Run(RunSummary):
     """All that decides how a run goes on, so that a checkpoint of it resumes exactly.
 
     It is replaced whole after each block, so an interrupt never sees half an update.
@@ -33,10 +32,7 @@ class Run:
     Every `stride`th step is kept.
     """
 
-    chains: Chain
     tuning: Tuning
-    report: TuningReport
-    modes_started_in: int
     steps: int
     goal: int
     stride: int
@@ -46,10 +42,11 @@ class Run:
     extensions: int = 0
     earlier_gradients: int = 0
     sampling_gradients: int = 0
-    totals: StepTotals = StepTotals()  # noqa: RUF009
-    first_divergence: int = 0
-    stiffness: float = 0.0
     blocks: tuple[Draws, ...] = ()
+
+    @property
+    def chains(self) -> Chain:
+        return Chain.at(self.points)
 
     @property
     def num_draws(self) -> int:
@@ -57,7 +54,7 @@ class Run:
 
     @property
     def blown_up(self) -> bool:
-        return not np.isfinite(self.chains.point.position).all()
+        return not np.isfinite(self.points.position).all()
 
     def draws(self) -> Draws:
         if len(self.blocks) == 1:
@@ -91,11 +88,11 @@ class Run:
 
 def towards_goal(run: Run, dynamics: Dynamics, randomness: Randomness) -> Iterator[Run]:
     """Yield the run after each block, until it reaches its goal."""
-    length, shape = block_length(run.chains, run.tuning), run.chains.point.position.shape
+    block_steps, shape = dynamics.block_steps(run.chains), run.points.position.shape
     while run.steps < run.goal:
-        count = min(length, (0 if run.steps < 0 else run.goal) - run.steps)
+        count = min(block_steps, (0 if run.steps < 0 else run.goal) - run.steps)
         stream = randomness.stream(run.attempt).stream(run.steps + run.discarded)
-        noise = dynamics.noise(stream, (count, *shape), run.tuning)
+        noise = dynamics.noise(stream, (count, *shape))
         chains, record, spent = advance(dynamics, run.chains, run.tuning, noise, count)
         record = jax.tree.map(lambda field, count=count: field[:count], record)
         run = _with_divergence(run, record)
@@ -103,7 +100,7 @@ def towards_goal(run: Run, dynamics: Dynamics, randomness: Randomness) -> Iterat
             run = replace(run, earlier_gradients=run.earlier_gradients + int(spent))
         else:
             run = _with_draws(run, record, int(spent))
-        run = replace(run, chains=chains, steps=run.steps + count)
+        run = replace(run, points=chains.point, steps=run.steps + count)
         yield run
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace, select
+from langevin_ppl.diagnostics.thresholds import SIGNIFICANT_MODE
 from langevin_ppl.optimize.search.laplace import whiten
 from langevin_ppl.optimize.search.quasi_newton import BfgsState, Evaluate, minimize
 
@@ -29,10 +30,12 @@ class Modes(NamedTuple):
 
     @property
     def significant(self) -> Array:
-        """Which modes would move a mean or a variance by about 1% if they were left out."""
+        """Which modes would move a mean or a variance if they were left out."""
         xp, main = namespace(self.log_mass), self.log_mass.argmax()
         distance = _squared_distance(self.position, self.position[main], self.factor[main])
-        matters = self.log_mass - self.log_mass[main] + xp.log1p(distance) > np.log(0.01)
+        matters = self.log_mass - self.log_mass[main] + xp.log1p(distance) > np.log(
+            SIGNIFICANT_MODE
+        )
         return (matters & self.regular) | (xp.arange(len(matters)) == main)
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from langevin_ppl.diagnostics.checks import listed
 from langevin_ppl.diagnostics.columns import scalar_names
+from langevin_ppl.diagnostics.problem import listed
 from langevin_ppl.optimize.search.hessian import HessianAxes
 from langevin_ppl.optimize.search.oracle import Iterate, Oracle
 
@@ -29,13 +29,14 @@ def standard_errors(
 
 def latent_vector(oracle: Oracle, sites: dict[str, np.ndarray]) -> np.ndarray:
     """The entries of the sites that are not deterministic, in the model's order."""
-    latent = oracle.density.layout.names
+    latent = oracle.density.sites.latent
     return np.concatenate([x.ravel() for site, x in sites.items() if site in latent])
 
 
 def _latent_names(oracle: Oracle, sites: dict[str, np.ndarray]) -> np.ndarray:
-    latent = [site for site in sites if site in oracle.density.layout.names]
-    return np.array([name for site in latent for name in scalar_names(site, sites[site].shape)])
+    model = oracle.density.sites
+    names = (scalar_names(site, sites[site].shape, model.labels) for site in model.latent)
+    return np.array([name for each in names for name in each])
 
 
 def marked(oracle: Oracle, masks: dict[str, np.ndarray]) -> str:

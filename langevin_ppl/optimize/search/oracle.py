@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import multihost_utils
 
+from langevin_ppl._compat.compiling import quick_jit
+from langevin_ppl._compat.jax_internals import process_allgather
 from langevin_ppl.density import LogDensity
-from langevin_ppl.density.compiling import quick_jit
 from langevin_ppl.optimize.objective import differentiate, value_and_gradient
 
 # Beyond this many numbers of data, a second program that skips the curvature repays compiling it.
@@ -40,7 +40,7 @@ def _to_host(array: Any) -> np.ndarray:
     if isinstance(array, jax.Array) and not (
         array.is_fully_addressable or array.is_fully_replicated
     ):
-        array = multihost_utils.process_allgather(array, tiled=True)
+        array = process_allgather(array, tiled=True)
     return np.array(array, float)
 
 

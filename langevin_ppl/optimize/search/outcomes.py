@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from langevin_ppl.diagnostics.checks import listed
+from langevin_ppl.diagnostics.problem import listed
 from langevin_ppl.optimize.search import naming, optimum_tests
 from langevin_ppl.optimize.search.hessian import HessianAxes
 from langevin_ppl.optimize.search.newton import Advance, Stop, aim, settle

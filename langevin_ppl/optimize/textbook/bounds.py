@@ -4,8 +4,6 @@ Then its Hessian lies everywhere between two constant matrices, because softplus
 derivative in (0, 1/4]: that of the quadratic alone, and that with each softplus(z) as z²/8.
 """
 
-import math
-from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,29 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.extend import core
 from numpyro.infer.util import compute_log_probs
 
+from langevin_ppl._compat.degrees import Polynomial, Softplus, interpret
 from langevin_ppl.density import TracedFunction, trace_function
 from langevin_ppl.density.log_density import evaluate_once
 from langevin_ppl.density.replay import at_values, sort_terms
 from langevin_ppl.optimize.objective import Objective
-
-# Linear in all float operands together. An index or a condition that depends on the position
-# has an infinite degree already, and passes it on.
-_LINEAR = {
-    *("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "select_n", "copy", "device_put"),
-    *("broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "pad", "tile", "slice"),
-    *("concatenate", "split", "stack", "unstack", "gather", "dynamic_slice", "scatter-add"),
-}
-Softplus = Callable[[jax.Array], jax.Array]
-
-
-class _Polynomial(NamedTuple):
-    """A traced value, and its degree in the position."""
-
-    value: Any
-    degree: float
 
 
 class Bound(NamedTuple):
@@ -65,8 +47,8 @@ def hessian_bounds(objective: Objective) -> tuple[Any, Any] | None:
     with density.precision(), numpyro.validation_enabled(False):
         closed = jax.make_jaxpr(partial(_with_softplus, objective))(position)
 
-        def run(position: jax.Array, softplus: Softplus) -> _Polynomial:
-            return _interpret(closed, [_Polynomial(position, 1)], softplus)[0]
+        def run(position: jax.Array, softplus: Softplus) -> Polynomial:
+            return interpret(closed, [Polynomial(position, 1)], softplus)[0]
 
         def least_weight(position: jax.Array) -> jax.Array:
             def total(outputs: list[jax.Array]) -> jax.Array:
@@ -111,54 +93,3 @@ def _with_softplus(objective: Objective, position: jax.Array) -> jax.Array:
         strict=True,
     )
     return objective.l2 * (position @ position) / 2 - sum(x * float(w) for x, w in terms if w)
-
-
-def _interpret(closed: Any, inputs: Sequence[_Polynomial], softplus: Softplus) -> list[_Polynomial]:
-    """Evaluate a program with `softplus` in place of each logaddexp, following degrees."""
-    jaxpr = closed.jaxpr
-    known = dict(zip(jaxpr.invars, inputs, strict=True))
-    known |= {var: _Polynomial(x, 0) for var, x in zip(jaxpr.constvars, closed.consts, strict=True)}
-
-    def read(atom: Any) -> _Polynomial:
-        return _Polynomial(atom.val, 0) if isinstance(atom, core.Literal) else known[atom]
-
-    for equation in jaxpr.eqns:
-        operands = [read(atom) for atom in equation.invars]
-        degrees = [operand.degree for operand in operands]
-        if _is_logaddexp(equation) and max(degrees) == 1:
-            results = [_Polynomial(softplus(operands[0].value - operands[1].value), 2)]
-        elif equation.primitive.name == "jit" and any(degrees):
-            results = _interpret(equation.params["jaxpr"], operands, softplus)
-        else:
-            variables = [*{x: None for x in equation.invars if not isinstance(x, core.Literal)}]
-            alone = core.Jaxpr(
-                [], variables, equation.outvars, [equation], equation.effects, jaxpr.debug_info
-            )
-            values = jax.core.eval_jaxpr(alone, [], *(known[x].value for x in variables))
-            results = [_Polynomial(value, _degree(equation, degrees)) for value in values]
-        known.update(zip(equation.outvars, results, strict=True))
-    return [read(atom) for atom in jaxpr.outvars]
-
-
-def _is_logaddexp(equation: Any) -> bool:
-    is_rule = equation.primitive.name == "custom_jvp_call"
-    return is_rule and equation.params["call_jaxpr"].jaxpr.debug_info.func_name == "logaddexp"
-
-
-def _degree(equation: Any, degrees: list[float]) -> float:
-    name = equation.primitive.name
-    if not any(degrees):
-        return 0
-    to_float = jnp.issubdtype(equation.params.get("new_dtype", int), jnp.floating)
-    if name in _LINEAR or (name == "convert_element_type" and to_float):
-        return max(degrees)
-    if name in ("mul", "dot_general"):
-        return sum(degrees)
-    if (name == "div" and not degrees[1]) or (name == "triangular_solve" and not degrees[0]):
-        return max(degrees)
-    is_square = (
-        name == "square"
-        or (name == "integer_pow" and equation.params["y"] == 2)
-        or (name == "pow" and np.array_equal(getattr(equation.invars[1], "val", 0), 2))
-    )
-    return 2 * degrees[0] if is_square else math.inf

@@ -12,8 +12,7 @@ from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import require_count, require_positive
 from langevin_ppl.optimize.objective import Objective, as_objective
 from langevin_ppl.optimize.search.oracle import Iterate, Oracle
-from langevin_ppl.optimize.textbook import guarantees, loops
-from langevin_ppl.optimize.textbook import run as runs
+from langevin_ppl.optimize.textbook import guarantees, loops, run as runs
 from langevin_ppl.optimize.textbook.spectrum import Curvature, Geometry
 
 BLOCK = 1000

@@ -1,4 +1,4 @@
-"""Tune the preconditioner and the step in windows, until they stop changing."""
+"""Where the step is tuned, with the preconditioner: in windows, until both stop changing."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from langevin_ppl.density.gradients import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace
 from langevin_ppl.optimize.search.modes import START_RADII
 from langevin_ppl.samplers.adaptation.precision import least_rounding, measured_rounding
+from langevin_ppl.samplers.adaptation.warp_fit import fit_warp
 from langevin_ppl.samplers.adaptation.windows import (
     StepTotals,
     Window,
@@ -18,7 +19,7 @@ from langevin_ppl.samplers.steps.dynamics import Dynamics
 from langevin_ppl.samplers.steps.integrators import Point
 from langevin_ppl.samplers.steps.preconditioner import diagonal_scale
 from langevin_ppl.samplers.steps.transitions import Chain, Tuning
-from langevin_ppl.samplers.steps.warp import fit_warp, straighten
+from langevin_ppl.samplers.steps.warp import straighten
 
 DEFAULT_TOLERANCE = 0.04
 # With less friction, means would gain and variances lose, the more so at long steps.
@@ -50,6 +51,11 @@ class WarmupResult(NamedTuple):
     window: Window
     frequency: Array
     rounding: Array
+
+
+def default_tolerance(dimension: int) -> float:
+    """At equal bias in each coordinate, the error adds up over coordinates."""
+    return DEFAULT_TOLERANCE * max(1.0, dimension / 20) ** 0.75
 
 
 def error_limit(tolerance: float, rounding: Array, length: Array = 0.5) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from langevin_ppl.density.gradients import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace, select
-from langevin_ppl.samplers.steps.dynamics import Dynamics, advance, block_length
+from langevin_ppl.samplers.steps.dynamics import Dynamics, advance
 from langevin_ppl.samplers.steps.integrators import Point
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning
 from langevin_ppl.samplers.steps.warp import straighten
@@ -81,24 +81,24 @@ def run_window(
     randomness: Randomness,
 ) -> tuple[Chain, Window]:
     """Take `steps` steps, keeping a fixed number of rows however many steps that is."""
-    xp, length = namespace(chains, tuning, steps), block_length(chains, tuning)
+    xp, block_steps = namespace(chains, tuning, steps), dynamics.block_steps(chains)
     blank = Window.blank(chains)
     rows, *shape = blank.position.shape
     wanted = xp.asarray(np.arange(rows) * steps // rows)
 
     def block(state: tuple[Array, Chain, Window]) -> tuple[Array, Chain, Window]:
         done, chains, window = state
-        count = xp.minimum(steps - done, length)
-        drawn = int(count) if xp is np else length
-        noise = dynamics.noise(randomness.stream(done), (drawn, *shape), tuning)
+        count = xp.minimum(steps - done, block_steps)
+        drawn = int(count) if xp is np else block_steps
+        noise = dynamics.noise(randomness.stream(done), (drawn, *shape))
         chains, record, spent = advance(dynamics, chains, tuning, noise, count)
         if xp is np:
             potential.evaluations += int(spent)
-        picked = tuple(field[(wanted - done).clip(0, length - 1)] for field in record[:3])
+        picked = tuple(field[(wanted - done).clip(0, block_steps - 1)] for field in record[:3])
         kept = select((wanted >= done) & (wanted < done + count), picked, tuple(window[:3]))
-        counted = (np.arange(length) < count)[:, None]
+        counted = (np.arange(block_steps) < count)[:, None]
         totals = window.totals.plus(StepTotals.of(record.info, tuning), counted)
-        return done + length, chains, Window(kept[0], kept[1], kept[2], totals)
+        return done + block_steps, chains, Window(kept[0], kept[1], kept[2], totals)
 
     return loop(lambda state: state[0] < steps, block, (xp.asarray(0), chains, blank))[1:]
 

@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import jax
-from jax.interpreters import partial_eval
 from numpyro import handlers
-from numpyro.infer.gibbs import GIBBS_SITES_KWARG
 
+from langevin_ppl._compat.jaxprs import used_arguments
+from langevin_ppl._compat.numpyro_internals import GIBBS_SITES_KWARG
 from langevin_ppl.density.inspection import feasible_value
 from langevin_ppl.density.replay import at_values
 from langevin_ppl.errors import InputError
@@ -40,10 +39,8 @@ def require_own_supports(
     def constrain(others: Mapping[str, Any], z: Any) -> Any:
         return constrain_block(model, model_args, {**model_kwargs, GIBBS_SITES_KWARG: others}, z)
 
-    jaxpr = jax.make_jaxpr(constrain)(others, z).jaxpr
-    used = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1]
-    used = used[len(used) - len(others) - len(z) :]
-    if needed := [name for name, is_used in zip(sorted(others), used, strict=False) if is_used]:
+    used = used_arguments(constrain, others, z)[0]
+    if needed := [name for name, is_used in used.items() if is_used]:
         raise InputError(
             f"The supports of the sites {sorted(z)} depend on {needed}, which another Gibbs block "
             "samples. Put them in one block."

@@ -4,20 +4,21 @@ import warnings
 
 import jax
 import numpy as np
-from numpyro.util import is_prng_key
 
+from langevin_ppl._compat.jax_internals import eagerly, is_traced
+from langevin_ppl._compat.numpyro_internals import is_prng_key
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.gradients import BatchedPotential
 from langevin_ppl.density.potential import Density
 from langevin_ppl.density.staging import Array, Randomness, namespace
-from langevin_ppl.density.tracing import is_traced
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.adaptation.initial import InitialPositions, initial_positions
 from langevin_ppl.samplers.adaptation.mode_start import points_at
+from langevin_ppl.samplers.adaptation.tuner import FEWEST_CHAINS, TuningReport
 from langevin_ppl.samplers.adaptation.windows import StepTotals
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
-from langevin_ppl.samplers.method import FEWEST_CHAINS, Method, TuningReport
-from langevin_ppl.samplers.problems import explain_report
+from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.problems import tuning_problems
 from langevin_ppl.samplers.steps.dynamics import as_device_dtypes
 from langevin_ppl.samplers.steps.transitions import Chain
 
@@ -44,7 +45,7 @@ def first_state(
         return staged(key, start)
 
     key_is_traced = is_traced(key)
-    with jax.core.eval_context(), np.errstate(all="ignore"):
+    with eagerly(), np.errstate(all="ignore"):
         # For parallel chains only the key is traced: tune once, and let the key choose a chain.
         seed = 0 if key_is_traced else np.asarray(jax.random.key_data(key))
         pool = _TUNED_POOL if method.step_size is None else _UNTUNED_POOL
@@ -53,8 +54,8 @@ def first_state(
     if not quiet:
         # Chains that each choose a mode may all choose the same.
         started_in = 1 if key_is_traced else len(set(state.mode_index.tolist()))
-        for problem in explain_report(method, density, TuningReport(*state.report[0]), started_in):
-            warnings.warn(problem, LangevinWarning, stacklevel=3)
+        for problem in tuning_problems(method, density, TuningReport(*state.report[0]), started_in):
+            warnings.warn(str(problem), LangevinWarning, stacklevel=3)
     if num_tuned == count:
         return state
     picked = jax.random.key_data(key).reshape(count, -1).sum(-1) % num_tuned
@@ -85,10 +86,10 @@ def _tuned(
         initial = initial_positions(density, method.init_strategy, wanted, randomness.stream(0))
     else:
         initial = InitialPositions.given(start)
-    potential = BatchedPotential(density.function)
-    tuned = method.prepare(density, potential, initial, randomness.stream(1))
+    potential = BatchedPotential(density)
+    tuned = method.prepare(potential, initial, randomness.stream(1))
 
-    xp, available = namespace(tuned), len(tuned.mode_index)
+    xp, available = namespace(tuned), len(tuned.start.mode_index)
     picked = np.arange(count)
     if count == 1 and not initial.pinned:
         # A lone chain takes any of the tuned ones, so that chains run in turn reach several modes.
@@ -111,7 +112,7 @@ def _tuned(
         rng_key=None,
         num_warmup=for_each_chain(num_warmup),
         chain=Chain.at(point),
-        mode_index=tuned.mode_index[picked],
+        mode_index=tuned.start.mode_index[picked],
         totals=xp.zeros((count, len(StepTotals._fields))),
         report=for_each_chain(xp.stack([1.0 * xp.asarray(x) for x in tuned.report])),
         divergence=FirstDivergence(zeros.astype(int), zeros, zeros.astype(bool)),

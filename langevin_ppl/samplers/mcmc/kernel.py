@@ -9,9 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.mcmc import MCMCKernel
-from numpyro.util import is_prng_key
 
+from langevin_ppl._compat.numpyro_internals import ResumableKernel, is_prng_key
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.potential import Density, PotentialDensity
@@ -27,7 +26,7 @@ from langevin_ppl.samplers.method import Method
 Kwargs = dict[str, Any] | None
 
 
-class LangevinKernel(MCMCKernel):
+class LangevinKernel(ResumableKernel):
     """What the four kernels share. All that tuning learns is in the state, none of it here."""
 
     def __init__(
@@ -43,8 +42,6 @@ class LangevinKernel(MCMCKernel):
                 "Give exactly one of them, as a function."
             )
         self.model, self.potential_fn, self.method = model, potential_fn, method
-        # `MCMC` calls `init` again on resuming unless this is set. Here no step depends on `init`.
-        self._sample_fn = True
 
     @property
     def sample_field(self) -> str:

@@ -1,31 +1,29 @@
 """Move a `LangevinState` to its next draw inside NumPyro's loop."""
 
 import warnings
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import custom_vmap
 
+from langevin_ppl._compat.jax_internals import largest_under_vmap
 from langevin_ppl.density.gradients import BatchedPotential
 from langevin_ppl.density.potential import Density
-from langevin_ppl.density.staging import Array, Randomness, select
+from langevin_ppl.density.staging import Array, Randomness, select, when
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.adaptation.mode_start import ModeStart
+from langevin_ppl.samplers.adaptation.tuner import FEWEST_CHAINS, TuningReport
 from langevin_ppl.samplers.adaptation.windows import StepTotals
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
-from langevin_ppl.samplers.method import FEWEST_CHAINS, Method, TuningReport
-from langevin_ppl.samplers.problems import explain_divergence
+from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.problems import divergence_problem
 from langevin_ppl.samplers.steps.dynamics import Dynamics, as_device_dtypes
+from langevin_ppl.samplers.steps.integrators import potential_of
 from langevin_ppl.samplers.steps.transitions import (
     Chain,
-    ControlVariate,
     StepInfo,
     Tuning,
-    potential_of,
     unpack,
 )
 
@@ -46,7 +44,7 @@ def next_draw(method: Method, density: Density, state: LangevinState) -> Langevi
         reported = jax.pure_callback(warn, shape, due, divergence, vmap_method="broadcast_all")
         return divergence._replace(reported=reported)
 
-    return state._replace(divergence=_when(due.any(), report, divergence))
+    return state._replace(divergence=when(due.any(), report, divergence))
 
 
 def _draw(
@@ -54,25 +52,26 @@ def _draw(
 ) -> LangevinState:
     # The counter keeps the noise fresh when a run is given the key of the run before it.
     randomness = Randomness(state.rng_key).stream(1).stream(state.i)
-    if state.adapt_state.control_variate is not None:
-        state = _with_current_variate(dynamics, density, state)
+    tuning, changed = method.follow_data(density, dynamics, state.adapt_state)
+    # What tuning measured no longer holds, which sends `diagnose` to its paid check.
+    unknown = changed & (np.array(TuningReport._fields) == "known_inflation")
     # Tuning has already brought the chain to the posterior, so a discarded draw needs one step.
     discarded = state.i < state.num_warmup
-    steps = jnp.where(discarded, 1, method.draw_steps(state.adapt_state))
-    chain, totals = _steps(dynamics, state.chain, state.adapt_state, steps, randomness)
+    steps = jnp.where(discarded, 1, method.draw_steps(tuning))
+    chain, totals = _steps(dynamics, state.chain, tuning, steps, randomness)
     diverging = StepTotals(*totals).diverged > 0
-    first = diverging & (state.divergence.iteration == 0)
-    divergence = FirstDivergence(
-        state.i + 1, unpack(chain.info).stiffness, state.divergence.reported
-    )
+    is_first = diverging & (state.divergence.iteration == 0)
+    here = state.divergence._replace(iteration=state.i + 1, stiffness=unpack(chain.info).stiffness)
     return state._replace(
         i=state.i + 1,
         z=density.layout.unflatten(chain.point.position),
         potential_energy=chain.point.energy,
         diverging=diverging,
+        adapt_state=tuning,
         chain=chain,
+        report=jnp.where(unknown, jnp.nan, state.report),
         totals=jnp.where(discarded, 0, state.totals + totals),
-        divergence=select(first, divergence, state.divergence),
+        divergence=select(is_first, here, state.divergence),
     )
 
 
@@ -83,62 +82,19 @@ def _steps(
 
     def step(index: Array, state: tuple[Chain, Array, Array]) -> tuple[Chain, Array, Array]:
         chain, substeps, totals = state
-        noise = dynamics.noise(randomness.stream(index), chain.point.position.shape, tuning)
+        noise = dynamics.noise(randomness.stream(index), chain.point.position.shape)
         chain = dynamics.step(chain, tuning, noise)
         info = unpack(chain.info)
         return chain, substeps + info.substeps, totals + jnp.stack(StepTotals.of(info, tuning))
 
     zeros = partial(np.zeros, dtype=chain.info.dtype)
     first = (chain, zeros(()), zeros(len(StepTotals._fields)))
-    chain, substeps, totals = jax.lax.fori_loop(0, _in_step(steps.astype(int)), step, first)
+    # Under `vmap` XLA's generator reads only the first chain's key. If that chain finished early,
+    # the others would get the same noise at every further step.
+    steps = largest_under_vmap(steps.astype(int))
+    chain, substeps, totals = jax.lax.fori_loop(0, steps, step, first)
     info = jnp.where(np.array(StepInfo._fields) == "substeps", substeps, chain.info)
     return chain._replace(info=info), totals
-
-
-@custom_vmap
-def _in_step(steps: Array) -> Array:
-    """`steps`, or under `vmap` the most of any chain.
-
-    There XLA's generator reads only the first chain's key. If that chain finished early, the
-    others would get the same noise at every further step.
-    """
-    return steps
-
-
-@_in_step.def_vmap
-def _most_steps(size: int, batched: list[bool], steps: Array) -> tuple[Array, bool]:
-    return _in_step(steps.max()), False
-
-
-def _with_current_variate(
-    dynamics: Dynamics, density: Density, state: LangevinState
-) -> LangevinState:
-    """A control variate from other data would give the other data's posterior, so it is renewed."""
-    tuning, potential = state.adapt_state, potential_of(density.function)
-    assert tuning.control_variate is not None
-    metric, is_first = tuning.preconditioner, jnp.isnan(tuning.control_variate.checksum)
-
-    def renew(variate: ControlVariate) -> ControlVariate:
-        def towards_mode(turn: Array, best: ControlVariate) -> ControlVariate:
-            move = jnp.where(turn == 0, 0, metric.colour(metric.pull_back(best.gradient)))
-            energy, gradient = potential(best.position - move)
-            moved = best._replace(position=best.position - move, energy=energy, gradient=gradient)
-            return select((turn == 0) | (energy < best.energy), moved, best)
-
-        with jax.default_matmul_precision("highest"):
-            variate = jax.lax.fori_loop(0, jnp.where(is_first, 0, 12), towards_mode, variate)
-        return variate._replace(checksum=dynamics.function(variate.position, variate.rows))
-
-    checksum = dynamics.function(tuning.control_variate.position, tuning.control_variate.rows)
-    # Two compilations of one sum may round differently.
-    slack = 8 * jnp.finfo(checksum.dtype).eps * abs(checksum)
-    stale = ~(abs(checksum - tuning.control_variate.checksum) <= slack)
-    # The noise that tuning measured no longer holds, which sends `diagnose` to its paid check.
-    unknown = (stale & ~is_first) & (np.array(TuningReport._fields) == "known_inflation")
-    return state._replace(
-        adapt_state=tuning._replace(control_variate=_when(stale, renew, tuning.control_variate)),
-        report=jnp.where(unknown, jnp.nan, state.report),
-    )
 
 
 def refreshed(density: Density, state: LangevinState) -> LangevinState:
@@ -156,22 +112,13 @@ def retuned(method: Method, density: Density, state: LangevinState) -> LangevinS
         positions = jnp.tile(chain.point.position, (FEWEST_CHAINS, 1))
         randomness = Randomness(state.rng_key).stream(2).stream(state.i)
         start = ModeStart.at(positions, tuning.preconditioner)
-        tuned = method.tune(density, BatchedPotential(density.function), start, tuning, randomness)
+        tuned = method.tune(BatchedPotential(density), start, tuning, randomness)
         point = jax.tree.map(lambda leaf: leaf[0], tuned.chains.point)
         return as_device_dtypes((Chain.at(point), tuned.tuning))
 
     due = (state.i == state.num_warmup * np.array([1, 4, 7]) // 8).any() & (state.num_warmup > 0)
-    chain, tuning = _when(due, retune, (state.chain, state.adapt_state))
+    chain, tuning = when(due, retune, (state.chain, state.adapt_state))
     return state._replace(chain=chain, adapt_state=tuning)
-
-
-def _when(condition: Array, update: Callable[[Any], Any], value: Any) -> Any:
-    """A loop of at most one turn. Unlike `lax.cond`, it skips the work under `vmap` too."""
-
-    def turn(state: tuple[Array, Any]) -> tuple[Array, Any]:
-        return jnp.zeros_like(state[0]), update(state[1])
-
-    return jax.lax.while_loop(lambda state: state[0], turn, (condition, value))[1]
 
 
 def _warn(method: Method, due: Array, divergence: FirstDivergence) -> np.ndarray:
@@ -179,6 +126,6 @@ def _warn(method: Method, due: Array, divergence: FirstDivergence) -> np.ndarray
     iterations, stiffnesses = (np.asarray(field)[due] for field in divergence[:2])
     if due.any():
         first = iterations.argmin()
-        message = explain_divergence(method, int(iterations[first]), float(stiffnesses[first]))
-        warnings.warn(message, LangevinWarning, stacklevel=2)
+        problem = divergence_problem(method, int(iterations[first]), float(stiffnesses[first]))
+        warnings.warn(str(problem), LangevinWarning, stacklevel=2)
     return np.asarray(due | np.asarray(divergence.reported))

@@ -10,20 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from langevin_ppl.density.compiling import quick_jit
+from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density.staging import Array, Randomness, fetch, namespace, select
 from langevin_ppl.density.tracing import TracedFunction
-from langevin_ppl.samplers.steps.transitions import (
-    Chain,
-    Noise,
-    StepInfo,
-    Tuning,
-    mala_substep,
-    unpack,
-)
+from langevin_ppl.samplers.steps.transitions import Chain, Noise, StepInfo, Tuning, unpack
 from langevin_ppl.samplers.steps.warp import restore, straighten
 
 Substep = Callable[[Any, Chain, Tuning, Noise], Chain]
+ExtraNoise = Callable[[Randomness, tuple[int, ...]], Array]
 _BLOCK_STEPS = 256
 _BLOCK_NUMBERS = 2**20
 
@@ -40,28 +34,28 @@ class Record(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """A way to substep, with the log density that it substeps on.
+    """A substep, with the log density that it moves on.
 
-    With `num_rows`, the function takes a position and a batch of row numbers. With a `mesh`,
-    chains are spread over its devices.
+    `extra_noise` draws what a step needs besides Normal noise, such as a batch of `extra_size`
+    rows. With a `mesh`, chains are spread over its devices.
     """
 
     function: TracedFunction
     substep: Substep = field(metadata={"static": True})
-    num_rows: int = field(default=0, metadata={"static": True})
+    extra_noise: ExtraNoise | None = field(default=None, metadata={"static": True})
+    extra_size: int = field(default=0, metadata={"static": True})
     mesh: Mesh | None = field(default=None, metadata={"static": True})
 
-    def noise(self, randomness: Randomness, shape: tuple[int, ...], tuning: Tuning) -> Noise:
+    def noise(self, randomness: Randomness, shape: tuple[int, ...]) -> Noise:
         """The randomness for positions of `shape`, whose last axis is the dimension."""
-        extra = None
-        if tuning.control_variate is not None:
-            batch_size = tuning.control_variate.rows.shape[-1]
-            extra = randomness.stream(1).integers((*shape[:-1], batch_size), self.num_rows)
-            if batch_size == self.num_rows:
-                extra = 0 * extra + np.arange(batch_size, dtype=np.int32)
-        elif self.substep is mala_substep:
-            extra = randomness.stream(1).uniform(shape[:-1])
+        extra = self.extra_noise and self.extra_noise(randomness.stream(1), shape[:-1])
         return Noise(randomness.normal(shape), extra)
+
+    def block_steps(self, chains: Chain) -> int:
+        """How many steps one call of `advance` can take, so that its buffers stay small."""
+        count, dimension = chains.point.position.shape
+        numbers = count * (dimension + self.extra_size)
+        return int(np.clip(_BLOCK_NUMBERS // numbers // 2 * 2, 8, _BLOCK_STEPS))
 
     def step(self, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
         """One whole step of one chain, inside a trace."""
@@ -74,17 +68,6 @@ class Dynamics:
             return jax.lax.while_loop(lambda state: state[0], substep, (jnp.array(True), chain))[1]
 
 
-def block_length(chains: Chain, tuning: Tuning) -> int:
-    """How many steps one call of `advance` can take, so that its buffers stay small."""
-    count, dimension = chains.point.position.shape
-    width = (
-        dimension
-        if tuning.control_variate is None
-        else dimension + tuning.control_variate.rows.shape[-1]
-    )
-    return int(np.clip(_BLOCK_NUMBERS // (count * width) // 2 * 2, 8, _BLOCK_STEPS))
-
-
 def advance(
     dynamics: Dynamics, chains: Chain, tuning: Tuning, noise: Noise, steps: Array
 ) -> tuple[Chain, Record, Array]:
@@ -93,15 +76,17 @@ def advance(
     The noise comes from outside. On the host that saves compiling a generator, and lets the
     bias check couple two chains. A warp is undone here, so callers see the model's coordinates.
     """
-    length = block_length(chains, tuning)
+    block_steps = dynamics.block_steps(chains)
 
     def padded(leaf: Array) -> Array:
         xp = namespace(leaf)
-        return xp.concatenate([leaf, xp.zeros((length - len(leaf), *leaf.shape[1:]), leaf.dtype)])
+        return xp.concatenate(
+            [leaf, xp.zeros((block_steps - len(leaf), *leaf.shape[1:]), leaf.dtype)]
+        )
 
     chains = chains._replace(point=straighten(tuning.warp, chains.point))
     arguments = as_device_dtypes((chains, tuning, jax.tree.map(padded, noise), steps))
-    chains, rows, rounds = fetch(_advance(dynamics, *arguments))
+    chains, rows, substeps = fetch(_advance(dynamics, *arguments))
     count, dimension = chains.point.position.shape
     record = Record(
         position=rows[..., :dimension],
@@ -111,7 +96,7 @@ def advance(
     )
     with np.errstate(all="ignore"):
         point, record = restore(tuning.warp, chains.point), restore(tuning.warp, record)
-    return chains._replace(point=point), record, rounds * count
+    return chains._replace(point=point), record, substeps * count
 
 
 def as_device_dtypes(tree: Any) -> Any:
@@ -132,7 +117,7 @@ def _advance(
     dynamics: Dynamics, chains: Chain, tuning: Tuning, noise: Noise, steps: Array
 ) -> tuple[Chain, Array, Array]:
     """Each chain keeps its own count, so one that subdivides a step holds no other back."""
-    length, count, dimension = noise.normal.shape
+    block_steps, count, dimension = noise.normal.shape
     lanes = jnp.arange(count)
     warp = tuning.warp
     function = dynamics.function if warp is None else warp.straightened(dynamics.function)
@@ -140,7 +125,7 @@ def _advance(
     chains = _placed(chains, dynamics.mesh, "chains")
 
     def go(state: tuple[Array, Array, Chain, Array]) -> tuple[Array, Array, Chain, Array]:
-        rounds, taken, chains, rows = state
+        substeps, taken, chains, rows = state
         slot = jnp.minimum(taken, steps - 1)
         now = jax.tree.map(lambda leaf: leaf.at[slot, lanes].get(**_SAFE), noise)
         active = taken < steps
@@ -148,13 +133,13 @@ def _advance(
         point = chains.point
         row = [point.position, point.gradient, point.energy[:, None], chains.info]
         rows = rows.at[slot, lanes].set(jnp.concatenate(row, axis=1), **_SAFE)
-        return rounds + 1, taken + (active & (unpack(chains.info).remaining == 0)), chains, rows
+        return substeps + 1, taken + (active & (unpack(chains.info).remaining == 0)), chains, rows
 
-    rows = jnp.zeros((length, count, 2 * dimension + 1 + len(StepInfo._fields)))
+    rows = jnp.zeros((block_steps, count, 2 * dimension + 1 + len(StepInfo._fields)))
     first = (jnp.int32(0), jnp.zeros(count, jnp.int32), chains, rows)
     with jax.default_matmul_precision("highest"):
-        rounds, _, chains, rows = jax.lax.while_loop(lambda s: s[1].min() < steps, go, first)
-    return _placed((chains, rows, rounds), dynamics.mesh)
+        substeps, _, chains, rows = jax.lax.while_loop(lambda s: s[1].min() < steps, go, first)
+    return _placed((chains, rows, substeps), dynamics.mesh)
 
 
 _SAFE: dict[str, Any] = {

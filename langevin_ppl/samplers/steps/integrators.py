@@ -1,8 +1,9 @@
 """The mathematics of one Langevin step, with U = −log p and a preconditioner A."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from langevin_ppl.density.staging import Array
@@ -18,6 +19,10 @@ class Point(NamedTuple):
     momentum: Array
     energy: Array
     gradient: Array
+
+
+def potential_of(log_density: Any, *arguments: Array) -> Potential:
+    return jax.value_and_grad(lambda position: -log_density(position, *arguments))
 
 
 def euler(

@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from langevin_ppl.density.staging import Array, namespace, select
+from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
+from langevin_ppl.samplers.steps.control_variate import ControlVariate, minibatch_potential
 from langevin_ppl.samplers.steps.integrators import (
     Point,
     Potential,
@@ -13,29 +14,13 @@ from langevin_ppl.samplers.steps.integrators import (
     euler,
     log_acceptance,
     non_gaussian_error,
+    potential_of,
     stiffness,
 )
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 from langevin_ppl.samplers.steps.warp import Warp
 
 _SMALLEST_FRACTION = 2.0**-10
-# NUTS's threshold for a divergence.
-_BLOW_UP_ENERGY = 1000.0
-
-
-class ControlVariate(NamedTuple):
-    """SGLD's control variate: the full U and ∇U at one position.
-
-    `rows` is one fixed batch, whose length is the batch size. `checksum` is its energy at the
-    position, by which a change of data is noticed. A `weight` of 0 turns the variate off.
-    """
-
-    position: Array
-    energy: Array
-    gradient: Array
-    weight: Array
-    rows: Array
-    checksum: Array
 
 
 class Tuning(NamedTuple):
@@ -100,10 +85,6 @@ def _chain(point: Point, **info: Array) -> Chain:
     return Chain(point, jnp.stack(fields))
 
 
-def potential_of(log_density: Any, *arguments: Array) -> Potential:
-    return jax.value_and_grad(lambda position: -log_density(position, *arguments))
-
-
 def _is_finite(point: Point) -> Array:
     return jnp.isfinite(point.energy + jnp.sum(0 * point.gradient))
 
@@ -158,7 +139,7 @@ def _euler_step(potential: Potential, start: Point, tuning: Tuning, noise: Noise
     end = euler(potential, start, metric, step_size, noise.normal)
     move = jnp.sqrt(2 * step_size) * noise.normal - step_size * metric.pull_back(start.gradient)
     curvature = stiffness(start, end, metric, jnp.sqrt(jnp.sum(move**2)))
-    overshot = (end.energy - start.energy > _BLOW_UP_ENERGY) & ~(step_size * curvature < 2)
+    overshot = (end.energy - start.energy > DIVERGENT_ENERGY) & ~(step_size * curvature < 2)
     diverged = overshot | ~_is_finite(end)
     return _chain(end, error=non_gaussian_error(start, end), diverged=diverged, stiffness=curvature)
 
@@ -194,25 +175,6 @@ def mala_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -
         diverged=~_is_finite(point),
         acceptance=probability,
     )
-
-
-def minibatch_potential(estimator: Any, variate: ControlVariate, rows: Array) -> Potential:
-    """An unbiased U and ∇U from `rows`, less the batch's own error at the anchor."""
-    on_rows = potential_of(estimator, rows)
-
-    def potential(position: Array) -> tuple[Array, Array]:
-        (energy, gradient), (at_centre, slope) = (
-            on_rows(position),
-            on_rows(variate.position),
-        )
-        gradient_error = slope - variate.gradient
-        energy_error = at_centre - variate.energy + gradient_error @ (position - variate.position)
-        return (
-            energy - variate.weight * energy_error,
-            gradient - variate.weight * gradient_error,
-        )
-
-    return potential
 
 
 def sgld_substep(estimator: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:

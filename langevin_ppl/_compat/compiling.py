@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from langevin_ppl.density.tracing import is_traced
+from langevin_ppl._compat.jax_internals import is_traced, is_tracing
 
 # These emitters double the time to compile for a CPU, and gain nothing on programs like ours.
 _OPTIONS: dict[str, str | bool] = {"xla_cpu_use_fusion_emitters": False}
@@ -33,14 +33,8 @@ def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        if is_traced(arguments) or not _is_evaluating():
+        if is_traced(arguments) or is_tracing():
             return plain(*arguments)
         return quick()(*arguments)
 
     return call
-
-
-def _is_evaluating() -> bool:
-    current = jax.extend.core.get_opaque_trace_state()
-    with jax.core.eval_context():
-        return current == jax.extend.core.get_opaque_trace_state()

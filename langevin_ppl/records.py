@@ -1,4 +1,7 @@
-"""Nested plain values as JSON, with their numeric arrays set aside in a dataset."""
+"""The one serialiser: nested values as JSON, with their numeric arrays set aside by name.
+
+A named tuple or dataclass is kept under a tag that the caller gives, with its fields by name.
+"""
 
 import math
 from collections.abc import Mapping
@@ -6,22 +9,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from langevin_ppl.errors import InputError
 
 # An object with this key stands for a value that JSON has no word for.
-_TYPE = "$type"
+TYPE = "$type"
+Tags = Mapping[str, type]
 
 
-def pack(record: Any) -> tuple[Any, xr.Dataset]:
+def pack(record: Any, tags: Tags | None = None) -> tuple[Any, dict[str, np.ndarray]]:
     """Strict JSON values, and the arrays that they refer to."""
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, np.ndarray] = {}
+    tag_of = {kind: tag for tag, kind in (tags or {}).items()}
 
-    def tagged(kind: str, **parts: Any) -> dict[str, Any]:
-        return {_TYPE: kind, **{name: walk(part) for name, part in parts.items()}}
+    def tagged(kind: str, /, **parts: Any) -> dict[str, Any]:
+        return {TYPE: kind, **{name: walk(part) for name, part in parts.items()}}
 
     def walk(value: Any) -> Any:
+        if tag := tag_of.get(type(value)):
+            return tagged(tag, **value._asdict() if hasattr(value, "_asdict") else vars(value))
         if isinstance(value, np.generic):
             value = value.item()
         if isinstance(value, float) and not math.isfinite(value):
@@ -33,7 +39,7 @@ def pack(record: Any) -> tuple[Any, xr.Dataset]:
         if isinstance(value, tuple):
             return tagged("tuple", items=list(value))
         if isinstance(value, Mapping):
-            if all(isinstance(key, str) and key != _TYPE for key in value):
+            if all(isinstance(key, str) and key != TYPE for key in value):
                 return {key: walk(item) for key, item in value.items()}
             return tagged("dict", items=list(value.items()))
         if isinstance(value, pd.Index):
@@ -52,20 +58,20 @@ def pack(record: Any) -> tuple[Any, xr.Dataset]:
             items = array.ravel().tolist()
             return tagged("list", items=items, shape=list(array.shape), dtype=array.dtype.str)
         name = f"array_{len(arrays)}"
-        arrays[name] = [f"axis_{axis}_of_{size}" for axis, size in enumerate(array.shape)], array
+        arrays[name] = array
         return tagged("array", name=name)
 
-    return walk(record), xr.Dataset(arrays)
+    return walk(record), arrays
 
 
-def unpack(packed: Any, arrays: xr.Dataset) -> Any:
-    """The record that `pack` was given."""
+def unpack(packed: Any, arrays: Mapping[Any, Any], tags: Tags | None = None) -> Any:
+    """The record that `pack` was given. A field that was not stored takes its default."""
     if isinstance(packed, list):
-        return [unpack(item, arrays) for item in packed]
+        return [unpack(item, arrays, tags) for item in packed]
     if not isinstance(packed, dict):
         return packed
-    parts = {key: unpack(item, arrays) for key, item in packed.items()}
-    match parts.get(_TYPE):
+    parts = {key: unpack(item, arrays, tags) for key, item in packed.items()}
+    match tag := parts.pop(TYPE, None):
         case None:
             return parts
         case "float":
@@ -75,7 +81,7 @@ def unpack(packed: Any, arrays: xr.Dataset) -> Any:
         case "dict":
             return dict(parts["items"])
         case "array":
-            return arrays.variables[parts["name"]].to_numpy()
+            return np.asarray(arrays[parts["name"]])[()]
         case "list":
             return np.array(parts["items"], dtype=parts["dtype"]).reshape(parts["shape"])
         case "index" if len(parts["names"]) > 1:
@@ -87,4 +93,6 @@ def unpack(packed: Any, arrays: xr.Dataset) -> Any:
         case "frame":
             frame = pd.DataFrame(dict(enumerate(parts["values"])), index=parts["index"])
             return frame.set_axis(parts["columns"], axis="columns")
-    raise ValueError(f"unknown type {parts[_TYPE]!r}")
+    if not tags or tag not in tags:
+        raise ValueError(f"unknown type {tag!r}")
+    return tags[tag](**parts)

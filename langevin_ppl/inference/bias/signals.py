@@ -1,0 +1,44 @@
+"""Rule out step-size bias from the errors that the steps have already measured, at no cost."""
+
+import math
+
+from langevin_ppl.diagnostics import Bias, thresholds
+from langevin_ppl.samplers.adaptation.tuner import TuningReport
+from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.method import Method
+
+
+def accumulated_error(squared_error: float, totals: StepTotals, ess: float) -> float:
+    """The squared non-Gaussian error that adds up over the steps of one effective draw.
+
+    Each step's error heats the chain, and the heat drains at the rate at which the chain mixes.
+    So this, not the error of one step, is what the bias follows, on smooth and kinked densities.
+    """
+    return squared_error * totals.steps / max(ess, 1.0)
+
+
+def free_bias(method: Method, report: TuningReport, totals: StepTotals, ess: float) -> Bias | None:
+    """The finding where the signals settle it, and otherwise None."""
+    # Energies from batches are noisy, so what counts is the warm-up, at a longer step on all rows.
+    seen = report if method.reads_batches else totals.per_step()
+    widening = math.sqrt(1 + report.known_inflation) - 1
+    accumulated = accumulated_error(seen.squared_error, totals, ess)
+    settled = (
+        method.step_size is None
+        and totals.steps >= thresholds.FEWEST_STEPS
+        and totals.diverged == 0
+        and accumulated <= thresholds.SAFE_ACCUMULATED_ERROR
+        and seen.subdivided <= thresholds.SAFE_SUBDIVIDED
+        and report.rounding <= thresholds.SAFE_ROUNDING
+        and widening <= thresholds.SAFE_WIDENING
+        and (method.has_momentum or report.subdivided <= thresholds.SAFE_SUBDIVIDED_FOR_EULER)
+    )
+    if not settled:
+        return None
+    known = f" {method.inflation_cause} widens SDs by up to {widening:.1%}." if widening else ""
+    message = (
+        f"Step-size bias is small: the squared non-Gaussian error adds up to {accumulated:.3f} "
+        f"over one effective draw, where {thresholds.SAFE_ACCUMULATED_ERROR} would call for a "
+        f"check.{known}"
+    )
+    return Bias("small", message, sd_error=widening or math.nan)

@@ -1,0 +1,82 @@
+"""The verdict on a run of NumPyro's `MCMC`, with any kernel."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from langevin_ppl._compat.numpyro_internals import model_arguments
+from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density.inspection import Sites
+from langevin_ppl.density.layout import Layout
+from langevin_ppl.density.staging import Randomness, fetch
+from langevin_ppl.diagnostics import Diagnosis
+from langevin_ppl.diagnostics.diagnosis import chosen_sites
+from langevin_ppl.diagnostics.screening import finite_ess
+from langevin_ppl.errors import InputError
+from langevin_ppl.inference.assembly import (
+    Evidence,
+    RunSummary,
+    assemble_verdict,
+    numpyro_evidence,
+    own_evidence,
+)
+from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
+from langevin_ppl.samplers.adaptation.mode_start import points_at
+from langevin_ppl.samplers.adaptation.tuner import FEWEST_CHAINS, TuningReport
+from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
+from langevin_ppl.samplers.steps.transitions import Chain
+
+
+def diagnose_mcmc(mcmc: Any, var_names: str | Sequence[str] | None) -> Diagnosis:
+    if (state := mcmc.last_state) is None:
+        raise InputError("This MCMC has no draws yet. Call mcmc.run(...) first.")
+    # A kernel with a potential_fn draws any pytree, or a bare array.
+    draws = mcmc.get_samples(group_by_chain=True)
+    samples = dict(zip(Layout.of(draws).names, jax.tree.leaves(draws), strict=True))
+    chosen = chosen_sites(samples, var_names)
+    if isinstance(mcmc.sampler, LangevinKernel):
+        with jax.enable_x64(np.dtype(state.potential_energy.dtype) != np.float32):
+            return assemble_verdict(chosen, *_own_run(mcmc, finite_ess(samples)))
+    fields = mcmc.get_extra_fields(group_by_chain=True)
+    flags = [np.asarray(values) for name, values in fields.items() if name.endswith("diverging")]
+    evidence = numpyro_evidence(mcmc.sampler, np.any(flags, axis=0) if flags else None)
+    latent = getattr(state, mcmc.sampler.sample_field, None)
+    names = Layout.of(latent if isinstance(latent, Mapping) else draws).names
+    return assemble_verdict(chosen, Sites({}, latent=names, reported=tuple(samples)), evidence)
+
+
+def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:
+    state = fetch(mcmc.last_state._replace(rng_key=None))
+    if state.i.ndim == 0:
+        state = jax.tree.map(lambda leaf: leaf[None], state)
+    # Chains that ran in turn were tuned apart. The one with the largest errors stands for all.
+    worst = np.nan_to_num(StepTotals(*state.totals.T).per_step().squared_error).argmax()
+    chosen = jax.tree.map(lambda leaf: leaf[worst], state)
+    method, tuning = mcmc.sampler.method, chosen.adapt_state
+    density = mcmc.sampler.density(*model_arguments(mcmc), chosen.z)
+    iterations, stiffnesses, _ = state.divergence
+    first = np.where(iterations > 0, iterations, np.inf).argmin()
+    run = RunSummary(
+        points=state.chain.point,
+        report=TuningReport(*chosen.report)._replace(num_modes=state.report[:, 0].max()),
+        modes_started_in=len(set(state.mode_index.tolist())),
+        totals=StepTotals(*state.totals.sum(0)),
+        first_divergence=int(iterations[first]),
+        stiffness=stiffnesses[first],
+    )
+
+    def measure() -> Measured:
+        randomness, count = Randomness(state.i), max(len(state.i), FEWEST_CHAINS)
+        positions = run.points.position[np.arange(count) % len(state.i)]
+        chains = Chain.at(points_at(BatchedPotential(density), positions, randomness.stream(0)))
+        steps = math.ceil(mcmc.num_samples * len(state.i) * method.draw_steps(tuning) / count)
+        dynamics, stream = method.dynamics(density, tuning), randomness.stream(1)
+        return coupled_bias(method, density, dynamics, chains, tuning, steps, ess, stream)
+
+    # The totals cover every run since warm-up, and the draws only the last.
+    total_ess = ess * (chosen.i - chosen.num_warmup) / mcmc.num_samples
+    return density.sites, own_evidence(method, density, run, total_ess, measure)

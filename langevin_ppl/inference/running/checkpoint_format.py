@@ -1,0 +1,72 @@
+"""What a checkpoint's header holds, and how older formats become the present one.
+
+The tags and the names of their fields are the format. A field may be added with a default. Any
+other change needs a new version, with a step in `upgraded`.
+"""
+
+from typing import Any
+
+from langevin_ppl.inference.running.run import Draws, Run
+from langevin_ppl.records import TYPE, Tags
+from langevin_ppl.samplers.adaptation.tuner import TuningReport
+from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.steps.control_variate import ControlVariate
+from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps.preconditioner import Dense, LowRank
+from langevin_ppl.samplers.steps.transitions import Tuning
+from langevin_ppl.samplers.steps.warp import Warp
+
+FORMAT_VERSION = 2
+TAGS: Tags = {
+    "run": Run,
+    "draws": Draws,
+    "point": Point,
+    "tuning": Tuning,
+    "dense": Dense,
+    "low_rank": LowRank,
+    "warp": Warp,
+    "control_variate": ControlVariate,
+    "tuning_report": TuningReport,
+    "step_totals": StepTotals,
+}
+
+# Format 1 kept classes by their names at the time, with their fields by position.
+_FORMAT_1_CLASSES = {
+    "Draws": "draws: position gradient energy diverging",
+    "Point": "point: position momentum energy gradient",
+    "Tuning": "tuning: step_size friction preconditioner error_limit most_substeps "
+    "control_variate warp",
+    "Dense": "dense: factor",
+    "LowRank": "low_rank: scale basis stretch",
+    "Warp": "warp: centre driver slope reach",
+    "Anchor": "control_variate: position energy gradient weight rows checksum",
+    "Findings": "tuning_report: num_modes rounding coarseness coarsest known_inflation "
+    "squared_error subdivided",
+    "Signals": "step_totals: steps squared_error subdivided diverged acceptance",
+}
+_FORMAT_1_FIELDS = {"chains": "points", "findings": "report", "signals": "totals"}
+
+
+def upgraded(header: dict[str, Any]) -> dict[str, Any]:
+    """A header of any released version, as the present one."""
+    if header["format_version"] == 1:
+        run = {_FORMAT_1_FIELDS.get(k, k): _from_format_1(v) for k, v in header["run"].items()}
+        identity = dict(header["identity"])
+        if "inflation" in identity:
+            identity["tolerance"] = identity.pop("inflation")
+        header = {"format_version": 2, "identity": identity, "run": {TYPE: "run", **run}}
+    return header
+
+
+def _from_format_1(value: Any) -> Any:
+    if isinstance(value, str):
+        return {TYPE: "array", "name": value}
+    if not isinstance(value, dict):
+        return value
+    kind, items = value["kind"], [_from_format_1(item) for item in value["items"]]
+    if kind == "tuple":
+        return {TYPE: "tuple", "items": items}
+    if kind == "Chain":
+        return items[0]
+    tag, names = _FORMAT_1_CLASSES[kind].split(":")
+    return {TYPE: tag, **dict(zip(names.split(), items, strict=True))}

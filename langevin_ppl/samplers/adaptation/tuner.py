@@ -1,0 +1,117 @@
+"""The tuning that all kernels share: find the posterior, then learn its shape in warm-up."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl._compat.jax_internals import is_traced
+from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density.staging import Array, Randomness, namespace
+from langevin_ppl.errors import InputError
+from langevin_ppl.optimize.search.modes import finite_starts
+from langevin_ppl.samplers.adaptation.initial import InitialPositions
+from langevin_ppl.samplers.adaptation.mode_start import (
+    BATCH,
+    ModeStart,
+    points_at,
+)
+from langevin_ppl.samplers.adaptation.precision import grid_coarseness, least_rounding
+from langevin_ppl.samplers.adaptation.warmup import (
+    Goal,
+    WarmupResult,
+    descend,
+    warm_up,
+    warm_up_warped,
+)
+from langevin_ppl.samplers.steps import transitions
+from langevin_ppl.samplers.steps.dynamics import Dynamics
+from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps.transitions import Chain, Tuning
+
+# Tuning pools this many chains at least, however few are kept.
+FEWEST_CHAINS = 4
+
+
+class TuningReport(NamedTuple):
+    """What tuning learned that bears on the verdict.
+
+    `known_inflation` is the excess variance that the scheme has even on a Gaussian.
+    `coarseness` is the worst of `grid_coarseness`, at the coordinate `coarsest`.
+    """
+
+    num_modes: Array = 1.0
+    rounding: Array = 0.0
+    coarseness: Array = 0.0
+    coarsest: Array = 0.0
+    known_inflation: Array = 0.0
+    squared_error: Array = 0.0
+    subdivided: Array = 0.0
+
+    @classmethod
+    def at(cls, dtype: np.dtype, points: Point) -> "TuningReport":
+        """For a fixed step, which has no tuning: what the last points of a run show."""
+        coarseness = grid_coarseness(dtype, points.position[None], points.gradient[None])
+        return cls(1.0, least_rounding(dtype, points), coarseness.max(), coarseness.argmax())
+
+
+class TunedChains(NamedTuple):
+    """Chains ready to sample, at least `FEWEST_CHAINS` of them, and where they began."""
+
+    chains: Chain
+    tuning: Tuning
+    start: ModeStart
+    report: TuningReport = TuningReport()
+
+
+def tune_langevin(
+    potential: BatchedPotential,
+    start: ModeStart,
+    tuning: Tuning,
+    goal: Goal,
+    randomness: Randomness,
+) -> tuple[TunedChains, WarmupResult]:
+    """Every kernel learns its preconditioner from Langevin's steps, which are the safest."""
+    xp, density = namespace(start), potential.density
+    dynamics = Dynamics(density.function, transitions.langevin_substep)
+    chains = Chain.at(points_at(potential, start.position, randomness.stream(0)))
+    length = xp.where(start.from_mode & goal.adapt_preconditioner, 0.9 * goal.longest_length, 0.1)
+    tuning = tuning._replace(step_size=length**2 / 2, preconditioner=start.preconditioner)
+    chains, tuning = descend(
+        dynamics, potential, chains, tuning, goal, ~start.from_mode, randomness.stream(1)
+    )
+    warmup = warm_up(dynamics, potential, chains, tuning, goal, randomness.stream(2))
+    if tuning.warp is not None and density.dimension > 1 and start.num_modes <= 1:
+        warmup = warm_up_warped(dynamics, potential, warmup, goal, randomness.stream(4))
+    window, totals = warmup.window, warmup.window.totals.per_step()
+    coarseness = grid_coarseness(potential.dtype, window.position, window.gradient)
+    report = TuningReport(
+        num_modes=start.num_modes,
+        rounding=warmup.rounding,
+        coarseness=coarseness.max(),
+        coarsest=coarseness.argmax(),
+        squared_error=totals.squared_error,
+        subdivided=totals.subdivided,
+    )
+    return TunedChains(warmup.chains, warmup.tuning, start, report), warmup
+
+
+def finite_positions(
+    potential: BatchedPotential, initial: InitialPositions, randomness: Randomness
+) -> tuple[Array, Array]:
+    """Finite positions for the search and for the chains, or an error that names the cause."""
+    count = max(len(initial.chains), FEWEST_CHAINS)
+    positions = initial.chains[np.arange(count) % len(initial.chains)]
+    points = points_at(potential, positions, randomness)
+    xp = namespace(points)
+    good = xp.isfinite(points.energy) & xp.isfinite(points.gradient).all(-1)
+    searched, found = initial.searched, good
+    if not initial.pinned:
+        searched, found = finite_starts(potential, initial.searched, randomness)
+    if not is_traced(found) and not (found.all() if initial.pinned else found.any()):
+        where = "at the given start" if initial.pinned else "at any of 480 starts"
+        cause = potential.density.explain_not_finite(positions[good.argmin()])
+        raise InputError(f"The log density is not finite {where}. {cause}")
+    if not initial.pinned:
+        searched = xp.where(found[:, None], searched, searched[found.argmax()])
+        positions = xp.where(good[:, None], positions, searched[np.arange(count) % BATCH])
+    return searched, positions

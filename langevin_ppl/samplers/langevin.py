@@ -1,0 +1,81 @@
+"""Kinetic Langevin dynamics: BAOAB steps at the length that warm-up chose."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density.potential import Density
+from langevin_ppl.density.staging import Array, Randomness, namespace
+from langevin_ppl.errors import InputError
+from langevin_ppl.samplers.adaptation.tuner import (
+    TunedChains,
+)
+from langevin_ppl.samplers.adaptation.warmup import (
+    Goal,
+    WarmupResult,
+)
+from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.steps import transitions
+from langevin_ppl.samplers.steps.dynamics import Dynamics
+from langevin_ppl.samplers.steps.preconditioner import Dense
+from langevin_ppl.samplers.steps.transitions import Tuning
+from langevin_ppl.samplers.steps.warp import Warp
+
+# A whitened Gaussian forgets its position in this time, about that of a NUTS trajectory.
+_DRAW_TIME, _MOST_STEPS_PER_DRAW = 2.0, 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class LangevinMethod(Method):
+    name = "langevin"
+    bias_order = 2
+
+    tolerance: float | None = None
+    friction: float | None = None
+    steps_per_draw: int | None = field(default=None, compare=False)
+    # A warp is tied to where the posterior lies, and `MCMC` may change the data after tuning.
+    may_warp: bool = field(default=False, compare=False)
+
+    @property
+    def has_momentum(self) -> bool:
+        return True
+
+    @property
+    def may_revise_step(self) -> bool:
+        return self.tolerance is None
+
+    def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
+        return Dynamics(density.function, transitions.langevin_substep)
+
+    def goal(self, dimension: int) -> Goal:
+        usual = super().goal(dimension)
+        return usual._replace(tolerance=self.tolerance or usual.tolerance, friction=self.friction)
+
+    def draw_steps(self, tuning: Tuning) -> Array:
+        xp = namespace(tuning)
+        fitting = xp.round(_DRAW_TIME / xp.sqrt(2 * tuning.step_size))
+        return self.steps_per_draw or fitting.clip(1, _MOST_STEPS_PER_DRAW)
+
+    def for_sample_posterior(self) -> Self:
+        if (steps := self.steps_per_draw or 1) > 1:
+            raise InputError(
+                f"steps_per_draw={steps} is for NumPyro's MCMC. Leave it out, and give "
+                f"thinning={steps} to sample_posterior."
+            )
+        return replace(self, may_warp=True)
+
+    def first_tuning(self, density: Density) -> Tuning:
+        tuning = super().first_tuning(density)
+        if self.may_warp and self.adapt_mass_matrix and isinstance(tuning.preconditioner, Dense):
+            # It is there from the start, so that a fitted one compiles nothing.
+            return tuning._replace(warp=Warp.identity(density.dimension))
+        return tuning
+
+    def _finish(
+        self,
+        potential: BatchedPotential,
+        tuned: TunedChains,
+        warmup: WarmupResult,
+        randomness: Randomness,
+    ) -> TunedChains:
+        return tuned

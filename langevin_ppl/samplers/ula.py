@@ -1,0 +1,49 @@
+"""The unadjusted Langevin algorithm: Euler steps, short enough for a small bias."""
+
+from dataclasses import dataclass
+
+from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density.potential import Density
+from langevin_ppl.density.staging import Randomness, namespace
+from langevin_ppl.samplers.adaptation.tuner import (
+    TunedChains,
+)
+from langevin_ppl.samplers.adaptation.warmup import (
+    WarmupResult,
+)
+from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.steps import transitions
+from langevin_ppl.samplers.steps.dynamics import Dynamics
+from langevin_ppl.samplers.steps.transitions import Tuning
+
+# The relative excess of variance that a tuned step allows itself on a Gaussian.
+_VARIANCE_BIAS = 0.03
+
+
+@dataclass(frozen=True, kw_only=True)
+class UlaMethod(Method):
+    name = "ula"
+    bias_order = 1
+    inflation_cause = "The Euler step"
+    bias_remedy = 'sampler="langevin"'
+
+    def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
+        tuned = self.step_size is None
+        substep = transitions.guarded_euler_substep if tuned else transitions.euler_substep
+        return Dynamics(density.function, substep)
+
+    def _finish(
+        self,
+        potential: BatchedPotential,
+        tuned: TunedChains,
+        warmup: WarmupResult,
+        randomness: Randomness,
+    ) -> TunedChains:
+        """At a frequency ω the variance is too large by η ω² / 2."""
+        xp = namespace(warmup)
+        frequency = xp.maximum(warmup.frequency, 1.0)
+        step_size = xp.minimum(2 * _VARIANCE_BIAS / frequency**2, tuned.tuning.step_size / 8)
+        return tuned._replace(
+            tuning=tuned.tuning._replace(step_size=step_size),
+            report=tuned.report._replace(known_inflation=step_size * frequency**2 / 2),
+        )
