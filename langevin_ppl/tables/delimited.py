@@ -1,4 +1,4 @@
-"""Read the cells of a CSV or TSV file, whatever its encoding and separator."""
+"""Read the cells of a CSV or TSV file, finding its encoding and separator."""
 
 import codecs
 import collections
@@ -6,6 +6,7 @@ import csv
 import io
 import itertools
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
@@ -22,12 +23,9 @@ from langevin_ppl.tables.spelling import is_number
 
 Opener = Callable[[], IO[bytes]]
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# A few accents among digits fit any code page, so each further one would take files from cp1252.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_NON_ASCII_WORD = re.compile(rb"\w*[\x80-\xff][\w\x80-\xff]*")
 
 
 def read_delimited(opener: Opener, request: Request) -> tuple[pd.DataFrame, Conventions]:
@@ -49,41 +47,25 @@ def read_delimited(opener: Opener, request: Request) -> tuple[pd.DataFrame, Conv
 
 
 def _find_encoding(opener: Opener) -> str:
-    with opener() as stream:
-        start = stream.read(4096)
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    if start.count(0) * 4 < len(start) or not start:
-        try:
-            with io.TextIOWrapper(opener(), "utf-8") as text:
-                while text.read(1 << 20):
-                    pass
-            return "utf-8"
-        except UnicodeDecodeError:
-            pass
-    return _guess_encoding(opener)
-
-
-def _guess_encoding(opener: Opener) -> str:
-    from charset_normalizer import from_bytes
+    import chardet
 
     with opener() as stream:
         content = stream.read()
-    # A few accents among digits fit many code pages equally, and Western Windows is the commonest.
-    lone_accents = b"\0" not in content and not re.search(rb"[\x80-\xff]{3}", content)
-    western = from_bytes(content, threshold=1, cp_isolation=["cp1252"]) if lone_accents else None
-    best = (western or from_bytes(content)).best()
-    if best is None:
+    encoding = chardet.detect(
+        content,
+        max_bytes=sys.maxsize,  # The first accent may be in the last row.
+        include_encodings=_ENCODINGS,
+        no_match_encoding=None,
+        compat_names=False,
+    )["encoding"]
+    if encoding is None:
         raise InputError(
-            "The file is neither text nor an Excel or Parquet file. If it is text, name its "
-            f"encoding, as in {option('encoding', 'cp1252')}."
+            "The file is neither text in Unicode or cp1252 nor an Excel or Parquet file. If it is "
+            f"other text, name its encoding, as in {option('encoding', 'cp932')}."
         )
-    encoding = "cp1252" if western else best.encoding
-    if not encoding.startswith("utf"):
-        example = re.search(r"\w*[^\0-\x7f]\w*", str(best))
+    if encoding == "cp1252" and (word := _NON_ASCII_WORD.search(content)):
         warnings.warn(
-            f"The file is not UTF-8 and was read as {encoding}. If {example and example[0]!r} "
+            f"The file is not UTF-8 and was read as cp1252. If {word[0].decode(encoding)!r} "
             "is misspelt, name the right encoding with --encoding (encoding= in Python).",
             LangevinWarning,
             stacklevel=2,

@@ -33,7 +33,7 @@ def read_table(
         labels: Columns in which words may stand among numbers.
         separator: The character between cells, or "tab".
         decimal: "." or ",". The other one then groups thousands.
-        encoding: Such as "cp1250", for text that is neither UTF-8 nor UTF-16.
+        encoding: Such as "cp1250", for text that is neither Unicode nor cp1252.
         header_row: The row with the column names, counting from 1. With 0 they are x1, x2, ...
         sheet: The name of a workbook's sheet, or its number counting from 1.
         missing_values: The spellings of "missing", in place of the usual ones.
