@@ -1,6 +1,5 @@
 """The kernel support vector machine, solved through its dual in CVXPY, with a certificate."""
 
-from langevin_ppl.svm import _import_cvxpy  # noqa: F401
 from langevin_ppl.svm.certificate import Certificate, KKTResiduals
 from langevin_ppl.svm.estimator import DualSVC
 from langevin_ppl.svm.features import lift, polynomial_features, rbf_features

@@ -163,8 +163,8 @@ def _gradient(expression: cp.Expression, variables: list[cp.Variable]) -> np.nda
     pieces = [np.empty(0)]
     for variable in variables:
         piece = found.get(variable.id, 0.0)
-        piece = piece.toarray() if sparse.issparse(piece) else np.array(piece, dtype=float)
-        pieces.append(np.broadcast_to(piece.ravel(), variable.size))
+        dense = sparse.coo_array(piece).toarray() if sparse.issparse(piece) else piece
+        pieces.append(np.broadcast_to(np.array(dense, dtype=float).ravel(), variable.size))
     return np.concatenate(pieces)
 
 

@@ -56,7 +56,7 @@ def solve_primal(X: Any, y: Any, *, C: float = 1.0, solver: str | None = None) -
     return PrimalSolution(
         w=np.asarray(w.value),
         b=np.asarray(b.value).item(),
-        value=float(problem.value),
+        value=np.asarray(problem.value).item(),
         slack=np.asarray(slack.value),
         alpha=np.asarray(margins.dual_value),
         classes=classes,

@@ -91,4 +91,4 @@ def _run_cvxpy(
     solve_quietly(problem, solver, **options)
     if alpha.value is None or not np.isfinite(alpha.value).all():
         return None
-    return (unit * alpha.value).clip(0, state.C)
+    return np.clip(unit * np.asarray(alpha.value), 0, state.C)
