@@ -8,6 +8,7 @@ import typer
 from langevin_ppl import __version__
 from langevin_ppl.cli import diagnose, optimize, predict, regress, sample, svm
 from langevin_ppl.cli.output import guarded
+from langevin_ppl.cli.table_options import with_table_options
 
 __all__ = ["app", "main"]
 
@@ -22,7 +23,7 @@ app = typer.Typer(
 )
 
 for _module in (regress, predict, sample, optimize, diagnose, svm):
-    app.command(_module.__name__.rpartition(".")[2])(guarded(_module.command))
+    app.command(_module.__name__.rpartition(".")[2])(guarded(with_table_options(_module.command)))
 
 
 def _print_version(wanted: bool) -> None:

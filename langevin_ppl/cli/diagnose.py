@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from langevin_ppl.cli import output, table_options
+from langevin_ppl.cli import output
 
 if TYPE_CHECKING:
     from langevin_ppl.diagnostics import Diagnosis
@@ -37,12 +37,8 @@ def command(
     as_json: output.JsonOption = False,
     report: output.ReportOption = None,
     save: output.SaveOption = None,
-    separator: table_options.SeparatorOption = None,
-    decimal: table_options.DecimalOption = None,
-    encoding: table_options.EncodingOption = None,
-    header_row: table_options.HeaderRowOption = None,
-    sheet: table_options.SheetOption = None,
-    missing_values: table_options.MissingValuesOption = None,
+    *,
+    read_options: dict[str, Any],
 ) -> None:
     """Check saved draws for burn-in, autocorrelation and convergence."""
     from langevin_ppl.inference import diagnose
@@ -50,8 +46,7 @@ def command(
     from langevin_ppl.tables.options import ReadOptions
 
     output.require_destinations(report, save, inputs=tuple(files))
-    options = ReadOptions(separator, decimal, encoding, header_row, sheet, missing_values)
-    result = read_draws(files, var_names or None, options)
+    result = read_draws(files, var_names or None, ReadOptions(**read_options))
     diagnosis = diagnose(result)
     if as_json:
         output.print_json(diagnosis_record(diagnosis))

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from langevin_ppl.cli import output, table_options
+from langevin_ppl.cli import output
 from langevin_ppl.cli.model_file import DataOption, ModelArgument, load_model, running
 from langevin_ppl.cli.runtime import start_jax
 from langevin_ppl.errors import InputError
@@ -31,12 +31,8 @@ def command(
     as_json: output.JsonOption = False,
     report: output.ReportOption = None,
     save: output.SaveOption = None,
-    separator: table_options.SeparatorOption = None,
-    decimal: table_options.DecimalOption = None,
-    encoding: table_options.EncodingOption = None,
-    header_row: table_options.HeaderRowOption = None,
-    sheet: table_options.SheetOption = None,
-    missing_values: table_options.MissingValuesOption = None,
+    *,
+    read_options: dict[str, Any],
 ) -> None:
     """Find the MAP or MLE of a NumPyro model, with standard errors, and check it."""
     import langevin_ppl
@@ -46,16 +42,7 @@ def command(
     if prior_factor and not mle:
         raise InputError("The MAP includes every factor. Add --mle, or leave out --prior-factor.")
     start_jax()
-    loaded = load_model(
-        model,
-        data,
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        header_row=header_row,
-        sheet=sheet,
-        missing_values=missing_values,
-    )
+    loaded = load_model(model, data, **read_options)
     output.require_destinations(report, save, inputs=(loaded.path, loaded.data_path))
     fit: Any = langevin_ppl.fit_mle if mle else langevin_ppl.fit_map
     choice = {"prior_factors": prior_factor or ()} if mle else {"jacobian": jacobian}

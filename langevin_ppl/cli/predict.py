@@ -1,11 +1,11 @@
 """`langevin-ppl predict`: predictions for new rows from a saved regression."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from langevin_ppl.cli import output, table_options
+from langevin_ppl.cli import output
 from langevin_ppl.errors import InputError
 
 
@@ -18,12 +18,8 @@ def command(
         typer.Option("--output", "-o", metavar="FILE.csv", help="Write here, not to stdout."),
     ] = None,
     as_json: output.JsonOption = False,
-    separator: table_options.SeparatorOption = None,
-    decimal: table_options.DecimalOption = None,
-    encoding: table_options.EncodingOption = None,
-    header_row: table_options.HeaderRowOption = None,
-    sheet: table_options.SheetOption = None,
-    missing_values: table_options.MissingValuesOption = None,
+    *,
+    read_options: dict[str, Any],
 ) -> None:
     """Predict from a saved regression. Prints the table as CSV, with the predictions added."""
     from langevin_ppl import RegressionFit, load
@@ -38,7 +34,7 @@ def command(
         destination = None
     output.require_destinations(destination, inputs=(fit_file, Path(data)))
     tails = tail_probabilities(interval)
-    options = ReadOptions(separator, decimal, encoding, header_row, sheet, missing_values)
+    options = ReadOptions(**read_options)
     fit = load(fit_file)
     if not isinstance(fit, RegressionFit):
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from langevin_ppl.cli import output, table_options
+from langevin_ppl.cli import output
 from langevin_ppl.cli.diagnose import diagnosis_record
 from langevin_ppl.cli.runtime import start_jax
 from langevin_ppl.errors import InputError
@@ -77,12 +77,8 @@ def command(
     as_json: output.JsonOption = False,
     report: output.ReportOption = None,
     save: output.SaveOption = None,
-    separator: table_options.SeparatorOption = None,
-    decimal: table_options.DecimalOption = None,
-    encoding: table_options.EncodingOption = None,
-    header_row: table_options.HeaderRowOption = None,
-    sheet: table_options.SheetOption = None,
-    missing_values: table_options.MissingValuesOption = None,
+    *,
+    read_options: dict[str, Any],
 ) -> None:
     """Fit a Bayesian regression to a table, and say whether to trust it."""
     import langevin_ppl
@@ -102,9 +98,7 @@ def command(
         held_out=held_out,
         num_chains=num_chains,
         target_ess=target_ess,
-        read_options=table_options.as_keywords(
-            separator, decimal, encoding, header_row, sheet, missing_values
-        ),
+        read_options=read_options,
     )
     if as_json:
         output.print_json(_record(fit))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from langevin_ppl.cli import output, table_options
+from langevin_ppl.cli import output
 from langevin_ppl.cli.diagnose import diagnosis_record
 from langevin_ppl.cli.model_file import DataOption, ModelArgument, load_model, running
 from langevin_ppl.cli.runtime import start_jax
@@ -67,27 +67,14 @@ def command(
     as_json: output.JsonOption = False,
     report: output.ReportOption = None,
     save: output.SaveOption = None,
-    separator: table_options.SeparatorOption = None,
-    decimal: table_options.DecimalOption = None,
-    encoding: table_options.EncodingOption = None,
-    header_row: table_options.HeaderRowOption = None,
-    sheet: table_options.SheetOption = None,
-    missing_values: table_options.MissingValuesOption = None,
+    *,
+    read_options: dict[str, Any],
 ) -> None:
     """Sample the posterior of a NumPyro model, and say whether to trust it."""
     import langevin_ppl
 
     start_jax()
-    loaded = load_model(
-        model,
-        data,
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        header_row=header_row,
-        sheet=sheet,
-        missing_values=missing_values,
-    )
+    loaded = load_model(model, data, **read_options)
     output.require_destinations(report, save, checkpoint, inputs=(loaded.path, loaded.data_path))
     with running(loaded.path):
         posterior = langevin_ppl.sample_posterior(

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from langevin_ppl.cli import table_options
 from langevin_ppl.cli.output import (
     JsonOption,
     SeedOption,
@@ -69,12 +68,8 @@ def command(
     ] = None,
     seed: SeedOption = 0,
     as_json: JsonOption = False,
-    separator: table_options.SeparatorOption = None,
-    decimal: table_options.DecimalOption = None,
-    encoding: table_options.EncodingOption = None,
-    header_row: table_options.HeaderRowOption = None,
-    sheet: table_options.SheetOption = None,
-    missing_values: table_options.MissingValuesOption = None,
+    *,
+    read_options: dict[str, Any],
 ) -> None:
     """Fit a support vector classifier, and print its certificate and held-out accuracy.
 
@@ -98,7 +93,7 @@ def command(
     from langevin_ppl.tables import write_csv
     from langevin_ppl.tables.options import ReadOptions
 
-    options = ReadOptions(separator, decimal, encoding, header_row, sheet, missing_values)
+    options = ReadOptions(**read_options)
     labels, features, dropped = _read_training(table, options, target, feature, ignore or [])
     y, layout = class_labels(labels), Encoding.learn(features)
     X = layout.matrix(features)
