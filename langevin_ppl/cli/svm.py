@@ -1,30 +1,19 @@
 """`langevin-ppl svm`: classify a table's rows with a certified support vector machine."""
 
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from langevin_ppl.cli.output import (
-    JsonOption,
-    SeedOption,
-    finish,
-    note,
-    print_json,
-    print_text,
-    require_destinations,
-)
+from langevin_ppl.cli import output
 from langevin_ppl.errors import InputError
 from langevin_ppl.files import replacing
 
 if TYPE_CHECKING:
     import numpy as np
-    import pandas as pd
     from sklearn.pipeline import Pipeline
-
-    from langevin_ppl.svm.table import Encoding
-    from langevin_ppl.tables.options import ReadOptions
 
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -58,16 +47,18 @@ def command(
     predict: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="A second table, whose rows to classify.")
     ] = None,
-    output: Annotated[
+    destination: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.csv", help="Where predictions go. Default: standard output."),
+        typer.Option(
+            "--output", metavar="FILE.csv", help="Where predictions go. Default: standard output."
+        ),
     ] = None,
     plot: Annotated[
         Path | None,
         typer.Option(metavar="FILE.png", help="Draw the boundary and margins of two features."),
     ] = None,
-    seed: SeedOption = 0,
-    as_json: JsonOption = False,
+    seed: output.SeedOption = 0,
+    as_json: output.JsonOption = False,
     *,
     read_options: dict[str, Any],
 ) -> None:
@@ -77,30 +68,31 @@ def command(
     """
     if not 0 <= holdout < 1:
         raise InputError(f"--holdout {holdout} is not a share. Give one from 0 to below 1.")
-    if output and not predict:
+    if destination and not predict:
         raise InputError("--output is the file for predictions. Give --predict TABLE too.")
     if plot and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"Cannot draw {str(plot)!r}. End its name in {', '.join(_PICTURES)}.")
-    output = None if str(output) == "-" else output
-    require_destinations(output, plot, inputs=(table, predict))
+    destination = None if str(destination) == "-" else destination
+    output.require_destinations(destination, plot, inputs=(table, predict))
 
     from sklearn.compose import make_column_transformer
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
+    from langevin_ppl.cli.svm_data import read_new, read_training, with_predictions
     from langevin_ppl.svm import DualSVC
     from langevin_ppl.svm.table import Encoding, class_labels, hold_out
     from langevin_ppl.tables import write_csv
     from langevin_ppl.tables.options import ReadOptions
 
     options = ReadOptions(**read_options)
-    labels, features, dropped = _read_training(table, options, target, feature, ignore or [])
+    labels, features, dropped = read_training(table, options, target, feature, ignore or [])
     y, layout = class_labels(labels), Encoding.learn(features)
     X = layout.matrix(features)
     if plot and not len(layout.numeric) == X.shape[1] == 2:
         raise InputError("--plot needs two columns of numbers. Name them: --feature A --feature B.")
     # The second table is read first, so that a fault in it wastes no fit.
-    new_rows = _read_new(predict, options, layout) if predict else None
+    new_rows = read_new(predict, options, layout) if predict else None
 
     svc = DualSVC(
         C=cost,
@@ -115,12 +107,12 @@ def command(
     held_out = hold_out(model, X, y, holdout, seed)
     trusted = svc.certificate_.ok and (held_out is None or held_out.certified)
 
-    predictions = _predictions(model, *new_rows) if new_rows else None
+    predictions = with_predictions(model, *new_rows) if new_rows else None
     if plot:
         _draw(model, X, y, layout.numeric, plot)
-    if predictions is not None and output:
-        write_csv(predictions, output)
-        note(f"Wrote {output}")
+    if predictions is not None and destination:
+        write_csv(predictions, destination)
+        output.note(f"Wrote {destination}")
     if as_json:
         result = {
             "ok": trusted,
@@ -135,16 +127,16 @@ def command(
         }
         if predictions is not None:
             result["predictions"] = predictions.iloc[:, -1].tolist()
-        print_json(result)
+        output.print_json(result)
     else:
-        csv_takes_stdout = predictions is not None and not output
+        csv_takes_stdout = predictions is not None and not destination
         accuracy = held_out or "Held-out accuracy: no rows were held out"
-        (note if csv_takes_stdout else print_text)(
-            f"{_heading(svc, str(labels.name), layout, len(y))}\n\n{svc.certificate_}\n\n{accuracy}"
-        )
+        heading = _heading(svc, str(labels.name), list(layout.levels), len(y))
+        show = output.note if csv_takes_stdout else output.print_text
+        show(f"{heading}\n\n{svc.certificate_}\n\n{accuracy}")
         if csv_takes_stdout:
             write_csv(predictions, None)
-    finish(trusted)
+    output.finish(trusted)
 
 
 def _number_or_word(text: str) -> float | str:
@@ -154,66 +146,7 @@ def _number_or_word(text: str) -> float | str:
         return text
 
 
-def _read_training(
-    table: Path, options: "ReadOptions", target: str, chosen: list[str] | None, ignored: list[str]
-) -> tuple["pd.Series", "pd.DataFrame", int]:
-    """Return the labels and features of the complete rows, and how many rows were dropped."""
-    from langevin_ppl.tables.names import require_column
-    from langevin_ppl.tables.reading import read_columns
-
-    wanted = [target, *chosen] if chosen else None
-    # An ignored column is read as labels, which any cell can be.
-    rows = read_columns(table, options, wanted, labels=[target, *ignored])
-    known = list(rows.columns)
-    target = require_column(target, known)
-    names = [require_column(name, known) for name in chosen] if chosen else known
-    if chosen and target in names:
-        raise InputError(f"{target!r} is the target, so it cannot be a feature. Leave it out.")
-    left_out = {target, *(require_column(name, known) for name in ignored)}
-    names = [name for name in dict.fromkeys(names) if name not in left_out]
-    if not names:
-        raise InputError(f"No column is left to predict {target!r} from. Give at least one more.")
-
-    blanks = rows[[target, *names]].isna()
-    complete = rows[~blanks.any(axis=1)].infer_objects()
-    where = ", ".join(f"{name!r} ({count})" for name, count in blanks.sum().items() if count)
-    if complete.empty:
-        raise InputError(f"Every row has a blank cell: {where}. Leave columns out with --ignore.")
-    if where:
-        note(f"Dropped {len(rows) - len(complete)} of {len(rows)} rows with blank cells: {where}.")
-    return complete[target], complete[names], len(rows) - len(complete)
-
-
-def _read_new(
-    table: Path, options: "ReadOptions", layout: "Encoding"
-) -> tuple["pd.DataFrame", "pd.Index", "np.ndarray"]:
-    """Return the table as it is, the index of its complete rows, and their matrix."""
-    from langevin_ppl.tables.names import require_column
-    from langevin_ppl.tables.reading import read_columns
-
-    categories = [name for name in layout.levels if name not in layout.numeric]
-    rows = read_columns(table, options, list(layout.levels), categories, keep_blank_rows=True)
-    used = rows[[require_column(name, list(rows.columns)) for name in layout.levels]]
-    complete = used.set_axis(list(layout.levels), axis=1).dropna()
-    if len(complete) < len(rows):
-        note(f"No prediction for {len(rows) - len(complete)} of {len(rows)} rows with blank cells.")
-    return rows, complete.index, layout.matrix(complete)
-
-
-def _predictions(
-    model: "Pipeline", rows: "pd.DataFrame", complete: "pd.Index", X: "np.ndarray"
-) -> "pd.DataFrame":
-    """Add a last column of predicted labels, empty where a row had a blank cell."""
-    import pandas as pd
-
-    name = "prediction"
-    while name in rows.columns:
-        name += "_"
-    labels = pd.Series(model.predict(X) if len(X) else [], index=complete, dtype=object)
-    return rows.assign(**{name: labels})
-
-
-def _heading(svc: Any, target: str, layout: "Encoding", rows: int) -> str:
+def _heading(svc: Any, target: str, features: list[str], rows: int) -> str:
     from langevin_ppl.tables.names import listing
 
     pairs = len(svc.certificates_)
@@ -221,7 +154,7 @@ def _heading(svc: Any, target: str, layout: "Encoding", rows: int) -> str:
         [
             f"{target}: {len(svc.classes_)} classes in {rows} rows"
             + (f", fitted as {pairs} pairs" if pairs > 1 else ""),
-            f"features: {listing(list(layout.levels), 12)}",
+            f"features: {listing(features, 12)}",
             f"{svc.kernel} kernel, C = {svc.C:g}, {len(svc.support_)} support vectors",
         ]
     )
@@ -230,8 +163,6 @@ def _heading(svc: Any, target: str, layout: "Encoding", rows: int) -> str:
 def _draw(
     model: "Pipeline", X: "np.ndarray", y: "np.ndarray", names: list[str], path: Path
 ) -> None:
-    import warnings
-
     from matplotlib.figure import Figure
 
     from langevin_ppl.svm import plot_boundary
@@ -241,4 +172,4 @@ def _draw(
         warnings.filterwarnings("ignore", "Glyph .* missing")
         plot_boundary(model, X, y, feature_names=names, ax=figure.subplots())
         figure.savefig(scratch, dpi=150)
-    note(f"Wrote {path}")
+    output.note(f"Wrote {path}")
