@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+import langevin_ppl
 from langevin_ppl.cli import output
 from langevin_ppl.cli.model_file import DataOption, ModelArgument, load_model, running
 from langevin_ppl.cli.runtime import start_jax
@@ -35,8 +36,6 @@ def command(
     read_options: dict[str, Any],
 ) -> None:
     """Find the MAP or MLE of a NumPyro model, with standard errors, and check it."""
-    import langevin_ppl
-
     if mle and jacobian:
         raise InputError("An MLE is the same in any parameters. Leave out --jacobian or --mle.")
     if prior_factor and not mle:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+import langevin_ppl
 from langevin_ppl.errors import LangevinError, LangevinWarning
 from langevin_ppl.files import require_writable
 
@@ -81,8 +82,6 @@ def require_destinations(*outputs: Path | None, inputs: tuple[Path | None, ...] 
 
 def write_outputs(result: Any, *, report: Path | None, save: Path | None) -> None:
     """Carry out `--save` and `--report`."""
-    import langevin_ppl
-
     if save is not None:
         langevin_ppl.save(result, save)
         note(f"Saved {save}")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+import langevin_ppl
 from langevin_ppl.cli import output
 from langevin_ppl.cli.diagnose import diagnosis_record
 from langevin_ppl.cli.runtime import start_jax
@@ -81,8 +82,6 @@ def command(
     read_options: dict[str, Any],
 ) -> None:
     """Fit a Bayesian regression to a table, and say whether to trust it."""
-    import langevin_ppl
-
     output.require_destinations(report, save, inputs=(Path(data), held_out))
     priors = dict(map(_split_prior, prior or ()))
     logging.getLogger("langevin_ppl").addHandler(_REMARKS)

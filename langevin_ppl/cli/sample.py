@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+import langevin_ppl
 from langevin_ppl.cli import output
 from langevin_ppl.cli.diagnose import diagnosis_record
 from langevin_ppl.cli.model_file import DataOption, ModelArgument, load_model, running
@@ -71,8 +72,6 @@ def command(
     read_options: dict[str, Any],
 ) -> None:
     """Sample the posterior of a NumPyro model, and say whether to trust it."""
-    import langevin_ppl
-
     start_jax()
     loaded = load_model(model, data, **read_options)
     output.require_destinations(report, save, checkpoint, inputs=(loaded.path, loaded.data_path))

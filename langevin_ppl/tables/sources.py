@@ -1,5 +1,6 @@
 """Turn a path, a stream or a data frame into cells. A file's content decides its format."""
 
+import gzip
 import io
 import os
 import sys
@@ -32,7 +33,7 @@ def read_cells(source: Any, request: Request) -> tuple[pd.DataFrame, Conventions
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return table_in(_read_binary(opener, read_sheets, "workbook"), request)
     if start.startswith(b"\x1f\x8b"):
-        content = _read_binary(opener, _unzip, "gzip file")
+        content = _read_binary(opener, lambda stream: gzip.decompress(stream.read()), "gzip file")
         return read_delimited(lambda: io.BytesIO(content), request)
     return read_delimited(opener, request)
 
@@ -56,12 +57,6 @@ def _opener(source: Any) -> Opener:
             ) from None
     data = content.encode() if isinstance(content, str) else content
     return lambda: io.BytesIO(data)
-
-
-def _unzip(stream: IO[bytes]) -> bytes:
-    import gzip
-
-    return gzip.decompress(stream.read())
 
 
 def _read_binary(opener: Opener, read: Callable[[IO[bytes]], T], kind: str) -> T:
