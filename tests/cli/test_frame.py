@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,25 @@ def test_each_command_has_help_and_refuses_no_arguments(cli, name):
     assert cli(name).exit_code == 2
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["regress", "t.csv", "y ~ x"],
+        ["sample", "m.py", "--data", "t.csv"],
+        ["optimize", "m.py", "--data", "t.csv"],
+        ["diagnose", "t.csv"],
+        ["svm", "t.csv", "--target", "y"],
+    ],
+    ids=lambda words: words[0],
+)
+def test_a_table_option_reaches_the_reader(cli, words):
+    Path("m.py").write_text("def model(y): ...")
+    Path("t.csv").write_text("x,y\n1,2\n")
+    result = cli(*words, "--header-row", 9)
+    assert result.exit_code == 2
+    assert "header_row=9 is an empty row" in result.stderr
+
+
 def test_version(cli):
     assert cli("--version").stdout == f"langevin-ppl {__version__}\n"
 
@@ -62,9 +82,8 @@ def test_text_cannot_steer_the_terminal(capsys):
 def test_the_compilation_cache_never_gets_in_the_way(tmp_path):
     def compile_with(folder, off="0"):
         variables = {"LANGEVIN_PPL_CACHE_DIR": str(folder), "LANGEVIN_PPL_NO_CACHE": off}
-        run = subprocess.run(
-            [sys.executable, "-c", COMPILE], env=os.environ | variables, capture_output=True
-        )
+        environment = os.environ | variables | {"JAX_COMPILATION_CACHE_DIR": ""}
+        run = subprocess.run([sys.executable, "-c", COMPILE], env=environment, capture_output=True)
         assert (run.returncode, run.stderr) == (0, b"")
         return [path for path in tmp_path.rglob("*") if path.is_file()]
 
