@@ -23,13 +23,13 @@ import numpyro.distributions as dist
 from langevin_ppl._compat.numpyro_internals import validate_sample
 from langevin_ppl.errors import InputError
 
-Priors = Mapping[str, Any] | None
+ByName = Mapping[str, Any] | None
 
 _VAGUE_SCALE = 1e6
 
 
 def linear_regression(
-    X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: Priors = None
+    X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: ByName = None
 ) -> None:
     """y ~ Normal(η, sigma), with Normal(0, 10⁶) coefficients and a HalfNormal(10⁶) `sigma`."""
     defaults = _coefficient_priors(_VAGUE_SCALE) | {"sigma": dist.HalfNormal(_VAGUE_SCALE)}
@@ -37,7 +37,7 @@ def linear_regression(
 
 
 def robust_regression(
-    X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: Priors = None
+    X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: ByName = None
 ) -> None:
     """y ~ StudentT(nu, η, sigma), with `nu` ~ Gamma(2, 0.1) and the rest as in the linear model."""
 
@@ -49,14 +49,14 @@ def robust_regression(
 
 
 def logistic_regression(
-    X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: Priors = None
+    X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: ByName = None
 ) -> None:
     """y ~ Bernoulli(logistic(η)), with Normal(0, 10) coefficients and Normal(0, 100) intercept."""
     _model(_Logistic, _coefficient_priors(10.0), X, y, offset, intercept, priors)
 
 
 def poisson_regression(
-    X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: Priors = None
+    X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: ByName = None
 ) -> None:
     """y ~ Poisson(exp η), with the priors of the logistic model."""
 
@@ -67,7 +67,7 @@ def poisson_regression(
 
 
 def negative_binomial_regression(
-    X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: Priors = None
+    X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: ByName = None
 ) -> None:
     """Counts of mean μ = exp η and variance μ + dispersion · μ², `dispersion` ~ Exponential(1)."""
 
@@ -102,6 +102,12 @@ def parameter(name: str, prior: Any, shape: tuple[int, ...] = ()) -> Any:
     return numpyro.sample(name, prior)
 
 
+def linear_predictor(sites: Mapping[str, Any], X: Any, offset: Any) -> Any:
+    """η as `[row]`, or as `[row, draw]` if the sites hold draws. It runs in NumPy and in JAX."""
+    eta = sites.get("intercept", 0.0) + X @ sites["coefficients"].T
+    return eta if offset is None else (eta.T + offset).T
+
+
 def _model(
     likelihood: Callable[..., dist.Distribution],
     defaults: dict[str, Any],
@@ -109,16 +115,15 @@ def _model(
     y: Any,
     offset: Any,
     intercept: bool,
-    priors: Priors,
+    priors: ByName,
 ) -> None:
     X, y, offset = (_as_array(values) for values in (X, y, offset))
     _check(X, y, offset, defaults, priors or {})
     chosen = {**defaults, **(priors or {})}
     intercept_prior = chosen.pop("intercept")
-    eta = parameter("intercept", intercept_prior) if intercept else 0.0
-    eta += jnp.dot(X, parameter("coefficients", chosen.pop("coefficients"), X.shape[1:]))
-    if offset is not None:
-        eta += offset
+    sites = {"intercept": parameter("intercept", intercept_prior)} if intercept else {}
+    sites["coefficients"] = parameter("coefficients", chosen.pop("coefficients"), X.shape[1:])
+    eta = linear_predictor(sites, X, offset)
     auxiliary = [parameter(name, prior) for name, prior in chosen.items()]
     with numpyro.plate("rows", X.shape[0]):
         numpyro.sample("y", likelihood(eta, *auxiliary), obs=y)

@@ -128,9 +128,8 @@ class RegressionFit:
         """The draws as one flat set, without the burn-in unless `whole`."""
         start = None if whole else self.posterior.diagnosis.burn_in
         flat = {site: np.concatenate(x[:, start:]) for site, x in self.posterior.samples.items()}
-        count, family = len(flat["coefficients"]), FAMILIES[self.family]
-        flat |= {name: np.full(count, value) for name, value in self._fixed.items()}
-        return Mixture(family, flat["coefficients"], tuple(flat[x] for x in family.auxiliary))
+        fixed = {name: np.full(len(flat["coefficients"]), x) for name, x in self._fixed.items()}
+        return Mixture(FAMILIES[self.family], flat | fixed)
 
     def _groups(self) -> dict[str, "xr.Dataset"]:
         observed = to_dataset({self._design.formula.response: self._observations.y}, leading=())
@@ -141,7 +140,7 @@ class RegressionFit:
 
     def _log_likelihood(self, data: Observations) -> "xr.Dataset":
         mixture = self._mixture(whole=True)
-        values = np.empty((len(mixture.coefficients), len(data.y)))
+        values = np.empty((mixture.num_draws, len(data.y)))
         for block in blocks(len(data.y), len(values)):
             part = data.take(block)
             eta = mixture.linear_predictor(part.X, part.offset)

@@ -47,12 +47,12 @@ def test_the_model_and_its_numpy_twin_are_scipys_distribution(name, float64):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_predictive_intervals_are_the_quantiles_of_the_mixture(name):
     family, rng, count = FAMILIES[name], np.random.default_rng(0), 4000
-    extra = tuple(EXTRA[site] * rng.lognormal(0, 0.1, count) for site in family.auxiliary)
-    mixture = Mixture(family, rng.normal(1, 0.1, (count, 1)), extra)
+    sites = {site: EXTRA[site] * rng.lognormal(0, 0.1, count) for site in family.auxiliary}
+    mixture = Mixture(family, {"coefficients": rng.normal(1, 0.1, (count, 1)), **sites})
     tails = tail_probabilities(0.9)
     etas = mixture.linear_predictor(np.array([[-4.0], [0.5], [4.0]]), None)
     for eta, row in zip(etas, mixture.summarise(etas, tails, mixture.noise()), strict=True):
-        frozen = SCIPY[name](eta, *extra)
+        frozen = SCIPY[name](eta, *sites.values())
         assert row[0] == pytest.approx(frozen.mean().mean())
         np.testing.assert_allclose(row[1:3], np.quantile(frozen.mean(), tails), rtol=1e-2)
         for end, tail in zip(row[3:], tails, strict=True):

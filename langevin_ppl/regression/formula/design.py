@@ -13,13 +13,15 @@ import numpy as np
 import pandas as pd
 from formulaic import SimpleFormula
 from formulaic.materializers import PandasMaterializer
-from formulaic.parser.types import Factor, Term
+from formulaic.parser.types import Factor
+from formulaic.parser.types import Term as FormulaicTerm
 from formulaic.transforms.contrasts import C, Contrasts
 
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.regression.formula.expressions import as_numbers, evaluate, holds_labels
 from langevin_ppl.regression.formula.functions import Category
 from langevin_ppl.regression.formula.parser import Formula
+from langevin_ppl.regression.formula.terms import INTERCEPT, Term
 from langevin_ppl.tables.columns import label_text
 from langevin_ppl.tables.names import describe_rows, listing
 
@@ -28,6 +30,7 @@ MOST_CELLS = 500_000_000
 # A category with more levels than this, and nearly one for each row, is an identifier.
 _FEW_LEVELS = 50
 _BLOCK_CELLS = 1_000_000
+_ONE = Factor("1", eval_method="literal")
 
 Columns = Mapping[str, pd.Series]
 
@@ -60,7 +63,7 @@ class Design:
     @property
     def has_intercept(self) -> bool:
         """If so, it is the first column."""
-        return () in self.formula.terms
+        return INTERCEPT in self.formula.terms
 
     def matrix(self, columns: Columns, rows: pd.Index) -> np.ndarray:
         """The design matrix of complete rows."""
@@ -74,14 +77,11 @@ class Design:
         return matrix
 
     def offset(self, columns: Columns, rows: pd.Index) -> np.ndarray | None:
-        parts = [self.numbers(name, columns, rows) for name in self.formula.offsets]
+        parts = [as_numbers(self.value(name, columns), name, rows) for name in self.formula.offsets]
         return np.sum(parts, axis=0) if parts else None
 
     def value(self, name: str, columns: Columns) -> Any:
         return evaluate(self.formula.factors[name], columns, self.states)
-
-    def numbers(self, name: str, columns: Columns, rows: pd.Index) -> np.ndarray:
-        return as_numbers(self.value(name, columns), name, rows)
 
     def codes(self, name: str, value: Any, rows: pd.Index) -> np.ndarray:
         """The position of each row's label among the levels of the factor `name`."""
@@ -113,22 +113,19 @@ class Design:
         values = {name: self._encoded(name, columns, rows) for name in self.formula.predictors}
         # Every factor is a lookup of a value computed above, so formulaic evaluates nothing.
         terms = [
-            Term(
-                [Factor(name, eval_method="lookup") for name in term]
-                or [Factor("1", eval_method="literal")]
-            )
+            [Factor(name, eval_method="lookup") for name in term.factors] or [_ONE]
             for term in self.formula.terms
         ]
         materializer = PandasMaterializer(pd.DataFrame(index=range(len(rows))), context=values)
         try:
             with np.errstate(over="raise"):
                 matrix: Any = materializer.get_model_matrix(
-                    SimpleFormula(terms), output="numpy", na_action="ignore"
+                    SimpleFormula(map(FormulaicTerm, terms)), output="numpy", na_action="ignore"
                 )
         except (ArithmeticError, TypeError, ValueError) as error:
             raise InputError(f"Cannot build the design of the formula: {error}") from error
         names = {
-            ":".join(term) or "Intercept": list(structure.columns)
+            term.name: list(structure.columns)
             for term, structure in zip(self.formula.terms, matrix.model_spec.structure, strict=True)
         }
         return np.asarray(matrix), names
@@ -179,12 +176,12 @@ def learn_design(formula: Formula, columns: Columns, rows: pd.Index) -> Design:
         else:
             fewest_columns[name] = _width(value) or 1
             constant = _width(value) is None and np.ptp(as_numbers(value, name, rows)) == 0
-        if constant and design.has_intercept and (name,) in formula.terms:
+        if constant and design.has_intercept and Term((name,)) in formula.terms:
             raise InputError(
                 f"{name!r} is constant: it has the same value in all {len(rows):,} rows used, so "
                 "its effect cannot be told from the intercept. Remove it from the formula."
             )
-    sizes = {":".join(t): math.prod(fewest_columns[name] for name in t) for t in formula.terms}
+    sizes = {t.name: math.prod(fewest_columns[name] for name in t.factors) for t in formula.terms}
     _require_small(sizes, len(rows))
     first_row = {name: column.iloc[:1] for name, column in columns.items()}
     design = replace(design, terms=design._materialize(first_row, rows[:1])[1])

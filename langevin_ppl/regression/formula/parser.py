@@ -18,6 +18,7 @@ from formulaic.parser.types import ASTNode, Token
 
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.expressions import Call, Column, parse_expression, walk
+from langevin_ppl.regression.formula.terms import Term
 from langevin_ppl.tables.names import clean_text
 
 # Terms are counted before they are multiplied out, with repeats, so this exceeds the column limit.
@@ -35,20 +36,19 @@ class Formula:
         text: As it was typed.
         dot: The columns that `.` stands for.
         factors: The name of each part, such as "log(x)", to its tree.
-        terms: Each a product of factors, by name. The intercept is the empty product.
     """
 
     text: str
     dot: tuple[str, ...]
     factors: dict[str, Any]
     response: str
-    terms: tuple[tuple[str, ...], ...]
+    terms: tuple[Term, ...]
     offsets: tuple[str, ...]
 
     @property
     def predictors(self) -> list[str]:
         """The factors of the terms."""
-        return list(dict.fromkeys(name for term in self.terms for name in term))
+        return list(dict.fromkeys(name for term in self.terms for name in term.factors))
 
     @property
     def used_columns(self) -> list[str]:
@@ -131,7 +131,7 @@ def parse_formula(text: str, dot: Sequence[str] = ()) -> Formula:
         )
     (response,) = left[0]
     offsets = [term[0] for term in right if len(term) == 1 and _is_call(factors[term[0]], "offset")]
-    terms = tuple(term for term in right if len(term) != 1 or term[0] not in offsets)
+    terms = tuple(Term(term) for term in right if len(term) != 1 or term[0] not in offsets)
     formula = Formula(text, tuple(dot), factors, response, terms, tuple(offsets))
     _require_sense(formula)
     return formula

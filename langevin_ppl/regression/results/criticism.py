@@ -28,7 +28,7 @@ class Criticism:
 
 
 def criticise(mixture: Mixture, data: Observations, rng: np.random.Generator) -> Criticism:
-    picks = np.linspace(0, len(mixture.coefficients) - 1, _REPLICATES).astype(int)
+    picks = np.linspace(0, mixture.num_draws - 1, _REPLICATES).astype(int)
     family, extra = mixture.family, [values[picks] for values in mixture.extra]
     eta = mixture.linear_predictor(data.X, data.offset)[:, picks]
     share = family.cdf(data.y[:, None], eta, *extra).mean(axis=1)

@@ -62,7 +62,7 @@ def _summariser(mixture: Mixture, tails: np.ndarray) -> Callable[[Observations],
         values = np.full((len(data.y), len(COLUMNS) + 1), np.nan)
         # Far outside the data a rate overflows, and infinity is then the honest prediction.
         with np.errstate(all="ignore"):
-            for block in blocks(len(data.y), len(mixture.coefficients)):
+            for block in blocks(len(data.y), mixture.num_draws):
                 part = data.take(block)
                 eta = mixture.linear_predictor(part.X, part.offset)
                 values[block, :-1] = mixture.summarise(eta, tails, noise)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.errors import InputError
+from langevin_ppl.models.generalized_linear import linear_predictor
 from langevin_ppl.regression.model.families import Family
 
 COLUMNS = ["mean", "credible_lower", "credible_upper", "predictive_lower", "predictive_upper"]
@@ -33,16 +34,21 @@ def with_density(table: pd.DataFrame, log_density: np.ndarray) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """A family's likelihood, mixed over M draws: `coefficients` is `[M, d]`, each `extra` `[M]`."""
+    """A family's likelihood, mixed over draws. Each of the `sites` is `[draw, ...]`."""
 
     family: Family
-    coefficients: np.ndarray
-    extra: tuple[np.ndarray, ...]
+    sites: dict[str, np.ndarray]
+
+    @property
+    def num_draws(self) -> int:
+        return len(self.sites["coefficients"])
+
+    @property
+    def extra(self) -> list[np.ndarray]:
+        return [self.sites[name] for name in self.family.auxiliary]
 
     def linear_predictor(self, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
-        """`[row, draw]`."""
-        eta = X @ self.coefficients.T
-        return eta if offset is None else eta + offset[:, None]
+        return linear_predictor(self.sites, X, offset)
 
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
         return self.family.log_density(y[:, None], eta, *self.extra)
@@ -61,7 +67,7 @@ class Mixture:
         """
         if self.family.noise is None:
             return None
-        count = len(self.coefficients)
+        count = self.num_draws
         ranks = np.argsort(np.argsort(np.arange(count) * _GOLDEN_RATIO % 1))
         return self.family.noise((ranks + 0.5) / count, *self.extra)
 
