@@ -40,45 +40,45 @@ def robust_regression(
     X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: ByName = None
 ) -> None:
     """y ~ StudentT(nu, η, sigma), with `nu` ~ Gamma(2, 0.1) and the rest as in the linear model."""
-
-    def likelihood(eta: Any, sigma: Any, nu: Any) -> dist.Distribution:
-        return dist.StudentT(nu, eta, sigma)
-
     noise = {"sigma": dist.HalfNormal(_VAGUE_SCALE), "nu": dist.Gamma(2.0, 0.1)}
-    _model(likelihood, _coefficient_priors(_VAGUE_SCALE) | noise, X, y, offset, intercept, priors)
+    _model(student_t, _coefficient_priors(_VAGUE_SCALE) | noise, X, y, offset, intercept, priors)
 
 
 def logistic_regression(
     X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: ByName = None
 ) -> None:
     """y ~ Bernoulli(logistic(η)), with Normal(0, 10) coefficients and Normal(0, 100) intercept."""
-    _model(_Logistic, _coefficient_priors(10.0), X, y, offset, intercept, priors)
+    _model(Bernoulli, _coefficient_priors(10.0), X, y, offset, intercept, priors)
 
 
 def poisson_regression(
     X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: ByName = None
 ) -> None:
     """y ~ Poisson(exp η), with the priors of the logistic model."""
-
-    def likelihood(eta: Any) -> dist.Distribution:
-        return dist.Poisson(jnp.exp(eta))
-
-    _model(likelihood, _coefficient_priors(10.0), X, y, offset, intercept, priors)
+    _model(poisson, _coefficient_priors(10.0), X, y, offset, intercept, priors)
 
 
 def negative_binomial_regression(
     X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: ByName = None
 ) -> None:
     """Counts of mean μ = exp η and variance μ + dispersion · μ², `dispersion` ~ Exponential(1)."""
-
-    def likelihood(eta: Any, dispersion: Any) -> dist.Distribution:
-        return dist.NegativeBinomialLogits(1 / dispersion, eta + jnp.log(dispersion))
-
     defaults = _coefficient_priors(10.0) | {"dispersion": dist.Exponential(1.0)}
-    _model(likelihood, defaults, X, y, offset, intercept, priors)
+    _model(negative_binomial, defaults, X, y, offset, intercept, priors)
 
 
-class _Logistic(dist.BernoulliLogits):
+def student_t(eta: Any, sigma: Any, nu: Any) -> dist.Distribution:
+    return dist.StudentT(nu, eta, sigma)
+
+
+def poisson(eta: Any) -> dist.Distribution:
+    return dist.Poisson(jnp.exp(eta))
+
+
+def negative_binomial(eta: Any, dispersion: Any) -> dist.Distribution:
+    return dist.NegativeBinomialLogits(1 / dispersion, eta + jnp.log(dispersion))
+
+
+class Bernoulli(dist.BernoulliLogits):
     """NumPyro's log_prob is written with |η|, and its derivatives are wrong at exactly η = 0."""
 
     @validate_sample

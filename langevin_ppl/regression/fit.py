@@ -11,9 +11,10 @@ from langevin_ppl.diagnostics import adapter
 from langevin_ppl.diagnostics.datasets import to_dataset
 from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.inference.results.posterior import Posterior
-from langevin_ppl.regression.formula.design import Design, blocks
+from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.model.families import FAMILIES
-from langevin_ppl.regression.observations import Observations, checked_options, read_new_rows
+from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.observations import checked_options, read_new_rows
 from langevin_ppl.regression.results import display
 from langevin_ppl.regression.results.labels import Labels
 from langevin_ppl.regression.results.prediction import predict_fitted, predict_table
@@ -141,9 +142,7 @@ class RegressionFit:
     def _log_likelihood(self, data: Observations) -> "xr.Dataset":
         mixture = self._mixture(whole=True)
         values = np.empty((mixture.num_draws, len(data.y)))
-        for block in blocks(len(data.y), len(values)):
-            part = data.take(block)
-            eta = mixture.linear_predictor(part.X, part.offset)
-            values[:, block] = mixture.log_likelihood(part.y, eta).T
+        for block, eta in mixture.linear_predictors(data):
+            values[:, block] = mixture.log_likelihood(data.y[block], eta).T
         shape = (*self.posterior.samples["coefficients"].shape[:2], -1)
         return to_dataset({self._design.formula.response: values.reshape(shape)})

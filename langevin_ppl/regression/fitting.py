@@ -44,8 +44,8 @@ def regress(
     Args:
         formula: Such as "y ~ x + log(dose) * group". It may call only the listed functions.
         data: Anything that `read_table` takes: a data frame, or the path of a file.
-        family: "gaussian", "student_t", "bernoulli", "poisson" or "negative_binomial".
-        priors: A term, a column, "sigma", "nu" or "dispersion" to a NumPyro distribution in
+        family: The response's distribution, such as "bernoulli". docs/regression.md lists them.
+        priors: A term, a column, or a parameter such as "sigma" to a NumPyro distribution in
             original units, or to text such as "Normal(0, 10)". The rest are scaled to the data.
         missing: "drop" leaves out rows that lack a value the formula uses; "raise" refuses them.
         sampler: As in `sample_posterior`, and so are `seed`, `num_chains`, `target_ess` and
@@ -110,12 +110,12 @@ def _is_sgld(sampler: Any) -> bool:
 
 
 def _advise_on_sampler(family: Family, num_rows: int, is_sgld: bool) -> list[str]:
-    if family.name == "gaussian" and is_sgld:
+    if family.has_normal_noise and is_sgld:
         advice = (
             "The default sampler would be faster than SGLD: it reduces Gaussian data once, and "
             "its steps then read no rows at all."
         )
-    elif family.name != "gaussian" and not is_sgld and num_rows >= _ROWS_FOR_SGLD:
+    elif not family.has_normal_noise and not is_sgld and num_rows >= _ROWS_FOR_SGLD:
         advice = (
             f"Every step reads all {num_rows:,} rows. SGLD reads a batch and is likely to be "
             'faster: give sampler="sgld", or --sampler sgld.'

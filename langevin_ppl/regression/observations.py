@@ -3,41 +3,24 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from langevin_ppl.errors import InputError
-from langevin_ppl.regression.formula.design import Columns, Design, learn_design, levels_of
-from langevin_ppl.regression.formula.expressions import (
-    as_numbers,
-    holds_labels,
-    require_known_labels,
-)
+from langevin_ppl.regression.formula.design import Columns, Design, learn_design
+from langevin_ppl.regression.formula.expressions import require_known_labels
 from langevin_ppl.regression.formula.parser import Formula, has_dot, parse_formula
 from langevin_ppl.regression.model.families import Family
-from langevin_ppl.tables.columns import label_text
-from langevin_ppl.tables.names import describe_rows, listing, match_column, require_column
+from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.tables.names import describe_rows, match_column, require_column
 from langevin_ppl.tables.options import ReadOptions
 from langevin_ppl.tables.reading import read_columns
 
 # What . stands for until the table has been read. No cleaned name starts with a space.
 _STAND_INS = (" a", " b")
-
-
-@dataclass(frozen=True, eq=False)
-class Observations:
-    """The fitted rows as numbers: the design matrix, the response and any offset."""
-
-    X: np.ndarray
-    y: np.ndarray
-    offset: np.ndarray | None = None
-
-    def take(self, rows: slice | np.ndarray) -> "Observations":
-        offset = None if self.offset is None else self.offset[rows]
-        return Observations(self.X[rows], self.y[rows], offset)
 
 
 def checked_options(options: Mapping[str, Any] | None) -> ReadOptions:
@@ -53,15 +36,13 @@ def observe(
     """The design, the numbers to fit, and how many rows were dropped."""
     if missing not in ("drop", "raise"):
         raise InputError(f"missing={missing!r} is unknown. Use 'drop' or 'raise'.")
-    formula, table = _read(text, data, options)
+    formula, table = _read(text, data, family.reserved_names, options)
     columns, rows = _complete(formula, table, missing)
     if len(rows) < 2:
         raise InputError("The table has only one complete row. A regression needs at least two.")
     for name in (formula.response, *formula.predictors, *formula.offsets):
         require_known_labels(formula.factors[name], columns)
     design = learn_design(formula, columns, rows)
-    if family.name == "bernoulli":
-        design.levels[formula.response] = _two_labels(design, columns)
     return design, _numbers(design, family, columns, rows), len(table) - len(rows)
 
 
@@ -88,13 +69,15 @@ def _complete(formula: Formula, table: pd.DataFrame, missing: str) -> tuple[Colu
 
 
 def _numbers(design: Design, family: Family, columns: Columns, rows: pd.Index) -> Observations:
-    y = response_values(design, family, columns, rows)
+    y = family.support.encode(family.name, design, columns, rows)
     return Observations(design.matrix(columns, rows), y, design.offset(columns, rows))
 
 
-def _read(text: str, data: Any, options: ReadOptions) -> tuple[Formula, pd.DataFrame]:
+def _read(
+    text: str, data: Any, reserved: set[str], options: ReadOptions
+) -> tuple[Formula, pd.DataFrame]:
     try:
-        formula = parse_formula(text, _STAND_INS)
+        formula = parse_formula(text, _STAND_INS, reserved)
     except InputError:
         if isinstance(text, str):
             _suggest_backticks(text, list(read_columns(data, options, ())))
@@ -114,7 +97,7 @@ def _read(text: str, data: Any, options: ReadOptions) -> tuple[Formula, pd.DataF
     if has_dot(text):
         spoken_for = formula.columns([formula.response, *formula.offsets])
         others = [spelling.get(name, name) for name in names]
-        formula = parse_formula(text, [name for name in others if name not in spoken_for])
+        formula = parse_formula(text, [name for name in others if name not in spoken_for], reserved)
     return formula, table
 
 
@@ -165,38 +148,3 @@ def _announce_missing(
     logging.getLogger(__name__).warning(
         f"Dropped {(~complete).sum():,} of {len(index):,} rows with missing values ({where})."
     )
-
-
-def _two_labels(design: Design, columns: Columns) -> list[str]:
-    name = design.formula.response
-    levels = levels_of(design.value(name, columns))
-    for pair in (["0", "1"], ["False", "True"]):
-        if set(levels) <= set(pair):
-            return pair
-    if len(levels) != 2:
-        raise InputError(
-            f"The bernoulli family needs two labels, and {name!r} has {len(levels):,}: "
-            f"{listing(levels)}. To set one against the rest, write I({name} == {levels[-1]!r})."
-        )
-    return levels
-
-
-def response_values(design: Design, family: Family, columns: Columns, rows: pd.Index) -> np.ndarray:
-    """The response of complete rows as numbers that the family can give."""
-    name = design.formula.response
-    value = design.value(name, columns)
-    if family.name == "bernoulli":
-        return design.codes(name, value, rows).astype(float)
-    if holds_labels(value):
-        raise InputError(
-            f"The response {name!r} holds labels ({listing(levels_of(value), 3)}), and the "
-            f"{family.name} family needs numbers. For two labels, use the family 'bernoulli'."
-        )
-    y = np.array(as_numbers(value, name, rows))
-    if family.is_discrete and (bad := (y < 0) | (y != np.floor(y))).any():
-        raise InputError(
-            f"The {family.name} family needs counts, and {name!r} is {label_text(y[bad][0])} in "
-            f"{describe_rows(rows[bad][:1])}. Use another family, or for a rate give the count "
-            "and add offset(log(exposure))."
-        )
-    return y

@@ -12,9 +12,8 @@ from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.optimize.fit import maximise
 from langevin_ppl.regression.model.priors import Priors
-from langevin_ppl.regression.model.program import Specification
+from langevin_ppl.regression.model.program import Observations, Specification
 from langevin_ppl.regression.model.reduction import Reduction
-from langevin_ppl.regression.observations import Observations
 from langevin_ppl.regression.results.labels import Labels
 from langevin_ppl.tables.names import listing
 
@@ -59,7 +58,7 @@ class Points:
 def find_points(
     specification: Specification, defaults: Priors, labels: Labels, seed: int
 ) -> Points:
-    interpolates = "sigma" in specification.family.auxiliary and specification.rough.freedom <= 0
+    interpolates = bool(specification.family.noise_scale) and specification.rough.freedom <= 0
     mode = maximise(specification.bind().density(), seed=seed)
     if interpolates and not mode.converged:
         mode = replace(mode, outcome="unbounded", message=_INTERPOLATION)

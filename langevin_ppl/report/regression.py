@@ -8,7 +8,7 @@ import pandas as pd
 
 from langevin_ppl.diagnostics import adapter
 from langevin_ppl.regression.fit import RegressionFit
-from langevin_ppl.regression.observations import Observations
+from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results import display
 from langevin_ppl.regression.results.criticism import Criticism, check_statistics, criticise
 from langevin_ppl.report import comparison, posterior, regression_plots
@@ -33,7 +33,7 @@ def _coefficients(fit: RegressionFit) -> Section:
 
 
 def _predictive_check(fit: RegressionFit, criticism: Criticism) -> Section:
-    table = check_statistics(criticism, fit.family)
+    table = check_statistics(criticism)
     rare = list(table.index[np.minimum(table["higher"], 1 - table["higher"]) < _RARE])
     finding = "Data simulated from the fit resemble the real data in every statistic below."
     if rare:
@@ -42,9 +42,7 @@ def _predictive_check(fit: RegressionFit, criticism: Criticism) -> Section:
             "Another family, a transform or a further term may describe them better."
         )
     headings = {"lower": "replicates 5%", "upper": "replicates 95%", "higher": "share higher"}
-    figure = regression_plots.plot_predictive_check(
-        criticism, fit._design.formula.response, fit.family == "bernoulli"
-    )
+    figure = regression_plots.plot_predictive_check(criticism, fit._design.formula.response)
     caption = "If the model is right, the data in black look like one more of the blue replicates."
     blocks = [finding, Picture(figure, caption), table.rename(columns=headings)]
     return Section("Posterior predictive check", blocks)

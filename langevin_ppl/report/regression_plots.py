@@ -57,9 +57,10 @@ def plot_coefficients(fit: RegressionFit) -> Figure:
     return figure
 
 
-def plot_predictive_check(criticism: Criticism, response: str, is_binary: bool) -> Figure:
+def plot_predictive_check(criticism: Criticism, response: str) -> Figure:
     """The data among its replicates: as a whole, and within groups of like fitted values."""
     y, replicates, name = criticism.y, criticism.replicates, label(response)
+    is_binary = criticism.support.is_binary
     figure, (whole, grouped) = _pair(
         (f"mean of {name}", "replicates") if is_binary else (name, "share of rows"),
         ("fitted mean, by tenths of the rows", f"mean of {name}"),

@@ -5,7 +5,7 @@ from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.parser import parse_formula
 from langevin_ppl.regression.model.families import find_family
-from langevin_ppl.regression.observations import Observations
+from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results.labels import Labels, with_samples
 from langevin_ppl.storage import comparison
 from langevin_ppl.storage.netcdf import Stored
@@ -30,12 +30,14 @@ def to_stored(fit: RegressionFit) -> Stored:
 
 def from_stored(stored: Stored) -> RegressionFit:
     record = stored.record["regression"]
-    design = Design(parse_formula(record["formula"], record["dot"]), **record["design"])
+    family = find_family(record["family"])
+    formula = parse_formula(record["formula"], record["dot"], family.reserved_names)
+    design = Design(formula, **record["design"])
     compared = comparison.from_stored(stored)
     samples = Labels(design.names).joined(compared.posterior.samples)
     return RegressionFit(
         **{name: record[name] for name in _PLAIN_FIELDS},
-        family=find_family(record["family"]).name,
+        family=family.name,
         posterior=with_samples(compared.posterior, samples),
         comparison=compared,
         _design=design,

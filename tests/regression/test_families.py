@@ -1,14 +1,21 @@
+import pickle
+from dataclasses import replace
+
 import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+import statsmodels.api as sm
+from jax.scipy.special import log_ndtr
 from numpyro.distributions import biject_to
 from scipy import special, stats
 
-from langevin_ppl import InputError, LogDensity, models
+from langevin_ppl import InputError, LogDensity, models, regress
 from langevin_ppl.regression.model.families import FAMILIES
 from langevin_ppl.regression.model.priors import Priors
+from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.whitening import CoefficientPrior, principal_axes
+from langevin_ppl.regression.results.criticism import criticise
 from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
 
 SCIPY = {
@@ -18,6 +25,13 @@ SCIPY = {
     "poisson": lambda eta: stats.poisson(np.exp(eta)),
     "negative_binomial": lambda eta, a: stats.nbinom(1 / a, 1 / (1 + a * np.exp(eta))),
 }
+MODELS = {
+    "gaussian": models.linear_regression,
+    "student_t": models.robust_regression,
+    "bernoulli": models.logistic_regression,
+    "poisson": models.poisson_regression,
+    "negative_binomial": models.negative_binomial_regression,
+}
 EXTRA = {"sigma": 0.8, "nu": 4.0, "dispersion": 0.3}
 
 
@@ -25,20 +39,37 @@ def log_density(frozen, y):
     return frozen.logpmf(y) if hasattr(frozen.dist, "pmf") else frozen.logpdf(y)
 
 
+def one_draw(name):
+    """A mixture of one draw, under which eta is the single column of X."""
+    sites = {site: np.array([EXTRA[site]]) for site in FAMILIES[name].auxiliary}
+    return Mixture(FAMILIES[name], {"coefficients": np.ones((1, 1)), **sites})
+
+
 @pytest.mark.parametrize("name", FAMILIES)
-def test_the_model_and_its_numpy_twin_are_scipys_distribution(name, float64):
+def test_a_row_is_scipys_distribution(name):
+    family, mixture, rng = FAMILIES[name], one_draw(name), np.random.default_rng(0)
+    eta = rng.normal(0.5, 1, (50, 1))
+    frozen = SCIPY[name](eta, *mixture.auxiliary)
+    y = frozen.rvs(random_state=rng).astype(float)
+    np.testing.assert_allclose(mixture.log_likelihood(y[:, 0], eta), log_density(frozen, y))
+    ours = family.distribution(family.link.inverse(eta), *mixture.auxiliary)
+    np.testing.assert_allclose(ours.cdf(y), frozen.cdf(y))
+    np.testing.assert_allclose(mixture.mean(eta), frozen.mean()[:, 0])
+    data = Observations(eta, y[:, 0])
+    simulated = np.hstack([criticise(mixture, data, rng).replicates for _ in range(5)])
+    errors = (simulated <= y).mean(1) - frozen.cdf(y)[:, 0]
+    assert (np.abs(errors) < 4.5 * 0.5 / 2000**0.5).all()
+    assert pickle.loads(pickle.dumps(family)) is family
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_plain_model_is_scipys_distribution(name, float64):
     family, rng = FAMILIES[name], np.random.default_rng(0)
     X, offset, extra = rng.normal(size=(50, 2)), rng.normal(size=50), family.auxiliary
     eta, values = 0.5 + X @ [0.3, -0.2] + offset, [EXTRA[site] for site in extra]
     frozen = SCIPY[name](eta, *values)
     y = frozen.rvs(random_state=rng).astype(float)
-    np.testing.assert_allclose(family.log_density(y, eta, *values), log_density(frozen, y))
-    np.testing.assert_allclose(family.cdf(y, eta, *values), frozen.cdf(y))
-    np.testing.assert_allclose(family.mean(eta), frozen.mean())
-    simulated = family.simulate(rng, np.tile(eta, (2000, 1)), *values)
-    assert (np.abs((simulated <= y).mean(0) - frozen.cdf(y)) < 4.5 * 0.5 / 2000**0.5).all()
-
-    density = LogDensity(getattr(models, family.model), X, y, model_kwargs={"offset": offset})
+    density = LogDensity(MODELS[name], X, y, model_kwargs={"offset": offset})
     params = {"intercept": 0.5, "coefficients": np.array([0.3, -0.2])}
     position = density.unconstrain(params | dict(zip(extra, values, strict=True)))
     assert density.log_likelihood(position) == pytest.approx(log_density(frozen, y).sum())
@@ -50,15 +81,44 @@ def test_predictive_intervals_are_the_quantiles_of_the_mixture(name):
     sites = {site: EXTRA[site] * rng.lognormal(0, 0.1, count) for site in family.auxiliary}
     mixture = Mixture(family, {"coefficients": rng.normal(1, 0.1, (count, 1)), **sites})
     tails = tail_probabilities(0.9)
-    etas = mixture.linear_predictor(np.array([[-4.0], [0.5], [4.0]]), None)
-    for eta, row in zip(etas, mixture.summarise(etas, tails, mixture.noise()), strict=True):
+    X = np.array([[-4.0], [0.5], [4.0]])
+    rows = mixture.predict(Observations(X, np.full(3, np.nan)), tails)[:, :-1]
+    for eta, row in zip(X @ mixture.sites["coefficients"].T, rows, strict=True):
         frozen = SCIPY[name](eta, *sites.values())
         assert row[0] == pytest.approx(frozen.mean().mean())
         np.testing.assert_allclose(row[1:3], np.quantile(frozen.mean(), tails), rtol=1e-2)
         for end, tail in zip(row[3:], tails, strict=True):
             slack = 3 * (tail * (1 - tail) / count) ** 0.5
             assert frozen.cdf(end).mean() > tail - slack
-            assert frozen.cdf(end - family.is_discrete).mean() < tail + slack
+            assert frozen.cdf(end - family.support.is_discrete).mean() < tail + slack
+
+
+@pytest.mark.parametrize("name", ["poisson", "negative_binomial"])
+def test_counts_far_outside_the_data(name):
+    rows = Observations(np.array([[-120.0], [800.0], [0.0]]), np.array([0.0, 3.0, np.nan]))
+    tiny, huge, blank = one_draw(name).predict(rows, tail_probabilities(0.999))
+    assert tiny[3:5].tolist() == [0, 0]
+    assert huge[[0, 3, 4]].tolist() == [np.inf] * 3 and huge[5] < -1000
+    assert np.isnan(blank).tolist() == [False] * 5 + [True]
+    with np.errstate(all="ignore"):
+        replicates = criticise(one_draw(name), rows, np.random.default_rng(0)).replicates
+    assert replicates[1].min() > 1e12
+
+
+def test_another_link_is_one_more_row(monkeypatch):
+    logistic = FAMILIES["bernoulli"]
+    link = replace(
+        logistic.link,
+        function=special.ndtri,
+        inverse=special.ndtr,
+        natural=lambda eta: log_ndtr(eta) - log_ndtr(-eta),
+    )
+    monkeypatch.setitem(FAMILIES, "probit", replace(logistic, name="probit", link=link))
+    data = sm.datasets.anes96.load_pandas().data
+    fit = regress("vote ~ selfLR", data, family="probit")
+    truth = sm.Probit.from_formula("vote ~ selfLR", data).fit(disp=0)
+    assert (np.abs(fit.summary()["mle"] - truth.params) < 1e-4 * truth.bse).all()
+    np.testing.assert_allclose(fit.predict()["mean"], truth.predict(), atol=0.005)
 
 
 def test_the_logistic_gradient_is_right_at_zero():

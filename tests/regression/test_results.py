@@ -85,7 +85,7 @@ def test_the_checks_pass_a_right_model_and_notice_an_outlier(fit):
     right.y[0] = 9000
     wrong = criticise(mixture, right, rng)
     assert wrong.residuals[0] > 5
-    assert check_statistics(wrong, "gaussian").loc["largest", "higher"] == 0
+    assert check_statistics(wrong).loc["largest", "higher"] == 0
 
 
 def test_saving_and_pickling_lose_nothing(fit, penguins, tmp_path):

@@ -6,7 +6,7 @@ only ever shown placeholders, and never a user's text.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +23,6 @@ from langevin_ppl.tables.names import clean_text
 
 # Terms are counted before they are multiplied out, with repeats, so this exceeds the column limit.
 _MOST_PRODUCTS = 100_000
-# A column with one of these names keeps its backticks, to tell it from the parameter.
-_RESERVED = {"1", "Intercept", "sigma", "nu", "dispersion"}
 _EXAMPLE = "as in 'y ~ x + group'"
 
 
@@ -93,8 +91,11 @@ def has_dot(text: str) -> bool:
     return any(map(_is_dot, _tokens(text)))
 
 
-def parse_formula(text: str, dot: Sequence[str] = ()) -> Formula:
-    """Parse `text`, in which `.` stands for the columns `dot`."""
+def parse_formula(text: str, dot: Sequence[str], reserved: Collection[str]) -> Formula:
+    """Parse `text`, in which `.` stands for the columns `dot`.
+
+    A column with a `reserved` name keeps its backticks, to tell it from the parameter.
+    """
     factors: dict[str, Any] = {}
 
     def placeholder(name: str, tree: Any) -> str:
@@ -103,7 +104,8 @@ def parse_formula(text: str, dot: Sequence[str] = ()) -> Formula:
         return f"f{list(factors).index(name)}"
 
     def column(name: str) -> str:
-        return placeholder(f"`{name}`" if name in _RESERVED else name, Column(name))
+        is_taken = name in ("1", "Intercept", *reserved)
+        return placeholder(f"`{name}`" if is_taken else name, Column(name))
 
     pieces = []
     for token in _tokens(text):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+import scipy
+from scipy import linalg
 
 from langevin_ppl.errors import InputError, require_count, require_positive
-from langevin_ppl.regression.model.families import normal_log_density, student_t_log_density
 from langevin_ppl.regression.model.reduction import reduce_rows
 from langevin_ppl.regression.results.predictive import COLUMNS, tail_probabilities, with_density
 
@@ -58,16 +58,14 @@ class ExactPosterior:
         X, known = _checked(X, y)
         if X.shape[1] != len(self.mean):
             raise InputError(f"X has {X.shape[1]} columns. Give the {len(self.mean)} of the fit.")
-        tails, freedom = tail_probabilities(interval), 2 * self.shape
+        tails = tail_probabilities(interval)
         mean = X @ self.mean
         leverage = np.sum(linalg.solve_triangular(self.root, X.T, trans="T") ** 2, axis=0)
         unit = self.sigma or math.sqrt(self.scale / self.shape)
         spread = unit * np.sqrt(1 + leverage)
-        if self.sigma is None:
-            ends = special.stdtrit(freedom, tails)
-            log_density = student_t_log_density(known, mean, spread, freedom)
-        else:
-            ends, log_density = special.ndtri(tails), normal_log_density(known, mean, spread)
+        freedom = 2 * self.shape  # Infinite if σ is known, which makes the Student-t a Normal.
+        ends = scipy.stats.t.ppf(tails, freedom)
+        log_density = scipy.stats.t.logpdf(known, freedom, mean, spread)
         bands = [mean[:, None] + np.outer(sd, ends) for sd in (unit * np.sqrt(leverage), spread)]
         table = pd.DataFrame(np.column_stack([mean, *bands]), columns=COLUMNS)
         return table if y is None else with_density(table, log_density)

@@ -1,143 +1,118 @@
-"""The families, in NumPy: what prediction and the report need of each likelihood.
+"""The families. Each is one row of `_ROWS`, and no other code knows one by its name."""
 
-`eta` is the linear predictor. `extra` holds the family's other parameters, such as sigma, in the
-order of `Family.auxiliary`. All arguments broadcast.
-"""
-
-import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from scipy import special
+import numpyro.distributions as dist
+import scipy  # scipy.stats is slow to import, and loads only when a row's `distribution` runs.
 
 from langevin_ppl.errors import InputError
+from langevin_ppl.models import generalized_linear as likelihoods
+from langevin_ppl.regression.model import links, supports
 
-Function = Callable[..., np.ndarray]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Family:
-    """A likelihood.
+    """How a response depends on the linear predictor, `eta`, and on `auxiliary` parameters.
 
     Attributes:
-        model: The name of its NumPyro model in `langevin_ppl.models`.
-        mean: Of `eta`: the inverse of the link.
-        log_density: Of `(y, eta, *extra)`, as is `cdf`.
-        noise: For a continuous family, the quantile of y − eta, of `(probability, *extra)`.
-        variance: For a discrete family, of `(eta, *extra)`.
-        simulate: Of `(rng, eta, *extra)`.
+        likelihood: NumPyro's distribution, of `(link.natural(eta), *auxiliary)`. It is what is
+            fitted, and the source of every log density.
+        distribution: The same in `scipy.stats`, of `(link.inverse(eta), *auxiliary)`, for the
+            distribution function, quantiles, variance and draws.
+        auxiliary: Each other parameter to its default prior, given the unit of eta.
+        noise_scale: If link(y) is eta plus noise, the parameter that scales the noise.
+        has_normal_noise: If so, least squares on link(y) gives sufficient statistics.
+        information: For a family without such noise, a row's Fisher information about eta, given
+            the mean and variance of y. It scales the sampler's coordinates, so it may be rough.
+        mean_shift: link(E[y]) − eta, of `(*auxiliary)`.
     """
 
     name: str
     title: str
-    model: str
-    auxiliary: tuple[str, ...]
-    mean: Function
-    log_density: Function
-    cdf: Function
-    simulate: Function
-    noise: Function | None = None
-    variance: Function | None = None
+    support: supports.Support
+    link: links.Link
+    likelihood: Callable[..., dist.Distribution]
+    distribution: Callable[..., Any]
+    auxiliary: Mapping[str, Callable[[Any], dist.Distribution]] = field(default_factory=dict)
+    noise_scale: str | None = None
+    has_normal_noise: bool = False
+    information: Callable[[float, float], float] = lambda mean, variance: 1.0
+    mean_shift: Callable[..., Any] = lambda *auxiliary: 0.0
 
     @property
-    def is_discrete(self) -> bool:
-        return self.noise is None
+    def reserved_names(self) -> set[str]:
+        """Those that a column cannot go by. Saved fits of every family reserve the first three."""
+        return {"sigma", "nu", "dispersion", *self.auxiliary}
+
+    def given(self, eta: Any, *auxiliary: Any) -> dist.Distribution:
+        return self.likelihood(self.link.natural(eta), *auxiliary)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_family, (self.name,)  # Its functions cannot be pickled.
 
 
-def student_t_log_density(y: Any, eta: Any, sigma: Any, nu: Any) -> np.ndarray:
-    normaliser = special.betaln(0.5, nu / 2) + np.log(sigma * np.sqrt(nu))
-    return -(nu + 1) / 2 * np.log1p(((y - eta) / sigma) ** 2 / nu) - normaliser
-
-
-def normal_log_density(y: Any, eta: Any, sigma: Any) -> np.ndarray:
-    return -0.5 * ((y - eta) / sigma) ** 2 - np.log(sigma * math.sqrt(2 * math.pi))
-
-
-def _negative_binomial_log_density(y: Any, eta: Any, dispersion: Any) -> np.ndarray:
-    size, odds = 1 / dispersion, eta + np.log(dispersion)
-    ways = -special.betaln(size, y + 1) - np.log(size + y)
-    return ways + y * special.log_expit(odds) + size * special.log_expit(-odds)
-
-
-def _negative_binomial_cdf(y: Any, eta: Any, dispersion: Any) -> np.ndarray:
-    failure = special.expit(-eta - np.log(dispersion))
-    return np.where(y < 0, 0, special.betainc(1 / dispersion, np.maximum(y, 0) + 1, failure))
-
-
-def _poisson_counts(rng: np.random.Generator, rate: np.ndarray) -> np.ndarray:
-    return rng.poisson(np.minimum(rate, 1e18))  # NumPy refuses a larger rate.
-
-
-_FAMILIES = (
+_SIGMA = {"sigma": lambda unit: dist.Exponential(1 / unit)}
+_ROWS = (
     Family(
         "gaussian",
         "Linear regression",
-        "linear_regression",
-        ("sigma",),
-        mean=np.asarray,
-        log_density=normal_log_density,
-        cdf=lambda y, eta, sigma: special.ndtr((y - eta) / sigma),
-        simulate=lambda rng, eta, sigma: rng.normal(eta, sigma),
-        noise=lambda p, sigma: sigma * special.ndtri(p),
+        supports.REAL,
+        links.IDENTITY,
+        likelihood=dist.Normal,
+        distribution=lambda mean, sigma: scipy.stats.norm(mean, sigma),
+        auxiliary=_SIGMA,
+        noise_scale="sigma",
+        has_normal_noise=True,
     ),
     Family(
         "student_t",
         "Robust (Student-t) regression",
-        "robust_regression",
-        ("sigma", "nu"),
-        mean=np.asarray,
-        log_density=student_t_log_density,
-        cdf=lambda y, eta, sigma, nu: special.stdtr(nu, (y - eta) / sigma),
-        simulate=lambda rng, eta, sigma, nu: eta + sigma * rng.standard_t(nu, eta.shape),
-        noise=lambda p, sigma, nu: sigma * special.stdtrit(nu, p),
+        supports.REAL,
+        links.IDENTITY,
+        likelihood=likelihoods.student_t,
+        distribution=lambda mean, sigma, nu: scipy.stats.t(nu, mean, sigma),
+        auxiliary=_SIGMA | {"nu": lambda unit: dist.Gamma(2.0, 0.1)},
+        noise_scale="sigma",
     ),
     Family(
         "bernoulli",
         "Logistic regression",
-        "logistic_regression",
-        (),
-        mean=special.expit,
-        log_density=lambda y, eta: special.log_expit((2 * y - 1) * eta),
-        cdf=lambda y, eta: np.where(y < 0, 0, np.where(y < 1, special.expit(-eta), 1)),
-        simulate=lambda rng, eta: rng.binomial(1, special.expit(eta)),
-        variance=lambda eta: special.expit(eta) * special.expit(-eta),
+        supports.BINARY,
+        links.LOGIT,
+        likelihood=likelihoods.Bernoulli,
+        distribution=lambda mean: scipy.stats.bernoulli(mean),
+        information=lambda mean, variance: mean * (1 - mean),
     ),
     Family(
         "poisson",
         "Poisson regression",
-        "poisson_regression",
-        (),
-        mean=np.exp,
-        log_density=lambda y, eta: y * eta - np.exp(eta) - special.gammaln(y + 1),
-        cdf=lambda y, eta: np.where(y < 0, 0, special.pdtr(np.maximum(y, 0), np.exp(eta))),
-        simulate=lambda rng, eta: _poisson_counts(rng, np.exp(eta)),
-        variance=np.exp,
+        supports.COUNTS,
+        links.LOG,
+        likelihood=likelihoods.poisson,
+        distribution=lambda mean: scipy.stats.poisson(mean),
+        information=lambda mean, variance: mean,
     ),
     Family(
         "negative_binomial",
         "Negative binomial regression",
-        "negative_binomial_regression",
-        ("dispersion",),
-        mean=np.exp,
-        log_density=_negative_binomial_log_density,
-        cdf=_negative_binomial_cdf,
-        simulate=lambda rng, eta, a: _poisson_counts(rng, rng.gamma(1 / a, a * np.exp(eta))),
-        variance=lambda eta, dispersion: np.exp(eta) + dispersion * np.exp(2 * eta),
+        supports.COUNTS,
+        links.LOG,
+        likelihood=likelihoods.negative_binomial,
+        distribution=lambda mean, alpha: scipy.stats.nbinom(1 / alpha, 1 / (1 + alpha * mean)),
+        auxiliary={"dispersion": lambda unit: dist.Exponential(1.0)},
+        information=lambda mean, variance: mean**2 / max(variance, mean),
     ),
 )
-FAMILIES = {family.name: family for family in _FAMILIES}
+FAMILIES = {family.name: family for family in _ROWS}
 
 
 def find_family(name: str) -> Family:
     """The family of this name, however it is hyphenated or capitalised."""
     wanted = re.sub(r"[-_ ]", "", str(name).lower())
-    for family in _FAMILIES:
+    for family in FAMILIES.values():
         if wanted == family.name.replace("_", ""):
             return family
     raise InputError(f"family={name!r} is unknown. Choose from {', '.join(FAMILIES)}.")

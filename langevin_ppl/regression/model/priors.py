@@ -26,7 +26,7 @@ class Priors:
     Attributes:
         center: The predictors' means, or zeros if the prior is on the intercept as reported.
         loc: With `scale`, a Normal prior for each coefficient.
-        noise_scale: The mean of sigma's default prior, as an array of one.
+        unit: s_y, by which the default priors are scaled, as an array of one.
         others: Priors that replace the Normal ones, each with the positions of its columns.
         auxiliary: Distributions or fixed values that replace the defaults of sigma and the like.
         chosen: For each parameter with the user's prior, that prior and the entry of it to use.
@@ -35,7 +35,7 @@ class Priors:
     center: np.ndarray
     loc: np.ndarray
     scale: np.ndarray
-    noise_scale: np.ndarray
+    unit: np.ndarray
     others: tuple[tuple[np.ndarray, dist.Distribution], ...] = ()
     auxiliary: dict[str, Any] = field(default_factory=dict)
     chosen: dict[str, tuple[Any, int]] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Priors:
 def default_priors(
     family: Family, reduction: Reduction, has_intercept: bool, level: float
 ) -> Priors:
-    """Normal(0, 2.5 s_y / s_x) coefficients, with s_y = 1 behind a log or logit link.
+    """Normal(0, 2.5 s_y / s_x) coefficients, where s_y is the spread of link(y), or else 1.
 
     `level` is the linear predictor that fits the response on average. Spreads are taken about
     the mean or, if there is no intercept to absorb it, about zero.
@@ -59,7 +59,7 @@ def default_priors(
     spreads = np.linalg.norm(root[first:], axis=0) / math.sqrt(rows - first)
     sizes = np.linalg.norm(root, axis=0) / math.sqrt(rows)
     spreads = np.where(spreads > 1e-13 * sizes, spreads, np.where(sizes > 0, sizes, 1))
-    if family.is_discrete:
+    if family.noise_scale is None:
         unit = 1.0 if has_intercept else math.hypot(1, level)
     else:
         squares = reduction.remainder + np.sum(reduction.target[first:] ** 2)
@@ -69,12 +69,6 @@ def default_priors(
         center[1:] = root[0, 1:] / root[0, 0]
         loc[0], spreads[0] = level, 1
     return Priors(center, loc, _WIDTH * unit / spreads, np.array([unit]))
-
-
-def default_auxiliary(name: str, noise_scale: Any) -> dist.Distribution:
-    if name == "nu":
-        return dist.Gamma(2.0, 0.1)
-    return dist.Exponential(1 / noise_scale if name == "sigma" else 1.0)
 
 
 def with_user_priors(
@@ -165,6 +159,6 @@ def descriptions(priors: Priors, design: Design, family: Family) -> dict[str, st
     }
     if priors.center.any():
         texts["Intercept"] += " at the predictors' means"
-    for name in family.auxiliary:
-        texts[name] = describe(default_auxiliary(name, float(priors.noise_scale[0])))
+    for name, default in family.auxiliary.items():
+        texts[name] = describe(default(float(priors.unit[0])))
     return texts | {name: describe(*choice) for name, choice in priors.chosen.items()}

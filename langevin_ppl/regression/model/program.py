@@ -10,14 +10,12 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
-from scipy import special
 
-from langevin_ppl import models
 from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import InputError
-from langevin_ppl.models.generalized_linear import parameter
+from langevin_ppl.models.generalized_linear import linear_predictor, parameter
 from langevin_ppl.regression.model.families import Family
-from langevin_ppl.regression.model.priors import Priors, default_auxiliary
+from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.regression.model.reduction import Reduction, reduce_rows
 from langevin_ppl.regression.model.whitening import (
     CoefficientPrior,
@@ -25,9 +23,21 @@ from langevin_ppl.regression.model.whitening import (
     PositivePrior,
     principal_axes,
 )
-from langevin_ppl.regression.observations import Observations
 
 _HALF_LINES = (constraints.positive, constraints.nonnegative)
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Rows as numbers: the design matrix, the response and any offset."""
+
+    X: np.ndarray
+    y: np.ndarray
+    offset: np.ndarray | None = None
+
+    def take(self, rows: slice | np.ndarray) -> "Observations":
+        offset = None if self.offset is None else self.offset[rows]
+        return Observations(self.X[rows], self.y[rows], offset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +57,10 @@ class Approximation:
 
 
 def approximate(family: Family, data: Observations, response: str) -> Approximation:
-    """Least squares itself for a continuous response, and else a constant at the link's scale."""
+    """Least squares on link(y) if that is eta plus noise, and else on a constant."""
     offset = np.zeros(1) if data.offset is None else data.offset
-    if not family.is_discrete:
-        y = data.y - offset
+    if family.noise_scale is not None:
+        y = family.link.function(data.y) - offset
         reduction = reduce_rows(data.X, y)
         squares, freedom = reduction.residual_sum_of_squares()
         noise = math.sqrt(squares / freedom) if freedom > 0 else float(y.std())
@@ -63,12 +73,7 @@ def approximate(family: Family, data: Observations, response: str) -> Approximat
         return Approximation(reduction, float(y.mean()), noise, freedom)
     # Half an event keeps the level finite when there are none.
     mean = (data.y.sum() + 0.5) / (len(data.y) + 1)
-    if family.name == "bernoulli":
-        level, information = -offset.mean(), mean * (1 - mean)
-    else:
-        level = math.log(mean) - special.logsumexp(offset, b=1 / len(offset))
-        variance = mean if family.name == "poisson" else max(data.y.var(), mean)
-        information = mean**2 / variance
+    level, information = family.link.level(mean, offset), family.information(mean, data.y.var())
     reduction = reduce_rows(data.X, np.full(len(data.y), level))
     freedom = reduction.residual_sum_of_squares()[1]
     return Approximation(reduction, float(level), information**-0.5, freedom)
@@ -87,27 +92,30 @@ class Setup:
     def auxiliary(self, name: str) -> Any:
         prior = self.priors.auxiliary.get(name)
         if prior is None:
-            prior = default_auxiliary(name, jnp.asarray(self.priors.noise_scale)[0])
+            prior = self.family.auxiliary[name](jnp.asarray(self.priors.unit)[0])
         unbounded = isinstance(prior, dist.Distribution) and prior.support in _HALF_LINES
-        if unbounded and name == "sigma":
+        if unbounded and name == self.family.noise_scale:
             return PositivePrior(prior, jnp.asarray(self.noise)[0])
         return prior
 
 
 def regression(X: Any, y: Any = None, offset: Any = None, *, setup: Setup) -> None:
-    """The family's model from `langevin_ppl.models`, on rows."""
-    priors = {name: setup.auxiliary(name) for name in setup.family.auxiliary}
-    priors["coefficients"] = CoefficientPrior(setup.priors, setup.axes, jnp.asarray(setup.noise)[0])
-    getattr(models, setup.family.model)(X, y, offset=offset, intercept=False, priors=priors)
+    """The family's likelihood on rows."""
+    prior = CoefficientPrior(setup.priors, setup.axes, jnp.asarray(setup.noise)[0])
+    eta = linear_predictor({"coefficients": numpyro.sample("coefficients", prior)}, X, offset)
+    auxiliary = [parameter(name, setup.auxiliary(name)) for name in setup.family.auxiliary]
+    with numpyro.plate("rows", len(X)):
+        numpyro.sample("y", setup.family.given(eta, *auxiliary), obs=y)
 
 
 def reduced_regression(root: Any, target: Any, totals: Any, *, setup: Setup) -> None:
-    """The Gaussian model on sufficient statistics: a step costs O(d²) for any number of rows."""
-    sigma = parameter("sigma", setup.auxiliary("sigma"))
+    """Normal noise, from sufficient statistics: a step costs O(d²) for any number of rows."""
+    (sigma,) = (parameter(name, setup.auxiliary(name)) for name in setup.family.auxiliary)
     coefficients = numpyro.sample("coefficients", CoefficientPrior(setup.priors, setup.axes, sigma))
-    remainder, num_rows = jnp.asarray(totals)
+    remainder, num_rows, log_jacobian = jnp.asarray(totals)
     squares = remainder + jnp.sum((target - jnp.dot(root, coefficients)) ** 2)
-    numpyro.factor("y", -0.5 * (squares / sigma**2 + num_rows * jnp.log(2 * jnp.pi * sigma**2)))
+    deviance = squares / sigma**2 + num_rows * jnp.log(2 * jnp.pi * sigma**2)
+    numpyro.factor("y", log_jacobian - 0.5 * deviance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,11 +140,12 @@ class Specification:
     priors: Priors
 
     def bind(self, *, by_rows: bool = False) -> BoundModel:
-        """The model for these data. The Gaussian one reads rows only if `by_rows` asks it to."""
+        """The model for these data. With Normal noise it reads rows only if `by_rows` asks."""
         data, reduction = self.data, self.rough.reduction
         axes = principal_axes(self.priors, reduction.root, reduction.target)
         kwargs = {"setup": Setup(self.family, self.priors, axes, np.array([self.rough.noise]))}
-        if by_rows or self.family.name != "gaussian":
+        if by_rows or not self.family.has_normal_noise:
             return BoundModel(regression, (data.X, data.y, data.offset), kwargs)
-        totals = np.array([reduction.remainder, reduction.num_rows])
+        log_jacobian = self.family.link.log_slope(data.y).sum()
+        totals = np.array([reduction.remainder, reduction.num_rows, log_jacobian])
         return BoundModel(reduced_regression, (reduction.root, reduction.target, totals), kwargs)

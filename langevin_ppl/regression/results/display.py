@@ -30,10 +30,8 @@ def setting(fit: "RegressionFit") -> list[str]:
     design, response = fit._design, fit._design.formula.response
     dropped = f"; {fit.num_dropped:,} more dropped for missing values" * bool(fit.num_dropped)
     lines = [f"{fit.num_observations:,} rows{dropped}."]
-    if fit.family == "bernoulli":
-        lines.append(f"Coefficients are log odds that {response} is {design.levels[response][1]}.")
-    elif FAMILIES[fit.family].is_discrete:
-        lines.append(f"Coefficients are effects on the log of the mean of {response}.")
+    if meaning := FAMILIES[fit.family].link.meaning:
+        lines.append(meaning.format(response=response, event=design.levels.get(response, [""])[-1]))
     columns, baselines = "\n".join(fit.terms), []
     for name, levels in design.levels.items():
         absent = [level for level in levels if f"{name}[T.{level}]" not in columns]
