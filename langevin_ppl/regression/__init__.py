@@ -1,7 +1,7 @@
 """Bayesian regression from a formula and a table."""
 
+from langevin_ppl.regression.conjugate import ExactPosterior, exact_posterior
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.fitting import regress
-from langevin_ppl.regression.model.conjugate import ExactPosterior, exact_posterior
 
 __all__ = ["ExactPosterior", "RegressionFit", "exact_posterior", "regress"]

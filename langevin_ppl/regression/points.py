@@ -21,7 +21,7 @@ _INTERPOLATION = "The terms can fit every row exactly, so the density is unbound
 
 
 @dataclass(frozen=True, eq=False)
-class Points:
+class Optima:
     """The `estimates` that were sought, and a `table` of the `map` and `mle` that were found.
 
     Attributes:
@@ -57,7 +57,7 @@ class Points:
 
 def find_points(
     specification: Specification, defaults: Priors, labels: Labels, seed: int
-) -> Points:
+) -> Optima:
     interpolates = bool(specification.family.noise_scale) and specification.rough.freedom <= 0
     mode = maximise(specification.bind().density(), seed=seed)
     if interpolates and not mode.converged:
@@ -75,7 +75,7 @@ def find_points(
 
     estimates = [mode] if mle is None else [mode, mle]
     notes = [labels.text(f"{x.kind}: {x.message}") for x in estimates if not x.converged]
-    return Points(
+    return Optima(
         estimates,
         pd.DataFrame({"map": _usable(mode, labels)["estimate"], "mle": likeliest["estimate"]}),
         evidence,

@@ -103,12 +103,8 @@ def plot_residuals(criticism: Criticism) -> Figure:
     figure, (scatter, normal) = _pair(
         ("fitted mean", "quantile residual"), ("Normal quantile", "sorted residual")
     )
-    dots: dict[str, Any] = {
-        "color": COLOURS[0],
-        "ms": 3.5,
-        "mew": 0,
-        "alpha": 0.7 if count < 1000 else 0.3,
-    }
+    alpha = 0.7 if count < 1000 else 0.3
+    dots: dict[str, Any] = {"color": COLOURS[0], "ms": 3.5, "mew": 0, "alpha": alpha}
     scatter.plot(criticism.fitted, residuals, "o", **dots)
     for level, style in ((0, "-"), (-2, ":"), (2, ":")):
         scatter.axhline(level, color=GUIDE, linewidth=1, linestyle=style)

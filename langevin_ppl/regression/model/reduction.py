@@ -20,25 +20,22 @@ class Reduction:
     remainder: float
     num_rows: int
 
-    def _balanced(self) -> np.ndarray:
-        lengths = np.linalg.norm(self.root, axis=0)
-        lengths[lengths == 0] = 1
-        return self.root / lengths
-
     def dependent_columns(self) -> np.ndarray:
         """Which columns take part in an exact linear dependence, whatever their units."""
-        _, singular, directions = np.linalg.svd(self._balanced())
-        return (np.abs(directions[singular <= self._negligible()]) > 1e-6).any(axis=0)
+        return (np.abs(self._null_spaces()[1]) > 1e-6).any(axis=0)
 
     def residual_sum_of_squares(self) -> tuple[float, int]:
         """That of least squares, and its degrees of freedom."""
-        directions, singular, _ = np.linalg.svd(self._balanced())
-        unreachable = directions[:, singular <= self._negligible()]
-        rank = len(singular) - unreachable.shape[1]
+        unreachable = self._null_spaces()[0]
+        rank = len(self.root) - unreachable.shape[1]
         return self.remainder + np.sum((self.target @ unreachable) ** 2), self.num_rows - rank
 
-    def _negligible(self) -> float:
-        return 100 * np.finfo(float).eps * np.sqrt(len(self.root))
+    def _null_spaces(self) -> tuple[np.ndarray, np.ndarray]:
+        """The left one as columns and the right one as rows, with `root` in balanced units."""
+        lengths = np.linalg.norm(self.root, axis=0)
+        left, singular, right = np.linalg.svd(self.root / np.where(lengths == 0, 1, lengths))
+        negligible = singular <= 100 * np.finfo(float).eps * np.sqrt(len(self.root))
+        return left[:, negligible], right[negligible]
 
 
 def reduce_rows(X: np.ndarray, y: np.ndarray) -> Reduction:

@@ -63,7 +63,7 @@ def _near_prior_mean(prior: dist.Distribution) -> transforms.Transform:
     return transforms.ComposeTransform([transforms.AffineTransform(start, 1.0), onto])
 
 
-class _Whitening(transforms.Transform):
+class _CoefficientMap(transforms.Transform):
     """w = E[w | σ] + SD[w | σ] · u along each axis, exact for Normal priors and Gaussian noise.
 
     Following σ also removes the funnel that a regression with few rows has between w and σ.
@@ -139,14 +139,12 @@ def _onto_image(constraint: _Image) -> transforms.Transform:
 class CoefficientPrior(dist.Distribution):
     """`priors` as one distribution of the coefficients, whitened for noise of SD `sigma`."""
 
+    support: Any = None  # Each instance has its own.
+
     def __init__(self, priors: Priors, axes: LikelihoodAxes, sigma: Any) -> None:
         self.priors = priors
-        self._support = _Image(constraints.real_vector, _Whitening(priors, axes, sigma))
+        self.support = _Image(constraints.real_vector, _CoefficientMap(priors, axes, sigma))
         super().__init__(event_shape=priors.loc.shape, validate_args=False)
-
-    @property
-    def support(self) -> constraints.Constraint:  # type: ignore[override]
-        return self._support
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Any:
         priors, values = self.priors, _shift_intercept(value, self.priors.center)
@@ -168,15 +166,13 @@ class CoefficientPrior(dist.Distribution):
 class PositivePrior(dist.Distribution):
     """`prior` on (0, ∞), with the coordinate log(value / `typical`)."""
 
+    support: Any = None
+
     def __init__(self, prior: dist.Distribution, typical: Any) -> None:
         self.prior = prior
         parts = [transforms.AffineTransform(jnp.log(typical), 1.0), transforms.ExpTransform()]
-        self._support = _Image(constraints.positive, transforms.ComposeTransform(parts))
+        self.support = _Image(constraints.positive, transforms.ComposeTransform(parts))
         super().__init__(validate_args=False)
-
-    @property
-    def support(self) -> constraints.Constraint:  # type: ignore[override]
-        return self._support
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Any:
         return self.prior.log_prob(value)
