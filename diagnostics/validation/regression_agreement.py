@@ -29,6 +29,7 @@ CASES = {
     "bernoulli": ("anes96", "vote ~ selfLR + age + educ + income"),
     "poisson": ("cancer", "cancer ~ log(population)"),
     "negative_binomial": ("strikes", "duration ~ iprod"),
+    "lognormal": ("engel", "foodexp ~ log(income)"),
 }
 MODELS = {
     "gaussian": models.linear_regression,
@@ -36,6 +37,7 @@ MODELS = {
     "bernoulli": models.logistic_regression,
     "poisson": models.poisson_regression,
     "negative_binomial": models.negative_binomial_regression,
+    "lognormal": models.linear_regression,  # Of log y.
 }
 FITTED_ROWS, NEW_ROWS = 1000, 2000
 # Among some fifty differences, pure Monte Carlo error exceeds this less than once in a hundred.
@@ -51,7 +53,8 @@ def real_data(name: str) -> pd.DataFrame:
 def reference(family: str, formula: str, table: pd.DataFrame, draws: int) -> pd.DataFrame:
     response, design = formulaic.model_matrix(formula, table)
     y, X = response.to_numpy(float)[:, 0], design.drop(columns="Intercept")
-    continuous = family in ("gaussian", "student_t")
+    y = np.log(y) if family == "lognormal" else y
+    continuous = family in ("gaussian", "student_t", "lognormal")
     unit = y.std(ddof=1) if continuous else 1.0
     level = np.log((y.sum() + 0.5) / (len(y) + 1)) * (family != "bernoulli")
     priors = {
@@ -84,6 +87,7 @@ def simulate(family: str, rng: np.random.Generator, num_rows: int) -> pd.DataFra
         "bernoulli": rng.binomial(1, expit(eta)),
         "poisson": rng.poisson(np.exp(6 + eta)),
         "negative_binomial": rng.poisson(rng.gamma(4, np.exp(5 + eta) / 4)),
+        "lognormal": rng.lognormal(3 + eta, 0.8),
     }[family]
     return pd.DataFrame({"x": x, "group": group, "y": y})
 

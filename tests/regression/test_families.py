@@ -24,6 +24,7 @@ SCIPY = {
     "bernoulli": lambda eta: stats.bernoulli(special.expit(eta)),
     "poisson": lambda eta: stats.poisson(np.exp(eta)),
     "negative_binomial": lambda eta, a: stats.nbinom(1 / a, 1 / (1 + a * np.exp(eta))),
+    "lognormal": lambda eta, sigma: stats.lognorm(sigma, scale=np.exp(eta)),
 }
 MODELS = {
     "gaussian": models.linear_regression,

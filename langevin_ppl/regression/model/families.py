@@ -105,6 +105,18 @@ _ROWS = (
         auxiliary={"dispersion": lambda unit: dist.Exponential(1.0)},
         information=lambda mean, variance: mean**2 / max(variance, mean),
     ),
+    Family(
+        "lognormal",
+        "Log-normal regression",
+        supports.POSITIVE,
+        links.LOG,
+        likelihood=dist.LogNormal,
+        distribution=lambda median, sigma: scipy.stats.lognorm(sigma, scale=median),
+        auxiliary=_SIGMA,
+        noise_scale="sigma",
+        has_normal_noise=True,
+        mean_shift=lambda sigma: sigma**2 / 2,
+    ),
 )
 FAMILIES = {family.name: family for family in _ROWS}
 
