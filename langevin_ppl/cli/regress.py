@@ -51,10 +51,7 @@ def command(
     ],
     formula: Annotated[str, typer.Argument(help="Such as 'y ~ x + log(dose) * group'.")],
     family: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME", help="gaussian, student_t, bernoulli, poisson or negative_binomial."
-        ),
+        str, typer.Option(metavar="NAME", help="Such as bernoulli; an unknown one lists them.")
     ] = "gaussian",
     prior: Annotated[
         list[str] | None,

@@ -1,6 +1,7 @@
 """`langevin-ppl sample`: draw from the posterior of a model in a Python file."""
 
 from functools import partial
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,17 +17,22 @@ from langevin_ppl.errors import InputError
 
 def _chosen_sampler(name: str | None, step_size: float | None, batch_size: int | None) -> Any:
     """The sampler's name, or its kernel with the options that the user fixed."""
-    from langevin_ppl import samplers
+    from langevin_ppl.inference.sampling import SAMPLERS
 
-    if batch_size is not None:
-        if name not in (None, "sgld"):
-            raise InputError(f"--batch-size does not apply to {name!r}. Use --sampler sgld.")
-        return partial(samplers.SGLD, batch_size=batch_size, step_size=step_size)
-    if step_size is None:
+    fixed = {"step_size": step_size, "batch_size": batch_size}
+    fixed = {option: value for option, value in fixed.items() if value is not None}
+    if not fixed:
         return name
-    if name not in ("ula", "mala", "sgld"):
-        raise InputError("--step-size needs a sampler that takes one: --sampler ula, mala or sgld.")
-    return partial(getattr(samplers, name.upper()), step_size=step_size)
+    fitting = [
+        key for key, make in SAMPLERS.items() if set(fixed) <= set(signature(make).parameters)
+    ]
+    name = fitting[0] if name is None and len(fitting) == 1 else name
+    if name not in fitting:
+        flags = " with ".join(f"--{option.replace('_', '-')}" for option in fixed)
+        raise InputError(
+            f"{flags} needs a sampler that takes it: --sampler {' or '.join(fitting)}."
+        )
+    return partial(SAMPLERS[name], **fixed)
 
 
 def command(

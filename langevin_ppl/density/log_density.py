@@ -205,8 +205,8 @@ class LogDensity:
 
 
 @jax.jit
-def evaluate_once(function: TracedFunction, position: jax.Array) -> Any:
-    return function(position)
+def evaluate_once(function: TracedFunction, *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 @jax.jit

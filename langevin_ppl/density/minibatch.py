@@ -19,7 +19,7 @@ from numpyro.primitives import Messenger
 
 from langevin_ppl._compat.jax_internals import eagerly, is_traced
 from langevin_ppl._compat.numpyro_internals import choose_rows, plate_sizes
-from langevin_ppl.density.log_density import LogDensity, Total
+from langevin_ppl.density.log_density import LogDensity, Total, evaluate_once
 from langevin_ppl.density.replay import LogTerms, Site, at_values, is_latent, replay
 from langevin_ppl.density.tracing import TracedFunction, trace_function
 from langevin_ppl.errors import InputError, require_count
@@ -257,11 +257,6 @@ def _both_ways(rows: Rows, position: jax.Array, chosen: jax.Array) -> dict[str, 
     return pairs
 
 
-@jax.jit
-def _compare(comparison: TracedFunction, position: jax.Array, chosen: jax.Array) -> Any:
-    return comparison(position, chosen)
-
-
 def _verify(rows: Rows, comparison: TracedFunction, size: int) -> None:
     random, dtype = np.random.default_rng(0), rows.density.dtype
     checked = 0
@@ -269,7 +264,7 @@ def _verify(rows: Rows, comparison: TracedFunction, size: int) -> None:
     for radius in np.repeat(10.0 ** -np.arange(10), 2):
         position = random.uniform(-radius, radius, rows.density.dimension).astype(dtype)
         chosen = random.integers(rows.count, size=size, dtype=np.int32)
-        pairs = jax.device_get(_compare(comparison, position, chosen))
+        pairs = jax.device_get(evaluate_once(comparison, position, chosen))
         if all(np.isfinite(pair[0]).all() for pair in pairs.values()):
             _require_agreement(rows, pairs, float(np.finfo(dtype).eps) ** 0.5)
             if (checked := checked + 1) == 4:

@@ -12,9 +12,9 @@ _MOST_ROWS, _MOST_NUMBERS = 1024, 2**22
 
 
 @quick_jit
-def _each(values: Any, positions: jax.Array) -> Any:
+def evaluate_each(function: Any, rows: Any) -> Any:
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(values)(positions)
+        return jax.vmap(function)(rows)
 
 
 def count_scalars(density: Density) -> int:
@@ -35,7 +35,7 @@ def site_values(density: Density, positions: np.ndarray) -> dict[str, np.ndarray
     sites: dict[str, np.ndarray] = {}
     for first in range(0, len(rows), size):
         block = rows[first : first + size]
-        values = _each(density.values, np.resize(block, (size, density.dimension)))
+        values = evaluate_each(density.values, np.resize(block, (size, density.dimension)))
         for name, value in _arrays(values, density.sites.reported).items():
             if name not in sites:
                 sites[name] = np.empty((len(rows), *value.shape[1:]), value.dtype)

@@ -1,13 +1,12 @@
 """The one place that calls ArviZ, and that knows how its generations differ.
 
 Statistics come from ArviZ's array layer, which is the same on 0.23 and 1.x and loads no
-Matplotlib. Its usual entry points rank the draws anew for every statistic, so the statistics are
-asked for in their "identity" form, on series that the caller has ranked and split once.
+Matplotlib.
 """
 
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -15,42 +14,29 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def _array_stats() -> Any:
+def array_stats() -> Any:
+    """It takes a second to import, so a sampler asks for it early, while JAX compiles."""
     from arviz_stats.base import array_stats
 
     return array_stats
 
 
-def preload() -> None:
-    """Import what a diagnosis needs, for example in a thread while JAX compiles."""
-    _array_stats()
+def ess(draws: np.ndarray, method: Literal["bulk", "tail", "mean", "sd"]) -> Any:
+    """The effective sample size of `[..., chain, draw]`. The tails are at 5% and 95%."""
+    return array_stats().ess(draws, method=method, prob=(0.05, 0.95) if method == "tail" else None)
 
 
-def split_chains(draws: np.ndarray) -> np.ndarray:
-    """Make each half of a chain a chain: `[..., chain, draw]` to `[..., 2 chain, draw // 2]`."""
-    half = draws.shape[-1] // 2
-    return np.concatenate([draws[..., :half], draws[..., -half:]], axis=-2)
-
-
-def ess(series: np.ndarray) -> np.ndarray:
-    """The effective sample size of the mean of `[..., chain, draw]`, with chains as given."""
-    return np.asarray(_array_stats().ess(series, method="identity"), dtype=float)
-
-
-def r_hat(series: np.ndarray) -> np.ndarray:
-    """R-hat of `[..., chain, draw]`, with chains as given."""
-    return np.asarray(_array_stats().rhat(series, method="identity"), dtype=float)
-
-
-def quantiles(values: np.ndarray, probabilities: tuple[float, ...]) -> np.ndarray:
-    """Quantiles over the last axis, which they replace."""
-    return _array_stats().quantile(values, probabilities, axis=-1)
+def r_hat(draws: np.ndarray) -> float:
+    """Rank-normalised split R-hat of `[chain, draw]`. A lone chain counts as its two halves."""
+    if len(draws) == 1:
+        draws = draws[0, draws.size % 2 :].reshape(2, -1)
+    return float(array_stats().rhat(draws, method="rank"))
 
 
 def autocorrelation(draws: np.ndarray) -> np.ndarray:
     """The autocorrelation of each chain of `[..., chain, draw]` at every lag."""
     with np.errstate(all="ignore"):
-        return _array_stats().autocorr(np.asarray(draws, dtype=float), axis=-1)
+        return array_stats().autocorr(np.asarray(draws, dtype=float), axis=-1)
 
 
 def standard_error_of_mean(draws: np.ndarray) -> np.ndarray:
@@ -59,7 +45,7 @@ def standard_error_of_mean(draws: np.ndarray) -> np.ndarray:
         sd = draws.std(axis=(-2, -1), ddof=1)
         # ArviZ takes a range below 1e-15 for a constant, so it is given draws of unit scale.
         scaled = draws / np.where(sd > 0, sd, 1)[..., None, None]
-        return sd / np.sqrt(ess(split_chains(scaled)))
+        return sd / np.sqrt(ess(scaled, "mean"))
 
 
 def import_arviz() -> Any:

@@ -103,7 +103,7 @@ def too_small(num_chains: int, num_draws: int) -> Iterator[Problem]:
         yield _found("too_few_draws", None, message, f"Take at least a few hundred.{swapped}")
     if num_chains == 1:
         message = (
-            "There is only one chain, so R-hat can compare only its two halves, and nothing can "
+            "There is only one chain, so R-hat can compare only its own parts, and nothing can "
             "show whether another start would end elsewhere."
         )
         yield _found("one_chain", None, message, "Run four, with num_chains=4.")

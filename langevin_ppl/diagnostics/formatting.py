@@ -1,5 +1,6 @@
-"""The table of a diagnosis as text, with the digits that each scalar deserves."""
+"""Results as text, with the digits that each scalar deserves."""
 
+import html
 import math
 
 import numpy as np
@@ -16,6 +17,22 @@ _PATTERNS = {
     "tail_index": ".2f",
 }
 MISSING = "-"
+
+
+class Shown:
+    """A result that prints, and shows in a notebook, as paragraphs and tables."""
+
+    def _blocks(self) -> list[str | pd.DataFrame]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n\n".join(x if isinstance(x, str) else x.to_string() for x in self._blocks())
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<p>{html.escape(x)}</p>" if isinstance(x, str) else x.to_html()
+            for x in self._blocks()
+        )
 
 
 def to_scale(value: float, sd: float) -> str:

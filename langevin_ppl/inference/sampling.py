@@ -23,7 +23,7 @@ from langevin_ppl.inference.running.devices import chain_mesh
 from langevin_ppl.inference.running.driver import Driver
 from langevin_ppl.inference.running.numpyro_kernels import sample_numpyro_kernel
 from langevin_ppl.inference.running.plan import Plan
-from langevin_ppl.inference.running.progress import progress_bar_for
+from langevin_ppl.progress import progress_bar_for
 from langevin_ppl.samplers import MALA, SGLD, ULA, Langevin
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
 
@@ -90,11 +90,12 @@ def sample_posterior(
         max_steps=optional_count("max_steps", max_steps, thinning),
         seed=require_count("seed", seed, 0),
     )
-    kernel = kernel_for(sampler, model)
+    kernel = _kernel_for(sampler, model)
     # A sampler may wrap the model, as with a reparameterisation.
     model = getattr(kernel, "model", None) or model
     density = LogDensity(model, *model_args, model_kwargs=model_kwargs, jacobian=True)
-    with progress_bar_for(progress_bar) as bar:
+    style = {"desc": "tuning", "unit": " steps", "leave": progress_bar is not None}
+    with progress_bar_for(progress_bar, delay=1, **style) as bar:
         if isinstance(kernel, LangevinKernel):
             mesh = chain_mesh(chain_devices, plan.num_chains, density)
             method = kernel.method.for_sample_posterior()
@@ -113,8 +114,13 @@ def sample_posterior(
     return posterior
 
 
-def kernel_for(sampler: Sampler, model: Callable[..., Any]) -> MCMCKernel:
-    """The kernel that the argument `sampler` stands for."""
+def reads_batches(sampler: Sampler) -> bool:
+    """Whether this sampler needs a model that can be run on some of its rows."""
+    kernel = _kernel_for(sampler, lambda: None)
+    return isinstance(kernel, LangevinKernel) and kernel.method.reads_batches
+
+
+def _kernel_for(sampler: Sampler, model: Callable[..., Any]) -> MCMCKernel:
     if not callable(model):
         raise InputError(f"model={model!r} is not callable. Pass the model function itself.")
     chosen = "langevin" if sampler is None else sampler

@@ -1,6 +1,5 @@
 """The result of `fit_map` and `fit_mle`."""
 
-import html
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,15 +8,15 @@ import pandas as pd
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.values import site_values
-from langevin_ppl.diagnostics.columns import scalar_names
-from langevin_ppl.diagnostics.formatting import to_scale
+from langevin_ppl.diagnostics.columns import Labels, scalar_names
+from langevin_ppl.diagnostics.formatting import Shown, to_scale
 from langevin_ppl.errors import InputError, require_count
 
 ROWS_SHOWN = 40
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PointEstimate:
+class PointEstimate(Shown):
     """A MAP or an MLE, with the result of checking it.
 
     Attributes:
@@ -59,7 +58,8 @@ class PointEstimate:
     def summary(self) -> pd.DataFrame:
         """A row for each scalar: its `estimate` and `standard_error`."""
         columns = {"estimate": self.params, "standard_error": self.standard_errors}
-        return pd.DataFrame({name: by_scalar(sites) for name, sites in columns.items()})
+        labels = self.density.sites.labels if self.density else None
+        return pd.DataFrame({name: by_scalar(sites, labels) for name, sites in columns.items()})
 
     def sample_laplace(self, num_samples: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
         """Site name to `[draw, ...]` from the Gaussian with the curvature at the estimate.
@@ -77,34 +77,20 @@ class PointEstimate:
             draws = site_values(self.density, positions)
         return {site: draws[site] for site in self.params}
 
-    def __repr__(self) -> str:
-        return as_text(*outline(self))
+    def _blocks(self) -> list[str | pd.DataFrame]:
+        """A heading, the first rows of the summary as text, and the closing words."""
+        table = self.summary()
+        last = table.index.str.split("[").str[0].isin(self.deterministic)
+        shown = table.iloc[np.argsort(last, kind="stable")[:ROWS_SHOWN]]
+        cells = [(to_scale(value, sd), to_scale(sd, sd)) for value, sd in shown.to_numpy()]
+        target = "likelihood" if self.kind == "MLE" else "density"
+        heading = f"{self.kind}: {self.outcome}, log {target} {self.log_density:.8g}"
+        hidden = len(table) - len(shown)
+        rest = f"{hidden:,} more rows are in summary(). " * bool(hidden)
+        return [heading, pd.DataFrame(cells, shown.index, shown.columns), rest + self.message]
 
-    def _repr_html_(self) -> str:
-        return as_html(*outline(self))
 
-
-def by_scalar(sites: Mapping[str, np.ndarray]) -> pd.Series:
+def by_scalar(sites: Mapping[str, np.ndarray], labels: Labels | None = None) -> pd.Series:
     """Values by site as one series, indexed by names such as "beta[0]"."""
-    names = [name for site, value in sites.items() for name in scalar_names(site, np.shape(value))]
+    names = [name for site, x in sites.items() for name in scalar_names(site, np.shape(x), labels)]
     return pd.Series(np.concatenate([np.ravel(value) for value in sites.values()]), names)
-
-
-def outline(estimate: PointEstimate) -> tuple[str, pd.DataFrame, str]:
-    """A heading, the first rows of the summary as text, and the closing words."""
-    table = estimate.summary()
-    last = table.index.str.split("[").str[0].isin(estimate.deterministic)
-    shown = table.iloc[np.argsort(last, kind="stable")[:ROWS_SHOWN]]
-    cells = [(to_scale(value, sd), to_scale(sd, sd)) for value, sd in shown.to_numpy()]
-    target = "likelihood" if estimate.kind == "MLE" else "density"
-    heading = f"{estimate.kind}: {estimate.outcome}, log {target} {estimate.log_density:.8g}"
-    rest = f"{len(table) - len(shown):,} more rows are in summary(). " * (len(table) > len(shown))
-    return heading, pd.DataFrame(cells, shown.index, shown.columns), rest + estimate.message
-
-
-def as_text(heading: str, table: pd.DataFrame, closing: str) -> str:
-    return f"{heading}\n\n{table.to_string()}\n\n{closing}"
-
-
-def as_html(heading: str, table: pd.DataFrame, closing: str) -> str:
-    return f"<p><b>{html.escape(heading)}</b></p>{table.to_html()}<p>{html.escape(closing)}</p>"

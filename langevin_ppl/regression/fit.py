@@ -15,8 +15,7 @@ from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.model.families import FAMILIES
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.observations import checked_options, read_new_rows
-from langevin_ppl.regression.results import display
-from langevin_ppl.regression.results.labels import Labels
+from langevin_ppl.regression.results import by_term, display
 from langevin_ppl.regression.results.prediction import predict_fitted, predict_table
 from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
 from langevin_ppl.tables.names import FILE_ROW
@@ -68,7 +67,7 @@ class RegressionFit:
     @property
     def draws(self) -> dict[str, np.ndarray]:
         """Each term and other parameter to its draws, `[chain, draw]`."""
-        return Labels(self.terms).split(self.posterior.samples)
+        return by_term.split(self.posterior.samples, self.terms)
 
     def summary(self, *, interval: float = 0.9) -> pd.DataFrame:
         """A row per parameter: `mean`, `sd`, the central interval from `lower` to `upper`, `map`,

@@ -3,22 +3,21 @@
 import logging
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
 
 from langevin_ppl.errors import LangevinWarning
-from langevin_ppl.inference.results.posterior import Posterior
-from langevin_ppl.inference.sampling import sample_posterior
+from langevin_ppl.inference.sampling import reads_batches, sample_posterior
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.model.conflict import find_conflicts, weighty_defaults
 from langevin_ppl.regression.model.families import Family, find_family
 from langevin_ppl.regression.model.priors import default_priors, descriptions, with_user_priors
-from langevin_ppl.regression.model.program import BoundModel, Specification, approximate
+from langevin_ppl.regression.model.program import Specification, approximate
 from langevin_ppl.regression.observations import checked_options, observe, observe_again
 from langevin_ppl.regression.points import find_points
-from langevin_ppl.regression.results.labels import Labels
-from langevin_ppl.samplers import SGLD
+from langevin_ppl.regression.results.by_term import split, terms_first, with_samples
 
 # From about here, a step on all rows costs far more than one on a batch.
 _ROWS_FOR_SGLD = 50_000
@@ -62,31 +61,36 @@ def regress(
     new_rows = None if held_out is None else observe_again(design, kind, held_out, missing, options)
     rough = approximate(kind, rows, design.formula.response)
     defaults = default_priors(kind, rough.reduction, design.has_intercept, rough.level)
-    labels, by_rows = Labels(design.names), _is_sgld(sampler)
+    names, by_rows = tuple(design.names), reads_batches(sampler)
     with jax.enable_x64(True):
         chosen = with_user_priors(defaults, priors, design, kind)
-        specification = Specification(kind, rows, rough, chosen)
+        specification = Specification(kind, rows, rough, chosen, names)
         notes = _advise_on_sampler(kind, len(rows.y), by_rows)
-        posterior = _sample(
-            specification.bind(by_rows=by_rows),
+        bound = specification.bind(by_rows=by_rows)
+        posterior = sample_posterior(
+            bound.model,
+            *bound.args,
+            model_kwargs=bound.kwargs,
             sampler=sampler,
             seed=seed,
             num_chains=num_chains,
             target_ess=target_ess,
             progress_bar=progress_bar,
         )
-        posterior = labels.posterior(posterior)
-        points = find_points(specification, defaults, labels, seed)
+        posterior = terms_first(posterior, names)
+        points = find_points(specification, defaults, seed)
         comparison = points.compare(posterior, specification, new_rows, seed)
         texts = descriptions(chosen, design, kind)
         conflicts = find_conflicts(chosen, points.evidence, texts, seed)
         notes += weighty_defaults(chosen, points.evidence, design.names)
+    # The comparison is saved and plotted with a site for each term. Its notes are the fit's.
+    by_term = with_samples(comparison.posterior, split(posterior.samples, names))
     fit = RegressionFit(
         family=kind.name,
         posterior=posterior,
         priors=texts,
         estimates=points.table.reindex(posterior.diagnosis.table.index),
-        comparison=labels.comparison(comparison),
+        comparison=replace(comparison, posterior=by_term, notes=()),
         conflicts=tuple(conflicts),
         notes=(*notes, *points.doubts, *points.notes),
         num_dropped=num_dropped,
@@ -94,28 +98,18 @@ def regress(
         _observations=rows,
         _fixed=chosen.fixed,
     )
-    doubts = [*conflicts, *points.doubts]
-    if problems := posterior.diagnosis.problems:
-        doubts.append("\n- ".join(["These draws should not be trusted:", *problems]))
-    for doubt in doubts:
+    for doubt in (*conflicts, *points.doubts):
         warnings.warn(doubt, LangevinWarning, stacklevel=2)
     return fit
 
 
-def _is_sgld(sampler: Any) -> bool:
-    """Whether the sampler reads rows in batches. A callable is asked by making its kernel."""
-    if not callable(sampler):
-        return str(sampler).lower() == "sgld"
-    return isinstance(sampler(lambda: None), SGLD)
-
-
-def _advise_on_sampler(family: Family, num_rows: int, is_sgld: bool) -> list[str]:
-    if family.has_normal_noise and is_sgld:
+def _advise_on_sampler(family: Family, num_rows: int, by_batches: bool) -> list[str]:
+    if family.has_normal_noise and by_batches:
         advice = (
             "The default sampler would be faster than SGLD: it reduces Gaussian data once, and "
             "its steps then read no rows at all."
         )
-    elif not family.has_normal_noise and not is_sgld and num_rows >= _ROWS_FOR_SGLD:
+    elif not family.has_normal_noise and not by_batches and num_rows >= _ROWS_FOR_SGLD:
         advice = (
             f"Every step reads all {num_rows:,} rows. SGLD reads a batch and is likely to be "
             'faster: give sampler="sgld", or --sampler sgld.'
@@ -124,10 +118,3 @@ def _advise_on_sampler(family: Family, num_rows: int, is_sgld: bool) -> list[str
         return []
     logging.getLogger(__name__).warning(advice)  # Now, while the advice can still save time.
     return [advice]
-
-
-def _sample(bound: BoundModel, **options: Any) -> Posterior:
-    with warnings.catch_warnings():
-        # The verdict is given later, under the names of the terms.
-        warnings.filterwarnings("ignore", "These draws should not be trusted", LangevinWarning)
-        return sample_posterior(bound.model, *bound.args, model_kwargs=bound.kwargs, **options)

@@ -1,7 +1,6 @@
 """The MAP and the MLE of a regression, and why one may not exist."""
 
 import itertools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,7 +13,6 @@ from langevin_ppl.optimize.fit import maximise
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.regression.model.program import Observations, Specification
 from langevin_ppl.regression.model.reduction import Reduction
-from langevin_ppl.regression.results.labels import Labels
 from langevin_ppl.tables.names import listing
 
 _INTERPOLATION = "The terms can fit every row exactly, so the density is unbounded as sigma → 0."
@@ -55,9 +53,7 @@ class Optima:
         )
 
 
-def find_points(
-    specification: Specification, defaults: Priors, labels: Labels, seed: int
-) -> Optima:
+def find_points(specification: Specification, defaults: Priors, seed: int) -> Optima:
     interpolates = bool(specification.family.noise_scale) and specification.rough.freedom <= 0
     mode = maximise(specification.bind().density(), seed=seed)
     if interpolates and not mode.converged:
@@ -67,21 +63,20 @@ def find_points(
     plain = replace(
         specification, priors=replace(defaults, auxiliary=specification.priors.fixed)
     ).bind()
-    obstacle = _why_no_mle(specification.rough.reduction, labels.names, interpolates)
+    obstacle = _why_no_mle(specification.rough.reduction, specification.names, interpolates)
     mle = None if obstacle else maximise(plain.density("likelihood"), seed=seed)
-    evidence = likeliest = _usable(mle, labels)
+    evidence = likeliest = _usable(mle)
     if specification.priors.chosen and evidence.empty:
-        evidence = _usable(maximise(plain.density(), seed=seed), labels)
+        evidence = _usable(maximise(plain.density(), seed=seed))
 
     estimates = [mode] if mle is None else [mode, mle]
-    notes = [labels.text(f"{x.kind}: {x.message}") for x in estimates if not x.converged]
+    notes = [f"{x.kind}: {x.message}" for x in estimates if not x.converged]
     return Optima(
         estimates,
-        pd.DataFrame({"map": _usable(mode, labels)["estimate"], "mle": likeliest["estimate"]}),
+        pd.DataFrame({"map": _usable(mode)["estimate"], "mle": likeliest["estimate"]}),
         evidence,
         doubts=[f"There is no MLE: {obstacle}"] if obstacle else [],
-        # Advice to call fit_map is of no use here, where the MAP is already in the table.
-        notes=[re.sub(r" Use fit_map[^.]*\.", "", note) for note in notes],
+        notes=notes,
     )
 
 
@@ -100,8 +95,8 @@ def _why_no_mle(reduction: Reduction, names: Sequence[str], interpolates: bool) 
     return None
 
 
-def _usable(estimate: PointEstimate | None, labels: Labels) -> pd.DataFrame:
+def _usable(estimate: PointEstimate | None) -> pd.DataFrame:
     """The `estimate` and `standard_error` by term, or no rows if the search found no optimum."""
     if estimate is None or estimate.outcome not in ("converged", "boundary"):
         return pd.DataFrame(columns=["estimate", "standard_error"], dtype=float)
-    return labels.table(estimate.summary())
+    return estimate.summary()

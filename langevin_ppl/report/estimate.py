@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from langevin_ppl.optimize.estimate import PointEstimate, outline
+from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.report.figures import COLOURS, panels
 from langevin_ppl.report.page import Page, Picture, Section
 from langevin_ppl.report.posterior import versions
@@ -27,10 +27,9 @@ def _progress(estimate: PointEstimate) -> Figure:
 
 def page(estimate: PointEstimate) -> Page:
     """The outcome, the estimates with their standard errors, and the course of the search."""
-    heading, table, closing = outline(estimate)
     search = Picture(_progress(estimate), "Each dot is a new low of the search.")
     sections = [
-        Section("Estimates", [heading, table, closing]),
+        Section("Estimates", estimate._blocks()),
         Section("Search", [search, {"method": estimate.method, **versions()}]),
     ]
     assurance = f"{estimate.message} No check can see a higher optimum that no start led to."

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from langevin_ppl.diagnostics import Diagnosis, adapter
+from langevin_ppl.diagnostics import Diagnosis
 from langevin_ppl.diagnostics.columns import scalar_draws, within_rounding
 from langevin_ppl.diagnostics.diagnosis import scalar_positions
 from langevin_ppl.diagnostics.formatting import worst_positions
@@ -116,9 +116,7 @@ def _draw_ranks(panel: Axes, all_draws: np.ndarray, diagnosis: Diagnosis) -> Non
 def _draw_marginal(panel: Axes, all_draws: np.ndarray, diagnosis: Diagnosis) -> None:
     if (draws := _settled(panel, all_draws, diagnosis)) is None:
         return
-    low, lower, median, upper, high = adapter.quantiles(
-        draws.ravel(), (0.002, 0.05, 0.5, 0.95, 0.998)
-    )
+    low, lower, median, upper, high = np.quantile(draws, (0.002, 0.05, 0.5, 0.95, 0.998))
     values, counts = np.unique(draws, return_counts=True)
     if len(values) <= 30 or not high > low:
         kept = np.argsort(-counts)[:30]

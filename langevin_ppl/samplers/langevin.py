@@ -12,7 +12,6 @@ from langevin_ppl.samplers.adaptation.tuner import (
 )
 from langevin_ppl.samplers.adaptation.warmup import (
     Goal,
-    WarmupResult,
 )
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import transitions
@@ -72,10 +71,6 @@ class LangevinMethod(Method):
         return tuning
 
     def _finish(
-        self,
-        potential: BatchedPotential,
-        tuned: TunedChains,
-        warmup: WarmupResult,
-        randomness: Randomness,
+        self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness
     ) -> TunedChains:
         return tuned

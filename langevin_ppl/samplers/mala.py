@@ -11,9 +11,6 @@ from langevin_ppl.density.staging import Array, Randomness, loop, namespace
 from langevin_ppl.samplers.adaptation.tuner import (
     TunedChains,
 )
-from langevin_ppl.samplers.adaptation.warmup import (
-    WarmupResult,
-)
 from langevin_ppl.samplers.adaptation.windows import StepTotals, run_window
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import transitions
@@ -35,14 +32,10 @@ class MalaMethod(Method):
         return {"acceptance_rate": float(totals.per_step().acceptance)}
 
     def _finish(
-        self,
-        potential: BatchedPotential,
-        tuned: TunedChains,
-        warmup: WarmupResult,
-        randomness: Randomness,
+        self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness
     ) -> TunedChains:
         """The log of the acceptance rate falls roughly as η to the power 3/2."""
-        xp, dynamics = namespace(warmup), self.dynamics(potential.density, tuned.tuning)
+        xp, dynamics = namespace(tuned), self.dynamics(potential.density, tuned.tuning)
 
         def adjust(state: tuple[Array, Chain, Tuning]) -> tuple[Array, Chain, Tuning]:
             index, chains, tuning = state

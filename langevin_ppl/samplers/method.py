@@ -27,7 +27,6 @@ from langevin_ppl.samplers.adaptation.warmup import (
     LONGEST_LENGTH,
     MOST_SUBSTEPS,
     Goal,
-    WarmupResult,
     default_tolerance,
     error_limit,
 )
@@ -68,11 +67,7 @@ class Method(ABC):
 
     @abstractmethod
     def _finish(
-        self,
-        potential: BatchedPotential,
-        tuned: TunedChains,
-        warmup: WarmupResult,
-        randomness: Randomness,
+        self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness
     ) -> TunedChains:
         """Turn the shared warm-up into this method's own step size."""
 
@@ -144,5 +139,5 @@ class Method(ABC):
         self, potential: BatchedPotential, start: ModeStart, tuning: Tuning, randomness: Randomness
     ) -> TunedChains:
         goal = self.goal(potential.density.dimension)
-        tuned, warmup = tune_langevin(potential, start, tuning, goal, randomness)
-        return self._finish(potential, tuned, warmup, randomness.stream(3))
+        tuned = tune_langevin(potential, start, tuning, goal, randomness)
+        return self._finish(potential, tuned, randomness.stream(3))

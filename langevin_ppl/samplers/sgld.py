@@ -17,7 +17,6 @@ from langevin_ppl.optimize.search.quasi_newton import minimize
 from langevin_ppl.samplers.adaptation.initial import InitialPositions
 from langevin_ppl.samplers.adaptation.mode_start import BATCH, evaluate_rows
 from langevin_ppl.samplers.adaptation.tuner import TunedChains
-from langevin_ppl.samplers.adaptation.warmup import WarmupResult
 from langevin_ppl.samplers.adaptation.windows import StepTotals
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import transitions
@@ -126,18 +125,15 @@ class SgldMethod(Method):
         return ControlVariate(position, value[0], gradient[0], weight, fixed_rows, np.nan)
 
     def _finish(
-        self,
-        potential: BatchedPotential,
-        tuned: TunedChains,
-        warmup: WarmupResult,
-        randomness: Randomness,
+        self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness
     ) -> TunedChains:
-        xp, rows, start = namespace(warmup), self._rows(potential.density), tuned.start
-        centre = xp.where(start.from_mode, start.mode, warmup.window.position.mean((0, 1)))
+        assert tuned.window is not None
+        xp, rows, start = namespace(tuned), self._rows(potential.density), tuned.start
+        centre = xp.where(start.from_mode, start.mode, tuned.window.position.mean((0, 1)))
         trial_size = min(_TRIAL_BATCH, max(rows.count - 1, 1))
         trial = self._variate(potential, centre, rows.count, trial_size)
-        per_row = _noise_per_row(rows, trial, warmup, potential, randomness)
-        longest = xp.minimum(xp.sqrt(2 * warmup.tuning.step_size) * 0.7, _LONGEST_LENGTH)
+        per_row = _noise_per_row(rows, trial, tuned, potential, randomness)
+        longest = xp.minimum(xp.sqrt(2 * tuned.tuning.step_size) * 0.7, _LONGEST_LENGTH)
 
         # A batch size is a shape, so under a trace it cannot follow the noise; the step does.
         needed = noise_inflation(longest, _FRICTION, per_row) / self.tolerance
@@ -148,8 +144,8 @@ class SgldMethod(Method):
         variate = self._variate(potential, centre, rows.count, batch_size)
         inflation, step_size = noise_inflation(length, _FRICTION, variance), length**2 / 2
         # Batch energies are too noisy to measure the error. It falls at least as the length cubed.
-        squared_error = tuned.report.squared_error * (step_size / warmup.tuning.step_size) ** 1.5
-        tuning = warmup.tuning._replace(step_size=step_size, friction=_FRICTION)
+        squared_error = tuned.report.squared_error * (step_size / tuned.tuning.step_size) ** 1.5
+        tuning = tuned.tuning._replace(step_size=step_size, friction=_FRICTION)
         return tuned._replace(
             tuning=tuning._replace(control_variate=variate),
             report=tuned.report._replace(known_inflation=inflation, squared_error=squared_error),
@@ -172,7 +168,7 @@ def _round_batch(needed: float, count: int) -> int:
 def _noise_per_row(
     rows: Rows,
     variate: ControlVariate,
-    warmup: WarmupResult,
+    tuned: TunedChains,
     potential: BatchedPotential,
     randomness: Randomness,
 ) -> Array:
@@ -180,15 +176,16 @@ def _noise_per_row(
 
     The batches hold about twice the data between them, so that rare influential rows are met.
     """
-    xp, size, dimension = namespace(warmup), len(variate.rows), rows.density.dimension
-    positions = warmup.window.position.reshape(-1, dimension)
+    assert tuned.window is not None
+    xp, size, dimension = namespace(tuned), len(variate.rows), rows.density.dimension
+    positions = tuned.window.position.reshape(-1, dimension)
     repeats = int(np.clip(2 * rows.count / size / len(positions), 2, 16))
     batches = randomness.integers((repeats, len(positions), size), rows.count)
     arguments = as_device_dtypes((variate, positions, batches))
     estimates = fetch(_batch_gradients(rows.estimator(size), *arguments))
     potential.evaluations += math.ceil(2 * batches.size / rows.count)
-    errors = estimates - warmup.window.gradient.reshape(-1, dimension)
-    whitened = warmup.tuning.preconditioner.pull_back(errors.reshape(-1, dimension))
+    errors = estimates - tuned.window.gradient.reshape(-1, dimension)
+    whitened = tuned.tuning.preconditioner.pull_back(errors.reshape(-1, dimension))
     return size * xp.linalg.norm(xp.nan_to_num(whitened), 2) ** 2 / len(whitened)
 
 

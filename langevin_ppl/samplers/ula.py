@@ -8,9 +8,6 @@ from langevin_ppl.density.staging import Randomness, namespace
 from langevin_ppl.samplers.adaptation.tuner import (
     TunedChains,
 )
-from langevin_ppl.samplers.adaptation.warmup import (
-    WarmupResult,
-)
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import transitions
 from langevin_ppl.samplers.steps.dynamics import Dynamics
@@ -33,15 +30,11 @@ class UlaMethod(Method):
         return Dynamics(density.function, substep)
 
     def _finish(
-        self,
-        potential: BatchedPotential,
-        tuned: TunedChains,
-        warmup: WarmupResult,
-        randomness: Randomness,
+        self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness
     ) -> TunedChains:
         """At a frequency ω the variance is too large by η ω² / 2."""
-        xp = namespace(warmup)
-        frequency = xp.maximum(warmup.frequency, 1.0)
+        xp = namespace(tuned)
+        frequency = xp.maximum(tuned.frequency, 1.0)
         step_size = xp.minimum(2 * _VARIANCE_BIAS / frequency**2, tuned.tuning.step_size / 8)
         return tuned._replace(
             tuning=tuned.tuning._replace(step_size=step_size),

@@ -6,7 +6,7 @@ from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.parser import parse_formula
 from langevin_ppl.regression.model.families import find_family
 from langevin_ppl.regression.model.program import Observations
-from langevin_ppl.regression.results.labels import Labels, with_samples
+from langevin_ppl.regression.results.by_term import joined, with_samples
 from langevin_ppl.storage import comparison
 from langevin_ppl.storage.netcdf import Stored
 
@@ -34,7 +34,7 @@ def from_stored(stored: Stored) -> RegressionFit:
     formula = parse_formula(record["formula"], record["dot"], family.reserved_names)
     design = Design(formula, **record["design"])
     compared = comparison.from_stored(stored)
-    samples = Labels(design.names).joined(compared.posterior.samples)
+    samples = joined(compared.posterior.samples, design.names)
     return RegressionFit(
         **{name: record[name] for name in _PLAIN_FIELDS},
         family=family.name,

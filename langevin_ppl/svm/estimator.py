@@ -1,6 +1,5 @@
 """`DualSVC`: the certified SVM as a scikit-learn classifier."""
 
-import sys
 import warnings
 from functools import cache
 from typing import Any, Self
@@ -12,9 +11,9 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
-from tqdm import tqdm
 
 from langevin_ppl.errors import InputError, LangevinWarning, require_count, require_positive
+from langevin_ppl.progress import progress_bar_for
 from langevin_ppl.svm import inputs
 from langevin_ppl.svm.certificate import certify, combine
 from langevin_ppl.svm.driver import solve_dual
@@ -205,7 +204,8 @@ class DualSVC(ClassifierMixin, BaseEstimator):
         self.certificates_ = {}
         self.intercept_ = np.zeros(len(pairs))
         self.n_iter_ = np.zeros(len(pairs), dtype=int)
-        with _progress(self.progress_bar) as bar:
+        line = "SVM: round {n}, {elapsed}{postfix}"
+        with progress_bar_for(self.progress_bar, delay=2, bar_format=line, leave=False) as bar:
 
             def report(state: DualState) -> None:
                 pair = f"pair {len(solved) + 1} of {len(pairs)}, " if len(pairs) > 1 else ""
@@ -277,13 +277,3 @@ class DualSVC(ClassifierMixin, BaseEstimator):
             for part in np.split(places, np.cumsum(self.n_support_)[:-1])
         ]
         return pair_sums(by_class) + self.intercept_
-
-
-def _progress(wanted: bool | None) -> tqdm:
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return tqdm(
-        bar_format="SVM: round {n}, {elapsed}{postfix}",
-        disable=not (watched if wanted is None else wanted),
-        delay=0 if wanted else 2,
-        leave=False,
-    )

@@ -1,6 +1,5 @@
 """`compare_estimates`: is a point estimate as good as the posterior here?"""
 
-import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,7 @@ from langevin_ppl.density import LogDensity
 from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.diagnostics.columns import scalar_columns
 from langevin_ppl.diagnostics.diagnosis import scalar_positions
-from langevin_ppl.diagnostics.formatting import MISSING, to_scale
+from langevin_ppl.diagnostics.formatting import MISSING, Shown, to_scale
 from langevin_ppl.errors import InputError, require_count
 from langevin_ppl.inference.results.held_out import LEVEL, predictive_scores
 from langevin_ppl.inference.results.posterior import Posterior
@@ -28,7 +27,7 @@ LEGEND = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Shown):
     """Point estimates and the Laplace approximation beside a posterior, in original units.
 
     Attributes:
@@ -52,15 +51,8 @@ class Comparison:
     notes: tuple[str, ...]
     posterior: Posterior
 
-    def __repr__(self) -> str:
-        parts = (x if isinstance(x, str) else x.to_string() for x in blocks(self))
-        return "\n\n".join(parts)
-
-    def _repr_html_(self) -> str:
-        parts = blocks(self)
-        return "".join(
-            f"<p>{html.escape(x)}</p>" if isinstance(x, str) else x.to_html() for x in parts
-        )
+    def _blocks(self) -> list[str | pd.DataFrame]:
+        return blocks(self)
 
 
 def compare_estimates(

@@ -21,9 +21,9 @@ from langevin_ppl.inference.running.checkpoint import Checkpoint
 from langevin_ppl.inference.running.devices import require_agreement
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.inference.running.precompile import compile_ahead
-from langevin_ppl.inference.running.progress import show
 from langevin_ppl.inference.running.retries import next_attempt, shortened_early
 from langevin_ppl.inference.running.run import Run, towards_goal
+from langevin_ppl.progress import show
 from langevin_ppl.samplers.adaptation.initial import initial_positions
 from langevin_ppl.samplers.adaptation.tuner import FEWEST_CHAINS
 from langevin_ppl.samplers.method import Method
@@ -82,7 +82,7 @@ class Driver:
         compiler = compile_ahead(method, self.density, count)
         try:
             potential(initial.searched)
-            adapter.preload()
+            adapter.array_stats()
             with np.errstate(all="ignore"):
                 tuned = method.prepare(potential, initial, self.randomness.stream(1))
         finally:

@@ -16,8 +16,8 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.inference.assembly import assemble_verdict, numpyro_evidence
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.inference.running.plan import Plan
-from langevin_ppl.inference.running.progress import show
 from langevin_ppl.optimize.search.modes import finite_starts, random_starts
+from langevin_ppl.progress import show
 
 _USUAL_STEPS = 1000
 # One of NUTS's steps costs up to 1,023 gradients, so it gets a smaller share of the budget.

@@ -191,7 +191,7 @@ class Examiner:
             text = (
                 f"No {self.kind} exists: the {self.target} keeps rising as "
                 f"{listed(self.infinite_limits)}. For coefficients, this means that the predictors "
-                "separate the outcomes. Use fit_map with a proper prior."
+                "separate the outcomes. A proper prior keeps the MAP finite."
             )
             facts.append(("no optimum", text))
         elif end.outcome != "converged":

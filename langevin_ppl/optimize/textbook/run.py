@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from langevin_ppl.diagnostics.formatting import Shown
 from langevin_ppl.errors import InputError, LangevinWarning, require_positive
-from langevin_ppl.optimize.estimate import as_html, as_text
 from langevin_ppl.optimize.search.newton import aim, newton_step, settle
 from langevin_ppl.optimize.search.oracle import Iterate, Oracle
 from langevin_ppl.optimize.textbook.spectrum import Curvature
@@ -19,7 +19,7 @@ Schedule = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DescentRun:
+class DescentRun(Shown):
     """Where a descent ended, how it got there, and what theory promised.
 
     Attributes:
@@ -55,16 +55,10 @@ class DescentRun:
         """Whether the gap was shown to be within `tolerance`."""
         return self.outcome == "converged"
 
-    def __repr__(self) -> str:
-        return as_text(*self._outline())
-
-    def _repr_html_(self) -> str:
-        return as_html(*self._outline())
-
-    def _outline(self) -> tuple[str, pd.DataFrame, str]:
+    def _blocks(self) -> list[str | pd.DataFrame]:
         table = self.guarantees[["bound", "achieved"]].map("{:.4g}".format).replace("nan", "-")
         table["holds"] = self.guarantees["holds"].astype("string").fillna("-")
-        return f"F = {self.objective:.10g}; {self.curvature}", table, self.message
+        return [f"F = {self.objective:.10g}; {self.curvature}", table, self.message]
 
 
 def as_schedule(step_size: Any) -> Schedule:

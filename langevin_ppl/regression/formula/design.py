@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 from formulaic import SimpleFormula
 from formulaic.materializers import PandasMaterializer
-from formulaic.parser.types import Factor
-from formulaic.parser.types import Term as FormulaicTerm
+from formulaic.parser.types import Factor, Term as FormulaicTerm
 from formulaic.transforms.contrasts import C, Contrasts
 
 from langevin_ppl.errors import InputError, LangevinWarning

@@ -30,7 +30,7 @@ def find_conflicts(
     if priors.center.any():
         del normal["Intercept"]  # Its default sits on the mean of the response.
     sentences = []
-    for name, (estimate, error) in evidence.dropna().iterrows():
+    for name, (estimate, error) in evidence.reindex(list(texts)).dropna().iterrows():
         prior, position = priors.chosen.get(name, (None, 0))
         if isinstance(prior, dist.Distribution) and type(prior) is not dist.Normal:
             centres, spread = _draws(prior, position, seed), error

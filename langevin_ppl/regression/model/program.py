@@ -12,6 +12,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from langevin_ppl.density import LogDensity
+from langevin_ppl.density.inspection import LABELS
 from langevin_ppl.errors import InputError
 from langevin_ppl.models.generalized_linear import linear_predictor, parameter
 from langevin_ppl.regression.model.families import Family
@@ -88,6 +89,12 @@ class Setup:
     priors: Priors
     axes: LikelihoodAxes
     noise: np.ndarray
+    names: tuple[str, ...]
+
+    def coefficients(self, noise: Any) -> Any:
+        """Their site, with labels so that every verdict and message calls them by their terms."""
+        prior = CoefficientPrior(self.priors, self.axes, noise)
+        return numpyro.sample("coefficients", prior, infer={LABELS: self.names})
 
     def auxiliary(self, name: str) -> Any:
         prior = self.priors.auxiliary.get(name)
@@ -101,8 +108,8 @@ class Setup:
 
 def regression(X: Any, y: Any = None, offset: Any = None, *, setup: Setup) -> None:
     """The family's likelihood on rows."""
-    prior = CoefficientPrior(setup.priors, setup.axes, jnp.asarray(setup.noise)[0])
-    eta = linear_predictor({"coefficients": numpyro.sample("coefficients", prior)}, X, offset)
+    coefficients = setup.coefficients(jnp.asarray(setup.noise)[0])
+    eta = linear_predictor({"coefficients": coefficients}, X, offset)
     auxiliary = [parameter(name, setup.auxiliary(name)) for name in setup.family.auxiliary]
     with numpyro.plate("rows", len(X)):
         numpyro.sample("y", setup.family.given(eta, *auxiliary), obs=y)
@@ -111,7 +118,7 @@ def regression(X: Any, y: Any = None, offset: Any = None, *, setup: Setup) -> No
 def reduced_regression(root: Any, target: Any, totals: Any, *, setup: Setup) -> None:
     """Normal noise, from sufficient statistics: a step costs O(d²) for any number of rows."""
     (sigma,) = (parameter(name, setup.auxiliary(name)) for name in setup.family.auxiliary)
-    coefficients = numpyro.sample("coefficients", CoefficientPrior(setup.priors, setup.axes, sigma))
+    coefficients = setup.coefficients(sigma)
     remainder, num_rows, log_jacobian = jnp.asarray(totals)
     squares = remainder + jnp.sum((target - jnp.dot(root, coefficients)) ** 2)
     deviance = squares / sigma**2 + num_rows * jnp.log(2 * jnp.pi * sigma**2)
@@ -138,12 +145,14 @@ class Specification:
     data: Observations
     rough: Approximation
     priors: Priors
+    names: tuple[str, ...]
 
     def bind(self, *, by_rows: bool = False) -> BoundModel:
         """The model for these data. With Normal noise it reads rows only if `by_rows` asks."""
         data, reduction = self.data, self.rough.reduction
         axes = principal_axes(self.priors, reduction.root, reduction.target)
-        kwargs = {"setup": Setup(self.family, self.priors, axes, np.array([self.rough.noise]))}
+        noise = np.array([self.rough.noise])
+        kwargs = {"setup": Setup(self.family, self.priors, axes, noise, self.names)}
         if by_rows or not self.family.has_normal_noise:
             return BoundModel(regression, (data.X, data.y, data.offset), kwargs)
         log_jacobian = self.family.link.log_slope(data.y).sum()

@@ -15,6 +15,7 @@ from langevin_ppl.density import LogDensity, trace_function
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.replay import WholeData
 from langevin_ppl.density.staging import Array, Randomness, fetch, namespace
+from langevin_ppl.density.values import evaluate_each
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.optimize.search.modes import random_starts
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
@@ -63,15 +64,10 @@ def initial_positions(
         return density.unconstrain({name: trace[name]["value"] for name in density.layout.names})
 
     keys = randomness.stream(2).integers((len(uniform), 2), 2**31 - 1).astype(np.uint32)
-    rows = fetch(_each(trace_function(start, keys[0]), keys))
+    rows = fetch(evaluate_each(trace_function(start, keys[0]), keys))
     return InitialPositions(
         rows[:count], xp.concatenate([rows[: BATCH // 2], searched[BATCH // 2 :]]), False
     )
-
-
-@jax.jit
-def _each(function: Any, rows: Array) -> Array:
-    return jax.vmap(function)(rows)
 
 
 def _known_values(density: LogDensity, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,11 +18,11 @@ from langevin_ppl.samplers.adaptation.mode_start import (
 from langevin_ppl.samplers.adaptation.precision import grid_coarseness, least_rounding
 from langevin_ppl.samplers.adaptation.warmup import (
     Goal,
-    WarmupResult,
     descend,
     warm_up,
     warm_up_warped,
 )
+from langevin_ppl.samplers.adaptation.windows import Window
 from langevin_ppl.samplers.steps import transitions
 from langevin_ppl.samplers.steps.dynamics import Dynamics
 from langevin_ppl.samplers.steps.integrators import Point
@@ -55,12 +55,17 @@ class TuningReport(NamedTuple):
 
 
 class TunedChains(NamedTuple):
-    """Chains ready to sample, at least `FEWEST_CHAINS` of them, and where they began."""
+    """Chains ready to sample, at least `FEWEST_CHAINS` of them, and where they began.
+
+    After warm-up, `window` is its last, and `frequency` the highest in whitened units.
+    """
 
     chains: Chain
     tuning: Tuning
     start: ModeStart
     report: TuningReport = TuningReport()
+    window: Window | None = None
+    frequency: Array = 1.0
 
 
 def tune_langevin(
@@ -69,7 +74,7 @@ def tune_langevin(
     tuning: Tuning,
     goal: Goal,
     randomness: Randomness,
-) -> tuple[TunedChains, WarmupResult]:
+) -> TunedChains:
     """Every kernel learns its preconditioner from Langevin's steps, which are the safest."""
     xp, density = namespace(start), potential.density
     dynamics = Dynamics(density.function, transitions.langevin_substep)
@@ -92,7 +97,7 @@ def tune_langevin(
         squared_error=totals.squared_error,
         subdivided=totals.subdivided,
     )
-    return TunedChains(warmup.chains, warmup.tuning, start, report), warmup
+    return TunedChains(warmup.chains, warmup.tuning, start, report, window, warmup.frequency)
 
 
 def finite_positions(
