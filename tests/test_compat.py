@@ -34,18 +34,6 @@ def test_is_traced_is_tracing_and_eagerly():
     assert not jax_internals.is_traced(jnp.ones(1), 1.0)
 
 
-def test_xla_key_gives_independent_normals_for_neighbouring_words():
-    keys = [jax_internals.xla_key(jnp.array([word, 7], np.uint32)) for word in (1, 2)]
-    draws = np.array([jax.random.normal(key, (10_000,)) for key in keys])
-    np.testing.assert_allclose(np.cov(draws), np.eye(2), atol=0.06)
-
-
-def test_largest_under_vmap():
-    largest, values = jax_internals.largest_under_vmap, jnp.array([[1, 5], [3, 2]])
-    assert largest(values[0, 0]) == 1
-    np.testing.assert_array_equal(jax.vmap(jax.vmap(largest))(values), np.full((2, 2), 5))
-
-
 def test_process_allgather():
     assert np.asarray(jax_internals.process_allgather(np.arange(3))).tolist() == [[0, 1, 2]]
 

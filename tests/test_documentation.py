@@ -5,12 +5,14 @@ import importlib
 import re
 import shlex
 import shutil
+import typing
 from pathlib import Path
 
 import pytest
 
 import langevin_ppl
 from langevin_ppl.cli import main
+from langevin_ppl.diagnostics.problem import Code
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,6 +36,7 @@ def run_commands(code, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_page_examples(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)
@@ -62,3 +65,18 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_architecture_page_names_real_files():
+    paths = re.findall(
+        r"`(\w+/[\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    )
+    assert len(paths) > 20
+    assert not [
+        path for path in paths if not (PACKAGE / path).exists() and not (ROOT / path).exists()
+    ]
+
+
+def test_every_code_of_a_problem_is_documented():
+    page = (ROOT / "docs" / "diagnostics.md").read_text("utf-8")
+    assert not [code for code in typing.get_args(Code) if f"`{code}`" not in page]

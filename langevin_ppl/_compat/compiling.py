@@ -23,18 +23,13 @@ def _options_are_known() -> bool:
     return True
 
 
-def _jit(function: Callable[..., Any]) -> Any:
-    return jax.jit(function, compiler_options=_OPTIONS if _options_are_known() else None)
-
-
 def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """Only an outermost `jit` may carry compiler options, so inside a trace it is a plain one."""
-    plain, quick = jax.jit(function), functools.cache(functools.partial(_jit, function))
+    plain, quick = jax.jit(function), jax.jit(function, compiler_options=_OPTIONS)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        if is_traced(arguments) or is_tracing():
-            return plain(*arguments)
-        return quick()(*arguments)
+        nested = is_traced(arguments) or is_tracing()
+        return (plain if nested or not _options_are_known() else quick)(*arguments)
 
     return call

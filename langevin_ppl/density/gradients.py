@@ -10,14 +10,12 @@ from langevin_ppl.density.potential import Density
 from langevin_ppl.density.staging import Array, fetch, namespace
 
 
-def energy_and_gradient(function: Any, *arguments: Any) -> tuple[jax.Array, jax.Array]:
-    """U and ∇U at each row of the first argument, in full precision on any accelerator."""
+@quick_jit
+def _energy_and_gradient(function: Any, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """U and ∇U at each row, in full precision on any accelerator."""
     with jax.default_matmul_precision("highest"):
-        value, gradient = jax.vmap(jax.value_and_grad(function))(*arguments)
+        value, gradient = jax.vmap(jax.value_and_grad(function))(positions)
     return -value, -gradient
-
-
-_compiled = quick_jit(energy_and_gradient)
 
 
 class BatchedPotential:
@@ -34,4 +32,4 @@ class BatchedPotential:
     def __call__(self, positions: Array) -> tuple[Array, Array]:
         self.evaluations += len(positions)
         positions = namespace(positions).asarray(positions, self.dtype)
-        return fetch(_compiled(self.density.function, positions))
+        return fetch(_energy_and_gradient(self.density.function, positions))

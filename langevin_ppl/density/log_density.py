@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any, Literal
 
 import jax
@@ -20,6 +21,8 @@ from langevin_ppl.density.replay import LogTerms, Site, WholeData, replay, trans
 from langevin_ppl.density.sharding import with_automatic_axes
 from langevin_ppl.density.tracing import TracedFunction, trace_function
 from langevin_ppl.errors import InputError, LangevinWarning
+
+_FIRST, _SECOND = itemgetter(0), itemgetter(1)
 
 
 class LogDensity:
@@ -88,14 +91,14 @@ class LogDensity:
         example = jax.ShapeDtypeStruct((self.dimension,), self.dtype)
         with tracing_explained():
             traced = trace_function(self._replay, example)
-        self.terms, self.values = traced.then(_terms), traced.then(_values)
+        self.terms, self.values = traced.then(_FIRST), traced.then(_SECOND)
         self.function = self.terms.then(Total.of(self))
 
     def __call__(self, position: Any) -> jax.Array:
         return self._run(evaluate_once, self.function, position)
 
     def value_and_grad(self, position: Any) -> tuple[jax.Array, jax.Array]:
-        return self._run(_value_and_grad, self.function, position)
+        return self._run(value_and_gradient, self.function, position)
 
     def gradient(self, position: Any) -> jax.Array:
         return self.value_and_grad(position)[1]
@@ -209,17 +212,13 @@ def evaluate_once(function: TracedFunction, *arguments: Any) -> Any:
     return function(*arguments)
 
 
-@jax.jit
-def _value_and_grad(function: TracedFunction, position: jax.Array) -> Any:
-    return jax.value_and_grad(function)(position)
+def differentiate(function: Any, position: jax.Array, *batch: Any) -> Any:
+    """The value and gradient inside a trace, in full precision on any accelerator."""
+    with jax.default_matmul_precision("highest"):
+        return jax.value_and_grad(function)(position, *batch)
 
 
-def _terms(replayed: tuple[LogTerms, Any]) -> LogTerms:
-    return replayed[0]
-
-
-def _values(replayed: tuple[LogTerms, Any]) -> Any:
-    return replayed[1]
+value_and_gradient = jax.jit(differentiate)
 
 
 @dataclass(frozen=True)

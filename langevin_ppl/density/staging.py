@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from langevin_ppl._compat.jax_internals import is_traced, xla_key
+from langevin_ppl._compat.jax_internals import is_traced
 
 State = TypeVar("State")
 Array = Any  # a NumPy array or a JAX tracer
@@ -68,41 +68,34 @@ def fetch(tree: State) -> State:
 
 
 class Randomness:
-    """Independent streams named by integers, from a seed on the host or from a traced key.
-
-    Under a trace it uses XLA's own generator and plain arithmetic on keys, since Threefry and
-    `fold_in` are slow to compile. A counter-based generator needs no more than distinct keys.
-    """
+    """Independent streams named by integers, from a seed on the host or from a traced key."""
 
     def __init__(self, source: Any) -> None:
         self._traced = is_traced(source)
-        if self._traced and jax.dtypes.issubdtype(source.dtype, jax.dtypes.prng_key):
-            source = jax.random.key_data(source)
-        self._source = jnp.resize(source, (2,)) if self._traced else np.ravel(source).tolist()
+        self._source = source if self._traced else np.ravel(source).tolist()
+        if self._traced:
+            # Under `vmap`, JAX's other generators read only the first chain's key.
+            words = jax.random.key_data(source)[:2]
+            self._source = jax.random.wrap_key_data(words, impl="threefry2x32")
 
     def stream(self, index: Array) -> "Randomness":
         if self._traced:
-            # A map of odd determinant, so that no two keys are merged.
-            words = self._source
-            mixed = np.uint32(0x9E3779B1) * words + np.uint32(0x85EBCA6A) * words[::-1]
-            return Randomness(
-                mixed + jnp.asarray(index + 1, np.uint32) * np.array([1, 0], np.uint32)
-            )
+            return Randomness(jax.random.fold_in(self._source, index))
         # NumPy pads a seed with zeros, so a trailing 0 would name the parent's own stream.
         return Randomness(np.array([*self._source, int(index) + 1], dtype=object))
 
     def normal(self, shape: tuple[int, ...]) -> Array:
         if self._traced:
             # The double-precision sampler is slow to compile, and noise gains nothing from it.
-            return jax.random.normal(xla_key(self._source), shape, jnp.float32).astype(float)
+            return jax.random.normal(self._source, shape, jnp.float32).astype(float)
         return np.random.default_rng(self._source).standard_normal(shape)
 
     def uniform(self, shape: tuple[int, ...]) -> Array:
         if self._traced:
-            return jax.random.uniform(xla_key(self._source), shape, jnp.float32).astype(float)
+            return jax.random.uniform(self._source, shape, jnp.float32).astype(float)
         return np.random.default_rng(self._source).random(shape)
 
     def integers(self, shape: tuple[int, ...], count: int) -> Array:
         if self._traced:
-            return jax.random.randint(xla_key(self._source), shape, 0, count, jnp.int32)
+            return jax.random.randint(self._source, shape, 0, count, jnp.int32)
         return np.random.default_rng(self._source).integers(count, size=shape, dtype=np.int32)

@@ -1,6 +1,7 @@
 """How many leading draws to discard. The second half of the run stands for the settled state."""
 
 import numpy as np
+import scipy
 
 from langevin_ppl.diagnostics.adapter import standard_error_of_mean
 from langevin_ppl.diagnostics.tails import hill
@@ -30,8 +31,6 @@ def far_start(draws: np.ndarray, num_scalars: int) -> int:
     Draws 0, 1, 3, 7, ... are tested, each chain alone and all together by Fisher's method. The
     false alarm rate is shared between those tests and the `num_scalars` scalars of the run.
     """
-    from scipy.special import chdtrc
-
     num_chains, num_draws = draws.shape
     half = num_draws // 2
     settled = np.sort(draws[:, half:], axis=None)
@@ -42,7 +41,7 @@ def far_start(draws: np.ndarray, num_scalars: int) -> int:
         np.abs(draws[:, times] - median), np.sort(np.abs(settled - median))
     )
     alone = num_chains * np.exp(log_chance.min(axis=0))
-    together = chdtrc(2 * num_chains, -2 * log_chance.sum(axis=0))
+    together = scipy.special.chdtrc(2 * num_chains, -2 * log_chance.sum(axis=0))
     level = BURN_IN_FALSE_ALARM_RATE / (2 * num_scalars * (stages + 1) * (stages + 2))
     far = times[np.minimum(alone, together) < level]
     if not far.size:
@@ -63,8 +62,6 @@ def _least_error_cut(draws: np.ndarray, latest: int) -> int:
 
 def early_drift(draws: np.ndarray, latest: int, num_scalars: int) -> int:
     """The MSER cut of `[chain, draw]`, or 0 if what it discards could be chance."""
-    from scipy.special import chdtrc
-
     cut = _least_error_cut(draws, latest)
     if not cut:
         return 0
@@ -76,5 +73,8 @@ def early_drift(draws: np.ndarray, latest: int, num_scalars: int) -> int:
     distance = np.sum((early.mean(axis=1) - rest.mean()) ** 2) / variance
     # The cut was chosen to make the early part look odd, hence the far stricter level.
     return (
-        cut if chdtrc(len(draws), distance) < BURN_IN_FALSE_ALARM_RATE / (100 * num_scalars) else 0
+        cut
+        if scipy.special.chdtrc(len(draws), distance)
+        < BURN_IN_FALSE_ALARM_RATE / (100 * num_scalars)
+        else 0
     )

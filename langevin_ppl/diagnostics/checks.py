@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.diagnostics.columns import within_rounding
@@ -172,12 +173,10 @@ def too_few_effective(table: pd.DataFrame, target_ess: float | None) -> Iterator
 
 def _moment_errors(table: pd.DataFrame, long_tailed: int) -> np.ndarray:
     """How uncertain each scalar's mean or SD is, whichever is worse, in SDs."""
-    from scipy.special import ndtri
-
     measured = np.maximum(table["mcse_mean"], table["mcse_sd"]) / table["sd"]
     index, reach, ess = table[["tail_index", "tail_reach", "ess_tail"]].to_numpy().T
     # Chance adds to the largest of many tail indices.
-    luck = ndtri(1 - 1 / (max(long_tailed, 1) + 1))
+    luck = scipy.special.ndtri(1 - 1 / (max(long_tailed, 1) + 1))
     unseen = unseen_sd(index / (1 + luck / np.sqrt(effective_tail_draws(ess))), reach, ess)
     return np.fmax(measured.fillna(math.inf).to_numpy(), thresholds.UNSEEN_MARGIN * unseen)
 

@@ -1,7 +1,6 @@
 """The verdict on a run, with the statistics behind it."""
 
 import difflib
-import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ import pandas as pd
 
 from langevin_ppl.diagnostics.bias import FAILING, Bias
 from langevin_ppl.diagnostics.columns import scalar_draws
-from langevin_ppl.diagnostics.formatting import formatted, worst_positions
+from langevin_ppl.diagnostics.formatting import Shown, formatted, worst_positions
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.diagnostics.thinning import autocorrelation
 from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS_FOR_BURN_IN
@@ -23,7 +22,7 @@ _COLUMNS_PRINTED = ["mean", "sd", "q5", "q95", "mcse_mean", "ess_bulk", "ess_tai
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diagnosis:
+class Diagnosis(Shown):
     """Whether draws can be trusted, and why not.
 
     Attributes:
@@ -105,17 +104,17 @@ class Diagnosis:
         frame = pd.DataFrame(np.transpose(functions), columns=self.table.index[positions])
         return frame.rename_axis("lag")
 
-    def __repr__(self) -> str:
-        shown, caption = _excerpt(self.table)
-        table = shown.to_string(max_colwidth=None)
-        return "\n".join([*verdict_lines(self), "", table, *caption, "", *_fact_lines(self)])
-
-    def _repr_html_(self) -> str:
-        headline, *problems = (html.escape(line) for line in verdict_lines(self))
-        shown, caption = _excerpt(self.table)
-        facts = (html.escape(line) for line in [*caption, *_fact_lines(self)])
-        top = "<br>".join([f"<strong>{headline}</strong>", *problems])
-        return f"<div><p>{top}</p>{shown.to_html()}<p>{'<br>'.join(facts)}</p></div>"
+    def _blocks(self) -> list[str | pd.DataFrame]:
+        shown = self.table.iloc[worst_positions(self.table, _ROWS_PRINTED)][_COLUMNS_PRINTED]
+        lines = [f"{label}: {text}." for label, text in facts(self).items()]
+        if len(shown) < len(self.table):
+            lines.insert(
+                0, f"These are the {len(shown)} least certain of {len(self.table):,} scalars."
+            )
+        if self.bias.status not in FAILING:
+            lines.append(self.bias.message)
+        lines += (f"Note: {note}" for note in self.notes)
+        return ["\n".join(verdict_lines(self)), formatted(shown), "\n".join(lines)]
 
 
 def scalar_positions(diagnosis: Diagnosis, var_names: str | Sequence[str] | None) -> list[int]:
@@ -183,16 +182,3 @@ def facts(diagnosis: Diagnosis) -> dict[str, str]:
         "Burn-in": burn_in,
         "Thinning": thinning,
     }
-
-
-def _fact_lines(diagnosis: Diagnosis) -> list[str]:
-    lines = [f"{label}: {text}." for label, text in facts(diagnosis).items()]
-    if diagnosis.bias.status not in FAILING:
-        lines.append(diagnosis.bias.message)
-    return [*lines, *(f"Note: {note}" for note in diagnosis.notes)]
-
-
-def _excerpt(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    shown = formatted(table.iloc[worst_positions(table, _ROWS_PRINTED)][_COLUMNS_PRINTED])
-    caption = f"These are the {len(shown)} least certain of {len(table):,} scalars."
-    return shown, [caption] if len(shown) < len(table) else []

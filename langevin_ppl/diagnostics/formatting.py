@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -29,10 +30,16 @@ class Shown:
         return "\n\n".join(x if isinstance(x, str) else x.to_string() for x in self._blocks())
 
     def _repr_html_(self) -> str:
-        return "".join(
-            f"<p>{html.escape(x)}</p>" if isinstance(x, str) else x.to_html()
-            for x in self._blocks()
-        )
+        return to_html(self._blocks())
+
+
+def to_html(blocks: Sequence[str | pd.DataFrame]) -> str:
+    """For a notebook, with text escaped and its lines kept."""
+    opening = '<p style="white-space: pre-line">'
+    parts = (
+        f"{opening}{html.escape(x)}</p>" if isinstance(x, str) else x.to_html() for x in blocks
+    )
+    return "".join(parts)
 
 
 def to_scale(value: float, sd: float) -> str:

@@ -1,6 +1,7 @@
 """The smallest effective sample size of a run, quickly enough to decide when to stop."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -23,14 +24,15 @@ def _slowness(draws: np.ndarray) -> float:
     return max(bulk_share, *(share.var() / (0.05 * 0.95) for share in tails))
 
 
-def smallest_ess(columns: np.ndarray) -> float:
-    """The least bulk or tail ESS over the varying scalars of `[chain, draw, scalar]`.
+def smallest_ess(samples: Mapping[str, np.ndarray]) -> float:
+    """The least bulk or tail ESS of the scalars that vary, or 0 if none can be measured.
 
-    It is 0 when nothing can be measured: too few draws, a value that is not finite, or no movement.
-    Of very many scalars only the slowest are measured, so the true least can be a little lower.
+    A deterministic site may be NaN by design, so only finite scalars count. Of very many, only the
+    slowest are measured, and the true least can be a little lower.
     """
-    positions = varying_scalars(columns) if columns.shape[1] >= FEWEST_DRAWS else np.arange(0)
-    if not positions.size or not np.isfinite([columns.min(), columns.max()]).all():
+    columns = scalar_columns(samples)[1]
+    positions = varying_scalars(columns)
+    if columns.shape[1] < FEWEST_DRAWS or not positions.size:
         return 0.0
     with np.errstate(all="ignore"):
         if positions.size > MEASURED_SCALARS:
@@ -38,10 +40,3 @@ def smallest_ess(columns: np.ndarray) -> float:
             positions = positions[np.argsort(slowness)[-MEASURED_SCALARS:]]
         least = float(np.min([least_ess(draws) for draws in each_scalar(columns, positions)]))
     return least if math.isfinite(least) else 0.0
-
-
-def finite_ess(samples: dict[str, np.ndarray]) -> float:
-    """The least ESS. A deterministic site may be NaN by design, and the rest must still mix."""
-    columns = scalar_columns(samples)[1]
-    finite = np.isfinite(columns).all((0, 1))
-    return smallest_ess(columns if finite.all() or not finite.any() else columns[..., finite])

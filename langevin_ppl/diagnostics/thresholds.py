@@ -1,4 +1,4 @@
-"""Every number that decides whether a result is trusted, with its reason.
+"""Every number that decides whether a posterior is trusted, with its reason.
 
 The promise is that a trusted mean is within 0.1 SD, and a trusted SD within 10%. Half of that
 is allowed for step-size bias, and the rest for Monte Carlo error. After changing a number here,
@@ -8,6 +8,7 @@ run diagnostics/validation/verdict.py.
 import math
 
 import numpy as np
+import scipy
 
 # Enough draws
 
@@ -55,10 +56,10 @@ def r_hat_limits(ess: np.ndarray, num_chains: int, target_ess: float | None) -> 
 
     For m settled half chains, R̂² - 1 is distributed as m χ²(m - 1) / ((m - 1) ESS).
     """
-    from scipy.special import chdtri
-
     halves = 2 * num_chains
-    chance = chdtri(halves - 1, _R_HAT_FALSE_ALARM_RATE / (2 * len(ess))) / (halves - 1)
+    chance = scipy.special.chdtri(halves - 1, _R_HAT_FALSE_ALARM_RATE / (2 * len(ess))) / (
+        halves - 1
+    )
     # Chains that disagree lower the measured ESS, which must not raise their own limit.
     ess = np.fmax(ess, _expected_ess(target_ess))
     return np.clip(np.sqrt(1 + halves * chance / ess), 1.01, 1.05)
@@ -133,3 +134,10 @@ SIGNIFICANT_MODE = 0.01
 SHIFT_LIMIT, WIDTH_LIMIT = 0.3, 1.2
 # On held-out data: a loss of log score for each value, and of an interval's coverage.
 SCORE_LIMIT, COVERAGE_LIMIT = 0.01, 0.03
+
+# A regression's model
+
+# Data from a right prior are this extreme once in 1,000 fits, and from a right model once in 100.
+PRIOR_CONFLICT, RARE_STATISTIC = 1e-3, 0.01
+# Above this Pareto k, importance sampling cannot stand in for leaving a row out.
+RELIABLE_K = 0.7

@@ -2,6 +2,5 @@
 
 import lazy_loader
 
-# The names in __init__.pyi load on first use.
 # Judging a file of draws must not load JAX.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from langevin_ppl.density import Density
 from langevin_ppl.density.inspection import Sites
-from langevin_ppl.density.potential import Density
 from langevin_ppl.diagnostics import Bias, Diagnosis, Problem, diagnose_arrays
 from langevin_ppl.diagnostics.bias import FAILING
 from langevin_ppl.diagnostics.checks import divergences
 from langevin_ppl.diagnostics.thresholds import BIAS_LIMIT
 from langevin_ppl.inference.bias.coupling import Measured
 from langevin_ppl.inference.bias.signals import free_bias
-from langevin_ppl.samplers.adaptation.tuner import TuningReport
-from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import divergence_problem, tuning_problems
-from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps import Point
 
 # NumPyro's kernels that leave the posterior exactly invariant. HMCECS is approximate, and a Gibbs
 # sampler is only as exact as its blocks.

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from langevin_ppl._compat.numpyro_internals import model_arguments
-from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.inspection import Sites
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.staging import Randomness, fetch
 from langevin_ppl.diagnostics import Diagnosis
 from langevin_ppl.diagnostics.diagnosis import chosen_sites
-from langevin_ppl.diagnostics.screening import finite_ess
+from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.assembly import (
     Evidence,
@@ -24,11 +24,9 @@ from langevin_ppl.inference.assembly import (
     own_evidence,
 )
 from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
-from langevin_ppl.samplers.adaptation.mode_start import points_at
-from langevin_ppl.samplers.adaptation.tuner import FEWEST_CHAINS, TuningReport
-from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TuningReport, points_at
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
-from langevin_ppl.samplers.steps.transitions import Chain
+from langevin_ppl.samplers.steps import Chain
 
 
 def diagnose_mcmc(mcmc: Any, var_names: str | Sequence[str] | None) -> Diagnosis:
@@ -40,7 +38,7 @@ def diagnose_mcmc(mcmc: Any, var_names: str | Sequence[str] | None) -> Diagnosis
     chosen = chosen_sites(samples, var_names)
     if isinstance(mcmc.sampler, LangevinKernel):
         with jax.enable_x64(np.dtype(state.potential_energy.dtype) != np.float32):
-            return assemble_verdict(chosen, *_own_run(mcmc, finite_ess(samples)))
+            return assemble_verdict(chosen, *_own_run(mcmc, smallest_ess(samples)))
     fields = mcmc.get_extra_fields(group_by_chain=True)
     flags = [np.asarray(values) for name, values in fields.items() if name.endswith("diverging")]
     evidence = numpyro_evidence(mcmc.sampler, np.any(flags, axis=0) if flags else None)

@@ -2,6 +2,5 @@
 
 import lazy_loader
 
-# The names in __init__.pyi load on first use.
 # The kernels share the search for modes, and must not load pandas.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.density import LogDensity
-from langevin_ppl.density.values import site_values
+from langevin_ppl.density import LogDensity, site_values
 from langevin_ppl.diagnostics.columns import Labels, scalar_names
 from langevin_ppl.diagnostics.formatting import Shown, to_scale
 from langevin_ppl.errors import InputError, require_count

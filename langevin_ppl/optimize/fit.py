@@ -7,8 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.density import LogDensity
-from langevin_ppl.density.staging import Randomness
+from langevin_ppl.density import LogDensity, Randomness
 from langevin_ppl.errors import InputError, LangevinWarning, require_count
 from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.optimize.objective import Objective, starting_position
@@ -17,6 +16,7 @@ from langevin_ppl.optimize.search.naming import standard_errors, uneven
 from langevin_ppl.optimize.search.newton import Advance, newton_step
 from langevin_ppl.optimize.search.oracle import Oracle
 from langevin_ppl.optimize.search.outcomes import Examiner, SearchEnd
+from langevin_ppl.optimize.search.preconditioned_descent import StochasticRound, gradient_round
 from langevin_ppl.optimize.search.quasi_newton import minimize
 
 Algorithm = Literal["newton", "gd", "sgd"]
@@ -123,15 +123,9 @@ def maximise(
 
 
 def _advance(method: Algorithm, objective: Objective, seed: int) -> Advance:
-    if method == "newton":
-        return newton_step
-    from langevin_ppl.optimize.search import preconditioned_descent
-
-    return (
-        preconditioned_descent.gradient_round
-        if method == "gd"
-        else preconditioned_descent.StochasticRound(objective, seed)
-    )
+    if method == "sgd":
+        return StochasticRound(objective, seed)
+    return gradient_round if method == "gd" else newton_step
 
 
 def _starts(oracle: Oracle, randomness: Randomness, init_params: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 import numpyro
 
 from langevin_ppl.density import LogDensity, TracedFunction
+from langevin_ppl.density.log_density import value_and_gradient
 from langevin_ppl.density.minibatch import count_rows
 from langevin_ppl.errors import InputError, require_count, require_positive
 
@@ -126,15 +127,6 @@ def l2_from_prior(prior_sd: float, num_rows: int) -> float:
     0.04
     """
     return 1 / (require_count("num_rows", num_rows) * require_positive("prior_sd", prior_sd) ** 2)
-
-
-def differentiate(function: Any, position: jax.Array, *batch: Any) -> Any:
-    """F and ∇F inside a trace, in full precision on any accelerator."""
-    with jax.default_matmul_precision("highest"):
-        return jax.value_and_grad(function)(position, *batch)
-
-
-value_and_gradient = jax.jit(differentiate)
 
 
 def as_objective(density: LogDensity | Objective) -> Objective:

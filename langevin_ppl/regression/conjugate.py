@@ -11,7 +11,7 @@ from scipy import linalg
 
 from langevin_ppl.errors import InputError, require_count, require_positive
 from langevin_ppl.regression.model.reduction import reduce_rows
-from langevin_ppl.regression.results.predictive import COLUMNS, tail_probabilities, with_density
+from langevin_ppl.regression.results.predictive import as_table, tail_probabilities
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,8 +67,7 @@ class ExactPosterior:
         ends = scipy.stats.t.ppf(tails, freedom)
         log_density = scipy.stats.t.logpdf(known, freedom, mean, spread)
         bands = [mean[:, None] + np.outer(sd, ends) for sd in (unit * np.sqrt(leverage), spread)]
-        table = pd.DataFrame(np.column_stack([mean, *bands]), columns=COLUMNS)
-        return table if y is None else with_density(table, log_density)
+        return as_table(np.column_stack([mean, *bands, log_density]), with_density=y is not None)
 
     def __repr__(self) -> str:
         noise = f"sigma² ~ InverseGamma({self.shape:.6g}, {self.scale:.6g})"

@@ -16,8 +16,8 @@ from langevin_ppl.regression.model.families import FAMILIES
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.observations import checked_options, read_new_rows
 from langevin_ppl.regression.results import by_term, display
-from langevin_ppl.regression.results.prediction import predict_fitted, predict_table
-from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
+from langevin_ppl.regression.results.prediction import predict_table
+from langevin_ppl.regression.results.predictive import Mixture, as_table, tail_probabilities
 from langevin_ppl.tables.names import FILE_ROW
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class RegressionFit:
         """
         tails = tail_probabilities(interval)
         if new_data is None:
-            return predict_fitted(self._mixture(), self._observations, tails)
+            return as_table(self._mixture().predict(self._observations, tails))
         table = read_new_rows(self._design, new_data, checked_options(read_options))
         result = predict_table(self._design, self._mixture(), table, tails)
         return result.reset_index(drop=True) if table.index.name == FILE_ROW else result

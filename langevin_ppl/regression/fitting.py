@@ -8,7 +8,9 @@ from typing import Any
 
 import jax
 
+from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import LangevinWarning
+from langevin_ppl.inference.results.comparison import compare_estimates
 from langevin_ppl.inference.sampling import reads_batches, sample_posterior
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.model.conflict import find_conflicts, weighty_defaults
@@ -68,9 +70,9 @@ def regress(
         notes = _advise_on_sampler(kind, len(rows.y), by_rows)
         bound = specification.bind(by_rows=by_rows)
         posterior = sample_posterior(
-            bound.model,
+            bound.func,
             *bound.args,
-            model_kwargs=bound.kwargs,
+            model_kwargs=bound.keywords,
             sampler=sampler,
             seed=seed,
             num_chains=num_chains,
@@ -79,13 +81,20 @@ def regress(
         )
         posterior = terms_first(posterior, names)
         points = find_points(specification, defaults, seed)
-        comparison = points.compare(posterior, specification, new_rows, seed)
+        compared, scored = posterior, None if new_rows is None else ()
+        if new_rows is not None:
+            # Predictions need the model on rows, which has the same sites as the reduced one.
+            on_rows = replace(specification, data=new_rows).bind(by_rows=True)
+            compared = replace(posterior, density=LogDensity(on_rows))
+        comparison = compare_estimates(compared, *points.estimates, held_out=scored, seed=seed)
         texts = descriptions(chosen, design, kind)
         conflicts = find_conflicts(chosen, points.evidence, texts, seed)
         notes += weighty_defaults(chosen, points.evidence, design.names)
     # The comparison is saved and plotted with a site for each term. Its notes are the fit's.
-    by_term = with_samples(comparison.posterior, split(posterior.samples, names))
-    fit = RegressionFit(
+    by_term = with_samples(posterior, split(posterior.samples, names))
+    for doubt in (*conflicts, *points.doubts):
+        warnings.warn(doubt, LangevinWarning, stacklevel=2)
+    return RegressionFit(
         family=kind.name,
         posterior=posterior,
         priors=texts,
@@ -98,9 +107,6 @@ def regress(
         _observations=rows,
         _fixed=chosen.fixed,
     )
-    for doubt in (*conflicts, *points.doubts):
-        warnings.warn(doubt, LangevinWarning, stacklevel=2)
-    return fit
 
 
 def _advise_on_sampler(family: Family, num_rows: int, by_batches: bool) -> list[str]:

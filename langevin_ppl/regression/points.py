@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from langevin_ppl.inference.results.comparison import Comparison, compare_estimates
-from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.density import LogDensity
 from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.optimize.fit import maximise
 from langevin_ppl.regression.model.priors import Priors
-from langevin_ppl.regression.model.program import Observations, Specification
+from langevin_ppl.regression.model.program import Specification
 from langevin_ppl.regression.model.reduction import Reduction
 from langevin_ppl.tables.names import listing
 
@@ -33,41 +32,21 @@ class Optima:
     doubts: list[str]
     notes: list[str]
 
-    def compare(
-        self,
-        posterior: Posterior,
-        specification: Specification,
-        held_out: Observations | None,
-        seed: int,
-    ) -> Comparison:
-        if held_out is None:
-            return compare_estimates(posterior, *self.estimates, seed=seed)
-        # Predictions need the model on rows, which has the same sites as the reduced one.
-        bound = replace(specification, data=held_out).bind(by_rows=True)
-        return compare_estimates(
-            replace(posterior, density=bound.density()),
-            *self.estimates,
-            held_out=bound.args,
-            held_out_kwargs=bound.kwargs,
-            seed=seed,
-        )
-
 
 def find_points(specification: Specification, defaults: Priors, seed: int) -> Optima:
     interpolates = bool(specification.family.noise_scale) and specification.rough.freedom <= 0
-    mode = maximise(specification.bind().density(), seed=seed)
+    mode = maximise(LogDensity(specification.bind()), seed=seed)
     if interpolates and not mode.converged:
         mode = replace(mode, outcome="unbounded", message=_INTERPOLATION)
 
     # The MLE and the check for conflict must not depend on a prior, not even on its bounds.
-    plain = replace(
-        specification, priors=replace(defaults, auxiliary=specification.priors.fixed)
-    ).bind()
+    neutral = replace(defaults, auxiliary=specification.priors.fixed)
+    plain = replace(specification, priors=neutral).bind()
     obstacle = _why_no_mle(specification.rough.reduction, specification.names, interpolates)
-    mle = None if obstacle else maximise(plain.density("likelihood"), seed=seed)
+    mle = None if obstacle else maximise(LogDensity(plain, target="likelihood"), seed=seed)
     evidence = likeliest = _usable(mle)
     if specification.priors.chosen and evidence.empty:
-        evidence = _usable(maximise(plain.density(), seed=seed))
+        evidence = _usable(maximise(LogDensity(plain), seed=seed))
 
     estimates = [mode] if mle is None else [mode, mle]
     notes = [f"{x.kind}: {x.message}" for x in estimates if not x.converged]

@@ -9,7 +9,7 @@ from scipy.stats import norm
 
 from langevin_ppl.diagnostics.columns import scalar_columns
 from langevin_ppl.errors import InputError
-from langevin_ppl.inference.results.comparison import Comparison, blocks, most_different
+from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.report import posterior
 from langevin_ppl.report.figures import COLOURS, GUIDE, panels
 from langevin_ppl.report.page import Page, Picture, Section
@@ -25,7 +25,7 @@ def plot_comparison(comparison: Comparison) -> Figure:
     """
     if not isinstance(comparison, Comparison):
         raise InputError(f"A {type(comparison).__name__} is not the result of compare_estimates.")
-    table = most_different(comparison, _PANELS)
+    table = comparison._most_different(_PANELS)
     names = list(comparison.posterior.diagnosis.table.index)
     columns = scalar_columns(comparison.posterior.samples)[1]
     figure, axes = panels(list(table.index))
@@ -64,7 +64,7 @@ def plot_comparison(comparison: Comparison) -> Figure:
 
 def section(comparison: Comparison) -> Section:
     """The conclusion first, then the picture and the tables."""
-    *evidence, conclusion = blocks(comparison)
+    *evidence, conclusion = comparison._blocks()
     caption = (
         "The posterior in grey. Each estimate is a vertical line, and its curve is the Gaussian "
         "with its standard error. Where the curve follows the grey, the estimate is enough."

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics import adapter
+from langevin_ppl.diagnostics.thresholds import RARE_STATISTIC, RELIABLE_K
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results import display
@@ -16,8 +17,6 @@ from langevin_ppl.report.page import Page, Picture, Section
 
 # The checks cost rows times draws, so a larger table is checked on a random sample of its rows.
 _ROWS_CHECKED = 2_000
-_RELIABLE_K = 0.7
-_RARE = 0.01
 
 
 def _coefficients(fit: RegressionFit) -> Section:
@@ -34,7 +33,7 @@ def _coefficients(fit: RegressionFit) -> Section:
 
 def _predictive_check(fit: RegressionFit, criticism: Criticism) -> Section:
     table = check_statistics(criticism)
-    rare = list(table.index[np.minimum(table["higher"], 1 - table["higher"]) < _RARE])
+    rare = list(table.index[np.minimum(table["higher"], 1 - table["higher"]) < RARE_STATISTIC])
     finding = "Data simulated from the fit resemble the real data in every statistic below."
     if rare:
         finding = (
@@ -60,12 +59,12 @@ def _cross_validation(fit: RegressionFit, data: Observations) -> Section:
     groups = {"posterior": fit._groups()["posterior"], "log_likelihood": fit._log_likelihood(data)}
     scores = adapter.loo(adapter.container(groups))
     elpd, total, share = scores["elpd"], fit.num_observations, len(data.y) / fit.num_observations
-    unreliable = int(np.sum(~(scores["pareto_k"] <= _RELIABLE_K)))
+    unreliable = int(np.sum(~(scores["pareto_k"] <= RELIABLE_K)))
     error = elpd.std() * total / math.sqrt(len(elpd))
     figures = {
         "Expected log predictive density": f"{total * elpd.mean():,.1f} ± {error:,.1f}",
         "Effective number of parameters": f"{scores['p'] / share:,.1f}",
-        f"Rows with Pareto k above {_RELIABLE_K}": f"{unreliable:,} of {len(elpd):,}",
+        f"Rows with Pareto k above {RELIABLE_K}": f"{unreliable:,} of {len(elpd):,}",
     }
     guide = (
         "ArviZ's estimate of how well each row would be predicted from the others. Among models "

@@ -3,22 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from langevin_ppl.density.gradients import BatchedPotential
-from langevin_ppl.density.potential import Density
-from langevin_ppl.density.staging import Array, Randomness, namespace
+from langevin_ppl.density import Array, BatchedPotential, Density, Randomness, namespace
 from langevin_ppl.errors import InputError
-from langevin_ppl.samplers.adaptation.tuner import (
-    TunedChains,
-)
-from langevin_ppl.samplers.adaptation.warmup import (
-    Goal,
-)
+from langevin_ppl.samplers.adaptation import TunedChains
+from langevin_ppl.samplers.adaptation.warmup import Goal
 from langevin_ppl.samplers.method import Method
-from langevin_ppl.samplers.steps import transitions
-from langevin_ppl.samplers.steps.dynamics import Dynamics
-from langevin_ppl.samplers.steps.preconditioner import Dense
-from langevin_ppl.samplers.steps.transitions import Tuning
-from langevin_ppl.samplers.steps.warp import Warp
+from langevin_ppl.samplers.steps import Dense, Dynamics, Tuning, Warp, transitions
 
 # A whitened Gaussian forgets its position in this time, about that of a NUTS trajectory.
 _DRAW_TIME, _MOST_STEPS_PER_DRAW = 2.0, 64

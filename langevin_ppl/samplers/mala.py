@@ -5,17 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from langevin_ppl.density.gradients import BatchedPotential
-from langevin_ppl.density.potential import Density
+from langevin_ppl.density import BatchedPotential, Density
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace
-from langevin_ppl.samplers.adaptation.tuner import (
-    TunedChains,
-)
+from langevin_ppl.samplers.adaptation import TunedChains
 from langevin_ppl.samplers.adaptation.windows import StepTotals, run_window
 from langevin_ppl.samplers.method import Method
-from langevin_ppl.samplers.steps import transitions
-from langevin_ppl.samplers.steps.dynamics import Dynamics
-from langevin_ppl.samplers.steps.transitions import Chain, Tuning
+from langevin_ppl.samplers.steps import Chain, Dynamics, Tuning, transitions
 
 
 @dataclass(frozen=True, kw_only=True)

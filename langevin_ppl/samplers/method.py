@@ -7,21 +7,12 @@ from typing import Any, ClassVar, Self
 
 from numpyro.infer import init_to_uniform
 
-from langevin_ppl.density.gradients import BatchedPotential
-from langevin_ppl.density.potential import Density
-from langevin_ppl.density.staging import Array, Randomness
+from langevin_ppl.density import Array, BatchedPotential, Density, Randomness
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
+from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.adaptation.initial import InitialPositions, first_preconditioner
-from langevin_ppl.samplers.adaptation.mode_start import (
-    ModeStart,
-    points_at,
-    start_from_modes,
-)
-from langevin_ppl.samplers.adaptation.tuner import (
-    TunedChains,
-    finite_positions,
-    tune_langevin,
-)
+from langevin_ppl.samplers.adaptation.mode_start import ModeStart, points_at, start_from_modes
+from langevin_ppl.samplers.adaptation.tuner import TunedChains, finite_positions, tune_langevin
 from langevin_ppl.samplers.adaptation.warmup import (
     LEAST_FRICTION,
     LONGEST_LENGTH,
@@ -30,9 +21,7 @@ from langevin_ppl.samplers.adaptation.warmup import (
     default_tolerance,
     error_limit,
 )
-from langevin_ppl.samplers.adaptation.windows import StepTotals
-from langevin_ppl.samplers.steps.dynamics import Dynamics
-from langevin_ppl.samplers.steps.transitions import Chain, Tuning
+from langevin_ppl.samplers.steps import Chain, Dynamics, Tuning
 
 
 @dataclass(frozen=True, kw_only=True)

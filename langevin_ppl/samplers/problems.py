@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from langevin_ppl.density.potential import Density
+from langevin_ppl.density import Density
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.diagnostics.thresholds import COARSEST_GRID, LARGEST_ROUNDING
-from langevin_ppl.samplers.adaptation.tuner import TuningReport
+from langevin_ppl.samplers.adaptation import TuningReport
 from langevin_ppl.samplers.method import Method
 
 _USE_FLOAT64 = "Call numpyro.enable_x64() at the start of the program"

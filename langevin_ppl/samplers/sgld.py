@@ -8,21 +8,16 @@ import jax
 import numpy as np
 
 from langevin_ppl._compat.compiling import quick_jit
-from langevin_ppl.density import LogDensity
-from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density import BatchedPotential, Density, LogDensity
 from langevin_ppl.density.minibatch import Rows, find_rows
-from langevin_ppl.density.potential import Density
 from langevin_ppl.density.staging import Array, Randomness, fetch, namespace
 from langevin_ppl.optimize.search.quasi_newton import minimize
-from langevin_ppl.samplers.adaptation.initial import InitialPositions
+from langevin_ppl.samplers.adaptation import InitialPositions, StepTotals, TunedChains
 from langevin_ppl.samplers.adaptation.mode_start import BATCH, evaluate_rows
-from langevin_ppl.samplers.adaptation.tuner import TunedChains
-from langevin_ppl.samplers.adaptation.windows import StepTotals
 from langevin_ppl.samplers.method import Method
-from langevin_ppl.samplers.steps import transitions
+from langevin_ppl.samplers.steps import Tuning, transitions
 from langevin_ppl.samplers.steps.control_variate import ControlVariate, minibatch_potential, renewed
 from langevin_ppl.samplers.steps.dynamics import Dynamics, as_device_dtypes
-from langevin_ppl.samplers.steps.transitions import Tuning
 
 # Gradient noise may add this share of variance in the worst direction: 2% of an SD.
 DEFAULT_INFLATION = 0.04

@@ -2,16 +2,10 @@
 
 from dataclasses import dataclass
 
-from langevin_ppl.density.gradients import BatchedPotential
-from langevin_ppl.density.potential import Density
-from langevin_ppl.density.staging import Randomness, namespace
-from langevin_ppl.samplers.adaptation.tuner import (
-    TunedChains,
-)
+from langevin_ppl.density import BatchedPotential, Density, Randomness, namespace
+from langevin_ppl.samplers.adaptation import TunedChains
 from langevin_ppl.samplers.method import Method
-from langevin_ppl.samplers.steps import transitions
-from langevin_ppl.samplers.steps.dynamics import Dynamics
-from langevin_ppl.samplers.steps.transitions import Tuning
+from langevin_ppl.samplers.steps import Dynamics, Tuning, transitions
 
 # The relative excess of variance that a tuned step allows itself on a Gaussian.
 _VARIANCE_BIAS = 0.03

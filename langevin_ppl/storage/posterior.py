@@ -1,25 +1,38 @@
-"""A `Posterior` as plain data. The model is code, and stays behind."""
+"""A `Posterior` as plain data, or just its `Diagnosis` with the draws. A model stays behind."""
 
-from dataclasses import replace
+from typing import Any
 
+from langevin_ppl.diagnostics import Bias, Diagnosis, Problem
 from langevin_ppl.diagnostics.datasets import from_dataset, to_dataset
 from langevin_ppl.inference.results.posterior import Posterior
-from langevin_ppl.storage import diagnosis
 from langevin_ppl.storage.netcdf import Stored
 
 _PLAIN_FIELDS = ("gradient_evaluations", "settings", "positions", "gradients")
 
 
-def to_stored(posterior: Posterior) -> Stored:
-    stored = diagnosis.to_stored(replace(posterior.diagnosis, samples=posterior.samples))
-    stored.record["posterior"] = {name: getattr(posterior, name) for name in _PLAIN_FIELDS}
-    if posterior.sample_stats:
-        stored.groups["sample_stats"] = to_dataset(posterior.sample_stats)
-    return stored
+def to_stored(result: Posterior | Diagnosis) -> Stored:
+    diagnosis = result.diagnosis if isinstance(result, Posterior) else result
+    fields = {**vars(diagnosis), "bias": vars(diagnosis.bias)}
+    del fields["samples"]
+    # Under a key of their own, which a release that has no findings passes over.
+    findings = [vars(finding) for finding in fields.pop("findings")]
+    record = {"diagnosis": fields, "findings": findings, "sites": list(result.samples)}
+    groups = {"posterior": to_dataset(result.samples, deterministic=diagnosis.deterministic)}
+    if isinstance(result, Posterior):
+        record["posterior"] = {name: getattr(result, name) for name in _PLAIN_FIELDS}
+        if result.sample_stats:
+            groups["sample_stats"] = to_dataset(result.sample_stats)
+    return Stored(record, groups)
 
 
-def from_stored(stored: Stored) -> Posterior:
-    judged = diagnosis.from_stored(stored)
+def from_stored(stored: Stored) -> Any:
+    record, draws = stored.record, from_dataset(stored.groups["posterior"])
+    diagnosis = Diagnosis(
+        **record["diagnosis"] | {"bias": Bias(**record["diagnosis"]["bias"])},
+        samples={site: draws[site] for site in record["sites"]},
+        findings=[Problem(**finding) for finding in record.get("findings", ())],
+    )
+    if "posterior" not in record:
+        return diagnosis
     stats = from_dataset(stored.groups["sample_stats"]) if "sample_stats" in stored.groups else {}
-    fields = {name: stored.record["posterior"][name] for name in _PLAIN_FIELDS}
-    return Posterior(judged.samples, judged, sample_stats=stats, **fields)
+    return Posterior(diagnosis.samples, diagnosis, sample_stats=stats, **record["posterior"])

@@ -19,7 +19,7 @@ from langevin_ppl.storage import netcdf
 # The kind in a file only ever selects one of these modules, so loading runs no code from the file.
 _MODULES = {
     "Posterior": "posterior",
-    "Diagnosis": "diagnosis",
+    "Diagnosis": "posterior",
     "PointEstimate": "estimate",
     "Comparison": "comparison",
     "RegressionFit": "regression",

@@ -76,7 +76,7 @@ def check_kkt(problem: cp.Problem, *, tol: float = 1e-5) -> KKTReport:
         raise InputError("check_kkt needs a convex cvxpy.Problem: DCP, with no integer variable.")
     if any(variable.is_complex() for variable in problem.variables()):
         raise InputError("check_kkt needs real variables. Split each into its two parts.")
-    status = problem.status or _solve(problem)
+    status = problem.status or solve_quietly(problem, "CLARABEL", **_TIGHT)
     if status not in cp.settings.SOLUTION_PRESENT:
         raise InputError(f"The problem is {status}, so it has no optimum to check. Change it.")
 
@@ -97,10 +97,6 @@ def check_kkt(problem: cp.Problem, *, tol: float = 1e-5) -> KKTReport:
         multipliers=tuple(term.multipliers for term in terms),
         active=tuple(term.active for term in terms),
     )
-
-
-def _solve(problem: cp.Problem) -> str:
-    return solve_quietly(problem, "CLARABEL", **_TIGHT)
 
 
 def _term(constraint: cp.Constraint, tol: float, objective_size: float) -> _Term:
@@ -147,7 +143,7 @@ def _stationarity(parts: list[cp.Expression], tol: float) -> float:
     here = np.asarray(lagrangian.value).item()
     local = cp.Problem(cp.Minimize(lagrangian), near)
     try:
-        solved = _solve(local) in cp.settings.SOLUTION_PRESENT
+        solved = solve_quietly(local, "CLARABEL", **_TIGHT) in cp.settings.SOLUTION_PRESENT
     finally:
         for variable, value in zip(variables, values, strict=True):
             variable.save_value(value)

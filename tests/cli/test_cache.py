@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 
+@pytest.mark.slow
 def test_a_second_regression_loads_its_programs_and_reads_the_new_data(tmp_path):
     variables = {"LANGEVIN_PPL_CACHE_DIR": str(tmp_path), "LANGEVIN_PPL_NO_CACHE": "0"}
     environment = os.environ | variables | {"JAX_COMPILATION_CACHE_DIR": ""}

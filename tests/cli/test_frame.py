@@ -79,6 +79,7 @@ def test_text_cannot_steer_the_terminal(capsys):
     assert capsys.readouterr().out == "[bold]a\\x1b[2J\\x0db\n"
 
 
+@pytest.mark.slow
 def test_the_compilation_cache_never_gets_in_the_way(tmp_path):
     def compile_with(folder, off="0"):
         variables = {"LANGEVIN_PPL_CACHE_DIR": str(folder), "LANGEVIN_PPL_NO_CACHE": off}

@@ -89,14 +89,15 @@ def test_smallest_ess_finds_the_slow_scalar(count, slow):
     columns[..., 0] = 3.0
     drifting = ar1(0.97, seed=1)
     columns[..., 3] = drifting if slow == "location" else columns[..., 3] * np.exp(drifting)
-    assert smallest_ess(columns) == pytest.approx(diagnose({"x": columns[..., 3]}).ess)
+    assert smallest_ess({"x": columns}) == pytest.approx(diagnose({"x": columns[..., 3]}).ess)
 
 
 def test_smallest_ess_is_zero_when_nothing_can_be_measured():
     broken = ar1(0, (4, 100, 2))
     broken[0, 5, 1] = np.nan
-    for columns in (broken, np.ones((4, 100, 2)), ar1(0, (4, 3, 2))):
-        assert smallest_ess(columns) == 0
+    assert smallest_ess({"x": broken}) == smallest_ess({"x": broken[..., 0]}) > 0
+    for columns in (broken[..., 1], np.ones((4, 100, 2)), ar1(0, (4, 3, 2))):
+        assert smallest_ess({"x": columns}) == 0
 
 
 def test_a_small_coefficient_keeps_its_digits():

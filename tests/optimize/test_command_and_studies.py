@@ -61,6 +61,7 @@ def table(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_map_is_enough_on_many_rows_only(table, tmp_path):
     assert [row[-1] for row in table("map_against_posterior.py", "--output", tmp_path)] == [
         "yes",
@@ -69,12 +70,14 @@ def test_the_map_is_enough_on_many_rows_only(table, tmp_path):
     assert (tmp_path / "map_against_posterior.png").exists()
 
 
+@pytest.mark.slow
 def test_sgd_overtakes_gd_as_the_rows_grow(table, tmp_path):
     few, many = ([*map(float, row)] for row in table("gd_against_sgd.py", "--output", tmp_path))
     assert few[1] <= few[2] and few[1] < few[3]
     assert many[3] < many[1] <= many[2]
 
 
+@pytest.mark.slow
 def test_the_scaling_benchmark_runs(table):
     (row,) = table("validation/sgd_scaling.py")
     assert all(float(cell) > 0 for cell in row)

@@ -43,9 +43,11 @@ def study(monkeypatch):
     return import_module
 
 
+@pytest.mark.slow
 def test_the_agreement_study(study):
     assert study("regression_agreement").main(["--only", "bernoulli", "--draws", "500"]) == 0
 
 
+@pytest.mark.slow
 def test_the_scale_study(study):
     assert study("regression_scale").run(20_000)["right"]

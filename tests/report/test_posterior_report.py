@@ -71,6 +71,7 @@ def test_the_verdict_comes_first_and_the_settings_last(tmp_path):
     assert f"numpy {np.__version__}" in text
 
 
+@pytest.mark.slow
 def test_a_thousand_parameters_show_the_worst_in_a_small_file(tmp_path):
     draws = ar1(0, (4, 500, 1000))
     draws[0, :, 777] += 3

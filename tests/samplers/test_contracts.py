@@ -186,9 +186,10 @@ def test_a_draw_takes_several_steps_where_they_are_short(given):
     assert_mean(np.log(draws_of(mcmc)["x"]), special.digamma(0.5), bias=0.1)
 
 
-def test_mapped_chains_with_unequal_steps_get_fresh_noise():
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+def test_mapped_chains_with_unequal_steps_get_fresh_noise(generator):
     kernel = Langevin(lambda: numpyro.sample("x", dist.Normal()))
-    state = kernel.init(jax.random.split(jax.random.key(0), 2), 0)
+    state = kernel.init(jax.random.split(jax.random.key(0, impl=generator), 2), 0)
     tuning = state.adapt_state._replace(step_size=jnp.array([1.0, 0.02]))
 
     def draw(state, _):

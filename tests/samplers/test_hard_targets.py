@@ -5,7 +5,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from checking import assert_mean, assert_moments, draws_of, run_mcmc
+from checking import assert_mean, assert_moments, codes, draws_of, run_mcmc
 from numpyro.distributions import constraints
 
 from langevin_ppl import (
@@ -46,6 +46,7 @@ def test_an_unstable_step_names_the_iteration_and_a_stable_step():
         draws_of(mcmc)
     assert len(caught) == 1
     assert "blew up at iteration 1" in diagnose(mcmc).problems[0]
+    assert codes(diagnose(mcmc))[0] == "unstable_step"
     with pytest.warns(LangevinWarning, match=advice):
         posterior = sample_posterior(model, sampler=lambda model: ULA(model, step_size=0.1))
     assert not posterior.diagnosis.ok
@@ -163,6 +164,7 @@ def test_two_far_modes_are_not_trusted():
     with pytest.warns(LangevinWarning, match="2 modes"):
         mcmc = run_mcmc(Langevin(mixture), [0.3, 0.7], [-6.0, 6.0])
     assert "2 modes" in diagnose(mcmc).problems[0]
+    assert codes(diagnose(mcmc))[0] == "missed_modes"
 
 
 def funnel():
@@ -179,15 +181,16 @@ def centred_eight_schools():
 
 
 @may_doubt
-@pytest.mark.parametrize(
-    ("model", "site", "mean", "sd"), [(funnel, "v", 0, 3), (centred_eight_schools, "tau", 3.6, 3.2)]
-)
-def test_funnels_are_right_or_advise_a_non_centred_form(model, site, mean, sd, float64):
-    posterior = sample_posterior(model)
-    if posterior.diagnosis.ok:
-        assert_moments(posterior.samples[site], mean, sd, bias=0.05)
-    else:
-        assert "non-centred" in " ".join(posterior.diagnosis.problems)
+@pytest.mark.slow
+def test_a_deep_funnel_is_doubted_for_its_scale(float64):
+    findings = {finding.code: finding for finding in sample_posterior(funnel).diagnosis.findings}
+    assert "v" in findings["not_settled"].sites
+    assert "non-centred" in findings["not_settled"].remedy
+
+
+@trusted
+def test_centred_eight_schools(float64):
+    assert_moments(sample_posterior(centred_eight_schools).samples["tau"], 3.6, 3.2, bias=0.05)
 
 
 def test_an_improper_posterior_is_not_trusted():
@@ -227,7 +230,8 @@ def test_bad_observations_are_named(y, message):
 
 def test_single_precision_says_when_it_is_not_enough():
     with pytest.warns(LangevinWarning, match="float32 is not enough for 'x'.*enable_x64"):
-        sample_posterior(lambda: numpyro.sample("x", dist.Normal(1e4, 1e-3)), max_steps=2000)
+        run = sample_posterior(lambda: numpyro.sample("x", dist.Normal(1e4, 1e-3)), max_steps=2000)
+    assert ("low_precision", ("x",)) in [(x.code, x.sites) for x in run.diagnosis.findings]
 
 
 @trusted

@@ -36,6 +36,7 @@ def test_covers_theorem(run):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="The benchmark needs POSIX timers.")
+@pytest.mark.slow
 def test_benchmark(run):
     row = run("diagnostics/validation/svm_speed.py", "--quick").splitlines()[2]
     assert float(row.split("|")[-2].strip(" %")) >= 99.5

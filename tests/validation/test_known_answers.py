@@ -34,6 +34,7 @@ def site_shapes(model, args):
     return {site: x.shape for site, x in jax.eval_shape(start, jax.random.key(0)).items()}
 
 
+@pytest.mark.slow
 def test_every_target_has_a_moment_for_each_judged_scalar(study):
     targets = study("targets").TARGETS
     assert len(targets) >= 25

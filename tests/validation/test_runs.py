@@ -54,6 +54,7 @@ def test_calibration(run, tmp_path):
     assert (tmp_path / "calibration.png").exists()
 
 
+@pytest.mark.slow
 def test_speed_records_a_time_limit_and_resumes(run, posteriordb, tmp_path):
     common = [posteriordb, "--seeds", 1, "--output", tmp_path, "--contenders"]
     run("speed", *common, "nuts", "--limit", 0.01)
@@ -75,6 +76,7 @@ def test_a_peer_finds_the_posterior(study, posteriordb, name, package):
     assert study("speed_report").LIMITS.hold(result)
 
 
+@pytest.mark.slow
 def test_large(run, study, tmp_path):
     arguments = ["--quick", "--only", "groups-200", "--contenders", "nuts", "--output", tmp_path]
     code, (nuts,) = run("large", *arguments)

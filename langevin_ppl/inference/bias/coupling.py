@@ -11,15 +11,12 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from langevin_ppl.density.potential import Density
-from langevin_ppl.density.staging import Randomness
-from langevin_ppl.density.values import site_values
+from langevin_ppl.density import Density, Randomness, site_values
 from langevin_ppl.diagnostics import Bias, thresholds
 from langevin_ppl.diagnostics.bias import bias_table, judge_bias
 from langevin_ppl.diagnostics.columns import scalar_columns, scalar_sites, varying_scalars
 from langevin_ppl.samplers.method import Method
-from langevin_ppl.samplers.steps.dynamics import Dynamics, advance
-from langevin_ppl.samplers.steps.transitions import Chain, Noise, Tuning
+from langevin_ppl.samplers.steps import Chain, Dynamics, Noise, Tuning, advance
 
 _BATCHES = 8
 # The finding, and the sites at fault.

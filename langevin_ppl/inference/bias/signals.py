@@ -3,8 +3,7 @@
 import math
 
 from langevin_ppl.diagnostics import Bias, thresholds
-from langevin_ppl.samplers.adaptation.tuner import TuningReport
-from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
 from langevin_ppl.samplers.method import Method
 
 

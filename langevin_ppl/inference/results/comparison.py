@@ -51,8 +51,33 @@ class Comparison(Shown):
     notes: tuple[str, ...]
     posterior: Posterior
 
+    def _most_different(self, count: int) -> pd.DataFrame:
+        """The rows whose first estimate is furthest from the posterior, in the table's order."""
+        table, label = self.table, self.labels[0]
+        gaps = np.fmax(table[f"{label}_shift"].abs(), (table[f"{label}_width"] - 1).abs()).fillna(0)
+        return table.iloc[np.sort(np.argsort(-gaps.to_numpy(), kind="stable")[:count])]
+
     def _blocks(self) -> list[str | pd.DataFrame]:
-        return blocks(self)
+        shown = self._most_different(ROWS_SHOWN)
+        cells = {}
+        for column in shown:
+            if column in ("mean", "sd", *self.labels):
+                cells[column] = list(map(to_scale, shown[column], shown["sd"]))
+            else:
+                pattern = "+z.2f" if column.endswith("_shift") else ".2f"
+                cells[column] = [
+                    MISSING if np.isnan(x) else format(x, pattern) for x in shown[column]
+                ]
+        text = pd.DataFrame(cells, shown.index)
+        units = ["mean", "sd", *self.labels]
+        relative = text.drop(columns=[*units, "laplace_quantile"], errors="ignore")
+        parts: list[str | pd.DataFrame] = [text[units], relative, LEGEND]
+        if len(shown) < len(self.table):
+            parts.append(f"These are the {len(shown)} that differ most, of {len(self.table):,}.")
+        if self.predictive is not None:
+            parts.append(f"On held-out data (coverage is of {LEVEL:.0%} intervals):")
+            parts.append(self.predictive.map("{:z.3f}".format))
+        return [*parts, *self.notes, self.conclusion]
 
 
 def compare_estimates(
@@ -236,32 +261,3 @@ def _conclude(
         f"mean, and its standard errors within {misfits.max() - 1:.0%} of the SDs. "
         f"Predictions {predictions}."
     )
-
-
-def most_different(comparison: Comparison, count: int) -> pd.DataFrame:
-    """The rows in which the first estimate is furthest from the posterior, in the table's order."""
-    table, label = comparison.table, comparison.labels[0]
-    gaps = np.fmax(table[f"{label}_shift"].abs(), (table[f"{label}_width"] - 1).abs()).fillna(0)
-    return table.iloc[np.sort(np.argsort(-gaps.to_numpy(), kind="stable")[:count])]
-
-
-def blocks(comparison: Comparison) -> list[str | pd.DataFrame]:
-    """The comparison as paragraphs and tables of text."""
-    shown = most_different(comparison, ROWS_SHOWN)
-    cells = {}
-    for column in shown:
-        if column in ("mean", "sd", *comparison.labels):
-            cells[column] = list(map(to_scale, shown[column], shown["sd"]))
-        else:
-            pattern = "+z.2f" if column.endswith("_shift") else ".2f"
-            cells[column] = [MISSING if np.isnan(x) else format(x, pattern) for x in shown[column]]
-    text = pd.DataFrame(cells, shown.index)
-    units = ["mean", "sd", *comparison.labels]
-    relative = text.drop(columns=[*units, "laplace_quantile"], errors="ignore")
-    parts: list[str | pd.DataFrame] = [text[units], relative, LEGEND]
-    if len(shown) < len(comparison.table):
-        parts.append(f"These are the {len(shown)} that differ most, of {len(comparison.table):,}.")
-    if comparison.predictive is not None:
-        parts.append(f"On held-out data (coverage is of {LEVEL:.0%} intervals):")
-        parts.append(comparison.predictive.map("{:z.3f}".format))
-    return [*parts, *comparison.notes, comparison.conclusion]

@@ -99,9 +99,8 @@ class Checkpoint:
         return np.array([self.density.log_prior(position), self.density.log_likelihood(position)])
 
     def _refusal(self, fault: str, remedy: str) -> InputError:
-        return InputError(
-            f"The checkpoint {str(self.path)!r} {fault}. {remedy}, or name a new file."
-        )
+        name = repr(str(self.path))
+        return InputError(f"The checkpoint {name} {fault}. {remedy}, or name a new file.")
 
 
 def _as_json(value: Any) -> Any:

@@ -8,13 +8,9 @@ from typing import Any
 
 from langevin_ppl.inference.running.run import Draws, Run
 from langevin_ppl.records import TYPE, Tags
-from langevin_ppl.samplers.adaptation.tuner import TuningReport
-from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
+from langevin_ppl.samplers.steps import Dense, LowRank, Point, Tuning, Warp
 from langevin_ppl.samplers.steps.control_variate import ControlVariate
-from langevin_ppl.samplers.steps.integrators import Point
-from langevin_ppl.samplers.steps.preconditioner import Dense, LowRank
-from langevin_ppl.samplers.steps.transitions import Tuning
-from langevin_ppl.samplers.steps.warp import Warp
 
 FORMAT_VERSION = 2
 TAGS: Tags = {

@@ -8,12 +8,10 @@ import numpy as np
 from jax.sharding import Mesh
 from tqdm import tqdm
 
-from langevin_ppl.density import LogDensity
-from langevin_ppl.density.gradients import BatchedPotential
-from langevin_ppl.density.staging import Randomness
+from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
 from langevin_ppl.density.values import count_scalars, site_values
 from langevin_ppl.diagnostics import adapter
-from langevin_ppl.diagnostics.screening import finite_ess
+from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.inference.assembly import assemble_verdict, own_evidence
 from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
 from langevin_ppl.inference.results.posterior import Posterior
@@ -24,8 +22,7 @@ from langevin_ppl.inference.running.precompile import compile_ahead
 from langevin_ppl.inference.running.retries import next_attempt, shortened_early
 from langevin_ppl.inference.running.run import Run, towards_goal
 from langevin_ppl.progress import show
-from langevin_ppl.samplers.adaptation.initial import initial_positions
-from langevin_ppl.samplers.adaptation.tuner import FEWEST_CHAINS
+from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, initial_positions
 from langevin_ppl.samplers.method import Method
 
 # A fixed step has no tuning to bring the chains to the posterior.
@@ -140,7 +137,7 @@ class Driver:
         return self._cached[1]
 
     def _ess(self) -> float:
-        return finite_ess(self._samples()) if self.run.blocks else 0.0
+        return smallest_ess(self._samples()) if self.run.blocks else 0.0
 
     def _posterior(self, ess: float, *, interrupted: bool = False) -> Posterior:
         run, plan, method, density = self.run, self.plan, self.method, self.density

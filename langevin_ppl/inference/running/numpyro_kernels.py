@@ -4,20 +4,18 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro.infer import HMC, MCMC, Gibbs
+from numpyro.infer import HMC, MCMC, Gibbs, init_to_uniform
 from tqdm import tqdm
 
-from langevin_ppl.density import LogDensity
-from langevin_ppl.density.gradients import BatchedPotential
-from langevin_ppl.density.staging import Randomness
-from langevin_ppl.density.values import site_values
-from langevin_ppl.diagnostics.screening import finite_ess
+from langevin_ppl.density import BatchedPotential, LogDensity, Randomness, site_values
+from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.assembly import assemble_verdict, numpyro_evidence
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.inference.running.plan import Plan
-from langevin_ppl.optimize.search.modes import finite_starts, random_starts
 from langevin_ppl.progress import show
+from langevin_ppl.samplers.adaptation import initial_positions
+from langevin_ppl.samplers.adaptation.tuner import finite_positions
 
 _USUAL_STEPS = 1000
 # One of NUTS's steps costs up to 1,023 gradients, so it gets a smaller share of the budget.
@@ -32,7 +30,9 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
             f"sampler gave a {type(kernel).__name__}, and composite kernels cannot be used here. "
             "Run it with numpyro.infer.MCMC, and pass the run to diagnose."
         )
-    _require_finite(density)
+    # NumPyro's own failure to start does not name the site.
+    initial = initial_positions(density, init_to_uniform, plan.num_chains, Randomness(0))
+    finite_positions(BatchedPotential(density), initial, Randomness(1))
     warmup = _USUAL_STEPS if plan.num_warmup is None else plan.num_warmup
     length = plan.num_samples or min(_USUAL_STEPS * plan.thinning, plan.budget)
     counts_steps = isinstance(kernel, HMC)
@@ -68,7 +68,7 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
         while True:
             chunks.append(run(len(chunks) + 1, mcmc.run))
             mcmc.post_warmup_state, steps = mcmc.last_state, len(chunks) * length
-            ess = finite_ess(site_values(density, kept("position")))
+            ess = smallest_ess(site_values(density, kept("position")))
             goal = plan.next_goal(steps, ess)
             show(bar, "sampling", steps, goal)
             if goal <= steps or steps + length > budget:
@@ -107,11 +107,3 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
 def _gradients(chunk: dict[str, np.ndarray]) -> int:
     """A kernel that does not count its gradients is taken to spend one a step."""
     return int(chunk["num_steps"].sum()) if "num_steps" in chunk else chunk["position"][..., 0].size
-
-
-def _require_finite(density: LogDensity) -> None:
-    """NumPyro's own failure to start does not name the site."""
-    starts = random_starts(Randomness(0), density.dimension)
-    if not finite_starts(BatchedPotential(density), starts, Randomness(1))[1].any():
-        cause = density.explain_not_finite(starts[0])
-        raise InputError(f"The log density is not finite at any start. {cause}")

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from langevin_ppl.density.staging import Randomness
+from langevin_ppl.density import Randomness
 from langevin_ppl.inference.assembly import RunSummary
-from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.adaptation import StepTotals
+from langevin_ppl.samplers.steps import Chain, Tuning
 from langevin_ppl.samplers.steps.dynamics import Dynamics, Record, advance
-from langevin_ppl.samplers.steps.transitions import Chain, Tuning
 
 
 class Draws(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl._compat.jax_internals import process_allgather
 from langevin_ppl.density import LogDensity
-from langevin_ppl.optimize.objective import differentiate, value_and_gradient
+from langevin_ppl.density.log_density import differentiate, value_and_gradient
 
 # Beyond this many numbers of data, a second program that skips the curvature repays compiling it.
 _LARGE_DATA = 300_000

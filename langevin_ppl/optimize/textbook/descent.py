@@ -101,15 +101,9 @@ class _Descent:
         self.constants = self.local = constants
         self.backtrack = schedule is None and not (constants.is_global and constants.smoothness)
         self.schedule = schedule or runs.as_schedule(1 / (constants.smoothness or 1.0))
-        self.log = [np.array([[self.point.value, self._gradient_norm(), math.nan, 0]])]
+        self.log = [np.array([[self.point.value, geometry.gradient_norm(self.point), math.nan, 0]])]
         self.path = [self.point.position[None]] if keep_path else None
         self.steps = 0
-
-    def _gradient_norm(self) -> float:
-        return float(np.linalg.norm(self.geometry.whitened(self.point.gradient)))
-
-    def _certificate(self) -> float:
-        return float(guarantees.certificate(self._gradient_norm(), self.local.strong_convexity))
 
     def run(self, limit: int) -> str:
         warned, trial_size, idle = self.backtrack, None, 0
@@ -119,7 +113,8 @@ class _Descent:
             warned = warned or runs.is_unstable(sizes, self.constants)
             # Without a μ, pause once the gradient is much smaller, and measure again.
             level = math.sqrt(2 * max(self.local.strong_convexity, 0) * self.tolerance)
-            level = 0.999 * level or 1e-3 * self._gradient_norm() * bool(self.tolerance)
+            norm = self.geometry.gradient_norm(self.point)
+            level = 0.999 * level or 1e-3 * norm * bool(self.tolerance)
             ceiling = runs.blow_up_level(self.geometry.start)
             self.point, block = run_block(
                 self.geometry.oracle,
@@ -138,7 +133,7 @@ class _Descent:
                 self.local = self.geometry.at(self.point)
             if block.blown_up or (ended and self._has_risen()):
                 return "diverged"
-            if paused and self._certificate() <= self.tolerance:
+            if paused and self.geometry.gap_bound(self.point, self.local) <= self.tolerance:
                 return "converged"
             if self.steps == limit:
                 return "out of steps"
@@ -233,7 +228,7 @@ class _Descent:
                 f"step_size of 1/L = {stable:.4g} or less, or leave it out. If it was left out, "
                 "the objective may have no minimum: fit_map says why."
             )
-        gap = f"‖∇F‖²/2μ = {self._certificate():.2g}"
+        gap = f"‖∇F‖²/2μ = {self.geometry.gap_bound(self.point, self.local):.2g}"
         gap += "" if self.local.is_global else ", with μ at the last point"
         if outcome == "converged":
             return f"Converged after {self.steps:,} steps: the gap is at most {gap}."

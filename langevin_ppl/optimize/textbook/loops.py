@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from langevin_ppl.optimize.objective import differentiate
+from langevin_ppl.density.log_density import differentiate
 
 
 def _forward(factor: jax.Array | None, vector: jax.Array) -> jax.Array:

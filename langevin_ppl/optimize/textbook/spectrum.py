@@ -14,6 +14,7 @@ from langevin_ppl.optimize.objective import Objective, as_objective, starting_po
 from langevin_ppl.optimize.search.hessian import LARGEST_HESSIAN, hessian_axes
 from langevin_ppl.optimize.search.oracle import Iterate, Oracle
 from langevin_ppl.optimize.textbook.bounds import hessian_bounds
+from langevin_ppl.optimize.textbook.guarantees import certificate
 
 _MATRIX_FREE_ABOVE = 200
 
@@ -88,6 +89,12 @@ class Geometry:
     def whitened(self, gradient: np.ndarray) -> np.ndarray:
         """Gradients, by rows, in the working coordinates."""
         return gradient if self.factor is None else gradient @ self.factor
+
+    def gradient_norm(self, point: Iterate) -> float:
+        return float(np.linalg.norm(self.whitened(point.gradient)))
+
+    def gap_bound(self, point: Iterate, constants: Curvature) -> float:
+        return float(certificate(self.gradient_norm(point), constants.strong_convexity))
 
     def measure(self, given: Curvature | None = None) -> Curvature:
         """The global constants if there are any, and else those at the start."""

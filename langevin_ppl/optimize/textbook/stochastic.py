@@ -11,7 +11,6 @@ import pandas as pd
 from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import InputError, require_count, require_positive
 from langevin_ppl.optimize.objective import Objective, as_objective
-from langevin_ppl.optimize.search.oracle import Iterate
 from langevin_ppl.optimize.textbook import guarantees, run as runs
 from langevin_ppl.optimize.textbook.batching import Batcher
 from langevin_ppl.optimize.textbook.spectrum import Curvature, Geometry
@@ -91,17 +90,13 @@ class _Descent:
         self.variance = batcher.variance(geometry.factor, geometry.start)
         self.points, self.steps, self.sizes = [geometry.start], [0], [np.array([math.nan])]
         if tolerance is None:
-            first_fall = self._norm(geometry.start) ** 2 / (2 * constants.smoothness or 1.0)
+            first_fall = self.geometry.gradient_norm(geometry.start) ** 2 / (
+                2 * constants.smoothness or 1.0
+            )
             tolerance = max(
                 1e-3 * first_fall, geometry.oracle.eps * (1 + abs(geometry.start.value))
             )
         self.tolerance = require_positive("tolerance", tolerance)
-
-    def _norm(self, point: Iterate) -> float:
-        return float(np.linalg.norm(self.geometry.whitened(point.gradient)))
-
-    def _certificate(self, point: Iterate, constants: Curvature) -> float:
-        return float(guarantees.certificate(self._norm(point), constants.strong_convexity))
 
     def _theoretical_step(self) -> float:
         smoothness, convexity = self.constants.smoothness, self.constants.strong_convexity
@@ -131,7 +126,7 @@ class _Descent:
         """Those at the constant step of the theory: log(2 gap₀ / ε) / ημ."""
         if self.constants.strong_convexity <= 0:
             return _MOST_STEPS
-        first_gap = self._certificate(self.geometry.start, self.constants)
+        first_gap = self.geometry.gap_bound(self.geometry.start, self.constants)
         per_e_fold = 1 / (self._theoretical_step() * self.constants.strong_convexity)
         needed = guarantees.gd_steps(per_e_fold, 2 * first_gap, self.tolerance)
         return math.ceil(np.clip(needed, 1000, _MOST_STEPS))
@@ -170,7 +165,7 @@ class _Descent:
             self.points.append(point)
             self.steps.append(done)
             self.sizes.append(sizes)
-            certified = self._certificate(point, self.constants) <= self.tolerance
+            certified = self.geometry.gap_bound(point, self.constants) <= self.tolerance
             if stop_early and certified and self.constants.is_global:
                 return
 
@@ -186,7 +181,9 @@ class _Descent:
             runs.lowest_value(oracle, self.points[values.argmin()]) if measure_gap else math.nan
         )
         gaps = (values - lowest).clip(0)
-        bounds = [self._certificate(self.points[0], constants) if np.isnan(lowest) else gaps[0]]
+        bounds = [
+            self.geometry.gap_bound(self.points[0], constants) if np.isnan(lowest) else gaps[0]
+        ]
         smoothness, convexity = constants.smoothness, constants.strong_convexity
         for sizes in self.sizes[1:]:
             bounds.append(
@@ -196,13 +193,13 @@ class _Descent:
             "example_gradients": np.array(self.steps) * self.batcher.size,
             "step_size": [sizes[-1] for sizes in self.sizes],
             "objective": values,
-            "gradient_norm": [self._norm(point) for point in self.points],
+            "gradient_norm": [self.geometry.gradient_norm(point) for point in self.points],
             "gap": gaps,
             "gap_bound": bounds,
         }
         history = pd.DataFrame(columns, pd.Index(self.steps, name="step"))
 
-        certificate = self._certificate(end, constants)
+        certificate = self.geometry.gap_bound(end, constants)
         kappa = constants.condition_number
         needed = guarantees.sgd_steps(kappa, convexity, variance, bounds[0], self.tolerance)
         steps, cost = runs.first_within(history, self.tolerance)

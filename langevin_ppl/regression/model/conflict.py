@@ -10,11 +10,10 @@ import pandas as pd
 from scipy import special
 
 from langevin_ppl.diagnostics.formatting import to_scale
+from langevin_ppl.diagnostics.thresholds import PRIOR_CONFLICT
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.tables.names import listing
 
-# Data from a prior that is right would be this extreme once in a thousand fits.
-_SURPRISE = 1e-3
 _PRIOR_DRAWS = 20_000
 _MOST_NAMED = 5
 
@@ -39,7 +38,7 @@ def find_conflicts(
         else:
             continue
         below = np.mean(special.ndtr((estimate - centres) / spread))
-        if 2 * min(below, 1 - below) < _SURPRISE:
+        if 2 * min(below, 1 - below) < PRIOR_CONFLICT:
             sentences.append(
                 f"The prior and the data conflict for {name!r}: the prior is {texts[name]}, and "
                 f"the data say {to_scale(estimate, error)} ± {to_scale(error, error)}. The "

@@ -1,9 +1,9 @@
 """The NumPyro model that `regress` samples: a family's likelihood under the chosen priors."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +11,6 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from langevin_ppl.density import LogDensity
 from langevin_ppl.density.inspection import LABELS
 from langevin_ppl.errors import InputError
 from langevin_ppl.models.generalized_linear import linear_predictor, parameter
@@ -126,18 +125,6 @@ def reduced_regression(root: Any, target: Any, totals: Any, *, setup: Setup) -> 
 
 
 @dataclass(frozen=True, eq=False)
-class BoundModel:
-    """A model with its arguments."""
-
-    model: Callable[..., None]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-    def density(self, target: Literal["posterior", "likelihood"] = "posterior") -> LogDensity:
-        return LogDensity(self.model, *self.args, model_kwargs=self.kwargs, target=target)
-
-
-@dataclass(frozen=True, eq=False)
 class Specification:
     """A family, data and priors: all that a model is made from."""
 
@@ -147,14 +134,13 @@ class Specification:
     priors: Priors
     names: tuple[str, ...]
 
-    def bind(self, *, by_rows: bool = False) -> BoundModel:
+    def bind(self, *, by_rows: bool = False) -> partial[None]:
         """The model for these data. With Normal noise it reads rows only if `by_rows` asks."""
         data, reduction = self.data, self.rough.reduction
         axes = principal_axes(self.priors, reduction.root, reduction.target)
-        noise = np.array([self.rough.noise])
-        kwargs = {"setup": Setup(self.family, self.priors, axes, noise, self.names)}
+        setup = Setup(self.family, self.priors, axes, np.array([self.rough.noise]), self.names)
         if by_rows or not self.family.has_normal_noise:
-            return BoundModel(regression, (data.X, data.y, data.offset), kwargs)
+            return partial(regression, data.X, data.y, data.offset, setup=setup)
         log_jacobian = self.family.link.log_slope(data.y).sum()
         totals = np.array([reduction.remainder, reduction.num_rows, log_jacobian])
-        return BoundModel(reduced_regression, (reduction.root, reduction.target, totals), kwargs)
+        return partial(reduced_regression, reduction.root, reduction.target, totals, setup=setup)

@@ -1,6 +1,5 @@
 """A fit in words and a table, for the terminal, a notebook and the report."""
 
-import html
 import re
 import textwrap
 from typing import TYPE_CHECKING
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from langevin_ppl.diagnostics.diagnosis import verdict_lines
-from langevin_ppl.diagnostics.formatting import to_scale
+from langevin_ppl.diagnostics.formatting import to_html, to_scale
 from langevin_ppl.regression.model.families import FAMILIES
 from langevin_ppl.tables.names import listing
 
@@ -89,12 +88,6 @@ def as_text(fit: "RegressionFit") -> str:
 
 
 def as_html(fit: "RegressionFit") -> str:
-    def paragraph(lines: list[str]) -> str:
-        return f"<p>{'<br>'.join(map(html.escape, lines))}</p>"
-
     table = coefficient_table(fit).assign(prior=pd.Series(fit.priors)).head(_ROWS_PRINTED)
-    scores = "".join(paragraph([_HELD_OUT]) + each.to_html() for each in _scores(fit))
-    return (
-        f"<div><p><strong>{html.escape(title(fit))}</strong></p>{paragraph(setting(fit))}"
-        f"{table.to_html()}{scores}{paragraph(_closing(fit))}</div>"
-    )
+    scores = [block for each in _scores(fit) for block in (_HELD_OUT, each)]
+    return to_html([title(fit), "\n".join(setting(fit)), table, *scores, "\n".join(_closing(fit))])

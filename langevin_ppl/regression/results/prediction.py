@@ -6,7 +6,7 @@ import pandas as pd
 from langevin_ppl.regression.formula.design import Design, blocks
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.observations import complete_rows, pick_columns, take_rows
-from langevin_ppl.regression.results.predictive import COLUMNS, Mixture, with_density
+from langevin_ppl.regression.results.predictive import COLUMNS, Mixture, as_table
 from langevin_ppl.tables.names import match_column
 
 
@@ -26,13 +26,7 @@ def predict_table(
             X, offset = design.matrix(part, rows), design.offset(part, rows)
             known = np.full(len(rows), np.nan) if y is None else y[block][chosen]
             values[block][chosen] = mixture.predict(Observations(X, known, offset), tails)
-    result = pd.DataFrame(values[:, :-1], table.index, COLUMNS)
-    return result if y is None else with_density(result, values[:, -1])
-
-
-def predict_fitted(mixture: Mixture, data: Observations, tails: np.ndarray) -> pd.DataFrame:
-    values = mixture.predict(data, tails)
-    return with_density(pd.DataFrame(values[:, :-1], columns=COLUMNS), values[:, -1])
+    return as_table(values, with_density=y is not None).set_axis(table.index)
 
 
 def _responses(design: Design, mixture: Mixture, table: pd.DataFrame) -> np.ndarray | None:

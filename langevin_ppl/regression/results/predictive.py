@@ -35,8 +35,10 @@ def tail_probabilities(interval: float) -> np.ndarray:
     return np.array([1 - interval, 1 + interval]) / 2
 
 
-def with_density(table: pd.DataFrame, log_density: np.ndarray) -> pd.DataFrame:
-    return table.assign(density=np.exp(log_density), log_density=log_density)
+def as_table(values: np.ndarray, *, with_density: bool = True) -> pd.DataFrame:
+    """Predictions from their `COLUMNS`, and a last column of log densities."""
+    table, logs = pd.DataFrame(values[:, :-1], columns=COLUMNS), values[:, -1]
+    return table.assign(density=np.exp(logs), log_density=logs) if with_density else table
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, namespace, select
 from langevin_ppl.optimize.search.laplace import misfit
 from langevin_ppl.optimize.search.modes import START_RADII, find_modes
-from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps import Point
 from langevin_ppl.samplers.steps.preconditioner import Dense, Preconditioner
 
 BATCH = len(START_RADII)

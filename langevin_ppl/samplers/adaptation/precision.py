@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from langevin_ppl.density.gradients import BatchedPotential
-from langevin_ppl.density.staging import Array, Randomness, namespace
+from langevin_ppl.density import Array, BatchedPotential, Randomness, namespace
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
-from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps import Point
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
 

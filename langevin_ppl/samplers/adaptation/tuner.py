@@ -5,28 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from langevin_ppl._compat.jax_internals import is_traced
-from langevin_ppl.density.gradients import BatchedPotential
-from langevin_ppl.density.staging import Array, Randomness, namespace
+from langevin_ppl.density import Array, BatchedPotential, Randomness, namespace
 from langevin_ppl.errors import InputError
 from langevin_ppl.optimize.search.modes import finite_starts
 from langevin_ppl.samplers.adaptation.initial import InitialPositions
-from langevin_ppl.samplers.adaptation.mode_start import (
-    BATCH,
-    ModeStart,
-    points_at,
-)
+from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, points_at
 from langevin_ppl.samplers.adaptation.precision import grid_coarseness, least_rounding
-from langevin_ppl.samplers.adaptation.warmup import (
-    Goal,
-    descend,
-    warm_up,
-    warm_up_warped,
-)
+from langevin_ppl.samplers.adaptation.warmup import Goal, descend, warm_up, warm_up_warped
 from langevin_ppl.samplers.adaptation.windows import Window
-from langevin_ppl.samplers.steps import transitions
-from langevin_ppl.samplers.steps.dynamics import Dynamics
-from langevin_ppl.samplers.steps.integrators import Point
-from langevin_ppl.samplers.steps.transitions import Chain, Tuning
+from langevin_ppl.samplers.steps import Chain, Dynamics, Point, Tuning, transitions
 
 # Tuning pools this many chains at least, however few are kept.
 FEWEST_CHAINS = 4

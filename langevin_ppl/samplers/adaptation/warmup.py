@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace
 from langevin_ppl.optimize.search.modes import START_RADII
 from langevin_ppl.samplers.adaptation.precision import least_rounding, measured_rounding
@@ -15,10 +15,8 @@ from langevin_ppl.samplers.adaptation.windows import (
     highest_frequency,
     run_window,
 )
-from langevin_ppl.samplers.steps.dynamics import Dynamics
-from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps import Chain, Dynamics, Point, Tuning
 from langevin_ppl.samplers.steps.preconditioner import diagonal_scale
-from langevin_ppl.samplers.steps.transitions import Chain, Tuning
 from langevin_ppl.samplers.steps.warp import straighten
 
 DEFAULT_TOLERANCE = 0.04

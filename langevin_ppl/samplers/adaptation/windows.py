@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langevin_ppl.density.gradients import BatchedPotential
+from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace, select
-from langevin_ppl.samplers.steps.dynamics import Dynamics, advance
-from langevin_ppl.samplers.steps.integrators import Point
+from langevin_ppl.samplers.steps import Dynamics, Point, advance
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning
 from langevin_ppl.samplers.steps.warp import straighten
 

@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from langevin_ppl._compat.numpyro_internals import ResumableKernel, is_prng_key
-from langevin_ppl.density import LogDensity
+from langevin_ppl.density import Array, LogDensity
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.potential import Density, PotentialDensity
-from langevin_ppl.density.staging import Array
 from langevin_ppl.errors import InputError
 from langevin_ppl.samplers.adaptation.initial import flatten_init_params
 from langevin_ppl.samplers.mcmc import gibbs

@@ -7,25 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from langevin_ppl._compat.jax_internals import largest_under_vmap
-from langevin_ppl.density.gradients import BatchedPotential
-from langevin_ppl.density.potential import Density
+from langevin_ppl.density import BatchedPotential, Density
 from langevin_ppl.density.staging import Array, Randomness, select, when
 from langevin_ppl.errors import LangevinWarning
-from langevin_ppl.samplers.adaptation.mode_start import ModeStart
-from langevin_ppl.samplers.adaptation.tuner import FEWEST_CHAINS, TuningReport
-from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart, StepTotals, TuningReport
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import divergence_problem
 from langevin_ppl.samplers.steps.dynamics import Dynamics, as_device_dtypes
 from langevin_ppl.samplers.steps.integrators import potential_of
-from langevin_ppl.samplers.steps.transitions import (
-    Chain,
-    StepInfo,
-    Tuning,
-    unpack,
-)
+from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning, unpack
 
 
 def next_draw(method: Method, density: Density, state: LangevinState) -> LangevinState:
@@ -89,10 +80,7 @@ def _steps(
 
     zeros = partial(np.zeros, dtype=chain.info.dtype)
     first = (chain, zeros(()), zeros(len(StepTotals._fields)))
-    # Under `vmap` XLA's generator reads only the first chain's key. If that chain finished early,
-    # the others would get the same noise at every further step.
-    steps = largest_under_vmap(steps.astype(int))
-    chain, substeps, totals = jax.lax.fori_loop(0, steps, step, first)
+    chain, substeps, totals = jax.lax.fori_loop(0, steps.astype(int), step, first)
     info = jnp.where(np.array(StepInfo._fields) == "substeps", substeps, chain.info)
     return chain._replace(info=info), totals
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from langevin_ppl.density import Array
 from langevin_ppl.density.layout import Layout
-from langevin_ppl.density.staging import Array
-from langevin_ppl.samplers.adaptation.windows import StepTotals
+from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.steps.transitions import Chain, Tuning, unpack
 
 

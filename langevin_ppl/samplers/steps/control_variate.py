@@ -30,16 +30,10 @@ def minibatch_potential(estimator: Any, variate: ControlVariate, rows: Array) ->
     on_rows = potential_of(estimator, rows)
 
     def potential(position: Array) -> tuple[Array, Array]:
-        (energy, gradient), (at_centre, slope) = (
-            on_rows(position),
-            on_rows(variate.position),
-        )
+        (energy, gradient), (at_centre, slope) = on_rows(position), on_rows(variate.position)
         gradient_error = slope - variate.gradient
         energy_error = at_centre - variate.energy + gradient_error @ (position - variate.position)
-        return (
-            energy - variate.weight * energy_error,
-            gradient - variate.weight * gradient_error,
-        )
+        return energy - variate.weight * energy_error, gradient - variate.weight * gradient_error
 
     return potential
 

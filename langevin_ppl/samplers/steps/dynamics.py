@@ -11,8 +11,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from langevin_ppl._compat.compiling import quick_jit
+from langevin_ppl.density import TracedFunction
 from langevin_ppl.density.staging import Array, Randomness, fetch, namespace, select
-from langevin_ppl.density.tracing import TracedFunction
 from langevin_ppl.samplers.steps.transitions import Chain, Noise, StepInfo, Tuning, unpack
 from langevin_ppl.samplers.steps.warp import restore, straighten
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from langevin_ppl.density.staging import Array
+from langevin_ppl.density import Array
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
 Potential = Callable[[Array], tuple[Array, Array]]

@@ -7,7 +7,7 @@ points, since there the gradient is a linear function of the draw.
 
 from typing import NamedTuple
 
-from langevin_ppl.density.staging import Array, namespace
+from langevin_ppl.density import Array, namespace
 
 RANK = 32
 

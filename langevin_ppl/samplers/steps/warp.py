@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from langevin_ppl.density.staging import Array, namespace
+from langevin_ppl.density import Array, namespace
 
 # A named tuple with the fields `position`, `energy` and `gradient`.
 Draws = TypeVar("Draws")

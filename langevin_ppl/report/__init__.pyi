@@ -1,0 +1,9 @@
+from .comparison import plot_comparison as plot_comparison
+from .plots import (
+    plot_autocorrelation as plot_autocorrelation,
+    plot_bias as plot_bias,
+    plot_marginals as plot_marginals,
+    plot_ranks as plot_ranks,
+    plot_trace as plot_trace,
+)
+from .writing import write_report as write_report
