@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics import checks, statistics, thresholds
-from langevin_ppl.diagnostics.bias import Bias
+from langevin_ppl.diagnostics.bias import FAILING, Bias
 from langevin_ppl.diagnostics.burn_in import early_drift, far_start
 from langevin_ppl.diagnostics.columns import (
     Labels,
@@ -97,7 +97,7 @@ def diagnose_arrays(
 
     Args:
         samples: The draws.
-        bias: The result of a bias check. If it failed, `problems` says so.
+        bias: The result of a bias check. A failed one never gives an ok.
         problems: The sampler's own findings, which are listed first.
         target_ess: The ESS that was asked for. Missing it is a problem.
         deterministic: Sites computed from the others. They may be constant, and a heavy tail in
@@ -141,6 +141,8 @@ def diagnose_arrays(
             if moves.constant.any():
                 notes.append(f"Taken as constant by design: {listed(table.index[moves.constant])}.")
 
+    if bias and bias.status in FAILING and not problems:
+        problems = [Problem(FAILING[bias.status], (), bias.message, "")]
     findings = (*problems, *checks.divergences(diverging), *found)
     return Diagnosis(
         problems=tuple(map(str, findings)),

@@ -18,16 +18,12 @@ from langevin_ppl.storage import netcdf
 
 # The kind in a file only ever selects one of these modules, so loading runs no code from the file.
 _MODULES = {
-    "Posterior": "posterior",
-    "Diagnosis": "posterior",
-    "PointEstimate": "estimate",
-    "Comparison": "comparison",
-    "RegressionFit": "regression",
+    "Posterior": ".posterior",
+    "Diagnosis": ".posterior",
+    "PointEstimate": ".estimate",
+    "Comparison": ".comparison",
+    "RegressionFit": ".regression",
 }
-
-
-def _module(kind: str) -> Any:
-    return import_module(f"{__package__}.{_MODULES[kind]}")
 
 
 def save(result: Any, path: str | os.PathLike[str]) -> None:
@@ -43,7 +39,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
             f"A {type(result).__name__} cannot be saved. Give one of {', '.join(_MODULES)}, then "
             "the path. To save other draws, save diagnose(draws)."
         )
-    netcdf.write(kind, _module(kind).to_stored(result), path)
+    netcdf.write(kind, import_module(_MODULES[kind], __package__).to_stored(result), path)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -62,7 +58,7 @@ def restore(kind: str, stored: netcdf.Stored, path: str | os.PathLike[str]) -> A
     if kind not in _MODULES:
         raise InputError(f"{str(path)!r} holds a {kind!r}, which is new. Upgrade langevin-ppl.")
     try:
-        return _module(kind).from_stored(stored)
+        return import_module(_MODULES[kind], __package__).from_stored(stored)
     except LangevinError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:

@@ -7,7 +7,7 @@ import pytest
 from chains import ar1, said
 from scipy import special, stats
 
-from langevin_ppl import Problem, diagnose
+from langevin_ppl import Bias, Problem, diagnose
 from langevin_ppl.diagnostics import diagnose_arrays
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -157,6 +157,12 @@ def test_the_samplers_findings_come_first():
     diagnosis = diagnose_arrays({"x": ar1(0.9)}, problems=[Problem("divergence", (), "A.", "B.")])
     assert diagnosis.problems[0] == "A. B."
     assert diagnosis.draw_problems == diagnosis.problems[1:] != ()
+
+
+@pytest.mark.parametrize("status", ["exact", "small", "large", "unclear", "not checked"])
+def test_a_failed_bias_check_is_never_ok(status):
+    diagnosis = diagnose_arrays({"x": ar1(0)}, bias=Bias(status, "Bias."))
+    assert diagnosis.problems == ("Bias.",) * (status in ("large", "unclear"))
 
 
 def test_sentences_set_by_a_caller_keep_the_findings_in_step():

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pytest
 from checking import assert_moments
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -88,6 +89,7 @@ def test_rows_or_chains_over_devices(tmp_path):
     assert_moments(results["chains"], MODE, SD)
 
 
+@pytest.mark.slow
 def test_two_processes_with_half_the_rows_each(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -140,7 +140,7 @@ def test_potential_fn_with_a_pytree(kernel):
     assert_moments(draws_of(mcmc)["b"], 0.0, 10.0)
 
 
-@kernels(*ALL, quick=[ULA])
+@kernels(*ALL, quick=[])
 def test_gibbs_block(kernel):
     other = NUTS(normal_model) if kernel is Langevin else MALA(normal_model, step_size=0.015)
     blocks = [(kernel(normal_model), ["variance"]), (other, None)]

@@ -16,22 +16,20 @@ from langevin_ppl.samplers.steps.transitions import Chain, langevin_substep
 
 def compile_ahead(method: Method, density: LogDensity, num_chains: int) -> threading.Thread:
     """Start a thread that calls each program with nothing to do. XLA releases the GIL."""
-    # Programs on sharded data hold collectives, which every process must start in one order.
-    local = all(len(array.sharding.device_set) == 1 for array in density.function.data)
 
     def work() -> None:
+        # Programs on sharded data hold collectives, which every process must start in one order.
+        if any(len(array.sharding.device_set) > 1 for array in density.function.data):
+            return
         # A fault met here is met again by the run itself, which can explain it.
         with suppress(Exception), density.precision():
             zeros = np.zeros((num_chains, density.dimension))
-            if local and method.step_size is None:
+            if method.step_size is None:
                 dynamics = Dynamics(density.function, langevin_substep)
-                tuning = method.first_tuning(density)
+                chains = Chain.at(Point(zeros, zeros, zeros[:, 0], zeros))
                 noise = dynamics.noise(Randomness(0), (0, *zeros.shape))
-                advance(
-                    dynamics, Chain.at(Point(zeros, zeros, zeros[:, 0], zeros)), tuning, noise, 0
-                )
-            if local:
-                site_values(density, zeros)
+                advance(dynamics, chains, method.first_tuning(density), noise, 0)
+            site_values(density, zeros)
 
     thread = threading.Thread(target=work, name="langevin_ppl compiler")
     thread.start()
