@@ -53,6 +53,11 @@ def test_cmdstan_divergences_fail_the_verdict(cli):
     result = cli("diagnose", write_cmdstan(0), write_cmdstan(1, divergent=3))
     assert result.exit_code == 3
     assert "3 of 1,000 transitions diverged" in result.stdout
+    files = write_cmdstan(0), write_cmdstan(1, divergent=3)
+    record = json.loads(cli("diagnose", *files, "--json").stdout)
+    finding = record["findings"][0]
+    assert (finding["code"], finding["sites"]) == ("divergence", [])
+    assert f"{finding['message']} {finding['remedy']}" == record["problems"][0]
 
 
 @pytest.mark.parametrize(("cut", "message"), [(80, "not a number"), (None, "finished chains")])
