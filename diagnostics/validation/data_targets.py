@@ -1,12 +1,12 @@
-"""Small models with data, whose posterior moments come from a closed form or quadrature."""
+"""Small models with data, whose answers come from a closed form or quadrature."""
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from problem import Problem
+from problem import Problem, logs_of
 from scipy import special, stats
-from truth import grid, group_moments, mixture_moments, plane_moments
+from truth import exact_answer, grid, group_answers, plane_answer, weighted_answer
 
 
 def raw_regression():
@@ -20,7 +20,11 @@ def raw_regression():
         numpyro.sample("y", dist.Normal(X @ beta, 400), obs=y)
 
     covariance = np.linalg.inv(X.T @ X / 400**2 + np.eye(2) / 1e4**2)
-    moments = {"beta": (covariance @ X.T @ y / 400**2, np.sqrt(np.diag(covariance)))}
+    moments = {
+        "beta": exact_answer(
+            stats.norm(covariance @ X.T @ y / 400**2, np.sqrt(np.diag(covariance)))
+        )
+    }
     return Problem(model, moments, args=(X, y), kind="badly scaled")
 
 
@@ -36,7 +40,7 @@ def lasso():
     def log_density(beta):
         return -0.5 * ((y - beta @ X.T) ** 2).sum(axis=1) - np.abs(beta).sum(axis=1) / 0.3
 
-    return Problem(model, {"beta": plane_moments(log_density, 4)}, args=(X, y), kind="kinked")
+    return Problem(model, {"beta": plane_answer(log_density, 4)}, args=(X, y), kind="kinked")
 
 
 def small_glm(observation, log_likelihood, y, half_width):
@@ -50,7 +54,7 @@ def small_glm(observation, log_likelihood, y, half_width):
     def log_density(beta):
         return log_likelihood(beta @ X.T, y).sum(axis=1) - 0.5 * ((beta / 2.5) ** 2).sum(axis=1)
 
-    moments = {"beta": plane_moments(log_density, half_width)}
+    moments = {"beta": plane_answer(log_density, half_width)}
     return Problem(model, moments, args=(X, y), kind="small GLM")
 
 
@@ -84,9 +88,9 @@ def centred_eight_schools():
             theta = numpyro.sample("theta", dist.Normal(mu, tau))
             numpyro.sample("y", dist.Normal(theta, sigma), obs=y)
 
-    tau = np.geomspace(1e-6, 1e3, 1000)
-    _, moments = group_moments(tau * stats.halfcauchy.pdf(tau, scale=5), tau, y, sigma**2, (0, 5))
-    return Problem(model, moments, args=(sigma, y), kind="funnel")
+    tau = np.geomspace(1e-8, 1e3, 1000)
+    _, moments = group_answers(tau * stats.halfcauchy.pdf(tau, scale=5), tau, y, sigma**2, (0, 5))
+    return Problem(model, moments, args=(sigma, y), kind="funnel", derive=logs_of("tau"))
 
 
 def centred_groups():
@@ -108,15 +112,15 @@ def centred_groups():
     scatter = ((y - y.mean(axis=0)) ** 2).sum()
     within_groups = -groups * (members - 1) * np.log(sigma) - scatter / (2 * sigma**2)
     log_prior = np.log(tau * sigma) - (tau**2 + sigma**2) / (2 * 1000**2)
-    weights, moments = group_moments(
+    weights, moments = group_answers(
         special.softmax(log_prior + within_groups),
         tau,
         y.mean(axis=0),
         sigma[:, None] ** 2 / members,
         (4000, 2000),
     )
-    moments["sigma"] = mixture_moments(weights, sigma)
-    return Problem(model, moments, args=(y,), kind="hierarchical")
+    moments["sigma"] = weighted_answer(weights, np.log(sigma))
+    return Problem(model, moments, args=(y,), kind="hierarchical", derive=logs_of("tau", "sigma"))
 
 
 DATA_TARGETS: dict[str, Problem] = {

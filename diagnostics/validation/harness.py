@@ -21,19 +21,23 @@ class Limits(NamedTuple):
     """The largest error allowed in a mean, in true SDs, and in an SD, relative.
 
     They presume an ESS of `TARGET_ESS`. For a shorter run they grow by `allowance` times its
-    extra Monte Carlo error.
+    extra Monte Carlo error. `tail` limits the error in the share of draws beyond a quantile.
     """
 
     mean: float
     sd: float
     allowance: float = 0
+    tail: float | None = None
 
     def hold(self, run: Record) -> bool:
+        if self.tail is not None and not run["tail_error"] <= self.tail:
+            return False
         slack = self.allowance * max(max(run["ess"], 1) ** -0.5 - TARGET_ESS**-0.5, 0)
         return run["mean_error"] <= self.mean + slack and run["sd_error"] <= self.sd + slack
 
     def __str__(self) -> str:
-        return f"{self.mean} SD in a mean or {self.sd:.0%} in an SD"
+        tail = "" if self.tail is None else f", or {self.tail} in a tail's share"
+        return f"{self.mean} SD in a mean or {self.sd:.0%} in an SD{tail}"
 
 
 ACCURACY_LIMITS = Limits(0.08, 0.06)

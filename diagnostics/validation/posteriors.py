@@ -17,6 +17,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 from problem import Problem
+from truth import LEVELS, Answer
 
 DATA = Path("posterior_database/data/data")
 DRAWS = Path("posterior_database/reference_posteriors/draws/draws")
@@ -145,13 +146,16 @@ def read_archive(path: Path) -> Any:
         return json.loads(archive.read(path.stem))
 
 
-def reference_moments(chains: list[dict[str, list[float]]]) -> dict[str, tuple[Any, Any]]:
-    """Means and SDs by site, from columns that are named `beta[1]`, `beta[2]`, ... in order."""
+def reference_moments(chains: list[dict[str, list[float]]]) -> dict[str, Answer]:
+    """Summaries by site, from columns that are named `beta[1]`, `beta[2]`, ... in order."""
     sites: dict[str, list[np.ndarray]] = {}
     for column in chains[0]:
         draws = np.concatenate([chain[column] for chain in chains])
         sites.setdefault(column.partition("[")[0], []).append(draws)
-    return {site: (np.mean(x, axis=1), np.std(x, axis=1, ddof=1)) for site, x in sites.items()}
+    return {
+        site: Answer(np.mean(x, axis=1), np.std(x, axis=1, ddof=1), *np.quantile(x, LEVELS, axis=1))
+        for site, x in sites.items()
+    }
 
 
 def available(folder: str | Path, *, regressions: bool = False) -> list[str]:

@@ -1,4 +1,4 @@
-"""Targets with known means and SDs, from easy to hopeless, for testing the verdict.
+"""Targets with known answers, from easy to hopeless, for testing the verdict.
 
 Where a quantity's tails are so heavy that 4,000 exact draws would miss its SD by 10%, a tame
 function of it is judged instead.
@@ -11,37 +11,43 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from data_targets import DATA_TARGETS
+from deceptive_targets import DECEPTIVE_TARGETS
 from numpyro.distributions import constraints
 from problem import Problem
 from scipy import stats
-from truth import mixture_moments, plane_moments
+from truth import exact_answer, midpoints, mixture_answer, plane_answer, weighted_answer
 
 import langevin_ppl
 
 
-def single(kind, make_distribution, mean, sd, **options):
+def single(kind, make_distribution, answer, **options):
     """One site `x`. The distribution is built in the model, so it has the run's precision."""
 
     def model():
         numpyro.sample("x", make_distribution())
 
-    return Problem(model, {"x": (mean, sd)}, kind=kind, **options)
+    return Problem(model, {"x": answer}, kind=kind, **options)
 
 
 def normal(kind, mean, sd, **options):
-    return single(kind, lambda: dist.Normal(mean, sd), mean, sd, **options)
+    return single(
+        kind, lambda: dist.Normal(mean, sd), exact_answer(stats.norm(mean, sd)), **options
+    )
 
 
 def copies(kind, count, make_distribution, exact, **options):
-    """Independent coordinates whose moments are those of the SciPy distribution `exact`."""
-    mean = np.full(count, exact.mean())
-    return single(kind, lambda: make_distribution().expand([count]), mean, exact.std(), **options)
+    """Independent coordinates that each follow the SciPy distribution `exact`."""
+    answer = exact_answer(exact, count)
+    return single(kind, lambda: make_distribution().expand([count]), answer, **options)
 
 
 def correlated(covariance, **options):
     mean, sd = np.zeros(len(covariance)), np.sqrt(np.diag(covariance))
     return single(
-        "correlated", lambda: dist.MultivariateNormal(mean, covariance), mean, sd, **options
+        "correlated",
+        lambda: dist.MultivariateNormal(mean, covariance),
+        exact_answer(stats.norm(mean, sd)),
+        **options,
     )
 
 
@@ -50,24 +56,22 @@ def two_modes(weight, means, sds=(1.0, 1.0), kind="two-moded"):
     return single(
         kind,
         lambda: dist.MixtureSameFamily(dist.Categorical(weights), dist.Normal(means, sds)),
-        *mixture_moments(weights, means, sds**2),
+        mixture_answer(weights, means, sds**2),
     )
 
 
 def dirichlet(concentration):
-    exact = stats.dirichlet(concentration)
-    return single(
-        "bounded", lambda: dist.Dirichlet(concentration), exact.mean(), exact.var() ** 0.5
-    )
+    margins = stats.beta(concentration, concentration.sum() - concentration)
+    return single("bounded", lambda: dist.Dirichlet(concentration), exact_answer(margins))
 
 
 def lkj(size, concentration):
     rows, columns = np.triu_indices(size, 1)
+    shape = concentration - 1 + size / 2
     return single(
         "bounded",
         lambda: dist.LKJ(size, concentration),
-        np.zeros(len(rows)),
-        (2 * concentration + size - 1) ** -0.5,
+        exact_answer(stats.beta(shape, shape, -1, 2), len(rows)),
         derive=lambda samples: {"x": samples["x"][..., rows, columns]},
     )
 
@@ -81,7 +85,10 @@ def funnel(size, spread):
         return {"v": samples["v"], "z": samples["x"] * np.exp(-samples["v"][..., None] / 2)}
 
     return Problem(
-        model, {"v": (0, spread), "z": (np.zeros(size), 1)}, kind="funnel", derive=derive
+        model,
+        {"v": exact_answer(stats.norm(0, spread)), "z": exact_answer(stats.norm(), size)},
+        kind="funnel",
+        derive=derive,
     )
 
 
@@ -90,7 +97,9 @@ def banana(bend, width):
         x = numpyro.sample("x", dist.Normal(0, 1))
         numpyro.sample("y", dist.Normal(bend * x**2, width))
 
-    return Problem(model, {"x": (0, 1), "y": (bend, np.hypot(bend * 2**0.5, width))}, kind="curved")
+    x = midpoints(-8, 8, 1000)
+    y = mixture_answer(stats.norm.pdf(x), bend * x**2, np.full_like(x, width**2))
+    return Problem(model, {"x": exact_answer(stats.norm()), "y": y}, kind="curved")
 
 
 def ring_log_density(x):
@@ -103,8 +112,14 @@ def ring():
 
 
 def latent_bound():
-    bound = numpyro.sample("bound", dist.Gamma(4, 1))
-    numpyro.sample("x", dist.Uniform(0, bound))
+    def model():
+        bound = numpyro.sample("bound", dist.Gamma(4, 1))
+        numpyro.sample("x", dist.Uniform(0, bound))
+
+    # Integrating out the bound leaves a density in proportion to the Gamma(3) survival function.
+    x = midpoints(0, 40, 20_000)
+    answers = {"bound": exact_answer(stats.gamma(4)), "x": weighted_answer(stats.gamma.sf(x, 3), x)}
+    return Problem(model, answers, kind="bounded")
 
 
 def nan_wall():
@@ -142,14 +157,12 @@ TARGETS: dict[str, Problem] = {
     "multivariate_t": single(
         "heavy-tailed",
         lambda: dist.MultivariateStudentT(8, np.zeros(10), np.eye(10)),
-        np.zeros(10),
-        stats.t(8).std(),
+        exact_answer(stats.t(8), 10),
     ),
     "cauchy": single(
         "heavy-tailed",
         dist.Cauchy,
-        0,
-        np.pi / 12**0.5,
+        exact_answer(stats.uniform(-np.pi / 2, np.pi)),
         derive=lambda samples: {"x": np.arctan(samples["x"])},
     ),
     "laplace": copies("kinked", 5, dist.Laplace, stats.laplace()),
@@ -160,11 +173,9 @@ TARGETS: dict[str, Problem] = {
     "beta_half": copies("bounded", 1, lambda: dist.Beta(0.5, 0.5), stats.beta(0.5, 0.5)),
     "dirichlet": dirichlet(np.array([0.5, 1.0, 2.0, 5.0])),
     "lkj": lkj(4, 1.5),
-    "latent_bound": Problem(
-        latent_bound, {"bound": (4, 2), "x": (2, (8 / 3) ** 0.5)}, kind="bounded"
-    ),
-    "nan_wall": Problem(nan_wall, {"x": (0, 7**-0.5)}, kind="bounded"),
-    "cliff": Problem(cliff, {"x": (stats.halfnorm.mean(), stats.halfnorm.std())}, kind="bounded"),
+    "latent_bound": latent_bound(),
+    "nan_wall": Problem(nan_wall, {"x": exact_answer(stats.beta(3, 3, -1, 2))}, kind="bounded"),
+    "cliff": Problem(cliff, {"x": exact_answer(stats.halfnorm())}, kind="bounded"),
     "gumbel": gumbel("skewed"),
     "lognormal": copies("skewed", 2, lambda: dist.LogNormal(0, 0.5), stats.lognorm(0.5)),
     "skewed_100": copies("skewed", 100, lambda: dist.Gamma(2.0), stats.gamma(2)),
@@ -172,13 +183,14 @@ TARGETS: dict[str, Problem] = {
     "neal_funnel": funnel(9, 3.0),
     "banana": banana(0.5, 1.0),
     "thin_banana": banana(1.0, 0.2),
-    "ring": Problem(ring, {"x": plane_moments(ring_log_density, 6)}, kind="curved"),
+    "ring": Problem(ring, {"x": plane_answer(ring_log_density, 6)}, kind="curved"),
     "near_modes": two_modes(0.5, (-1.5, 1.5)),
     "near_modes_unequal": two_modes(0.25, (-2.0, 2.0), (0.5, 1.0)),
     "far_modes": two_modes(0.5, (-8.0, 8.0)),
     "far_modes_unequal": two_modes(0.2, (-8.0, 8.0)),
     "negligible_mode": two_modes(1e-6, (-1.0, 8.0), (0.3, 1.0), kind="local mode"),
     **DATA_TARGETS,
+    **DECEPTIVE_TARGETS,
     "ula_tuned": correlated(TIGHT_PAIR, sampler="ula"),
     # On a standard Normal these steps widen the SD by 1%, 8%, 12%, 15% and 100%.
     **{

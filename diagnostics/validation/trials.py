@@ -17,6 +17,9 @@ NO_DRAWS = {
     "ok": False,
     "mean_error": math.inf,
     "sd_error": math.inf,
+    "tail_error": math.inf,
+    "codes": [],
+    "gradients": 0,
     "ess": 0.0,
     "per_gradient": 0.0,
     "per_gradient_overall": 0.0,
@@ -26,6 +29,8 @@ NO_DRAWS = {
 def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sampler", choices=["langevin", "mala", "ula", "nuts"], default=None)
     parser.add_argument("--target-ess", type=count, default=TARGET_ESS)
+    parser.add_argument("--max-steps", type=count, help="passed to sample_posterior")
+    parser.add_argument("--first-seed", type=int, default=0)
 
 
 def score(problem: Problem, seed: int, options: argparse.Namespace) -> Record:
@@ -38,6 +43,7 @@ def score(problem: Problem, seed: int, options: argparse.Namespace) -> Record:
             model_kwargs=problem.kwargs,
             sampler=problem.sampler or options.sampler,
             target_ess=options.target_ess,
+            max_steps=options.max_steps,
             seed=seed,
             progress_bar=False,
         )
@@ -46,9 +52,12 @@ def score(problem: Problem, seed: int, options: argparse.Namespace) -> Record:
     return {
         "ok": bool(posterior.diagnosis.ok),
         "problems": [str(sentence) for sentence in posterior.diagnosis.problems],
+        "codes": [finding.code for finding in posterior.diagnosis.findings],
         "mean_error": mean_error,
         "sd_error": sd_error,
+        "tail_error": problem.tail_error(posterior.samples),
         "ess": ess,
+        "gradients": int(posterior.gradient_evaluations),
         "per_gradient": ess / max(int(posterior.settings["sampling_gradient_evaluations"]), 1),
         "per_gradient_overall": ess / int(posterior.gradient_evaluations),
     }
@@ -57,7 +66,7 @@ def score(problem: Problem, seed: int, options: argparse.Namespace) -> Record:
 def run_seeds(name: str, problem: Problem, options: argparse.Namespace) -> list[Record]:
     jax.config.update("jax_enable_x64", True)
     runs = []
-    for seed in range(options.seeds):
+    for seed in range(options.first_seed, options.first_seed + options.seeds):
         run = {"name": name, "kind": problem.kind, "seed": seed, "crashed": False}
         start = time.perf_counter()
         try:
@@ -69,7 +78,8 @@ def run_seeds(name: str, problem: Problem, options: argparse.Namespace) -> list[
         run["seconds"] = time.perf_counter() - start
         progress(
             "{name}, seed {seed}: ok {ok}, mean {mean_error:.3f}, SD {sd_error:.3f}, "
-            "ESS {ess:.0f}, {seconds:.1f} s".format(**run)
+            "tail {tail_error:.3f}, ESS {ess:.0f}, {gradients:,} gradients, {seconds:.1f} s, "
+            "problems {codes}".format(**run)
         )
         runs.append(run)
     # Dozens of models' compiled programs would exhaust the process's memory maps.

@@ -1,12 +1,30 @@
-"""Exact posterior moments by closed form or quadrature, in NumPy and SciPy alone."""
+"""Exact posterior summaries by closed form or quadrature, in NumPy and SciPy alone."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 Pair = tuple[np.ndarray, np.ndarray]
+TAIL = 0.05
+LEVELS = (TAIL, 1 - TAIL)
+
+
+class Answer(NamedTuple):
+    """What is true of a quantity. The fields broadcast against each other."""
+
+    mean: ArrayLike
+    sd: ArrayLike
+    q5: ArrayLike
+    q95: ArrayLike
+
+
+def exact_answer(distribution: Any, shape: int | tuple[int, ...] = ()) -> Answer:
+    """The answer for a frozen SciPy distribution, repeated to fill `shape`."""
+    mean = distribution.mean() + np.zeros(shape)
+    return Answer(mean, distribution.std(), *map(distribution.ppf, LEVELS))
 
 
 def mixture_moments(weights: ArrayLike, means: ArrayLike, variances: ArrayLike = 0.0) -> Pair:
@@ -15,33 +33,66 @@ def mixture_moments(weights: ArrayLike, means: ArrayLike, variances: ArrayLike =
     return mean, np.sqrt(np.average((means - mean) ** 2 + variances, axis=0, weights=weights))
 
 
+def mixture_answer(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> Answer:
+    """The answer for a mixture of Normals whose components lie along the first axis."""
+    mean, sd = mixture_moments(weights, means, variances)
+    matter = weights > 1e-12 * weights.max()
+    weights, means, sds = weights[matter], means[matter], np.sqrt(variances[matter])
+
+    def quantile(level: float) -> np.ndarray:
+        # Bisection. By Cantelli's inequality, these quantiles are within 4.4 SDs of the mean.
+        x = mean
+        for step in 2.5 * 0.5 ** np.arange(24):
+            below = np.average(special.ndtr((x - means) / sds), axis=0, weights=weights)
+            x = x + step * sd * np.sign(level - below)
+        return x
+
+    return Answer(mean, sd, *map(quantile, LEVELS))
+
+
+def weighted_answer(weights: np.ndarray, values: np.ndarray) -> Answer:
+    """The answer from weighted draws or grid points, which lie along the first axis."""
+
+    def quantiles(column: np.ndarray) -> np.ndarray:
+        # A grid point stands for a cell, with half of its mass on either side.
+        distinct, index = np.unique(column, return_inverse=True)
+        mass = np.bincount(index, weights) / weights.sum()
+        return np.interp(LEVELS, np.cumsum(mass) - mass / 2, distinct)
+
+    return Answer(*mixture_moments(weights, values), *np.apply_along_axis(quantiles, 0, values))
+
+
+def midpoints(low: float, high: float, cells: int) -> np.ndarray:
+    return low + (high - low) * (np.arange(cells) + 0.5) / cells
+
+
 def grid(*axes: np.ndarray) -> np.ndarray:
     """Every combination of the axes' values, as `[point, axis]`."""
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
 
-def plane_moments(log_density: Callable[[np.ndarray], np.ndarray], half_width: float) -> Pair:
-    """The moments of a density in two dimensions whose mass lies in a square about the origin."""
+def plane_answer(log_density: Callable[[np.ndarray], np.ndarray], half_width: float) -> Answer:
+    """The answer for a density in two dimensions whose mass lies in a square about the origin."""
     axis = np.linspace(-half_width, half_width, 301)
     points = grid(axis, axis)
     weights = special.softmax(log_density(points))
     if weights[np.abs(points).max(axis=1) == half_width].sum() > 1e-7:
         raise ValueError(f"The density reaches the edge of a square of half-width {half_width}.")
-    return mixture_moments(weights, points)
+    return weighted_answer(weights, points)
 
 
-def group_moments(
+def group_answers(
     weights: np.ndarray,
     tau: np.ndarray,
     observed: np.ndarray,
     error_variance: np.ndarray,
     mu_prior: tuple[float, float],
-) -> tuple[np.ndarray, dict[str, Pair]]:
+) -> tuple[np.ndarray, dict[str, Answer]]:
     """Integrate observed ~ N(theta, error_variance), theta ~ N(mu, tau), mu ~ N(*mu_prior).
 
     Given the scales all is Gaussian, so only they need a grid: `weights` and `tau` are `[point]`
     and `error_variance` broadcasts to `[point, group]`. Returns the points' posterior weights and
-    the moments of mu, tau and theta.
+    the answers for mu, log tau and theta.
     """
     centre, spread = mu_prior
     total = np.broadcast_to(tau[:, None] ** 2 + error_variance, (len(tau), len(observed)))
@@ -54,7 +105,7 @@ def group_moments(
     theta = pooling * mu[:, None] + (1 - pooling) * observed
     theta_variance = pooling * tau[:, None] ** 2 + pooling**2 / precision[:, None]
     return weights, {
-        "mu": mixture_moments(weights, mu, 1 / precision),
-        "tau": mixture_moments(weights, tau),
-        "theta": mixture_moments(weights, theta, theta_variance),
+        "mu": mixture_answer(weights, mu, 1 / precision),
+        "tau": weighted_answer(weights, np.log(tau)),
+        "theta": mixture_answer(weights, theta, theta_variance),
     }

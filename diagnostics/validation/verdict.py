@@ -1,8 +1,10 @@
 """Is a result right whenever its verdict says so?
 
 Runs `sample_posterior` on targets with known answers, many of them too hard for it, and counts
-the runs that are trusted and wrong. Given a posteriordb folder, it also counts false alarms on
-the regressions there. Exits 1 if a target is missed.
+the runs that are trusted and wrong. A run is right if every judged mean is within 0.1 SD, every
+SD within 10%, and the shares of draws below the true 5% and above the true 95% quantile within
+0.02 of 0.05. Scales are judged as logs. Given a posteriordb folder, it also counts false alarms
+on the regressions there. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -10,17 +12,22 @@ import sys
 from functools import partial
 
 import harness
+import hierarchies
+import jax
 import posteriors
 import trials
 from harness import Record, check
 from targets import TARGETS
 
-LIMITS = harness.Limits(0.1, 0.1)
+LIMITS = harness.Limits(0.1, 0.1, tail=0.02)
 
 
 def run_case(name: str, options: argparse.Namespace) -> list[Record]:
     if name in TARGETS:
         return trials.run_seeds(name, TARGETS[name], options)
+    if name in hierarchies.CASES:
+        jax.config.update("jax_enable_x64", True)
+        return trials.run_seeds(name, hierarchies.load(options.hierarchies, name), options)
     return trials.run_posterior(name, options)
 
 
@@ -43,6 +50,7 @@ def summarise(runs: list[Record]) -> Record:
         "Flagged, right": tally(runs, trusted=False, right=True),
         "Worst trusted mean error, SDs": worst("mean_error", ".3f"),
         "Worst trusted SD error": worst("sd_error", ".1%"),
+        "Worst trusted tail error": worst("tail_error", ".3f"),
     }
 
 
@@ -61,17 +69,31 @@ def judge(runs: list[Record]) -> list[Record]:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = harness.make_parser(__doc__, [*TARGETS, *posteriors.FULL_NAMES], seeds=5)
+    every_name = [*TARGETS, *hierarchies.CASES, *posteriors.FULL_NAMES]
+    parser = harness.make_parser(__doc__, every_name, seeds=5)
     parser.add_argument(
         "folder", nargs="?", type=posteriors.checked_folder, help="a clone of posteriordb"
+    )
+    parser.add_argument(
+        "--hierarchies",
+        type=hierarchies.checked_folder,
+        metavar="FOLDER",
+        help="include the hierarchies of this folder's open_models.py and reference.json",
     )
     trials.add_sampling_options(parser)
     options = parser.parse_args(arguments)
 
     regressions = posteriors.available(options.folder, regressions=True) if options.folder else []
-    names = options.only or [*TARGETS, *regressions]
-    if not options.folder and (unknown := [name for name in names if name not in TARGETS]):
-        parser.error(f"{unknown[0]} is from posteriordb: give its folder")
+    names = options.only or [
+        *TARGETS,
+        *(hierarchies.CASES if options.hierarchies else ()),
+        *regressions,
+    ]
+    for name in names:
+        if name in hierarchies.CASES and not options.hierarchies:
+            parser.error(f"{name} is one of the hierarchies: give --hierarchies FOLDER")
+        if name in posteriors.FULL_NAMES and not options.folder:
+            parser.error(f"{name} is from posteriordb: give its folder")
     groups = harness.map_cases(partial(run_case, options=options), names, options.jobs)
     harness.print_table([summarise(runs) for runs in groups])
     runs = [run for group in groups for run in group]

@@ -84,7 +84,9 @@ def test_which_jobs_a_journal_settles(study, record, job, settled):
 @pytest.mark.parametrize(("ok", "error", "code"), [(True, 0.2, 1), (False, 0.2, 0), (True, 0.0, 0)])
 def test_only_a_trusted_wrong_run_fails_the_verdict_study(study, ok, error, code):
     run = {"ok": ok, "mean_error": 0.0, "sd_error": error, "ess": 4e3, "kind": "", "crashed": False}
-    assert study("harness").conclude(study("verdict").judge([run]), [run], None) == code
+    for errors in ({"tail_error": 0.0}, {"sd_error": 0.0, "tail_error": error / 8}):
+        runs = [run | errors]
+        assert study("harness").conclude(study("verdict").judge(runs), runs, None) == code
 
 
 def test_a_control_that_passes_fails_the_calibration_study(study):

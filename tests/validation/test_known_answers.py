@@ -16,13 +16,16 @@ PLANAR = [
     "separated_logistic",
     "small_poisson",
 ]
+DECEPTIVE = ["jump", "spike_0.01", "rare_wide_component", "vague_concentration", "uniform_bound"]
 
 
 def assert_standard(target, draws, weights):
-    """Weighted draws have the target's moments, within four standard errors."""
+    """Weighted draws have the target's moments and quantiles, within four standard errors."""
     assert 1 / (weights**2).sum() > 1000
     standard = target.standardised({site: x[None] for site, x in draws.items()})[0]
-    for centred in (standard, standard**2 - 1):
+    mean, sd, low, high = target.truth()
+    tails = np.array([standard < (low - mean) / sd, standard > (high - mean) / sd])
+    for centred in (standard, standard**2 - 1, *(tails - 0.05)):
         assert (abs(weights @ centred) < 4 * np.sqrt(weights**2 @ centred**2)).all()
 
 
@@ -74,16 +77,20 @@ def test_eight_schools_quadrature_matches_weighted_prior_draws(study):
     assert_standard(target, {"mu": mu, "tau": tau, "theta": theta}, weights)
 
 
-@pytest.mark.parametrize("name", [*PLANAR, "centred_groups"])
+@pytest.mark.parametrize("name", [*PLANAR, *DECEPTIVE, "centred_groups"])
 def test_moments_match_importance_sampling_of_the_model_itself(study, name):
     target, rng = study("targets").TARGETS[name], np.random.default_rng(0)
     draws, log_proposal = {}, 0
-    for site, (mean, sd) in target.moments.items():
+    for site, (mean, sd, *_) in target.moments.items():
         noise = rng.standard_t(5, (100_000, *np.shape(mean)))
         log_proposal += stats.t.logpdf(noise, 5).reshape(len(noise), -1).sum(axis=1)
-        # Scales are drawn on their logarithms, so that they stay positive.
-        if site in ("tau", "sigma"):
-            draws[site] = mean * np.exp(noise * sd / mean)
+        # The answers for scales are those of their logarithms.
+        if (
+            site in ("tau", "sigma", "kappa", "theta")
+            and target.derive is not dict
+            and not np.ndim(mean)
+        ):
+            draws[site] = np.exp(mean + sd * noise)
             log_proposal -= np.log(draws[site])
         else:
             draws[site] = mean + sd * noise
@@ -122,7 +129,7 @@ def test_corrected_laplace_matches_quadrature(study):
     def posterior(beta):
         return special.log_expit((2 * y - 1) * (beta @ X.T)).sum(axis=1) - (beta**2).sum(axis=1) / 2
 
-    mean, sd = study("truth").plane_moments(posterior, 4)
+    mean, sd, *_ = study("truth").plane_answer(posterior, 4)
     found_mean, found_sd = problem.moments["beta"]
     # The reference refuses to be less certain than 0.02 SD.
     np.testing.assert_allclose((found_mean - mean) / sd, 0, atol=0.02)

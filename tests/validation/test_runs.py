@@ -97,7 +97,7 @@ def gallery(name, monkeypatch, tmp_path, capsys):
 
 def test_hierarchical_gallery_file(study, monkeypatch, tmp_path, capsys):
     printed = gallery("hierarchical", monkeypatch, tmp_path, capsys)
-    mean, sd = study("targets").TARGETS["centred_eight_schools"].moments["theta"]
+    mean, sd, *_ = study("targets").TARGETS["centred_eight_schools"].moments["theta"]
     found = float(re.search(r"shrink to (\S+)", printed)[1])
     assert found == pytest.approx(mean[0], abs=4 * sd[0] / 1000**0.5)
 
