@@ -43,6 +43,20 @@ def site_values(density: Density, positions: np.ndarray) -> dict[str, np.ndarray
     return {name: x.reshape(positions.shape[:-1] + x.shape[1:]) for name, x in sites.items()}
 
 
+def unconstrained_values(
+    density: Density, positions: np.ndarray, values: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """The coordinates of those sites among `values` that are not their own coordinates."""
+    free = zip(
+        density.layout.names, jax.tree.leaves(density.layout.unflatten(positions)), strict=True
+    )
+    return {
+        name: x
+        for name, x in free
+        if name in values and not np.array_equal(x.astype(values[name].dtype), values[name])
+    }
+
+
 def _arrays(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, jax.Array]:
     """A deterministic site that holds a container gives one entry for each array in it."""
     return {

@@ -3,26 +3,25 @@
 `table` has a row of statistics for each scalar, and the `site` that it belongs to.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import scipy
 
-from langevin_ppl.diagnostics import thresholds
+from langevin_ppl.diagnostics import adapter, thresholds
 from langevin_ppl.diagnostics.columns import within_rounding
-from langevin_ppl.diagnostics.problem import Code, Problem, listed
-from langevin_ppl.diagnostics.tails import effective_tail_draws, unseen_sd
+from langevin_ppl.diagnostics.problem import IF_HIERARCHICAL, Code, Problem, listed
 
 
-def _found(code: Code, rows: pd.DataFrame | None, message: str, remedy: str) -> Problem:
+def from_draws(code: Code, rows: pd.DataFrame | None, message: str, remedy: str) -> Problem:
     sites = () if rows is None else tuple(rows["site"].unique())
     return Problem(code, sites, message, remedy, from_draws=True)
 
 
-def _worst_first(flagged: np.ndarray, badness: np.ndarray) -> np.ndarray:
+def worst_first(flagged: np.ndarray, badness: np.ndarray) -> np.ndarray:
     positions = np.flatnonzero(flagged)
     return positions[np.argsort(-badness[positions], kind="stable")]
 
@@ -37,13 +36,13 @@ def not_finite(table: pd.DataFrame, columns: np.ndarray, broken: np.ndarray) -> 
     for word, test in (("NaN", np.isnan), ("an infinite value", np.isinf)):
         if found := [at for at in np.flatnonzero(broken) if test(columns[..., at]).any()]:
             draw, chain = np.argwhere(test(columns[..., found[0]]).T)[0]
-            yield _found(
+            yield from_draws(
                 "not_finite",
                 table.iloc[found],
                 f"The draws of {listed(table.index[found])} contain {word}, first at draw {draw} "
                 f"of chain {chain}.",
                 "Check the model for overflow and for log or sqrt of a negative number, then use "
-                'a smaller step or sampler="mala".',
+                "a smaller step.",
             )
 
 
@@ -86,10 +85,10 @@ def stuck_chains(table: pd.DataFrame, stuck: np.ndarray) -> Iterator[Problem]:
     remedy = "Use a smaller step, another starting point, or float64."
     if len(chains) == len(stuck):
         remedy += " If a site is constant by construction, leave it out with var_names."
-        yield _found("stuck", rows, f"Every chain is stuck: {still}.", remedy)
+        yield from_draws("stuck", rows, f"Every chain is stuck: {still}.", remedy)
     else:
         who = f"Chain {chains[0]} is" if len(chains) == 1 else f"Chains {listed(chains)} are"
-        yield _found("stuck", rows, f"{who} stuck: {still} there.", remedy)
+        yield from_draws("stuck", rows, f"{who} stuck: {still} there.", remedy)
 
 
 def too_small(num_chains: int, num_draws: int) -> Iterator[Problem]:
@@ -101,13 +100,59 @@ def too_small(num_chains: int, num_draws: int) -> Iterator[Problem]:
             f"Too few draws: with {num_draws} per chain, {missing} cannot be estimated, and the "
             "means and SDs are rough."
         )
-        yield _found("too_few_draws", None, message, f"Take at least a few hundred.{swapped}")
+        yield from_draws("too_few_draws", None, message, f"Take at least a few hundred.{swapped}")
     if num_chains == 1:
         message = (
             "There is only one chain, so R-hat can compare only its own parts, and nothing can "
             "show whether another start would end elsewhere."
         )
-        yield _found("one_chain", None, message, "Run four, with num_chains=4.")
+        yield from_draws("one_chain", None, message, "Run four, with num_chains=4.")
+
+
+def identical_chains(columns: np.ndarray) -> Iterator[Problem]:
+    """Name chains that are copies of each other, at least once they have forgotten their start."""
+    late = columns[:, columns.shape[1] // 2 :]
+    # Chains of a count that seldom changes may agree by chance.
+    moving = [chain for chain, x in enumerate(late) if np.any(x[1:] != x[:-1], 1).sum() >= 20]
+    moving.sort(key=lambda chain: late[chain, -8:].tobytes())
+    copies = [pair for pair in itertools.pairwise(moving) if np.array_equal(*late[list(pair)])]
+    if copies:
+        yield from_draws(
+            "identical_chains",
+            None,
+            f"Chains {listed(np.unique(copies))} are identical, so the ESS counts the same draws "
+            "more than once and R-hat compares nothing.",
+            "Give each chain its own random key or seed, and check that no file is listed twice.",
+        )
+
+
+def separate_modes(table: pd.DataFrame, columns: np.ndarray) -> Iterator[Problem]:
+    """Report chains that have each settled, but in different places. `columns` match `table`."""
+    apart = worst_first(
+        (table["r_hat"] > thresholds.UNSETTLED_R_HAT).to_numpy(), table["r_hat"].to_numpy()
+    )
+    if not apart.size:
+        return
+    draws = columns[..., apart].astype(float)
+    means, sds = draws.mean(1), draws.std(1).mean(0)
+    worst = (np.ptp(means, axis=0) / sds).argmax()
+    within = draws[..., worst] - means[:, worst, None]
+    settled = adapter.ess(within, "bulk") >= thresholds.SETTLED_CHAIN_ESS * len(draws)
+    if not (settled and np.ptp(means[:, worst]) > thresholds.MODE_DISTANCE * sds[worst]):
+        return
+    rows, low, high = table.iloc[apart], means[:, worst].argmin(), means[:, worst].argmax()
+    message = (
+        f"The chains sit in separate modes of {listed(rows.index)}, and none crosses between them"
+    )
+    # Under another labelling, each chain has the other's value in some other scalar.
+    pairs = ((low, high), (high, low))
+    if all((abs(means[a] - means[b, worst]) < sds[worst]).any() for a, b in pairs):
+        message += ". The modes look like relabellings of each other: the same values, swapped."
+        remedy = "Pick one labelling, for example with an ordered prior (OrderedTransform)."
+    else:
+        message += ", so the draws do not tell how probable each is."
+        remedy = "More draws will not help. Use a prior or a constraint that picks one mode."
+    yield from_draws("separate_modes", rows, message, remedy)
 
 
 def slow_start(table: pd.DataFrame, burn_in: int | None) -> Iterator[Problem]:
@@ -118,36 +163,34 @@ def slow_start(table: pd.DataFrame, burn_in: int | None) -> Iterator[Problem]:
             "chains started."
         )
         remedy = "Discard them with diagnosis.trim(), or use a longer warm-up."
-        yield _found("burn_in", None, message, remedy)
+        yield from_draws("burn_in", None, message, remedy)
     elif burn_in is None and not table["r_hat"].max() > thresholds.UNSETTLED_R_HAT:
         message = (
             "The chains never settled: they began far out and had not all arrived halfway through "
             "the run."
         )
         remedy = "Use a longer warm-up or a better starting point."
-        yield _found("not_settled", None, message, remedy)
+        yield from_draws("not_settled", None, message, remedy)
 
 
 def disagreement(table: pd.DataFrame, r_hat_limits: np.ndarray) -> Iterator[Problem]:
     """Report chains that disagree with each other or with their own past."""
     r_hat = table["r_hat"].to_numpy()
-    flagged = _worst_first(r_hat > r_hat_limits, r_hat)
+    flagged = worst_first(r_hat > r_hat_limits, r_hat)
     if not flagged.size:
         return
     worst, rows, names = flagged[0], table.iloc[flagged], listed(table.index[flagged])
     evidence = f"R-hat is {r_hat[worst]:.4g}, above the limit of {r_hat_limits[worst]:.4g}"
     if r_hat[worst] > thresholds.UNSETTLED_R_HAT:
-        yield _found(
+        yield from_draws(
             "not_settled",
             rows,
             f"The chains never settled on one distribution for {names}: {evidence}.",
-            "Take more draws. If that does not help, look at the traces: separate modes need a "
-            "constraint that picks one, a funnel a non-centred form, and an endless drift a "
-            "proper prior.",
+            "Take more draws. If the traces drift without end, the prior must be proper.",
         )
     else:
-        remedy = "Take more draws, or write hierarchical terms in non-centred form."
-        yield _found("high_r_hat", rows, f"The chains disagree on {names}: {evidence}.", remedy)
+        remedy = "Take more draws."
+        yield from_draws("high_r_hat", rows, f"The chains disagree on {names}: {evidence}.", remedy)
 
 
 def too_few_effective(table: pd.DataFrame, target_ess: float | None) -> Iterator[Problem]:
@@ -158,52 +201,15 @@ def too_few_effective(table: pd.DataFrame, target_ess: float | None) -> Iterator
     if target_ess and target_ess >= needed:
         needed = max(needed, thresholds.ess_goal(len(table), target_ess))
         wanted, aim = target_ess, f"against the target of {target_ess:,.0f}"
-    flagged = _worst_first(ess < needed, -ess)
+    flagged = worst_first(ess < needed, -ess)
     if flagged.size:
         least, rows = ess[flagged[0]], table.iloc[flagged]
-        yield _found(
+        yield from_draws(
             "low_ess",
             rows,
             f"There are too few effective draws of {listed(rows.index)}: the ESS is "
             f"{int(least):,}, {aim}.",
-            f"Take at least {math.ceil(wanted / max(least, 1)):,} times as many draws, write "
-            'hierarchical terms in non-centred form, or use sampler="nuts".',
-        )
-
-
-def _moment_errors(table: pd.DataFrame, long_tailed: int) -> np.ndarray:
-    """How uncertain each scalar's mean or SD is, whichever is worse, in SDs."""
-    measured = np.maximum(table["mcse_mean"], table["mcse_sd"]) / table["sd"]
-    index, reach, ess = table[["tail_index", "tail_reach", "ess_tail"]].to_numpy().T
-    # Chance adds to the largest of many tail indices.
-    luck = scipy.special.ndtri(1 - 1 / (max(long_tailed, 1) + 1))
-    unseen = unseen_sd(index / (1 + luck / np.sqrt(effective_tail_draws(ess))), reach, ess)
-    return np.fmax(measured.fillna(math.inf).to_numpy(), thresholds.UNSEEN_MARGIN * unseen)
-
-
-def uncertain_moments(table: pd.DataFrame, target_ess: float | None) -> Iterator[Problem]:
-    """Report means and SDs that are poorly known although the ranks have mixed."""
-    ess, long_tailed = rank_ess(table), (table["tail_index"] > thresholds.LONG_TAIL).sum()
-    errors = _moment_errors(table, long_tailed)
-    mixed = ess >= thresholds.ess_floor(len(table), target_ess)
-    too_large = errors > thresholds.moment_limits(ess, long_tailed, target_ess)
-    flagged = _worst_first(mixed & too_large, errors)
-    boundless, vague = flagged[errors[flagged] >= 1], flagged[errors[flagged] < 1]
-    if len(rows := table.iloc[boundless]):
-        yield _found(
-            "heavy_tails",
-            rows,
-            f"The tails of {listed(rows.index)} are so heavy (tail index "
-            f"{rows['tail_index'].max():.2f}) that the mean and SD may not exist.",
-            "Report the median and quantiles, model the logarithm, or use a lighter-tailed prior.",
-        )
-    if len(rows := table.iloc[vague]):
-        yield _found(
-            "uncertain_moments",
-            rows,
-            f"Rare draws far out in the tails leave the mean or SD of {listed(rows.index)} "
-            f"uncertain by about {errors[vague[0]]:.0%} of the SD.",
-            "Take more draws, report the median and quantiles, or use a lighter-tailed prior.",
+            f"Take at least {math.ceil(wanted / max(least, 1)):,} times as many draws.",
         )
 
 
@@ -215,6 +221,5 @@ def divergences(diverging: np.ndarray | None) -> Iterator[Problem]:
             (),
             f"{count:,} of {np.size(diverging):,} transitions diverged, so the sampler may miss a "
             "narrow part of the posterior.",
-            "Write hierarchical terms in non-centred form, or use a smaller step (a higher "
-            "target_accept_prob).",
+            f"Use a smaller step (a higher target_accept_prob).{IF_HIERARCHICAL}",
         )

@@ -12,6 +12,10 @@ Code = Literal[
     "unstable_step",
     "low_precision",
     "missed_modes",
+    "inconsistent_gradient",
+    "funnel",
+    "unvisited_region",
+    "short_tail",
     "large_bias",
     "unclear_bias",
     # Read from the draws
@@ -19,7 +23,9 @@ Code = Literal[
     "stuck",
     "too_few_draws",
     "one_chain",
+    "identical_chains",
     "burn_in",
+    "separate_modes",
     "not_settled",
     "high_r_hat",
     "low_ess",
@@ -29,6 +35,8 @@ Code = Literal[
     "unknown",
 ]
 _NAMES_SHOWN = 3
+# The end of a remedy for draws whose model is not known.
+IF_HIERARCHICAL = " If the model has hierarchical terms, write them in non-centred form."
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,11 @@ import numpy as np
 _FEWEST_TAIL_DRAWS = 16
 
 
+def kurtosis(draws: np.ndarray) -> np.ndarray:
+    """Along the first axis: 3 for a Normal, and 9 for an exponential."""
+    return (((draws - draws.mean(0)) / draws.std(0)) ** 4).mean(0)
+
+
 def hill(distances: np.ndarray, count: int) -> float:
     """Hill's estimate of k in P(distance > x) ∝ x^(-1/k), from the last `count` sorted values."""
     threshold = distances[-count - 1]

@@ -1,8 +1,8 @@
 """Every number that decides whether a posterior is trusted, with its reason.
 
-The promise is that a trusted mean is within 0.1 SD, and a trusted SD within 10%. Half of that
-is allowed for step-size bias, and the rest for Monte Carlo error. After changing a number here,
-run diagnostics/validation/verdict.py.
+The promise is that a trusted mean is within 0.1 SD, a trusted SD within 10%, and the share beyond
+a 5% or 95% quantile within 0.02. About half of that is allowed for step-size bias, and the rest
+for Monte Carlo error. After changing a number here, run diagnostics/validation/verdict.py.
 """
 
 import math
@@ -45,6 +45,8 @@ def _expected_ess(target_ess: float | None) -> float:
 
 # Above this, chains are not merely noisy: they sample different distributions.
 UNSETTLED_R_HAT = 1.1
+# Chains are in separate modes if each has this ESS alone, and their means are so many SDs apart.
+SETTLED_CHAIN_ESS, MODE_DISTANCE = 15, 3.0
 # The shares of healthy runs that may be doubted by chance, however many scalars they have.
 _R_HAT_FALSE_ALARM_RATE, BURN_IN_FALSE_ALARM_RATE = 0.01, 0.005
 # A correlation matrix's diagonal is a sum of rounded squares, so it strays a few floats from 1.
@@ -71,6 +73,8 @@ def r_hat_limits(ess: np.ndarray, num_chains: int, target_ess: float | None) -> 
 _PRECISE_ESS, _PRECISE_ERROR = 4000, 0.035
 # A Normal's tail index comes out near 0, and an exponential's near 0.15.
 LONG_TAIL = 0.12
+# With a kurtosis below this, moments are about as well known as a Normal's.
+LONG_KURTOSIS = 4.5
 # A run that has missed the rare values also understates the tail that they lie in.
 UNSEEN_MARGIN = 1.2
 
@@ -86,6 +90,10 @@ def moment_limits(ess: np.ndarray, long_tailed: int, target_ess: float | None) -
 
 # A mean may be off by this many posterior SDs, and an SD by this share.
 BIAS_LIMIT = 0.05
+# An error in the share of a 5% tail counts this many times: its limit is 0.0125.
+TAIL_WEIGHT = 4.0
+# Above this kurtosis, a bounded or deterministic site is judged by its quantiles.
+HEAVY_KURTOSIS = 15.0
 # The chance that noise alone lifts any one of a run's estimates past its allowance.
 BIAS_FALSE_ALARM_RATE = 0.05
 # An estimate above the limit is "large" only if this much is left once chance is taken off.
@@ -116,6 +124,21 @@ SAFE_WIDENING = 0.7 * BIAS_LIMIT
 FEWEST_STEPS = 400
 # Accumulated errors: the first would probably fail the coupled run, and the second pass it.
 FAILING_ERROR, PASSING_ERROR = 0.7, 0.35
+
+# Audits against the density itself
+
+# A jump of this size in the log density can move a mean by 0.04 SD.
+LEAST_JUMP = 0.1
+# How much stiffer than usual a tail must be to count as a neck. Centred hierarchies that are
+# sampled wrongly show 4 and more, and harmless ones up to 2. A wall can show 3, on the short side
+# of the draws, so a side that is shorter than `NECK_SKEW` of the other needs the higher figure.
+LEAST_NECK, CLEAR_NECK, NECK_SKEW = 2.5, 8.0, 0.95
+# Either would use up the half of the promise that is left for bias.
+UNSEEN_VARIANCE, UNSEEN_MASS = 0.1, 0.02
+# Stein's ratio is 1 for exact draws. Its errors are skewed, and there are many tails.
+SHORT_TAIL, SHORT_TAIL_ERRORS = 0.75, 4.0
+# After so many divergences, or with so few effective draws, no further work mends a verdict.
+HOPELESS_DIVERGENCES, HOPELESS_ESS = 200, 30
 
 # The sampler's own findings
 

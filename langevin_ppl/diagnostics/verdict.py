@@ -1,7 +1,7 @@
 """Where a verdict is decided: from draws, and what their sampler told, to a `Diagnosis`."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from langevin_ppl.diagnostics.columns import (
     scalar_sites,
 )
 from langevin_ppl.diagnostics.diagnosis import Diagnosis
+from langevin_ppl.diagnostics.moments import judge_moments
 from langevin_ppl.diagnostics.problem import Problem, listed
 from langevin_ppl.diagnostics.statistics import Row
 from langevin_ppl.diagnostics.thinning import independence_lag
@@ -92,6 +93,8 @@ def diagnose_arrays(
     deterministic: Collection[str] = (),
     diverging: np.ndarray | None = None,
     labels: Labels | None = None,
+    unconstrained: Mapping[str, np.ndarray] | None = None,
+    advise: Callable[[Problem], Problem] = lambda problem: problem,
 ) -> Diagnosis:
     """Judge draws given as site name to `[chain, draw, ...]`.
 
@@ -104,13 +107,16 @@ def diagnose_arrays(
             one is a note, since it does not speak against the sampler.
         diverging: Flags of the transitions that diverged, from a kernel such as NUTS.
         labels: For some sites, the names of their elements.
+        unconstrained: For bounded sites, their draws on the scale that the sampler moves in.
+        advise: Fits the remedy of a problem in the draws to what the caller knows of the run.
     """
-    samples = checked_samples(samples)
+    samples, unconstrained = checked_samples(samples), unconstrained or {}
     names, columns = scalar_columns(samples, labels)
     num_chains, num_draws, _ = columns.shape
     site_of = np.repeat(np.arange(len(samples)), [draws[0, 0].size for draws in samples.values()])
     derived = np.array([site in deterministic for site in samples])[site_of]
     integer = np.array([draws.dtype.kind != "f" for draws in samples.values()])[site_of]
+    bounded = np.array([site in unconstrained for site in samples])[site_of]
     found: list[Problem] = []
     notes: list[str] = []
     with np.errstate(all="ignore"):
@@ -124,6 +130,7 @@ def diagnose_arrays(
         if num_draws >= FEWEST_DRAWS:
             found += checks.stuck_chains(table, moves.stuck)
         found += checks.too_small(num_chains, num_draws)
+        found += checks.identical_chains(columns)
         # The ESS and R-hat of a stuck chain mean nothing, and would bury the real finding.
         if moves.stuck.any():
             burn_in = None
@@ -132,17 +139,22 @@ def diagnose_arrays(
         elif num_draws >= FEWEST_DRAWS_FOR_BURN_IN and varying.any():
             moving = table[varying]
             limits = thresholds.r_hat_limits(checks.rank_ess(moving), num_chains, target_ess)
-            found += checks.slow_start(moving, burn_in)
-            found += checks.disagreement(moving, limits)
-            found += checks.too_few_effective(moving, target_ess)
-            found += checks.uncertain_moments(table[varying & ~derived], target_ess)
-            if (varying & derived).any():
-                notes += map(str, checks.uncertain_moments(table[varying & derived], target_ess))
+            # Between separate modes R-hat and the ESS fail as well, and more draws would not help.
+            found += list(checks.separate_modes(table, columns)) or [
+                *checks.slow_start(moving, burn_in),
+                *checks.disagreement(moving, limits),
+                *checks.too_few_effective(moving, target_ess),
+            ]
+            scalars = table.assign(column=np.arange(len(table)), excused=derived | bounded)
+            free = {site: draws[:, burn_in:] for site, draws in unconstrained.items()}
+            poor, notes = judge_moments(scalars[varying], columns[:, burn_in:], free, target_ess)
+            found += poor
             if moves.constant.any():
                 notes.append(f"Taken as constant by design: {listed(table.index[moves.constant])}.")
 
     if bias and bias.status in FAILING and not problems:
         problems = [Problem(FAILING[bias.status], (), bias.message, "")]
+    found = list(map(advise, found))
     findings = (*problems, *checks.divergences(diverging), *found)
     return Diagnosis(
         problems=tuple(map(str, findings)),
@@ -155,6 +167,6 @@ def diagnose_arrays(
         samples=samples,
         deterministic=tuple(site for site in samples if site in deterministic),
         target_ess=target_ess,
-        draw_problems=tuple(map(str, found)),
+        draw_problems=tuple(str(problem) for problem in found if problem.from_draws),
         findings=findings,
     )

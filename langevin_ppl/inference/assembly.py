@@ -3,21 +3,21 @@
 `sample_posterior` and `diagnose(mcmc)` both come here, with any kernel.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from langevin_ppl.density import Density
 from langevin_ppl.density.inspection import Sites
 from langevin_ppl.diagnostics import Bias, Diagnosis, Problem, diagnose_arrays
 from langevin_ppl.diagnostics.bias import FAILING
 from langevin_ppl.diagnostics.checks import divergences
-from langevin_ppl.diagnostics.thresholds import BIAS_LIMIT
+from langevin_ppl.diagnostics.thresholds import BIAS_LIMIT, HOPELESS_DIVERGENCES
 from langevin_ppl.inference.bias.coupling import Measured
 from langevin_ppl.inference.bias.signals import free_bias
 from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
+from langevin_ppl.samplers.advice import Advisor
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import divergence_problem, tuning_problems
 from langevin_ppl.samplers.steps import Point
@@ -43,6 +43,7 @@ class Evidence:
 
     bias: Bias
     problems: list[Problem]
+    advise: Advisor
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,41 +60,54 @@ class RunSummary:
 
 def own_evidence(
     method: Method,
-    density: Density,
+    advise: Advisor,
     run: RunSummary,
     ess: float,
-    measure: Callable[[], Measured] | None,
+    audited: Iterable[Problem],
+    measure: Callable[[], Measured] | str,
 ) -> Evidence:
-    """For our kernels. `measure` is the paid check of bias, or None if there is no time for it."""
-    problems, report, diverged = [], run.report, int(run.totals.diverged)
+    """For our kernels. `measure` is the paid check of bias, or the reason not to pay for it."""
+    density, report, diverged = advise.density, run.report, int(run.totals.diverged)
+    assert density is not None
+    problems = []
     if diverged:
         problems.append(divergence_problem(method, run.first_divergence, run.stiffness, diverged))
     elif method.step_size is not None:
         report = TuningReport.at(density.dtype, run.points)
-    problems += tuning_problems(method, density, report, run.modes_started_in)
+    # At a wall a tail ends with no help from the gradient.
+    audited = [x for x in audited if not (diverged and x.code == "short_tail")]
+    problems += [*audited, *tuning_problems(method, density, report, run.modes_started_in)]
+    problems = list(map(advise, problems))
 
     if method.is_exact:
-        return Evidence(_ADJUSTED, problems)
-    if (free := free_bias(method, report, run.totals, ess)) is not None:
-        return Evidence(free, problems)
-    if diverged and method.step_size is not None:
-        return Evidence(Bias(message=f"{_UNCHECKED}, since the chain blew up."), problems)
-    if measure is None:
-        return Evidence(Bias(message=f"{_UNCHECKED}: the run was interrupted."), problems)
+        return Evidence(_ADJUSTED, problems, advise)
+    if any(problem.code != "short_tail" for problem in audited):
+        measure = "half the step would have the same fault"
+    elif (free := free_bias(method, report, run.totals, ess)) is not None:
+        return Evidence(free, problems, advise)
+    elif diverged and method.step_size is not None:
+        measure = "the chain blew up"
+    elif diverged >= HOPELESS_DIVERGENCES:
+        measure = "too many steps diverged"
+    if isinstance(measure, str):
+        return Evidence(Bias(message=f"{_UNCHECKED}, since {measure}."), problems, advise)
     bias, sites = measure()
     if bias.status in FAILING:
-        problems.append(Problem(FAILING[bias.status], sites, bias.message, _remedy(method, bias)))
+        failure = Problem(FAILING[bias.status], sites, bias.message, _remedy(method, bias))
+        problems.append(advise(failure))
         bias = replace(bias, message=str(problems[-1]))
-    return Evidence(bias, problems)
+    return Evidence(bias, problems, advise)
 
 
-def numpyro_evidence(kernel: Any, diverging: np.ndarray | None) -> Evidence:
+def numpyro_evidence(
+    kernel: Any, advise: Advisor, diverging: np.ndarray | None, audited: Iterable[Problem] = ()
+) -> Evidence:
     """For any other kernel. A subclass of an exact one is not known to be exact."""
     name = type(kernel).__name__
     bias = Bias(message=f"{_UNCHECKED}: there is no check for {name}.")
     if name in _EXACT_KERNELS and type(kernel).__module__.startswith("numpyro."):
         bias = Bias("exact", f"{name} is exact, so there is no step-size bias.", 0.0, 0.0)
-    return Evidence(bias, list(divergences(diverging)))
+    return Evidence(bias, list(map(advise, [*divergences(diverging), *audited])), advise)
 
 
 def assemble_verdict(
@@ -103,6 +117,7 @@ def assemble_verdict(
     *,
     target_ess: float | None = None,
     interrupted: bool = False,
+    unconstrained: Mapping[str, np.ndarray] | None = None,
 ) -> Diagnosis:
     """Judge `samples`, with the problems of the run, the model and the sampler listed first."""
     problems = [_INTERRUPTED] if interrupted else []
@@ -115,6 +130,8 @@ def assemble_verdict(
         target_ess=target_ess,
         deterministic=set(samples) - set(sites.latent),
         labels=sites.labels,
+        unconstrained=unconstrained,
+        advise=evidence.advise,
     )
 
 
@@ -123,7 +140,4 @@ def _remedy(method: Method, bias: Bias) -> str:
     if method.step_size is not None:
         excess = max(np.nan_to_num([bias.mean_error, abs(bias.sd_error)]).max() / BIAS_LIMIT, 1)
         smaller = f"step_size={method.step_size / (2.5 * excess):.2g}, or leave step_size out"
-    return (
-        f'Use {smaller}; or write hierarchical terms in non-centred form; or use sampler="mala" '
-        'or "nuts".'
-    )
+    return f"Use {smaller}."

@@ -1,14 +1,16 @@
 """The verdict on a run of NumPyro's `MCMC`, with any kernel."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import jax
 import numpy as np
 
 from langevin_ppl._compat.numpyro_internals import model_arguments
-from langevin_ppl.density import BatchedPotential
+from langevin_ppl.density import BatchedPotential, LogDensity
 from langevin_ppl.density.inspection import Sites
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.staging import Randomness, fetch
@@ -25,6 +27,9 @@ from langevin_ppl.inference.assembly import (
 )
 from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TuningReport, points_at
+from langevin_ppl.samplers.advice import Advisor
+from langevin_ppl.samplers.audit import Sample, audit
+from langevin_ppl.samplers.audit.pilot import watch
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
 from langevin_ppl.samplers.steps import Chain
 
@@ -41,10 +46,22 @@ def diagnose_mcmc(mcmc: Any, var_names: str | Sequence[str] | None) -> Diagnosis
             return assemble_verdict(chosen, *_own_run(mcmc, smallest_ess(samples)))
     fields = mcmc.get_extra_fields(group_by_chain=True)
     flags = [np.asarray(values) for name, values in fields.items() if name.endswith("diverging")]
-    evidence = numpyro_evidence(mcmc.sampler, np.any(flags, axis=0) if flags else None)
+    advise = Advisor(
+        density=_model_of(mcmc), sampler=type(mcmc.sampler).__name__.lower(), in_mcmc=True
+    )
+    evidence = numpyro_evidence(mcmc.sampler, advise, np.any(flags, axis=0) if flags else None)
     latent = getattr(state, mcmc.sampler.sample_field, None)
     names = Layout.of(latent if isinstance(latent, Mapping) else draws).names
     return assemble_verdict(chosen, Sites({}, latent=names, reported=tuple(samples)), evidence)
+
+
+def _model_of(mcmc: Any) -> LogDensity | None:
+    """For advice alone, so a model that only another kernel can sample is no error."""
+    arguments, keywords = model_arguments(mcmc)
+    model: Any = getattr(mcmc.sampler, "model", None)
+    with warnings.catch_warnings(action="ignore"), suppress(InputError):
+        return LogDensity(model, *arguments, model_kwargs=keywords)
+    return None
 
 
 def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:
@@ -67,14 +84,24 @@ def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:
         stiffness=stiffnesses[first],
     )
 
+    # `MCMC` keeps no gradients, and may keep only constrained draws. So the chains go on a little.
+    randomness, count = Randomness(state.i), max(len(state.i), FEWEST_CHAINS)
+    potential, starts = (
+        BatchedPotential(density),
+        run.points.position[np.arange(count) % len(state.i)],
+    )
+    chains = Chain.at(points_at(potential, starts, randomness.stream(0)))
+    steps = math.ceil(mcmc.num_samples * len(state.i) * method.draw_steps(tuning) / count)
+    with np.errstate(all="ignore"):
+        slowness = steps * count / max(ess, 1)
+        window = watch(method, potential, chains, tuning, slowness, randomness.stream(2))[1]
+    audited = audit(method, potential, Sample(*window[:3]), tuning, whole_run=False)
+
     def measure() -> Measured:
-        randomness, count = Randomness(state.i), max(len(state.i), FEWEST_CHAINS)
-        positions = run.points.position[np.arange(count) % len(state.i)]
-        chains = Chain.at(points_at(BatchedPotential(density), positions, randomness.stream(0)))
-        steps = math.ceil(mcmc.num_samples * len(state.i) * method.draw_steps(tuning) / count)
-        dynamics, stream = method.dynamics(density, tuning), randomness.stream(1)
-        return coupled_bias(method, density, dynamics, chains, tuning, steps, ess, stream)
+        arguments = (chains, tuning, window.position, steps, ess, randomness.stream(1))
+        return coupled_bias(method, density, method.dynamics(density, tuning), *arguments)
 
     # The totals cover every run since warm-up, and the draws only the last.
     total_ess = ess * (chosen.i - chosen.num_warmup) / mcmc.num_samples
-    return density.sites, own_evidence(method, density, run, total_ess, measure)
+    advise = Advisor(density=density, sampler=method.name, in_mcmc=True)
+    return density.sites, own_evidence(method, advise, run, total_ess, audited, measure)

@@ -21,10 +21,12 @@ from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.inference.running.checkpoint import Checkpoint
 from langevin_ppl.inference.running.devices import chain_mesh
 from langevin_ppl.inference.running.driver import Driver
+from langevin_ppl.inference.running.fallback import exact_if_needed
 from langevin_ppl.inference.running.numpyro_kernels import sample_numpyro_kernel
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.progress import progress_bar_for
 from langevin_ppl.samplers import MALA, SGLD, ULA, Langevin
+from langevin_ppl.samplers.mala import MalaMethod
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
 
 Sampler = str | Callable[[Callable[..., Any]], MCMCKernel] | None
@@ -55,8 +57,9 @@ def sample_posterior(
 ) -> Posterior:
     """Sample until the draws are good enough, and warn with the reasons if they are not.
 
-    A tuned step that proves too long is halved and the run repeated, twice at most. Ctrl-C
-    returns the draws so far. The same seed gives the same draws.
+    A tuned step that proves too long is halved and the run repeated, twice at most. If no
+    sampler is named and the density has a jump, MALA takes over. Ctrl-C returns the draws so far.
+    The same seed gives the same draws.
 
     Args:
         model: A NumPyro model. `model_args` and `model_kwargs` are passed to it.
@@ -101,6 +104,10 @@ def sample_posterior(
             method = kernel.method.for_sample_posterior()
             saved = Checkpoint(checkpoint, density, method, plan) if checkpoint else None
             posterior = Driver(method, density, plan, mesh, saved, bar).sample()
+            if sampler is None:
+                posterior = exact_if_needed(
+                    posterior, lambda: Driver(MalaMethod(), density, plan, mesh, None, bar).sample()
+                )
         elif checkpoint is not None or chain_devices is not None:
             raise InputError(
                 f"checkpoint and chain_devices do not work with {type(kernel).__name__}. Leave "

@@ -22,8 +22,7 @@ def divergence_problem(method: Method, iteration: int, stiffness: float, count: 
             (),
             f"{steps} at iteration {iteration}: the log density there is not finite, or too "
             "sharply curved for any step.",
-            "Write hierarchical scales in non-centred form, give bounds as the support of a "
-            "prior, and check the model and data for NaN.",
+            "Give any bound as the support of a prior, and check the model and data for NaN.",
         )
     step, limit = f"step_size={method.step_size:g}", 2 / stiffness if stiffness > 0 else np.inf
     cause = f"a step of {step} ended where the log density is not finite"

@@ -16,7 +16,7 @@ class UlaMethod(Method):
     name = "ula"
     bias_order = 1
     inflation_cause = "The Euler step"
-    bias_remedy = 'sampler="langevin"'
+    bias_remedy = "Langevin in place of ULA"
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
         tuned = self.step_size is None

@@ -11,10 +11,10 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from langevin_ppl.density import Density, Randomness, site_values
+from langevin_ppl.density import Density, Randomness
 from langevin_ppl.diagnostics import Bias, thresholds
 from langevin_ppl.diagnostics.bias import bias_table, judge_bias
-from langevin_ppl.diagnostics.columns import scalar_columns, scalar_sites, varying_scalars
+from langevin_ppl.inference.bias.summaries import Summaries
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Chain, Dynamics, Noise, Tuning, advance
 
@@ -34,19 +34,23 @@ def coupled_bias(
     dynamics: Dynamics,
     chains: Chain,
     tuning: Tuning,
+    reference: np.ndarray,
     steps: int,
     ess: float,
     randomness: Randomness,
 ) -> Measured:
     """Run the pair until the answer is clear, or for about as long as the run that is checked.
 
-    That run took `steps` steps a chain and reached `ess`. A step of the pair costs 3 gradients.
+    That run took `steps` steps a chain and reached `ess`, and `reference` holds positions like
+    its own. A step of the pair costs 3 gradients.
     """
     assert method.bias_order is not None
     steps_per_effective = steps * len(chains.point.energy) / max(ess, 10)
     batch_steps = math.ceil(max(min(12 * steps_per_effective, steps / _BATCHES), 32))
     stride = max(int(steps_per_effective / 8), 1)
-    pair = _Pair(method, density, dynamics, chains, tuning, stride, randomness)
+    summaries = Summaries(density, reference)
+    noise_limit = np.where(summaries.strict, thresholds.bias_noise_limit(ess), np.inf)
+    pair = _Pair(method, summaries, dynamics, chains, tuning, stride, randomness)
     # The half-step chains must first forget the bias of their start.
     pair.moments(batch_steps)
     batches: list[np.ndarray] = []
@@ -55,11 +59,10 @@ def coupled_bias(
         batches += [pair.moments(batch_steps) for _ in range(wanted)]
         grouped = np.reshape(batches, (_BATCHES, -1, *batches[0].shape)).mean(1)
         coarse, fine = (np.concatenate(grouped[:, side]) for side in (0, 1))
-        table = bias_table(pair.names, coarse, fine, method.bias_order)
-        noise_limit = np.where(pair.is_latent, thresholds.bias_noise_limit(ess), np.inf)
+        table = bias_table(summaries.names, coarse, fine, method.bias_order)
         bias, at_fault, settled = judge_bias(table, noise_limit)
         if settled or len(batches) * batch_steps >= max(0.7 * steps, 1000):
-            sites = tuple(dict.fromkeys(pair.sites[at_fault]))
+            sites = tuple(dict.fromkeys(summaries.sites[at_fault]))
             return replace(bias, gradient_evaluations=pair.gradients), sites
 
 
@@ -67,28 +70,26 @@ class _Pair:
     def __init__(
         self,
         method: Method,
-        density: Density,
+        summaries: Summaries,
         dynamics: Dynamics,
         chains: Chain,
         tuning: Tuning,
         stride: int,
         randomness: Randomness,
     ) -> None:
-        self.density, self.dynamics, self.randomness = density, dynamics, randomness
+        self.summaries, self.dynamics, self.randomness = summaries, dynamics, randomness
         self.chains, self.tunings = [chains, chains], [tuning, method.halved(tuning)]
         half_length = math.sqrt(2 * tuning.step_size) / 2
         self.first_weight = math.exp(-tuning.friction * half_length) if method.has_momentum else 1.0
         self.stride, self.blocks, self.gradients = stride, 0, 0
-        self.names: list[str] = []
 
     def moments(self, steps: int) -> np.ndarray:
-        """Means of x and x² over the next `steps`, as `[coarse or fine, chain, 2, scalar]`."""
+        """Mean summaries over the next `steps`, as `[coarse or fine, chain, 4, scalar]`."""
         total, count = 0.0, 0
         for positions in self._positions(steps):
-            columns = self._standardised(positions)
             with np.errstate(all="ignore"):
-                total += np.stack([columns.sum(2), (columns**2).sum(2)], axis=2)
-            count += columns.shape[2]
+                total += np.stack(np.split(self.summaries.totals(np.concatenate(positions)), 2))
+            count += positions.shape[2]
         return np.asarray(total) / count
 
     def _positions(self, steps: int) -> Iterator[np.ndarray]:
@@ -110,18 +111,3 @@ class _Pair:
         )
         self.gradients += int(spent)
         return record.position[:count]
-
-    def _standardised(self, positions: np.ndarray) -> np.ndarray:
-        """The varying scalars, about their first mean so that second moments keep their digits."""
-        values = site_values(self.density, np.concatenate(positions))
-        labels = self.density.sites.labels
-        names, columns = scalar_columns(values, labels)
-        if not self.names:
-            varying = varying_scalars(columns)
-            self.varying = varying if len(varying) else np.arange(len(names))
-            self.names = [names[index] for index in self.varying]
-            self.centre = columns[..., self.varying].mean((0, 1), dtype=float)
-            self.sites = scalar_sites(values, labels)[self.varying]
-            owners = scalar_sites(values, {})[self.varying]
-            self.is_latent = np.isin(owners, self.density.sites.latent)
-        return (columns[..., self.varying] - self.centre).reshape(*positions.shape[:3], -1)

@@ -4,16 +4,8 @@ import math
 
 from langevin_ppl.diagnostics import Bias, thresholds
 from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
+from langevin_ppl.samplers.audit.pilot import accumulated_error
 from langevin_ppl.samplers.method import Method
-
-
-def accumulated_error(squared_error: float, totals: StepTotals, ess: float) -> float:
-    """The squared non-Gaussian error that adds up over the steps of one effective draw.
-
-    Each step's error heats the chain, and the heat drains at the rate at which the chain mixes.
-    So this, not the error of one step, is what the bias follows, on smooth and kinked densities.
-    """
-    return squared_error * totals.steps / max(ess, 1.0)
 
 
 def free_bias(method: Method, report: TuningReport, totals: StepTotals, ess: float) -> Bias | None:

@@ -9,9 +9,10 @@ from jax.sharding import Mesh
 from tqdm import tqdm
 
 from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
-from langevin_ppl.density.values import count_scalars, site_values
+from langevin_ppl.density.values import count_scalars, site_values, unconstrained_values
 from langevin_ppl.diagnostics import adapter
 from langevin_ppl.diagnostics.screening import smallest_ess
+from langevin_ppl.diagnostics.thresholds import HOPELESS_ESS
 from langevin_ppl.inference.assembly import assemble_verdict, own_evidence
 from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
 from langevin_ppl.inference.results.posterior import Posterior
@@ -23,6 +24,8 @@ from langevin_ppl.inference.running.retries import next_attempt, shortened_early
 from langevin_ppl.inference.running.run import Run, towards_goal
 from langevin_ppl.progress import show
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, initial_positions
+from langevin_ppl.samplers.advice import Advisor
+from langevin_ppl.samplers.audit import Sample, audit
 from langevin_ppl.samplers.method import Method
 
 # A fixed step has no tuning to bring the chains to the posterior.
@@ -58,7 +61,7 @@ class Driver:
             while True:
                 ess = self._sample_to_target()
                 posterior = self._posterior(ess)
-                again = next_attempt(self.run, self.method, self.plan, posterior.diagnosis, ess)
+                again = next_attempt(self.run, self.method, self.plan, posterior, ess)
                 if again is None:
                     return posterior
                 earlier, self.run = posterior, again
@@ -115,7 +118,7 @@ class Driver:
             if (adjusted := shortened_early(self.run, self.method, self.plan, ess)) is not None:
                 self.run = adjusted
                 continue
-            goal = self.run.steps if self.run.blown_up else self.plan.next_goal(self.run.steps, ess)
+            goal = self.run.steps if self.run.hopeless else self.plan.next_goal(self.run.steps, ess)
             if goal <= self.run.steps:
                 self._save(now=True)
                 return ess
@@ -142,16 +145,32 @@ class Driver:
     def _posterior(self, ess: float, *, interrupted: bool = False) -> Posterior:
         run, plan, method, density = self.run, self.plan, self.method, self.density
 
+        samples, draws, potential = self._samples(), run.draws(), BatchedPotential(density)
+        positions = draws.position.swapaxes(0, 1)
+
         def measure() -> Measured:
             show(self.bar, "checking bias", run.steps, run.goal)
             stream = self.randomness.stream(3).stream(run.attempt)
-            arguments = (run.chains, run.tuning, run.steps, ess, stream)
+            arguments = (run.chains, run.tuning, positions, run.steps, ess, stream)
             return coupled_bias(method, density, self.dynamics, *arguments)
 
-        evidence = own_evidence(method, density, run, ess, None if interrupted else measure)
-        samples, draws = self._samples(), run.draws()
+        ending, skipped = plan.ending(run.steps, ess, spent=run.steps >= plan.budget), ""
+        if interrupted:
+            ending, skipped = "", "the run was interrupted"
+        elif run.hopeless and ending:
+            ending = "Sampling ended early because of the divergences: mend those first."
+        elif ess < HOPELESS_ESS and ending:
+            skipped = "the chains have not mixed"
+        advise = Advisor(density=density, sampler=method.name, ending=ending)
+        audited = audit(method, potential, Sample(*draws[:3]), run.tuning, whole_run=True)
+        evidence = own_evidence(method, advise, run, ess, audited, skipped or measure)
         diagnosis = assemble_verdict(
-            samples, density.sites, evidence, target_ess=plan.promised_ess, interrupted=interrupted
+            samples,
+            density.sites,
+            evidence,
+            target_ess=plan.promised_ess,
+            interrupted=interrupted,
+            unconstrained=unconstrained_values(density, positions, samples),
         )
         settings = {
             "sampler": method.name,
@@ -169,11 +188,11 @@ class Driver:
         return Posterior(
             samples=samples,
             diagnosis=diagnosis,
-            gradient_evaluations=spent,
+            gradient_evaluations=spent + potential.evaluations,
             sample_stats=stats if method.reads_batches else stats | {"lp": -draws.energy.T},
             settings=settings,
             density=density,
-            positions=draws.position.swapaxes(0, 1),
+            positions=positions,
             gradients=None if method.reads_batches else -draws.gradient.swapaxes(0, 1),
         )
 

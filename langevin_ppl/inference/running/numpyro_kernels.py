@@ -8,6 +8,7 @@ from numpyro.infer import HMC, MCMC, Gibbs, init_to_uniform
 from tqdm import tqdm
 
 from langevin_ppl.density import BatchedPotential, LogDensity, Randomness, site_values
+from langevin_ppl.density.values import unconstrained_values
 from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.assembly import assemble_verdict, numpyro_evidence
@@ -16,6 +17,8 @@ from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.progress import show
 from langevin_ppl.samplers.adaptation import initial_positions
 from langevin_ppl.samplers.adaptation.tuner import finite_positions
+from langevin_ppl.samplers.advice import Advisor
+from langevin_ppl.samplers.audit.findings import unvisited_regions
 
 _USUAL_STEPS = 1000
 # One of NUTS's steps costs up to 1,023 gradients, so it gets a smaller share of the budget.
@@ -32,7 +35,8 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
         )
     # NumPyro's own failure to start does not name the site.
     initial = initial_positions(density, init_to_uniform, plan.num_chains, Randomness(0))
-    finite_positions(BatchedPotential(density), initial, Randomness(1))
+    potential = BatchedPotential(density)
+    finite_positions(potential, initial, Randomness(1))
     warmup = _USUAL_STEPS if plan.num_warmup is None else plan.num_warmup
     length = plan.num_samples or min(_USUAL_STEPS * plan.thinning, plan.budget)
     counts_steps = isinstance(kernel, HMC)
@@ -80,22 +84,39 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
 
     samples = site_values(density, kept("position"))
     diverged = [chunk["diverging"] for chunk in chunks if "diverging" in chunk]
-    evidence = numpyro_evidence(kernel, np.concatenate(diverged, axis=1) if diverged else None)
+    name, taken, potential = (
+        type(kernel).__name__.lower(),
+        len(chunks) * length,
+        BatchedPotential(density),
+    )
+    with np.errstate(all="ignore"):
+        audited = list(unvisited_regions(potential, kept("position")))
+    ending = "" if interrupted else plan.ending(taken, ess, spent=taken + length > budget)
+    advise = Advisor(density=density, sampler=name, ending=ending)
+    flags = np.concatenate(diverged, axis=1) if diverged else None
+    evidence = numpyro_evidence(kernel, advise, flags, audited)
     diagnosis = assemble_verdict(
-        samples, density.sites, evidence, target_ess=plan.promised_ess, interrupted=interrupted
+        samples,
+        density.sites,
+        evidence,
+        target_ess=plan.promised_ess,
+        interrupted=interrupted,
+        unconstrained=unconstrained_values(density, kept("position"), samples),
     )
     spent = [_gradients(chunk) for chunk in chunks]
     stats = {"diverging": kept("diverging")} if diverged else {}
     return Posterior(
         samples=samples,
         diagnosis=diagnosis,
-        gradient_evaluations=sum(spent) + (_gradients(warming) if warming else 0),
+        gradient_evaluations=sum(spent)
+        + potential.evaluations
+        + (_gradients(warming) if warming else 0),
         sample_stats=stats | ({"lp": -kept("potential_energy")} if counts_steps else {}),
         settings={
-            "sampler": type(kernel).__name__.lower(),
+            "sampler": name,
             **plan.settings(),
             "num_warmup": warmup,
-            "steps_per_chain": len(chunks) * length,
+            "steps_per_chain": taken,
             "sampling_gradient_evaluations": sum(spent),
             "precision": str(density.dtype),
         },

@@ -8,6 +8,7 @@ from typing import Any
 _STEPS_PER_EFFECTIVE_DRAW = 500
 _FEWEST_BUDGETED_STEPS = 200_000
 _FEWEST_DRAWS = 100
+_STEPS_TO_CROSS = 3000
 
 
 @dataclass(frozen=True)
@@ -53,5 +54,20 @@ class Plan:
             return steps
         growth = 1.06 * self.target_ess / ess
         # Chains in separate modes have an ESS that never grows, so the budget would be wasted.
-        hopeless = steps >= self.budget / 8 and steps * growth > 10 * self.budget
+        apart = steps >= _STEPS_TO_CROSS and ess < 2 * self.num_chains
+        hopeless = (apart and steps * growth > self.budget) or (
+            steps >= self.budget / 8 and steps * growth > 10 * self.budget
+        )
         return steps if hopeless else min(math.ceil(steps * min(growth, 4)), self.budget)
+
+    def ending(self, steps: int, ess: float, *, spent: bool) -> str:
+        """Why a run ended short of its target, and what to do. `spent` is true at the budget."""
+        if self.num_samples is not None or not 0 < ess < self.target_ess:
+            return ""
+        limit = f"max_steps={self.max_steps:,}" if self.max_steps else "the default max_steps"
+        why = f"at the limit of {limit}" if spent else f"since the target lay far beyond {limit}"
+        needed = float(f"{1.2 * steps * self.target_ess / ess:.2g}")
+        return (
+            f"Sampling ended after {steps:,} steps a chain, {why}. At this rate it takes "
+            f"max_steps={needed:.0f}."
+        )

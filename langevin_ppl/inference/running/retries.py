@@ -3,15 +3,23 @@
 import math
 from dataclasses import replace
 
-from langevin_ppl.diagnostics import Diagnosis
-from langevin_ppl.diagnostics.thresholds import FAILING_ERROR, PASSING_ERROR
-from langevin_ppl.inference.bias.signals import accumulated_error
+from langevin_ppl.diagnostics.thresholds import FAILING_ERROR
+from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.inference.running.run import Run
-from langevin_ppl.samplers.adaptation.warmup import DEFAULT_TOLERANCE
+from langevin_ppl.samplers.audit.pilot import excess_error, shortened
 from langevin_ppl.samplers.method import Method
 
 _MOST_ADJUSTMENTS, _MOST_HALVINGS, _MOST_EXTENSIONS = 2, 2, 2
+_MENDED_BY_DRAWS = {
+    "burn_in",
+    "not_settled",
+    "high_r_hat",
+    "low_ess",
+    "heavy_tails",
+    "uncertain_moments",
+    "short_tail",
+}
 
 
 def shortened_early(run: Run, method: Method, plan: Plan, ess: float) -> Run | None:
@@ -23,32 +31,27 @@ def shortened_early(run: Run, method: Method, plan: Plan, ess: float) -> Run | N
     # Draws thinned to near independence no longer show how slowly the chain mixes.
     measurable = ess > 50 and (run.stride == 1 or ess < 0.5 * run.num_draws * plan.num_chains)
     allowed = method.may_revise_step and run.adjustments < _MOST_ADJUSTMENTS
-    if not (allowed and early and measurable):
+    if run.hopeless or not (allowed and early and measurable):
         return None
     dimension = run.points.position.shape[-1]
-    squared_error = run.totals.per_step().squared_error - 2 * run.report.rounding**2
-    accumulated = accumulated_error(squared_error, run.totals, ess)
-    accumulated *= DEFAULT_TOLERANCE / method.goal(dimension).tolerance
+    accumulated = excess_error(method, dimension, run.totals, run.report.rounding, ess)
     if accumulated < FAILING_ERROR:
         return None
-    # The error of a step goes as the sixth power of its length, and their number as the inverse.
-    factor = max((PASSING_ERROR / accumulated) ** 0.2, 0.5)
-    tuning = run.tuning._replace(step_size=run.tuning.step_size * factor**2)
+    tuning = shortened(run.tuning, accumulated)
     goal = plan.num_samples or min(plan.next_goal(run.steps, ess), plan.budget)
     restarted = run.restarted(tuning, _forgetting_steps(run, plan, ess) // 2, goal)
     return replace(restarted, adjustments=run.adjustments + 1)
 
 
 def next_attempt(
-    run: Run, method: Method, plan: Plan, diagnosis: Diagnosis, ess: float
+    run: Run, method: Method, plan: Plan, posterior: Posterior, ess: float
 ) -> Run | None:
     """A run at half the step or of twice the length, if either could mend the verdict."""
-    fixed_length = plan.num_samples is not None
+    fixed_length, diagnosis = plan.num_samples is not None, posterior.diagnosis
     affordable = fixed_length or (ess >= plan.target_ess and 2 * run.steps <= plan.budget)
     if diagnosis.ok or not affordable or run.blown_up:
         return None
-    spent = run.earlier_gradients + diagnosis.bias.gradient_evaluations
-    run = replace(run, earlier_gradients=spent)
+    run = replace(run, earlier_gradients=posterior.gradient_evaluations - run.sampling_gradients)
     codes = {finding.code for finding in diagnosis.findings}
     if codes & {"large_bias", "unclear_bias"}:
         if method.step_size is not None or run.attempt - run.adjustments >= _MOST_HALVINGS:
@@ -56,9 +59,7 @@ def next_attempt(
         report = run.report._replace(known_inflation=run.report.known_inflation / 2)
         discarded, goal = _forgetting_steps(run, plan, ess), plan.num_samples or 2 * run.steps
         return replace(run, report=report).restarted(method.halved(run.tuning), discarded, goal)
-    # No length of run mends the verdict on a single chain.
-    only_draws = all(x.from_draws for x in diagnosis.findings) and "one_chain" not in codes
-    if fixed_length or not only_draws or run.extensions >= _MOST_EXTENSIONS:
+    if fixed_length or not codes <= _MENDED_BY_DRAWS or run.extensions >= _MOST_EXTENSIONS:
         return None
     return replace(run, goal=2 * run.steps, extensions=run.extensions + 1)
 

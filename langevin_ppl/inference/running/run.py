@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import Randomness
+from langevin_ppl.diagnostics.thresholds import HOPELESS_DIVERGENCES
 from langevin_ppl.inference.assembly import RunSummary
 from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.steps import Chain, Tuning
@@ -55,6 +56,10 @@ class Run(RunSummary):
     @property
     def blown_up(self) -> bool:
         return not np.isfinite(self.points.position).all()
+
+    @property
+    def hopeless(self) -> bool:
+        return self.blown_up or self.totals.diverged >= HOPELESS_DIVERGENCES
 
     def draws(self) -> Draws:
         if len(self.blocks) == 1:

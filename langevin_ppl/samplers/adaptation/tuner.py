@@ -24,6 +24,7 @@ class TuningReport(NamedTuple):
 
     `known_inflation` is the excess variance that the scheme has even on a Gaussian.
     `coarseness` is the worst of `grid_coarseness`, at the coordinate `coarsest`.
+    `alarm`, unless 0, is the mean squared error above which a draw of `MCMC` counts as diverging.
     """
 
     num_modes: Array = 1.0
@@ -33,6 +34,7 @@ class TuningReport(NamedTuple):
     known_inflation: Array = 0.0
     squared_error: Array = 0.0
     subdivided: Array = 0.0
+    alarm: Array = 0.0
 
     @classmethod
     def at(cls, dtype: np.dtype, points: Point) -> "TuningReport":

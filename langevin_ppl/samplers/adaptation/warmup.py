@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace
+from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
 from langevin_ppl.optimize.search.modes import START_RADII
 from langevin_ppl.samplers.adaptation.precision import least_rounding, measured_rounding
 from langevin_ppl.samplers.adaptation.warp_fit import fit_warp
@@ -17,6 +19,7 @@ from langevin_ppl.samplers.adaptation.windows import (
 )
 from langevin_ppl.samplers.steps import Chain, Dynamics, Point, Tuning
 from langevin_ppl.samplers.steps.preconditioner import diagonal_scale
+from langevin_ppl.samplers.steps.transitions import unpack
 from langevin_ppl.samplers.steps.warp import straighten
 
 DEFAULT_TOLERANCE = 0.04
@@ -78,6 +81,16 @@ def next_length(length: Array, totals: StepTotals, tolerance: float, rounding: A
     return xp.minimum(wanted, xp.cbrt(_RESONANCE_BEGINS**2 * wanted))
 
 
+def without_stragglers(chains: Chain) -> Chain:
+    """Put the best chain in the place of any that is far above it and cannot take a step."""
+    xp, energy = namespace(chains), chains.point.energy
+    best = xp.where(xp.isfinite(energy), energy, xp.inf).argmin()
+    near = energy - energy[best] < DIVERGENT_ENERGY + chains.point.position.shape[-1]
+    kept = near | (unpack(chains.info).diverged == 0)
+    sources = xp.where(kept, xp.arange(len(energy)), best)
+    return jax.tree.map(lambda leaf: leaf[sources], chains)
+
+
 def descend(
     dynamics: Dynamics,
     potential: BatchedPotential,
@@ -111,7 +124,7 @@ def descend(
         fall = (before.point.energy - chains.point.energy).max()
         quiet = (fall < 3 + 2 * np.sqrt(dimension)) & (subdivided < 0.5)
         tuning = tuning._replace(step_size=length**2 / 2, preconditioner=metric)
-        return index + 1, xp.where(quiet, calm + 1, 0), chains, tuning
+        return index + 1, xp.where(quiet, calm + 1, 0), without_stragglers(chains), tuning
 
     first = (xp.asarray(0), xp.where(needed, 0, 3), chains, tuning)
     return loop(lambda s: (s[1] < 3) & (s[0] < _MOST_DESCENT_WINDOWS), go, first)[2:]
@@ -169,8 +182,10 @@ def warm_up(
         step_known = (abs(xp.log(new_length / length)) < 0.2) & (gaussian | (state.time >= 64))
         last = state.time >= _LAST_TIME
         finished = steady & step_known & (change < xp.where(last, 0.7, 0.15))
+        # A step that diverges costs hundreds of gradients, and more windows would not mend it.
+        finished |= (state.index >= 2) & (window.totals.per_step().diverged > 0.2)
         time = xp.minimum(xp.where(change > 1, 1.0, 2.0) * state.time, _LAST_TIME)
-        warmup = WarmupResult(chains, tuning, window, frequency, rounding)
+        warmup = WarmupResult(without_stragglers(chains), tuning, window, frequency, rounding)
         return _State(warmup, directions, time, state.index + 1, finished)
 
     directions = randomness.stream(_MOST_WINDOWS).normal((len(START_RADII), dimension))

@@ -54,9 +54,9 @@ class Window(NamedTuple):
     totals: StepTotals
 
     @classmethod
-    def blank(cls, chains: Chain) -> "Window":
+    def blank(cls, chains: Chain, rows: int = _ROWS) -> "Window":
         shape = chains.point.position.shape
-        zeros = namespace(chains).zeros((max(_ROWS // shape[0], 8), *shape))
+        zeros = namespace(chains).zeros((max(rows // shape[0], 8), *shape))
         return cls(zeros, zeros, zeros[..., 0], StepTotals())
 
     def centred(self) -> tuple[Array, Array]:
@@ -78,10 +78,11 @@ def run_window(
     tuning: Tuning,
     steps: Array,
     randomness: Randomness,
+    kept_rows: int = _ROWS,
 ) -> tuple[Chain, Window]:
     """Take `steps` steps, keeping a fixed number of rows however many steps that is."""
     xp, block_steps = namespace(chains, tuning, steps), dynamics.block_steps(chains)
-    blank = Window.blank(chains)
+    blank = Window.blank(chains, kept_rows)
     rows, *shape = blank.position.shape
     wanted = xp.asarray(np.arange(rows) * steps // rows)
 

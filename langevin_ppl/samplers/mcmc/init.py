@@ -8,9 +8,12 @@ import numpy as np
 from langevin_ppl._compat.jax_internals import eagerly, is_traced
 from langevin_ppl._compat.numpyro_internals import is_prng_key
 from langevin_ppl.density import Array, BatchedPotential, Density, LogDensity, Randomness, namespace
+from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TuningReport, points_at
 from langevin_ppl.samplers.adaptation.initial import InitialPositions, initial_positions
+from langevin_ppl.samplers.advice import Advisor
+from langevin_ppl.samplers.audit.pilot import pilot
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import tuning_problems
@@ -35,7 +38,7 @@ def first_state(
         @jax.jit
         def staged(key: Array, start: Array) -> LangevinState:
             randomness = Randomness(key if is_prng_key(key) else key[0]).stream(0)
-            return _tuned(method, density, randomness, start, count, num_warmup)
+            return _tuned(method, density, randomness, start, count, num_warmup, False)[0]
 
         return staged(key, start)
 
@@ -45,11 +48,16 @@ def first_state(
         seed = 0 if key_is_traced else np.asarray(jax.random.key_data(key))
         pool = _TUNED_POOL if method.step_size is None else _UNTUNED_POOL
         num_tuned = pool if key_is_traced and start is None else count
-        state = _tuned(method, density, Randomness(seed), start, num_tuned, num_warmup)
+        arguments = (Randomness(seed), start, num_tuned, num_warmup, not quiet)
+        state, problems = _tuned(method, density, *arguments)
     if not quiet:
         # Chains that each choose a mode may all choose the same.
         started_in = 1 if key_is_traced else len(set(state.mode_index.tolist()))
-        for problem in tuning_problems(method, density, TuningReport(*state.report[0]), started_in):
+        problems += tuning_problems(method, density, TuningReport(*state.report[0]), started_in)
+        advise = Advisor(density=density, sampler=method.name, in_mcmc=True)
+        with eagerly():
+            problems = list(map(advise, problems))
+        for problem in problems:
             warnings.warn(str(problem), LangevinWarning, stacklevel=3)
     if num_tuned == count:
         return state
@@ -69,8 +77,9 @@ def _tuned(
     start: Array,
     count: int,
     num_warmup: int,
-) -> LangevinState:
-    """A start that the user gave is shown as `z`.
+    audited: bool,
+) -> tuple[LangevinState, list[Problem]]:
+    """The state, and what a pilot run found. A start that the user gave is shown as `z`.
 
     The first step of warm-up leaves it for where tuning ended. With no warm-up, the chain goes
     on from the start itself.
@@ -83,6 +92,9 @@ def _tuned(
         initial = InitialPositions.given(start)
     potential = BatchedPotential(density)
     tuned = method.prepare(potential, initial, randomness.stream(1))
+    problems: list[Problem] = []
+    if audited and tuned.window is not None:
+        tuned, problems = pilot(method, potential, tuned, randomness.stream(4))
 
     xp, available = namespace(tuned), len(tuned.start.mode_index)
     picked = np.arange(count)
@@ -112,4 +124,4 @@ def _tuned(
         report=for_each_chain(xp.stack([1.0 * xp.asarray(x) for x in tuned.report])),
         divergence=FirstDivergence(zeros.astype(int), zeros, zeros.astype(bool)),
     )
-    return as_device_dtypes(state)
+    return as_device_dtypes(state), problems

@@ -22,11 +22,11 @@ from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning, unp
 def next_draw(method: Method, density: Density, state: LangevinState) -> LangevinState:
     """Move one chain, or each of a vectorised batch, and warn of a first divergence."""
     draw = partial(_draw, method, method.dynamics(density, state.adapt_state), density)
-    state = jax.vmap(draw)(state) if jnp.ndim(state.i) else draw(state)
+    state, diverged = jax.vmap(draw)(state) if jnp.ndim(state.i) else draw(state)
     divergence = state.divergence
     # Warm-up may overshoot and recover. A chain that is no longer finite will not.
     lasting = (state.i > state.num_warmup) | ~jnp.isfinite(state.potential_energy)
-    due = state.diverging & lasting & ~divergence.reported
+    due = diverged & lasting & ~divergence.reported
 
     def report(divergence: FirstDivergence) -> FirstDivergence:
         # A pure callback, as an effect would put every step of a progress bar on a slow path.
@@ -40,7 +40,7 @@ def next_draw(method: Method, density: Density, state: LangevinState) -> Langevi
 
 def _draw(
     method: Method, dynamics: Dynamics, density: Density, state: LangevinState
-) -> LangevinState:
+) -> tuple[LangevinState, Array]:
     # The counter keeps the noise fresh when a run is given the key of the run before it.
     randomness = Randomness(state.rng_key).stream(1).stream(state.i)
     tuning, changed = method.follow_data(density, dynamics, state.adapt_state)
@@ -50,20 +50,22 @@ def _draw(
     discarded = state.i < state.num_warmup
     steps = jnp.where(discarded, 1, method.draw_steps(tuning))
     chain, totals = _steps(dynamics, state.chain, tuning, steps, randomness)
-    diverging = StepTotals(*totals).diverged > 0
-    is_first = diverging & (state.divergence.iteration == 0)
+    mean, alarm = StepTotals(*totals).per_step(), TuningReport(*state.report).alarm
+    diverged = mean.diverged > 0
+    is_first = diverged & (state.divergence.iteration == 0)
     here = state.divergence._replace(iteration=state.i + 1, stiffness=unpack(chain.info).stiffness)
-    return state._replace(
+    state = state._replace(
         i=state.i + 1,
         z=density.layout.unflatten(chain.point.position),
         potential_energy=chain.point.energy,
-        diverging=diverging,
+        diverging=diverged | ((alarm > 0) & (mean.squared_error > alarm)),
         adapt_state=tuning,
         chain=chain,
         report=jnp.where(unknown, jnp.nan, state.report),
         totals=jnp.where(discarded, 0, state.totals + totals),
         divergence=select(is_first, here, state.divergence),
     )
+    return state, diverged
 
 
 def _steps(
@@ -115,5 +117,7 @@ def _warn(method: Method, due: Array, divergence: FirstDivergence) -> np.ndarray
     if due.any():
         first = iterations.argmin()
         problem = divergence_problem(method, int(iterations[first]), float(stiffnesses[first]))
-        warnings.warn(str(problem), LangevinWarning, stacklevel=2)
+        # The model cannot be inspected from inside a compiled loop.
+        hint = " diagnose(mcmc) looks for the cause." * (problem.code == "divergence")
+        warnings.warn(f"{problem}{hint}", LangevinWarning, stacklevel=2)
     return np.asarray(due | np.asarray(divergence.reported))

@@ -1,0 +1,82 @@
+"""Fit a problem's remedy to the model, to the sampler, and to the function that the user called."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from langevin_ppl.density import Density
+from langevin_ppl.density.structure import Structure, structure_of
+from langevin_ppl.diagnostics.problem import IF_HIERARCHICAL, Problem, listed
+
+_SLOW = {"low_ess", "high_r_hat", "not_settled"}
+_BIASED = {"large_bias", "unclear_bias", "short_tail"}
+_NARROW = {"funnel", "divergence"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advisor:
+    """What is known of a run besides its draws.
+
+    Attributes:
+        density: The model, where it is known.
+        sampler: The kernel's name in lower case.
+        in_mcmc: Whether the user ran NumPyro's `MCMC`, which has no argument `sampler`.
+        ending: Why sampling ended short of its target, and what would let it go on.
+    """
+
+    density: Density | None
+    sampler: str
+    in_mcmc: bool = False
+    ending: str = ""
+
+    def __call__(self, problem: Problem) -> Problem:
+        code, remedies = problem.code, [problem.remedy]
+        if code == "divergence" and self._structure.bounded:
+            return self._moving_support(problem)
+        if self.density is not None:
+            remedies = [problem.remedy.removesuffix(IF_HIERARCHICAL)]
+        if code == "low_ess" and self.ending:
+            remedies = [self.ending]
+        elif code in _SLOW and self.ending:
+            remedies = [problem.remedy.removeprefix("Take more draws.").strip()]
+        if code in _NARROW and (non_centred := self._non_centred(problem)):
+            remedies = [non_centred]
+        elif code in _SLOW | _BIASED:
+            remedies.append(self._non_centred(problem))
+        elif code == "funnel":
+            remedies = [
+                f"Rewrite the terms whose spread {problem.sites[0]} sets, so that the spread of "
+                "what is sampled does not depend on it."
+            ]
+        if code == "inconsistent_gradient":
+            remedies.append(f"Or use {self._kernel('mala')}, whose accept test allows for both.")
+        elif code in {"low_ess", "funnel", *_BIASED} and self.sampler not in ("nuts", "hmc"):
+            remedies.append(f"Or use {self._kernel('nuts')}.")
+        return replace(problem, remedy=" ".join(filter(None, remedies)))
+
+    @cached_property
+    def _structure(self) -> Structure:
+        return Structure() if self.density is None else structure_of(self.density)
+
+    def _kernel(self, name: str) -> str:
+        return f"the kernel {name.upper()}" if self.in_mcmc else f'sampler="{name}"'
+
+    def _non_centred(self, problem: Problem) -> str:
+        """For a centred term that the problem touches, if there is one."""
+        for name, scales in self._structure.centred.items():
+            if not problem.sites or {name, *scales} & set(problem.sites):
+                return (
+                    f"The scale of {name} is set by {listed(scales)}: write {name} in non-centred "
+                    "form, as its mean plus that scale times a standard Normal site."
+                )
+        return ""
+
+    def _moving_support(self, problem: Problem) -> Problem:
+        name, parents = next(iter(self._structure.bounded.items()))
+        return replace(
+            problem,
+            sites=parents,
+            message=f"{problem.message} The support of {name} depends on the parameter "
+            f"{listed(parents)}, so the density drops to zero where an observation leaves it.",
+            remedy=f"Give the prior of {listed(parents)} the bound that the data set, as its own "
+            f"support, or use {self._kernel('mala')}.",
+        )

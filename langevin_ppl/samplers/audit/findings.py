@@ -1,0 +1,176 @@
+"""Run the audits on a sample, and put what they find into words."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl.density import BatchedPotential, Randomness
+from langevin_ppl.density.layout import Layout
+from langevin_ppl.diagnostics import thresholds
+from langevin_ppl.diagnostics.problem import Problem, listed
+from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
+from langevin_ppl.samplers.adaptation.precision import measured_rounding
+from langevin_ppl.samplers.audit.jumps import unexplained_change
+from langevin_ppl.samplers.audit.necks import neck_stiffness
+from langevin_ppl.samplers.audit.tails import tail_ratios
+from langevin_ppl.samplers.audit.unvisited import Lines, unseen_spikes, unseen_variance
+from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.steps import Point, Tuning
+from langevin_ppl.samplers.steps.warp import straighten
+
+_MOST_COORDINATES, _MOST_DRAWS = 64, 4000
+_CHORDS_OF_EACH_KIND = 8, 16
+# Fewer draws say too little about a 5% tail.
+_FEWEST_DRAWS = 400
+_SIDES = ("small", "large")
+
+
+class Sample(NamedTuple):
+    """Unconstrained draws `[draw, chain, ...]`, with ∇U and U."""
+
+    position: np.ndarray
+    gradient: np.ndarray
+    energy: np.ndarray
+
+
+def audit(
+    method: Method, potential: BatchedPotential, sample: Sample, tuning: Tuning, *, whole_run: bool
+) -> list[Problem]:
+    """The first kind of fault that is found, since each would also set off the later checks.
+
+    Short tails are a fault of the draws at hand, so they count only in the `whole_run`.
+    """
+    if not all(np.isfinite(field).all() for field in sample):
+        return []
+    layout, straight = potential.density.layout, straighten(tuning.warp, sample)
+    has_tails = sample.energy.size >= _FEWEST_DRAWS and not method.reads_batches
+    checks = (
+        () if method.is_exact else _jumps(potential, sample, tuning),
+        _necks(layout, straight, tuning) if has_tails else (),
+        unvisited_regions(potential, sample.position),
+        _short_tails(layout, straight, tuning)
+        if has_tails and whole_run and not method.is_exact
+        else (),
+    )
+    with np.errstate(all="ignore"):
+        return next(filter(None, map(list, checks)), [])
+
+
+def studied_coordinates(layout: Layout) -> np.ndarray:
+    """All of small sites, which hold the scales, and evenly spaced ones of large sites."""
+    parts = sorted(layout.slices.values(), key=lambda part: part.stop - part.start)
+    chosen: list[int] = []
+    for done, part in enumerate(parts):
+        share = max((_MOST_COORDINATES - len(chosen)) // (len(parts) - done), 1)
+        count = min(part.stop - part.start, share)
+        chosen += np.linspace(part.start, part.stop - 1, count).round().astype(int).tolist()
+    return np.array(chosen[:_MOST_COORDINATES])
+
+
+def _sites(layout: Layout, coordinates: np.ndarray, badness: np.ndarray) -> tuple[str, ...]:
+    """The sites with a badness above 0, the worst first."""
+    order = np.argsort(-badness)[: np.count_nonzero(badness > 0)]
+    return tuple(dict.fromkeys(layout.name_at(index) for index in coordinates[order]))
+
+
+def _jumps(potential: BatchedPotential, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
+    """Follow the steps with the largest errors, and lines between draws that are far apart."""
+    chains, (worst, far) = sample.energy.shape[1], _CHORDS_OF_EACH_KIND
+    position, gradient, energy = (x[-_MOST_DRAWS:].reshape(-1, *x.shape[2:]) for x in sample)
+    if len(energy) <= chains:
+        return
+    moves, slopes = position[chains:] - position[:-chains], gradient[chains:] + gradient[:-chains]
+    errors = energy[chains:] - energy[:-chains] - (moves * slopes).sum(1) / 2
+    steps = np.argsort(-abs(errors))[:worst]
+    spread = np.linspace(0, len(energy) - 1, far + 1).astype(int)
+    starts, ends = position[np.r_[steps, spread[:-1]]], position[np.r_[steps + chains, spread[1:]]]
+    points = Point(position[spread], None, energy[spread], gradient[spread])
+    rounding = measured_rounding(potential, points, tuning.preconditioner, Randomness(0))
+    if change := unexplained_change(potential, starts, ends, thresholds.LEAST_JUMP + 8 * rounding):
+        yield Problem(
+            "inconsistent_gradient",
+            (),
+            f"Between two draws the log density changes by {change:.2g} more than its gradient "
+            "explains, however finely the way is divided. So it has a jump, as from jnp.where, "
+            "floor or a comparison with a parameter, or its gradient is wrong, as from "
+            "stop_gradient or a custom rule. This sampler follows the gradient alone.",
+            "Make the density continuous, for example with a sigmoid in place of a step.",
+        )
+
+
+def _necks(layout: Layout, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
+    coordinates = studied_coordinates(layout)
+    stiffness = (tuning.preconditioner.pull_back(sample.gradient) ** 2).sum(-1)
+    ratios = np.array(
+        [neck_stiffness(sample.position[..., at], stiffness, sample.energy) for at in coordinates]
+    )
+    if sites := _sites(layout, coordinates, ratios.max(1)):
+        yield Problem(
+            "funnel",
+            sites,
+            f"The posterior is a funnel: at {_SIDES[ratios.argmax() % 2]} values of {sites[0]} "
+            f"it is {np.sqrt(ratios.max()):.1f} times narrower than usual. Steps of one size "
+            "enter such a neck too seldom, so that tail may be cut short.",
+            "",
+        )
+
+
+def unvisited_regions(potential: BatchedPotential, positions: np.ndarray) -> Iterator[Problem]:
+    """Report mass that the density shows where no draw lies. Any sampler can miss it."""
+    layout, draws = potential.density.layout, positions.reshape(-1, positions.shape[-1])
+    coordinates = studied_coordinates(layout)
+    coordinates = coordinates[np.ptp(draws[:, coordinates], axis=0) > 0]
+    if not coordinates.size:
+        return
+    own, some = (
+        draws[:, coordinates].astype(float),
+        slice(None, None, len(draws) // _MOST_DRAWS + 1),
+    )
+    sds = own.std(0)
+    scores = (own - own.mean(0)) / sds
+    centre = draws[(scores**4).sum(1).argmin()].astype(float)
+    directions = (scores[some] - scores[some].mean(0)).T @ (draws[some] - centre)
+    directions *= (sds / directions[np.arange(len(sds)), coordinates])[:, None]
+    lines, visited = Lines(potential, centre, directions), (own - centre[coordinates]) / sds
+    level = float(evaluate_rows(potential, centre[None])[0][0])
+
+    variances = unseen_variance(lines, level, visited)
+    if sites := _sites(layout, coordinates, variances - thresholds.UNSEEN_VARIANCE):
+        yield Problem(
+            "unvisited_region",
+            sites,
+            f"Far beyond every draw of {listed(sites)} the density is still high enough to widen "
+            "the posterior: it has a broad part or another mode that the chains did not reach.",
+            "Use a prior with one scale and lighter tails, or fit each part as a model of its own.",
+        )
+        return
+    masses = unseen_spikes(lines, level, visited, -centre[coordinates] / sds)
+    if sites := _sites(layout, coordinates, masses - thresholds.UNSEEN_MASS):
+        yield Problem(
+            "unvisited_region",
+            sites,
+            f"The density of {listed(sites)} has a narrow spike at zero that the chains step "
+            f"over. The draws lack about {masses.max():.0%} of the posterior there.",
+            "Widen the spike, or write the parameter as a standard Normal times a scale that an "
+            "indicator chooses.",
+        )
+
+
+def _short_tails(layout: Layout, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
+    coordinates, metric = studied_coordinates(layout), tuning.preconditioner
+    units = 1.0 * (coordinates[:, None] == np.arange(layout.dimension))
+    directions = metric.colour(metric.pull_back(units))
+    slopes = sample.gradient @ (directions.T / (directions * units).sum(1))
+    pairs = zip(sample.position[..., coordinates].T, slopes.T, strict=True)
+    ratios, errors = np.array([tail_ratios(*pair) for pair in pairs]).swapaxes(0, 1)
+    short = (ratios < thresholds.SHORT_TAIL) & (ratios + thresholds.SHORT_TAIL_ERRORS * errors < 1)
+    shortfalls = np.where(short, 1 - ratios, 0)
+    if sites := _sites(layout, coordinates, shortfalls.max(1)):
+        yield Problem(
+            "short_tail",
+            sites,
+            f"The draws of {sites[0]} stop short at {_SIDES[shortfalls.argmax() % 2]} values: the "
+            "gradient there shows that the tail goes on beyond them.",
+            "Take more draws.",
+        )
