@@ -68,12 +68,15 @@ def movement(
     site_moves = np.bincount(site_of, weights=~still.all(axis=0))[site_of] > 0
     fixed_entry = constant & site_moves & (same | np.isclose(high[0], 1))
     # A count or an indicator may rightly keep one value through a whole chain.
-    whole = np.zeros_like(constant)
+    whole, rare = np.zeros_like(constant), np.zeros_like(constant)
     for position in np.flatnonzero(still.any(axis=0) & ~still.all(axis=0)):
-        whole[position] = not (columns[..., position] % 1).any()
+        draws = columns[..., position]
+        whole[position] = not (draws % 1).any()
+        others = np.count_nonzero(draws != np.median(draws))
+        rare[position] = whole[position] and others <= 3 * len(draws)
     stuck = still & ~(derived | fixed_entry | whole)
     frozen_chains = still.all(axis=1, keepdims=True)
-    return Movement(finite, constant, stuck | (frozen_chains & ~fixed_entry))
+    return Movement(finite, constant, stuck | (frozen_chains & ~fixed_entry & ~rare))
 
 
 def stuck_chains(table: pd.DataFrame, stuck: np.ndarray) -> Iterator[Problem]:
@@ -142,7 +145,8 @@ def separate_modes(table: pd.DataFrame, columns: np.ndarray) -> Iterator[Problem
         return
     rows, low, high = table.iloc[apart], means[:, worst].argmin(), means[:, worst].argmax()
     message = (
-        f"The chains sit in separate modes of {listed(rows.index)}, and none crosses between them"
+        "The chains never settled on one distribution. They sit in separate modes of "
+        f"{listed(rows.index)}, and none crosses between them"
     )
     # Under another labelling, each chain has the other's value in some other scalar.
     pairs = ((low, high), (high, low))

@@ -23,11 +23,12 @@ def judge_moments(
     table: pd.DataFrame,
     columns: np.ndarray,
     unconstrained: Mapping[str, np.ndarray],
+    by_logarithm: bool,
     target_ess: float | None,
 ) -> tuple[list[Problem], list[str]]:
     """Problems and notes. `table` says of each scalar in which `column` it is, and if `excused`.
 
-    Where the sampler's scale is not known, draws of one sign are judged by their logarithm.
+    With `by_logarithm`, that stands in for the sampler's scale where draws are of one sign.
     """
     poor = pd.concat([_poorly_known(rows, target_ess) for _, rows in table.groupby("excused")])
     rare, poor = poor[poor["q5"] == poor["q95"]], poor[poor["q5"] != poor["q95"]]
@@ -35,7 +36,7 @@ def judge_moments(
     for (name, row), draws in zip(
         poor.iterrows(), each_scalar(columns, poor["column"].to_numpy()), strict=True
     ):
-        if not row["excused"] and (draws.min() > 0 or draws.max() < 0):
+        if by_logarithm and not row["excused"] and (draws.min() > 0 or draws.max() < 0):
             logs[name] = statistics.describe(np.log(abs(draws)))
     on_logs = _table(logs, poor.loc[poor.index.isin(logs), "site"].tolist())
     excused = poor["excused"] | poor.index.isin(

@@ -94,6 +94,7 @@ def diagnose_arrays(
     diverging: np.ndarray | None = None,
     labels: Labels | None = None,
     unconstrained: Mapping[str, np.ndarray] | None = None,
+    by_logarithm: bool = False,
     advise: Callable[[Problem], Problem] = lambda problem: problem,
 ) -> Diagnosis:
     """Judge draws given as site name to `[chain, draw, ...]`.
@@ -108,6 +109,7 @@ def diagnose_arrays(
         diverging: Flags of the transitions that diverged, from a kernel such as NUTS.
         labels: For some sites, the names of their elements.
         unconstrained: For bounded sites, their draws on the scale that the sampler moves in.
+        by_logarithm: Whether draws of one sign count as bounded, for a run that kept no others.
         advise: Fits the remedy of a problem in the draws to what the caller knows of the run.
     """
     samples, unconstrained = checked_samples(samples), unconstrained or {}
@@ -147,7 +149,9 @@ def diagnose_arrays(
             ]
             scalars = table.assign(column=np.arange(len(table)), excused=derived | bounded)
             free = {site: draws[:, burn_in:] for site, draws in unconstrained.items()}
-            poor, notes = judge_moments(scalars[varying], columns[:, burn_in:], free, target_ess)
+            poor, notes = judge_moments(
+                scalars[varying], columns[:, burn_in:], free, by_logarithm, target_ess
+            )
             found += poor
             if moves.constant.any():
                 notes.append(f"Taken as constant by design: {listed(table.index[moves.constant])}.")

@@ -131,6 +131,7 @@ def assemble_verdict(
         deterministic=set(samples) - set(sites.latent),
         labels=sites.labels,
         unconstrained=unconstrained,
+        by_logarithm=unconstrained is None,
         advise=evidence.advise,
     )
 

@@ -60,6 +60,7 @@ def _from_diagnosis(known: Diagnosis) -> Source:
         "problems": [finding for finding in known.findings if not finding.from_draws],
         "target_ess": known.target_ess,
         "deterministic": known.deterministic,
+        "by_logarithm": known.bias.status != "not checked",
     }
 
 

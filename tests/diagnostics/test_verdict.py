@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from chains import ar1, said
+from checking import codes
 from scipy import special, stats
 
 from langevin_ppl import Bias, Problem, diagnose
@@ -184,7 +185,8 @@ CHAIN, TIME = np.arange(4)[:, None], np.arange(1000)
         ("too_few_draws", ar1(0, (4, 5)), False),
         ("one_chain", ar1(0, (1, 1000)), False),
         ("burn_in", ar1(0) + 100 * 0.9**TIME, False),
-        ("not_settled", ar1(0) + 3 * CHAIN, True),
+        ("not_settled", ar1(0) + 0.7 * CHAIN, True),
+        ("separate_modes", ar1(0) + 3 * CHAIN, True),
         ("high_r_hat", ar1(0) + 0.2 * CHAIN, True),
         ("low_ess", ar1(0.9), True),
         ("heavy_tails", with_marginal(stats.cauchy(), ar1(0)), True),
@@ -233,3 +235,36 @@ def test_any_array_gets_a_verdict_and_an_ok_has_numbers_behind_it(seed):
         assert "Verdict" in str(diagnosis)
         assert diagnosis.thinning >= 1
         assert not diagnosis.ok or np.isfinite(diagnosis.table.iloc[:, :-1]).all(axis=None), kind
+
+
+def test_copies_of_one_chain_are_named():
+    draws = np.random.default_rng(0).normal(size=(3, 1000))
+    assert codes(diagnose_arrays({"x": draws[[0, 0, 0, 0]]})) == ["identical_chains"]
+    assert "Chains 1 and 3 are" in diagnose_arrays({"x": draws[[0, 1, 2, 1]]}).problems[0]
+
+
+def test_a_rare_value_is_not_a_heavy_tail():
+    draws = np.ones((4, 1000), int)
+    draws[0, 10] = draws[2, 700] = 0
+    diagnosis = diagnose_arrays({"x": draws})
+    assert diagnosis.ok
+    assert "rare value: x is 1 in all but 2 of 4,000" in diagnosis.notes[0]
+
+
+def test_a_heavy_tail_is_a_note_only_if_the_unconstrained_scale_is_well_known():
+    rng = np.random.default_rng(0)
+    light, heavy = 3 * rng.normal(size=(4, 1000)), rng.standard_cauchy((4, 1000))
+    for known in ({"by_logarithm": True}, {"unconstrained": {"x": light}}):
+        diagnosis = diagnose_arrays({"x": np.exp(light)}, **known)
+        assert diagnosis.ok and "Report the median and quantiles" in diagnosis.notes[0]
+    diagnosis = diagnose_arrays({"x": np.tanh(heavy / 50)}, unconstrained={"x": heavy})
+    assert codes(diagnosis) == ["heavy_tails"] and diagnosis.findings[0].sites == ("x",)
+
+
+@pytest.mark.parametrize(("second", "relabelled"), [([3, -3], True), ([3, 9], False)])
+def test_separate_modes_are_told_from_slow_mixing(second, relabelled):
+    noise = np.random.default_rng(0).normal(size=(4, 1000, 2))
+    diagnosis = diagnose_arrays({"mu": noise / 3 + np.array([[-3, 3], second] * 2)[:, None]})
+    assert codes(diagnosis) == ["separate_modes"]
+    assert ("relabellings" in diagnosis.problems[0]) == relabelled
+    assert "separate_modes" not in codes(diagnose_arrays({"mu": noise.cumsum(1)}))

@@ -12,6 +12,7 @@ from numpyro.infer import ESS, HMCECS, NUTS
 from langevin_ppl import ULA, Bias, Langevin, LogDensity, diagnose, sample_posterior
 from langevin_ppl.inference.assembly import RunSummary, numpyro_evidence, own_evidence
 from langevin_ppl.samplers.adaptation.tuner import TuningReport
+from langevin_ppl.samplers.advice import Advisor
 
 pytestmark = pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 
@@ -48,8 +49,11 @@ def test_both_entry_points_find_the_same(model, kernel, code, sites):
 )
 def test_a_failed_check_of_bias_is_a_problem(status, expected):
     run = RunSummary(points=None, report=TuningReport(), modes_started_in=1)
-    method, density = Langevin(two_scales).method, LogDensity(two_scales)
-    evidence = own_evidence(method, density, run, 1000, lambda: (Bias(status, "Found."), ("x",)))
+    method, advise = (
+        Langevin(two_scales).method,
+        Advisor(density=LogDensity(two_scales), sampler=""),
+    )
+    evidence = own_evidence(method, advise, run, 1000, [], lambda: (Bias(status, "Found."), ("x",)))
     assert [problem.code for problem in evidence.problems] == expected
     assert all(str(problem) == evidence.bias.message for problem in evidence.problems)
 
@@ -59,5 +63,8 @@ def test_only_kernels_known_to_be_exact_are_called_so():
         pass
 
     kernels = NUTS(two_scales), ESS(two_scales), HMCECS(NUTS(two_scales)), Altered(two_scales)
-    statuses = [numpyro_evidence(kernel, None).bias.status for kernel in kernels]
+    statuses = [
+        numpyro_evidence(kernel, Advisor(density=None, sampler=""), None).bias.status
+        for kernel in kernels
+    ]
     assert statuses == ["exact", "exact", "not checked", "not checked"]

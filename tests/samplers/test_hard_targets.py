@@ -26,10 +26,6 @@ from langevin_ppl.samplers.steps.preconditioner import Dense
 may_doubt = pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 trusted = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 tuned = pytest.mark.parametrize("sampler", ["langevin", "ula"])
-# Strict, so that the change which mends one must also clear its mark.
-false_alarm = pytest.mark.xfail(
-    strict=True, raises=LangevinWarning, reason="a long tail on the natural scale is doubted"
-)
 
 
 def flat(name):
@@ -84,7 +80,7 @@ def bounded():
 
 @pytest.mark.slow
 @trusted
-@pytest.mark.parametrize("sampler", ["langevin", pytest.param("ula", marks=false_alarm)])
+@pytest.mark.parametrize("sampler", ["langevin", "ula"])
 def test_bounded_supports_are_trusted(sampler, float64):
     posterior = sample_posterior(bounded, sampler=sampler, target_ess=2000)
     assert_moments(posterior.samples["gamma"], 0.5, np.sqrt(0.5), bias=0.05)
@@ -105,11 +101,8 @@ def test_bounded_supports(sampler, float64):
     np.testing.assert_allclose(draws["simplex"].sum(-1), 1)
 
 
-@pytest.mark.parametrize(
-    "_",
-    [pytest.param("right", marks=may_doubt), pytest.param("trusted", marks=[trusted, false_alarm])],
-)
-def test_observations_that_bound_a_parameter(_):
+@trusted
+def test_observations_that_bound_a_parameter():
     def model(y):
         top = numpyro.sample("top", dist.Pareto(y.max(), 8.0))
         numpyro.sample("y", dist.Uniform(0, top), obs=y)
@@ -173,24 +166,12 @@ def funnel():
     )
 
 
-def centred_eight_schools():
-    mu, tau = numpyro.sample("mu", dist.Normal(0, 5)), numpyro.sample("tau", dist.HalfCauchy(5))
-    theta = numpyro.sample("theta", dist.Normal(mu, tau).expand([8]))
-    errors, effects = [15.0, 10, 16, 11, 9, 11, 10, 18], [28.0, 8, -3, 7, -1, 1, 18, 12]
-    numpyro.sample("y", dist.Normal(theta, np.array(errors)), obs=np.array(effects))
-
-
 @may_doubt
 @pytest.mark.slow
 def test_a_deep_funnel_is_doubted_for_its_scale(float64):
     findings = {finding.code: finding for finding in sample_posterior(funnel).diagnosis.findings}
-    assert "v" in findings["not_settled"].sites
-    assert "non-centred" in findings["not_settled"].remedy
-
-
-@trusted
-def test_centred_eight_schools(float64):
-    assert_moments(sample_posterior(centred_eight_schools).samples["tau"], 3.6, 3.2, bias=0.05)
+    assert findings["funnel"].sites[0] == "v"
+    assert "write x in non-centred form" in findings["funnel"].remedy
 
 
 def test_an_improper_posterior_is_not_trusted():

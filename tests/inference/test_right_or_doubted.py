@@ -1,0 +1,252 @@
+"""Posteriors whose gradients hide part of the answer end right, or doubted for the true reason."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from checking import assert_mean, assert_moments, codes, run_mcmc
+from numpyro.infer import NUTS
+from numpyro.infer.reparam import LocScaleReparam
+from scipy import stats
+
+from langevin_ppl import ULA, Langevin, LangevinWarning, diagnose, sample_posterior
+
+pytestmark = pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
+S = numpyro.sample
+FOUR = {"num_chains": 4, "chain_method": "vectorized", "num_samples": 1000}
+
+
+def jump():
+    numpyro.factor("jump", jnp.where(S("x", dist.Normal()) > 0, 0.5, 0))
+
+
+def wrong_gradient():
+    x = S("x", dist.Normal())
+    numpyro.factor("tilt", jax.lax.stop_gradient(x) / 2)
+
+
+def scale_mixture(weight, sds, y=None):
+    x = S(
+        "x",
+        dist.MixtureSameFamily(
+            dist.Categorical(np.array([weight, 1 - weight])), dist.Normal(0, np.array(sds))
+        ),
+    )
+    if y is not None:
+        S("y", dist.Normal(x, 0.2), obs=y)
+
+
+def spike():
+    scale_mixture(0.5, (0.001, 1.0), 0.5)
+
+
+def schools():
+    mu, tau = S("mu", dist.Normal(0, 5)), S("tau", dist.HalfCauchy(5))
+    theta = S("theta", dist.Normal(mu, tau).expand([8]))
+    errors, effects = [15.0, 10, 16, 11, 9, 11, 10, 18], [28.0, 8, -3, 7, -1, 1, 18, 12]
+    S("y", dist.Normal(theta, np.array(errors)), obs=np.array(effects))
+
+
+def test_a_jump_is_sampled_exactly():
+    posterior = sample_posterior(jump, target_ess=4000)
+    assert posterior.diagnosis.ok and posterior.settings["sampler"] == "mala"
+    assert "jump" in posterior.diagnosis.notes[0]
+    mean = np.tanh(0.25) * np.sqrt(2 / np.pi)
+    assert_moments(posterior.samples["x"], mean, np.sqrt(1 - mean**2), bias=0)
+
+
+def test_a_wrong_gradient_is_sampled_exactly():
+    assert_moments(sample_posterior(wrong_gradient).samples["x"], 0.5, 1.0, bias=0)
+
+
+@pytest.mark.parametrize("sampler", ["langevin", "ula"])
+def test_a_named_sampler_stays_and_is_doubted_at_a_jump(sampler):
+    posterior = sample_posterior(jump, sampler=sampler)
+    assert posterior.settings["sampler"] == sampler
+    assert codes(posterior.diagnosis) == ["inconsistent_gradient"]
+    assert 'sampler="mala"' in posterior.diagnosis.problems[0]
+
+
+@pytest.mark.slow
+def test_a_weak_change_point():
+    t = np.arange(1000.0)
+    y = np.random.default_rng(3).normal(size=1000) + 0.1 * (t >= 700)
+
+    def model():
+        tau, d = S("tau", dist.Uniform(0, 1000)), S("d", dist.Normal(0, 0.05))
+        S("y", dist.Normal(jnp.where(t >= tau, d, 0), 1), obs=y)
+
+    posterior = sample_posterior(model, seed=2)
+    assert posterior.diagnosis.ok
+    assert_mean(posterior.samples["tau"], 381)
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("weight", "sds", "y"),
+    [
+        (0.5, (0.01, 1.0), 0.5),
+        (0.5, (0.001, 1.0), 0.5),
+        (0.95, (1.0, 10.0), None),
+        (0.5, (0.001, 1.0), None),
+    ],
+)
+def test_mixtures_of_scales_are_right_or_doubted(weight, sds, y, seed):
+    posterior = sample_posterior(scale_mixture, weight, sds, y, seed=seed)
+    weights, means, variances = np.array([weight, 1 - weight]), 0.0, np.square(sds)
+    if y is not None:
+        weights = weights * stats.norm.pdf(y, 0, np.hypot(sds, 0.2))
+        variances = 1 / (1 / variances + 25)
+        means = 25 * y * variances
+    mean = np.average(means + 0 * weights, weights=weights)
+    sd = np.sqrt(np.average(variances + (means - mean) ** 2, weights=weights))
+    x = posterior.samples["x"]
+    assert not posterior.diagnosis.ok or max(abs(x.mean() - mean), abs(x.std() - sd)) < 0.1 * sd
+
+
+def test_nuts_is_doubted_where_it_misses_a_spike():
+    posterior = sample_posterior(scale_mixture, 0.5, (1e-5, 1.0), 0.5, sampler="nuts")
+    assert "unvisited_region" in codes(posterior.diagnosis)
+
+
+def test_a_centred_hierarchy_is_doubted_and_the_advice_mends_it(float64):
+    funnel = sample_posterior(schools, max_steps=20_000).diagnosis.findings
+    funnel = next(finding for finding in funnel if finding.code == "funnel")
+    assert funnel.sites[0] == "tau" and "at small values of tau" in funnel.message
+    assert "write theta in non-centred form" in funnel.remedy
+    posterior = sample_posterior(numpyro.handlers.reparam(schools, {"theta": LocScaleReparam(0)}))
+    assert posterior.diagnosis.ok
+    assert_moments(posterior.samples["tau"], 3.6, 3.2, bias=0.05)
+
+
+@pytest.mark.parametrize(
+    ("model", "code", "words"),
+    [
+        (jump, "inconsistent_gradient", "the kernel MALA"),
+        (spike, "unvisited_region", "spike at zero"),
+        pytest.param(schools, "funnel", "non-centred", marks=pytest.mark.slow),
+    ],
+)
+def test_mcmc_warns_and_counts_divergences_by_itself(model, code, words):
+    with pytest.warns(LangevinWarning, match=words) as caught:
+        mcmc = run_mcmc(Langevin(model), **FOUR)
+    assert not any("sampler=" in str(warning.message) for warning in caught)
+    assert 0 < mcmc.get_extra_fields()["diverging"].mean() < 0.5
+    diagnosis = diagnose(mcmc)
+    assert code in codes(diagnosis) and "sampler=" not in str(diagnosis)
+
+
+def test_mcmc_is_quiet_on_a_skewed_posterior():
+    with warnings.catch_warnings(action="error", category=LangevinWarning):
+        mcmc = run_mcmc(Langevin(lambda: S("x", dist.Gamma(2.0).expand([3]))), **FOUR)
+    assert not mcmc.get_extra_fields()["diverging"].any()
+
+
+@pytest.mark.slow
+def test_mcmc_warns_of_a_small_neural_network():
+    x = np.linspace(-1, 1, 50)
+    inputs = x[:, None] ** np.arange(3)
+    rng = np.random.default_rng(0)
+    y = inputs @ (0.5 * rng.normal(size=3)) + 0.5 * (0.5 + x) ** 2 * np.sin(4 * x)
+    y = stats.zscore(y + 0.05 * rng.normal(size=50))
+
+    def model():
+        hidden = inputs
+        for name, shape in {"w1": (3, 4), "w2": (4, 4)}.items():
+            hidden = jnp.tanh(hidden @ S(name, dist.Normal().expand(shape)))
+        fitted = hidden @ S("w3", dist.Normal().expand([4]))
+        S("y", dist.Normal(fitted, S("prec", dist.Gamma(3.0, 1.0)) ** -0.5), obs=y)
+
+    with pytest.warns(LangevinWarning):
+        mcmc = run_mcmc(Langevin(model), **FOUR)
+    assert mcmc.get_extra_fields()["diverging"].any()
+
+
+def test_a_support_that_moves_is_named_quickly():
+    def model():
+        S("y", dist.Uniform(0, S("theta", dist.LogNormal(0, 2))), obs=np.array([0.3, 1.2, 2.9]))
+
+    posterior = sample_posterior(model)
+    assert "support of y depends on the parameter theta" in posterior.diagnosis.problems[0]
+    assert posterior.sample_stats["diverging"].sum() < 2000
+    assert "non-centred" not in str(posterior.diagnosis)
+
+
+@pytest.mark.parametrize("sampler", ["langevin", pytest.param("nuts", marks=pytest.mark.slow)])
+def test_a_heavy_tail_of_a_well_sampled_scale_is_a_note(sampler):
+    posterior = sample_posterior(lambda: S("scale", dist.LogNormal(0, 3)), sampler=sampler)
+    assert posterior.diagnosis.ok
+    assert "scale" in posterior.diagnosis.notes[0] and "quantiles" in posterior.diagnosis.notes[0]
+    assert_moments(np.log(posterior.samples["scale"]), 0.0, 3.0)
+    assert sampler == "nuts" or posterior.gradient_evaluations < 4000
+
+
+def test_a_tail_that_is_heavy_unconstrained_too_is_a_problem(float64):
+    prior = dist.TransformedDistribution(
+        dist.StudentT(1.5, 0, 0.01), dist.transforms.SigmoidTransform()
+    )
+    diagnosis = sample_posterior(lambda: S("share", prior), max_steps=20_000).diagnosis
+    assert not diagnosis.ok
+
+
+def test_the_bias_check_covers_quantiles_and_every_scale():
+    def model():
+        numpyro.deterministic("twice", 2 * S("scale", dist.LogNormal()))
+
+    step = 0.3
+    bias = sample_posterior(
+        model, sampler=lambda m: ULA(m, step_size=step), num_samples=8000
+    ).diagnosis.bias
+    assert list(bias.table.index) == ["scale", "twice", "scale (unconstrained)"]
+    # The tails are cut at the quantiles of the run, which is too wide by this factor.
+    widening = (1 - step / 2) ** -0.5
+    excess = 0.05 - stats.norm.cdf(stats.norm.ppf(0.05) * widening)
+    np.testing.assert_allclose(bias.table[["q5_error", "q95_error"]], excess, atol=0.005)
+    assert bias.table["sd_error"].iloc[2] == pytest.approx(widening - 1, abs=0.01)
+
+
+def clusters():
+    y = np.random.default_rng(0).normal(size=40) + np.repeat([-3, 3], 20)
+    mu = S("mu", dist.Normal(0, 5).expand([2]))
+    S("y", dist.MixtureSameFamily(dist.Categorical(np.full(2, 0.5)), dist.Normal(mu)), obs=y)
+
+
+def test_relabelled_modes_are_named_without_a_long_run():
+    posterior = sample_posterior(clusters)
+    assert codes(posterior.diagnosis) == ["separate_modes"]
+    assert "relabellings" in posterior.diagnosis.problems[0]
+    assert "non-centred" not in str(posterior.diagnosis)
+    assert posterior.gradient_evaluations < 60_000
+
+
+def banana():
+    S("y", dist.Normal(S("x", dist.Normal()) ** 2, 0.1))
+
+
+def test_a_run_that_ends_at_its_limit_names_it():
+    low_ess = sample_posterior(banana, max_steps=1000).diagnosis.findings[-1]
+    assert low_ess.code == "low_ess" and "max_steps=1,000" in low_ess.remedy
+    assert "non-centred" not in low_ess.remedy
+
+
+def test_nuts_is_not_told_to_use_nuts():
+    diagnosis = diagnose(run_mcmc(NUTS(schools), num_samples=100))
+    assert "write theta in non-centred form" in str(diagnosis)
+    assert "nuts" not in " ".join(diagnosis.problems).lower()
+
+
+@pytest.mark.slow
+def test_a_start_that_overflows_is_left_behind(float64):
+    returns = np.random.default_rng(0).normal(size=300) * np.exp(np.sin(np.arange(300) / 20))
+
+    def model():
+        scale = S("scale", dist.HalfCauchy(5))
+        path = jnp.cumsum(scale * S("z", dist.Normal().expand([300])))
+        S("y", dist.Normal(0, jnp.exp(path / 2)), obs=returns)
+
+    posterior = sample_posterior(model, target_ess=400)
+    assert posterior.diagnosis.ess > 300 and posterior.gradient_evaluations < 500_000
