@@ -66,8 +66,8 @@ def main():
     options = parser.parse_args()
 
     if not options.quick:
-        # No one step size suits both the mouth and the neck of a funnel. Expect a long run, a
-        # failed verdict, or both.
+        # No one step size suits both the mouth and the neck of a funnel. Expect a verdict that
+        # says so.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LangevinWarning)
             funnel = sample_posterior(centred, model_kwargs=data)

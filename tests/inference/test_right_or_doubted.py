@@ -205,7 +205,9 @@ def test_the_bias_check_covers_quantiles_and_every_scale():
     # The tails are cut at the quantiles of the run, which is too wide by this factor.
     widening = (1 - step / 2) ** -0.5
     excess = 0.05 - stats.norm.cdf(stats.norm.ppf(0.05) * widening)
-    np.testing.assert_allclose(bias.table[["q5_error", "q95_error"]], excess, atol=0.005)
+    for tail in ("q5_error", "q95_error"):
+        assert np.all(abs(bias.table[tail] - excess) < 3 * bias.table[f"{tail}_se"])
+        assert np.all(bias.table[f"{tail}_se"] < excess / 2)
     assert bias.table["sd_error"].iloc[2] == pytest.approx(widening - 1, abs=0.01)
 
 

@@ -114,6 +114,8 @@ class Driver:
             for self.run in towards_goal(self.run, self.dynamics, self.randomness.stream(2)):  # noqa: B020
                 show(self.bar, "sampling", max(self.run.steps, 0), self.run.goal)
                 self._save()
+                if self.run.hopeless and self.plan.may_end_early(self.run.steps):
+                    break
             ess = self._ess()
             if (adjusted := shortened_early(self.run, self.method, self.plan, ess)) is not None:
                 self.run = adjusted

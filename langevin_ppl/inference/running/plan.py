@@ -8,7 +8,8 @@ from typing import Any
 _STEPS_PER_EFFECTIVE_DRAW = 500
 _FEWEST_BUDGETED_STEPS = 200_000
 _FEWEST_DRAWS = 100
-_STEPS_TO_CROSS = 3000
+# Steps after which a run may be given up.
+_FAIR_TRIAL = 3000
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,17 @@ class Plan:
         fewest = _FEWEST_DRAWS * max(self.thinning, 0.5 / efficiency)
         return min(math.ceil(max(steps, fewest)), max(self.budget // 8, self.thinning))
 
+    def may_end_early(self, steps: int) -> bool:
+        """Whether a run that has failed for good has made enough draws for a rough answer."""
+        return self.num_samples is None and steps >= _FAIR_TRIAL
+
     def next_goal(self, steps: int, ess: float) -> int:
         """The steps to run to, given the ESS so far. It is `steps` when there is no more to do."""
         if self.num_samples is not None or ess >= self.target_ess or ess == 0:
             return steps
         growth = 1.06 * self.target_ess / ess
         # Chains in separate modes have an ESS that never grows, so the budget would be wasted.
-        apart = steps >= _STEPS_TO_CROSS and ess < 2 * self.num_chains
+        apart = steps >= _FAIR_TRIAL and ess < 2 * self.num_chains
         hopeless = (apart and steps * growth > self.budget) or (
             steps >= self.budget / 8 and steps * growth > 10 * self.budget
         )
