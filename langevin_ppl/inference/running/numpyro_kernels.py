@@ -90,7 +90,7 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
         BatchedPotential(density),
     )
     with np.errstate(all="ignore"):
-        audited = list(unvisited_regions(potential, kept("position")))
+        audited = list(unvisited_regions(potential, kept("position").swapaxes(0, 1)))
     ending = "" if interrupted else plan.ending(taken, ess, spent=taken + length > budget)
     advise = Advisor(density=density, sampler=name, ending=ending)
     flags = np.concatenate(diverged, axis=1) if diverged else None

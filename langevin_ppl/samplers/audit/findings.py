@@ -19,7 +19,7 @@ from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Point, Tuning
 from langevin_ppl.samplers.steps.warp import straighten
 
-_MOST_COORDINATES, _MOST_DRAWS = 64, 4000
+_MOST_COORDINATES, _MOST_DRAWS, _MOST_NUMBERS = 64, 4000, 2**23
 _CHORDS_OF_EACH_KIND = 8, 16
 # Fewer draws say too little about a 5% tail.
 _FEWEST_DRAWS = 400
@@ -41,6 +41,7 @@ def audit(
 
     Short tails are a fault of the draws at hand, so they count only in the `whole_run`.
     """
+    sample = Sample(*(field[-_affordable_rows(sample.position) :] for field in sample))
     if not all(np.isfinite(field).all() for field in sample):
         return []
     layout, straight = potential.density.layout, straighten(tuning.warp, sample)
@@ -55,6 +56,11 @@ def audit(
     )
     with np.errstate(all="ignore"):
         return next(filter(None, map(list, checks)), [])
+
+
+def _affordable_rows(positions: np.ndarray) -> int:
+    """How many of the last draws of each chain are read, so that memory stays bounded."""
+    return max(_MOST_NUMBERS // positions[0].size, 128)
 
 
 def studied_coordinates(layout: Layout) -> np.ndarray:
@@ -117,8 +123,9 @@ def _necks(layout: Layout, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
 
 
 def unvisited_regions(potential: BatchedPotential, positions: np.ndarray) -> Iterator[Problem]:
-    """Report mass that the density shows where no draw lies. Any sampler can miss it."""
-    layout, draws = potential.density.layout, positions.reshape(-1, positions.shape[-1])
+    """Report mass where none of the draws `[draw, chain, ...]` lies. Any sampler can miss it."""
+    layout = potential.density.layout
+    draws = positions[-_affordable_rows(positions) :].reshape(-1, layout.dimension)
     coordinates = studied_coordinates(layout)
     coordinates = coordinates[np.ptp(draws[:, coordinates], axis=0) > 0]
     if not coordinates.size:
