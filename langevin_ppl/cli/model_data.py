@@ -12,6 +12,7 @@ import pandas as pd
 
 from langevin_ppl.cli.output import note
 from langevin_ppl.errors import InputError
+from langevin_ppl.tables.columns import label_text
 from langevin_ppl.tables.options import ReadOptions
 from langevin_ppl.tables.reading import read_columns, read_table
 
@@ -51,7 +52,7 @@ def _from_column(name: str, column: pd.Series) -> np.ndarray:
             f"Data row {column.isna().argmax() + 1} has no {name!r}. Fill it in or drop the row."
         )
     codes, levels = pd.factorize(column, sort=True)
-    shown = [f"{code} = {level}" for code, level in enumerate(levels[:_LEVELS_SHOWN])]
+    shown = [f"{code} = {label_text(level)}" for code, level in enumerate(levels[:_LEVELS_SHOWN])]
     note(f"{name!r} is passed as indices: {', '.join(shown)}{', ...' * (len(levels) > len(shown))}")
     return codes
 

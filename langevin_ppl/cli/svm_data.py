@@ -9,6 +9,7 @@ from sklearn.pipeline import Pipeline
 from langevin_ppl.cli.output import note
 from langevin_ppl.errors import InputError
 from langevin_ppl.svm.table import Encoding
+from langevin_ppl.tables.columns import holds_dates
 from langevin_ppl.tables.names import require_column
 from langevin_ppl.tables.options import ReadOptions
 from langevin_ppl.tables.reading import read_columns
@@ -38,6 +39,9 @@ def read_training(
         raise InputError(f"Every row has a blank cell: {where}. Leave columns out with --ignore.")
     if where:
         note(f"Dropped {len(rows) - len(complete)} of {len(rows)} rows with blank cells: {where}.")
+    for name in names:
+        if holds_dates(complete[name]):
+            note(f"{name!r} holds dates, and counts as days since the first.")
     return complete[target], complete[names], len(rows) - len(complete)
 
 
@@ -45,7 +49,7 @@ def read_new(
     table: Path, options: ReadOptions, layout: Encoding
 ) -> tuple[pd.DataFrame, pd.Index, np.ndarray]:
     """Return the table as it is, the index of its complete rows, and their matrix."""
-    categories = [name for name in layout.levels if name not in layout.numeric]
+    categories = {name: levels for name, levels in layout.levels.items() if levels is not None}
     rows = read_columns(table, options, list(layout.levels), categories, keep_blank_rows=True)
     used = rows[[require_column(name, list(rows.columns)) for name in layout.levels]]
     complete = used.set_axis(list(layout.levels), axis=1).dropna()

@@ -30,6 +30,9 @@ _OPTIONS = {
             help="A spelling of 'missing', in place of the usual ones. Repeat for several.",
         ),
     ],
+    "date_format": Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="How dates are written, as in %d/%m/%Y.")
+    ],
 }
 
 

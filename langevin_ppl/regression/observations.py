@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.errors import InputError
+from langevin_ppl.regression.formula.checks import check_terms
 from langevin_ppl.regression.formula.design import Columns, Design, learn_design
-from langevin_ppl.regression.formula.expressions import require_known_labels
+from langevin_ppl.regression.formula.expressions import WORD, require_known_labels
 from langevin_ppl.regression.formula.parser import Formula, has_dot, parse_formula
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.tables.names import describe_rows, match_column, require_column
-from langevin_ppl.tables.options import ReadOptions
-from langevin_ppl.tables.reading import read_columns
+from langevin_ppl.tables.options import ReadOptions, Request
+from langevin_ppl.tables.reading import column_names, read_columns, type_columns
+from langevin_ppl.tables.sources import read_cells
 
 # What . stands for until the table has been read. No cleaned name starts with a space.
 _STAND_INS = (" a", " b")
@@ -43,6 +45,8 @@ def observe(
     for name in (formula.response, *formula.predictors, *formula.offsets):
         require_known_labels(formula.factors[name], columns)
     design = learn_design(formula, columns, rows)
+    for remark in design.remarks:
+        logging.getLogger(__name__).warning(remark)
     return design, _numbers(design, family, columns, rows), len(table) - len(rows)
 
 
@@ -56,7 +60,11 @@ def observe_again(
 
 def read_new_rows(design: Design, source: Any, options: ReadOptions) -> pd.DataFrame:
     """A table for a fitted design, with no row left out for being blank."""
-    labels = design.formula.columns(list(design.levels))
+    labels: dict[str, list[str]] = {}
+    for factor, levels in design.levels.items():
+        for name in design.formula.columns([factor]):
+            if name not in design.date_columns:
+                labels[name] = [*labels.get(name, ()), *levels]
     return read_columns(source, options, design.formula.used_columns, labels, keep_blank_rows=True)
 
 
@@ -83,29 +91,30 @@ def _read(
             _suggest_backticks(text, list(read_columns(data, options, ())))
         raise
     named = [name for name in formula.columns(list(formula.factors)) if name not in _STAND_INS]
-    if not has_dot(text):
-        formula = replace(formula, dot=())
-        table = read_columns(data, options, named, formula.declared_labels())
-    else:
-        removed = [name for name in named if name not in formula.used_columns]
-        table = read_columns(data, options, None, [*formula.declared_labels(), *removed])
-    names = list(table)
+    request = Request(options, None if has_dot(text) else named, keep_blank_rows=False)
+    cells, conventions = read_cells(data, request)
+    names = dict.fromkeys(column_names(cells))
     unmatched = any(match_column(name, names) is None for name in named)
     # Without backticks, dose-mg is a valid formula that takes mg away, so it is always refused.
     _suggest_backticks(text, [name for name in names if unmatched or "-" in name])
     spelling = {require_column(name, names): name for name in named}
     if has_dot(text):
         spoken_for = formula.columns([formula.response, *formula.offsets])
-        others = [spelling.get(name, name) for name in names]
+        others = [spelling.get(name, name) for name in cells]
         formula = parse_formula(text, [name for name in others if name not in spoken_for], reserved)
-    return formula, table
+    else:
+        formula = replace(formula, dot=())
+    check_terms(formula)
+    return formula, type_columns(
+        cells, conventions, formula.used_columns, formula.declared_labels()
+    )
 
 
 def _suggest_backticks(text: str, names: Sequence[str]) -> None:
     bare = re.sub(r"`[^`]*`|Q\((['\"]).*?\1\)", "`", text)
     for name in sorted(names, key=len, reverse=True):
-        plain = name.replace(".", "_").isidentifier() or name.isdecimal()
-        if not plain and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
+        plain = re.fullmatch(f"{WORD}*", name)
+        if not plain and name in bare and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
             raise InputError(
                 f"The column name {name!r} has spaces or signs in it. Put it in backticks, "
                 f"`{name}`, and in a shell put the whole formula in single quotes."
@@ -114,7 +123,7 @@ def _suggest_backticks(text: str, names: Sequence[str]) -> None:
 
 def pick_columns(table: pd.DataFrame, names: Sequence[str]) -> Columns:
     """Columns under the names by which the formula knows them."""
-    present = list(table)
+    present = dict.fromkeys(table)
     return {name: table[require_column(name, present)] for name in names}
 
 

@@ -1,6 +1,6 @@
 """From a table's columns to the matrix that the SVM takes, and its accuracy on held-out rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,8 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from langevin_ppl.errors import InputError
-from langevin_ppl.tables.columns import label_text
+from langevin_ppl.tables.columns import holds_dates, label_text
+from langevin_ppl.tables.dates import in_days
 from langevin_ppl.tables.names import describe_rows, listing
 
 # Below this many distinct values, a column is believed to be a category whatever its length.
@@ -19,15 +20,19 @@ _FEW_LEVELS = 20
 
 @dataclass(frozen=True)
 class Encoding:
-    """Each feature's levels, which get a column of 0 and 1 each, or None if it holds numbers."""
+    """Each feature's levels, which get a column of 0 and 1 each, or None if it holds numbers.
+
+    A feature in `origins` holds dates, which count as days since the date there.
+    """
 
     levels: dict[str, list[str] | None]
+    origins: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def learn(cls, table: pd.DataFrame) -> Self:
         levels: dict[str, list[str] | None] = {}
         for name, column in table.items():
-            if _holds_numbers(column):
+            if _holds_numbers(column) or holds_dates(column):
                 levels[name] = None
             elif _mostly_distinct(column):
                 raise InputError(
@@ -36,7 +41,8 @@ class Encoding:
                 )
             else:
                 levels[name] = sorted(column.map(label_text).unique())
-        return cls(levels)
+        dates = {name: x.min() for name, x in table.items() if holds_dates(x)}
+        return cls(levels, {name: label_text(first) for name, first in dates.items()})
 
     @property
     def numeric(self) -> list[str]:
@@ -45,7 +51,7 @@ class Encoding:
 
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
         """Encode rows that have no blank cell."""
-        blocks = [_numbers(table[name]) for name in self.numeric]
+        blocks = [_numbers(table[name], self.origins.get(name)) for name in self.numeric]
         for name, levels in self.levels.items():
             if levels is not None:
                 labels = table[name].map(label_text)
@@ -56,7 +62,8 @@ class Encoding:
                         f"{describe_rows(unseen.index[unseen == unseen.iloc[0]])}, which the fit "
                         f"never saw. Use one of {listing(levels, 8)}, or clear the cell."
                     )
-                blocks.append(np.eye(len(levels))[pd.Index(levels).get_indexer(labels)])
+                codes = pd.Index(levels).get_indexer(labels)
+                blocks.append((codes[:, None] == np.arange(len(levels))).astype(float))
         return np.column_stack(blocks)
 
 
@@ -130,7 +137,14 @@ def _many_fractions(column: pd.Series) -> bool:
     return column.nunique() > _FEW_LEVELS and bool((column % 1 != 0).any())
 
 
-def _numbers(column: pd.Series) -> np.ndarray:
+def _numbers(column: pd.Series, origin: str | None) -> np.ndarray:
+    if len(column) and holds_dates(column) != (origin is not None):
+        raise InputError(
+            f"The column {column.name!r} held {'dates' if origin else 'numbers'} in the fit, and "
+            f"here it has {label_text(column.iloc[0])!r}. Write it as it was fitted."
+        )
+    if origin is not None and len(column):
+        column = in_days(column, pd.Timestamp(origin))
     values = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float)
     bad = column[~(np.abs(values) < 1e150)]
     if len(bad):

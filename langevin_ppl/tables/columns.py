@@ -1,7 +1,9 @@
-"""Decide whether a column holds numbers or labels, and refuse one that could be misread."""
+"""Decide whether a column holds numbers, dates or labels, and refuse one that could be misread."""
 
+import datetime
 import decimal
 import re
+import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.errors import InputError
+from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.tables.dates import lacks_century, readings
+from langevin_ppl.tables.dtypes import plain_column
 from langevin_ppl.tables.names import clean_text, describe_rows, listing
 from langevin_ppl.tables.options import ReadOptions, option
 from langevin_ppl.tables.spelling import (
@@ -34,6 +38,7 @@ class Conventions:
         point_is_safe: Whether 1.234 is a fraction when nothing proves it.
         typed: Whether the source tells numbers from text, as a data frame does.
         missing_labels: The spellings of "missing" that also hold among labels.
+        needs_dates: Whether ambiguous dates are refused, rather than left as text.
     """
 
     options: ReadOptions
@@ -41,6 +46,7 @@ class Conventions:
     point_is_safe: bool
     typed: bool
     missing_labels: frozenset[str]
+    needs_dates: bool = True
 
 
 def find_conventions(
@@ -69,25 +75,73 @@ def label_text(cell: Any) -> str:
     """A cell as a label, with 3.0 the same label as 3."""
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
     return clean_text(str(cell))
 
 
-def type_column(column: pd.Series, conventions: Conventions, *, as_labels: bool) -> pd.Series:
-    """The column as numbers, truth values or clean labels, with NaN for what is missing.
+def holds_dates(values: Any) -> bool:
+    return isinstance(values, pd.Series) and values.dtype.kind == "M"
 
-    With `as_labels`, a column that is not plainly numbers is labels rather than an error.
+
+def type_column(
+    column: pd.Series, conventions: Conventions, known: Collection[str] | None
+) -> pd.Series:
+    """The column as numbers, truth values, dates or clean labels, with NaN for what is missing.
+
+    Unless `known` is None, a column that is not plainly numbers or dates is labels rather than an
+    error. The labels in `known` stay as they are, whatever they look like.
     """
+    column = plain_column(column)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return _from_categories(column, conventions, known or ())
     if holds_text(column):
-        column = _from_text(column, conventions, as_labels)
+        column = _from_text(column, conventions, known)
+    return _without_codes(column, conventions)
+
+
+def _without_codes(column: pd.Series, conventions: Conventions) -> pd.Series:
+    """A code such as -999 or 1900-01-01 is missing however it is written."""
     given = conventions.options.missing_values
-    if given is None or column.dtype.kind not in "iuf":
+    if given is None or column.dtype.kind not in "iufM":
         return column
-    # A code such as -999 is missing however it is written.
-    codes = [parse_number(text, conventions.decimal or ".") for text in given]
+    if holds_dates(column):
+        return column.mask(column.isin([x[0] for text in given for x in readings([text])]))
+    codes = [parse_number(text, mark) for text in given for mark in _marks(text, conventions)]
     return column.mask(column.isin([code for code in codes if code is not None]))
 
 
-def _from_text(column: pd.Series, conventions: Conventions, as_labels: bool) -> pd.Series:
+def _marks(code: str, conventions: Conventions) -> list[str]:
+    """The decimal mark that a code proves by itself, or else the table's."""
+    proven = [mark for mark, count in decimal_votes([code]).items() if count]
+    return proven or [conventions.decimal or "."]
+
+
+def _labels(cells: list[Any], conventions: Conventions, known: Collection[str]) -> list[Any]:
+    """Each cell as a label, or NaN if it spells "missing"."""
+    texts, given = [label_text(cell) for cell in cells], conventions.options.missing_values
+    if given is not None:
+        return [np.nan if text in given else text for text in texts]
+    missing = conventions.missing_labels | (set() if "+" in texts else {"-"})
+    return [np.nan if text.lower() in missing and text not in known else text for text in texts]
+
+
+def _from_categories(
+    column: pd.Series, conventions: Conventions, known: Collection[str]
+) -> pd.Series:
+    """Clean the labels as those of text are, and keep their order."""
+    categories = pd.Series(column.cat.categories)
+    if holds_text(categories):
+        categories = pd.Series(_labels(list(categories), conventions, known), dtype=object)
+    codes, labels = pd.factorize(_without_codes(categories, conventions))
+    codes = np.append(codes, -1)[column.cat.codes]
+    values = pd.Categorical.from_codes(codes, list(labels), ordered=column.cat.ordered)
+    return pd.Series(values, column.index, name=column.name)
+
+
+def _from_text(
+    column: pd.Series, conventions: Conventions, known: Collection[str] | None
+) -> pd.Series:
     try:
         positions, uniques = pd.factorize(column)
     except TypeError:
@@ -95,16 +149,16 @@ def _from_text(column: pd.Series, conventions: Conventions, as_labels: bool) -> 
             f"The column {column.name!r} holds lists or other containers. Give each value a cell."
         ) from None
     cells = [_plain(cell) for cell in uniques]
-    values = _interpret(_Distinct(column, positions, cells), conventions, as_labels)
+    values = _interpret(_Distinct(column, positions, cells), conventions, known)
     # factorize gives missing cells the position -1, which picks the NaN added at the end.
     return pd.Series([*values, np.nan]).take(positions).set_axis(column.index).rename(column.name)
 
 
 def _plain(cell: Any) -> Any:
-    if isinstance(cell, np.generic):
-        cell = cell.item()
-    if isinstance(cell, decimal.Decimal):
-        return float(cell)
+    if isinstance(cell, decimal.Decimal | np.floating):
+        return float(str(cell))
+    if isinstance(cell, np.integer):
+        return int(cell)
     return (
         cell if isinstance(cell, int | float) and not isinstance(cell, bool) else label_text(cell)
     )
@@ -127,8 +181,10 @@ class _Distinct:
         return f"{listing(cells, 3)} in {rows} of the column {self.column.name!r}"
 
 
-def _interpret(distinct: _Distinct, conventions: Conventions, as_labels: bool) -> list[Any]:
-    given = conventions.options.missing_values
+def _interpret(
+    distinct: _Distinct, conventions: Conventions, known: Collection[str] | None
+) -> list[Any]:
+    given, as_labels = conventions.options.missing_values, known is not None
 
     def present(spellings: Collection[str]) -> list[Any]:
         if given is not None:
@@ -140,14 +196,62 @@ def _interpret(distinct: _Distinct, conventions: Conventions, as_labels: bool) -
     if not words and not _meant_as_labels(distinct, candidates, conventions, as_labels):
         numbers = _numbers(distinct, candidates, conventions)
         return [numbers.get(cell, np.nan) for cell in distinct.cells]
-    if words and not as_labels:
-        _refuse_damaged_numbers(distinct, candidates, words)
-    dash = set() if "+" in distinct.cells else {"-"}
-    labels = {cell: label_text(cell) for cell in present(conventions.missing_labels | dash)}
-    if {label.lower() for label in labels.values()} <= {"true", "false"}:
-        truths = {cell: label.lower() == "true" for cell, label in labels.items()}
-        return [truths.get(cell, np.nan) for cell in distinct.cells]
-    return [labels.get(cell, np.nan) for cell in distinct.cells]
+    if not set(words) <= set(known or ()):
+        if dates := _dates(distinct, candidates, conventions, as_labels):
+            return [dates.get(cell, pd.NaT) for cell in distinct.cells]
+        if not as_labels:
+            _refuse_damaged_numbers(distinct, candidates, words)
+    labels = _labels(distinct.cells, conventions, known or ())
+    if {label.lower() for label in labels if isinstance(label, str)} <= {"true", "false"}:
+        return [label.lower() == "true" if isinstance(label, str) else label for label in labels]
+    return labels
+
+
+def _dates(
+    distinct: _Distinct, cells: list[Any], conventions: Conventions, as_labels: bool
+) -> dict[Any, pd.Timestamp] | None:
+    """Each cell's date, or None if the column is not one of dates."""
+    texts, date_format = [label_text(cell) for cell in cells], conventions.options.date_format
+    if not (found := readings(texts, date_format)):
+        return None
+    if misfits := [cell for cell, bad in zip(cells, found[0].isna(), strict=True) if bad]:
+        if not _is_minority(distinct, misfits, cells):
+            return None
+        doubt = (
+            f"Found {distinct.point_to(misfits)}, which otherwise holds dates such as "
+            f"{texts[found[0].first_valid_index()]!r}. Correct or clear the cell, or mark it as "
+            f"missing with {option('missing_values', misfits[0])}."
+        )
+    elif len(found) > 1:
+        at = (found[0] != found[1]).argmax()
+        example = re.sub(r"\d+(\D+)\d+(\D+)(\d+).*", _day_first, texts[at])
+        doubt = (
+            f"Found {distinct.point_to([cells[at]])}, which is ambiguous: it could be "
+            f"{found[0][at]:%d %B %Y} or {found[1][at]:%d %B %Y}, and no other cell settles it. "
+            f"Write dates as {found[0][at]:%Y-%m-%d}, or say which with, for the day first, "
+            f"{option('date_format', example)}."
+        )
+    elif lacks_century(texts, found[0]):
+        doubt = (
+            f"Found {distinct.point_to([cells[found[0].argmax()]])}, whose century is ambiguous. "
+            "Write the years with four digits."
+        )
+    else:
+        return dict(zip(cells, found[0], strict=True))
+    if not as_labels:
+        if conventions.needs_dates:
+            raise InputError(f"{doubt} For a category, write C(...) around it in a formula.")
+        warnings.warn(f"{doubt} The column was left as text.", LangevinWarning, stacklevel=2)
+    return None
+
+
+def _day_first(date: re.Match[str]) -> str:
+    time = " %H:%M:%S"[: 3 + 3 * date[0].count(":")] if ":" in date[0] else ""
+    return f"%d{date[1]}%m{date[2]}{'%Y' if len(date[3]) > 2 else '%y'}{time}"
+
+
+def _is_minority(distinct: _Distinct, some: list[Any], cells: list[Any]) -> bool:
+    return len(distinct.rows_with(set(some))) * 2 <= len(distinct.rows_with(set(cells)))
 
 
 def _meant_as_labels(
@@ -170,7 +274,7 @@ def _meant_as_labels(
 
 
 def _refuse_damaged_numbers(distinct: _Distinct, cells: list[Any], words: list[Any]) -> None:
-    if len(distinct.rows_with(set(words))) * 2 <= len(distinct.rows_with(set(cells))):
+    if _is_minority(distinct, words, cells):
         raise InputError(
             f"Found {distinct.point_to(words)}, which otherwise holds numbers. Correct or clear "
             f"the cell (delete a row of units), or mark it as missing with "

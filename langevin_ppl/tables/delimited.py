@@ -1,14 +1,15 @@
-"""Read the cells of a CSV or TSV file, finding its encoding and separator."""
+"""Read the cells of a text file whose columns are set apart by a character or by whitespace."""
 
 import codecs
 import collections
 import csv
 import io
 import itertools
+import logging
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 import numpy as np
@@ -17,8 +18,9 @@ import pandas as pd
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.tables import layout
 from langevin_ppl.tables.columns import Conventions, find_conventions
-from langevin_ppl.tables.names import FILE_ROW
+from langevin_ppl.tables.names import FILE_ROW, listing
 from langevin_ppl.tables.options import Request, option
+from langevin_ppl.tables.separators import WHITESPACE, find_separator, records
 from langevin_ppl.tables.spelling import is_number
 
 Opener = Callable[[], IO[bytes]]
@@ -42,7 +44,8 @@ def read_delimited(opener: Opener, request: Request) -> tuple[pd.DataFrame, Conv
         ) from None
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(
-            f"The file is not a well-formed table ({error}). Look for an unclosed quotation mark."
+            f"The file is not a well-formed table ({error}). Look for an unclosed quotation mark, "
+            f"or a cell of more than {csv.field_size_limit():,} characters."
         ) from None
 
 
@@ -73,41 +76,30 @@ def _find_encoding(opener: Opener) -> str:
     return encoding
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-def _find_separator(lines: list[str]) -> str:
-    """The separator that splits the most rows into equally many cells."""
-    if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
-        return declared[1]
-    lines = [line for line in lines if line.strip() and not line.startswith("#")]
-    if len(lines) > 1 and all(is_number(line) for line in lines[1:]) and "," not in lines[0]:
-        return ";"  # One column, perhaps with decimal commas.
-
-    def agreement(separator: str) -> int:
-        widths = collections.Counter(len(row) for row in _records(lines, separator))
-        width, count = widths.most_common(1)[0] if widths else (1, 0)
-        return count if width > 1 else 0
-
-    # Commas come last because they also occur inside cells, and the first of equals wins.
-    best = max("\t;|,", key=agreement)
-    if agreement(best):
-        return best
-    numbers_apart = any(map(is_number, lines[-1].split())) if lines else False
-    return " " if numbers_apart and agreement(" ") == len(lines) else ","
+def _first_lines(text: IO[str], header_row: int) -> list[str]:
+    """The lines from which to learn the layout."""
+    lines = list(itertools.islice(text, header_row))
+    for count, line in enumerate(text, 1):
+        lines.append(line)
+        if count >= layout.sample_rows(max(map(line.count, "\t;|, "))):
+            break
+    return lines
 
 
 def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataFrame, Conventions]:
     options = request.options
     with open_text() as text:
-        lines = list(itertools.islice(text, layout.SAMPLE_ROWS + (options.header_row or 0)))
-    separator = options.separator or _find_separator(lines)
-    top = [[] if row[:1] and row[0][:4] == "sep=" else row for row in _records(lines, separator)]
+        lines = _first_lines(text, options.header_row or 0)
+    separator = options.separator or find_separator(lines)
+    top = [[] if row[:1] and row[0][:4] == "sep=" else row for row in records(lines, separator)]
+    layout.require_few_columns(max(map(len, top), default=0))
     start, names = layout.find_header(top, options.header_row)
-    names = _with_row_names(names, top[start:], separator)
+    is_quoted = all(line.startswith('"') for line in lines[start - 1 : start + 1])
+    names = _with_row_names(names, top[start:], is_quoted)
     with open_text() as text:
-        rows = itertools.islice(_records(text, separator), start, None)
+        rows: Iterable[list[str]] = itertools.islice(records(text, separator), start, None)
+        if separator == WHITESPACE:  # A comment may happen to have a word for each column.
+            rows = ([] if row and row[0].startswith("# ") else row for row in rows)
         widths = _row_widths(rows, names, start, request.keep_blank_rows)
     body = [row for row in top[start:] if len(row) >= len(names)]
     conventions = find_conventions(
@@ -121,7 +113,7 @@ def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataF
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         cells = pd.read_csv(
             text,
-            sep=separator,
+            sep=r"\s+" if separator == WHITESPACE else separator,
             header=None,
             names=positions,
             skiprows={*range(start), *(start + np.flatnonzero(~is_data)).tolist()},
@@ -140,23 +132,25 @@ def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataF
     return layout.name_columns(cells, names), conventions
 
 
-def _with_row_names(names: list[str], body: list[list[str]], separator: str) -> list[str]:
-    """R's write.table leaves the name of its index column out altogether."""
-    rows = [row for row in body if layout.filled(row)]
+def _with_row_names(names: list[str], body: list[list[str]], is_quoted: bool) -> list[str]:
+    """R's write.table leaves the name of its index column out altogether, and quotes the rest."""
+    rows = [row for row in body if layout.filled(row) and not layout.is_comment(row)]
     firsts = [row[0] for row in rows]
-    one_more = rows and all(len(row) == len(names) + 1 and row[-1].strip() for row in rows)
-    counts_up = firsts[:3] == ["1", "2", "3"] or not any(map(is_number, firsts))
-    if not (one_more and counts_up and len(set(firsts)) == len(rows)):
+    one_more = all(len(row) == len(names) + 1 for row in rows) and any(x[-1].strip() for x in rows)
+    counts_up = firsts[:3] == ["1", "2", "3"][: len(rows)]
+    could_be_names = is_quoted or counts_up or not any(map(is_number, firsts))
+    if not (one_more and could_be_names and len(set(firsts)) == len(rows)):
         return names
-    split_number = re.compile(r"(^|,)[+-]?\d+,\d+(,|$)")
-    if separator == "," and all(split_number.search(",".join(row)) for row in rows):
-        warnings.warn(
-            "Every row has one cell more than the header, so the first cells were taken as row "
-            "names. If instead a number has a comma in it, the columns are now shifted: put such "
-            "numbers in quotes.",
-            LangevinWarning,
-            stacklevel=2,
-        )
+    remark = (
+        f"The header has {len(names)} names and every row has {len(names) + 1} cells, so one name "
+        f"is missing. The first cells ({listing(firsts, 2)}) were taken as row names and left out, "
+        f"and {names[0]!r} starts with {rows[0][1]!r}. If that is wrong, add the missing name, or "
+        "put cells that contain the separator in quotes."
+    )
+    if is_quoted or (counts_up and len(rows) > 2):  # As R writes them, so hardly in doubt.
+        logging.getLogger(__name__).warning(remark)
+    else:
+        warnings.warn(remark, LangevinWarning, stacklevel=2)
     return ["", *names]
 
 

@@ -18,7 +18,28 @@ Row = Sequence[Any]
 
 # How many rows at the top are examined for the header, the separator and the decimal mark.
 SAMPLE_ROWS = 200
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal)\s*:?", re.I)
+MOST_COLUMNS = 100_000
+_SAMPLE_CELLS = 100_000
+_TOTAL = re.compile(
+    r"((grand |sub-?|overall )?(totals?|averages?|means?)|avg\.?|sum|summe|gesamt|totale|totaal"
+    r"|mittelwert|durchschnitt|moyenne|promedio)\s*:?",
+    re.I,
+)
+# These are a summary only beside one of the above.
+_STATISTIC = re.compile(r"(median|sd|std\.?( ?dev\.?)?|min(imum)?|max(imum)?|count)\s*:?", re.I)
+
+
+def sample_rows(width: int) -> int:
+    """How many rows to examine: fewer of a wide table."""
+    return min(max(_SAMPLE_CELLS // max(width, 1), 8), SAMPLE_ROWS)
+
+
+def require_few_columns(width: int) -> None:
+    if width > MOST_COLUMNS:
+        raise InputError(
+            f"The table has {width:,} columns, and the limit is {MOST_COLUMNS:,}. Save only the "
+            "columns that you need, or transpose it if each column is an observation."
+        )
 
 
 def is_blank(cell: Any) -> bool:
@@ -43,7 +64,7 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> tuple[int, list[
         return 0, [f"x{position + 1}" for position in range(width)]
     if header_row is None:
         header_row = _guess_header(rows) + 1
-        _require_names(rows[header_row - 1], header_row)
+        _require_names(rows, header_row)
     elif header_row > len(rows) or not filled(rows[header_row - 1]):
         raise InputError(f"header_row={header_row} is an empty row. Rows count from 1.")
     names = ["" if is_blank(cell) else label_text(cell) for cell in rows[header_row - 1]]
@@ -62,22 +83,40 @@ def _guess_header(rows: Sequence[Row]) -> int:
     needed = set(used[1:] or used)  # An index column has no name.
 
     def has_numbers(number: int) -> bool:
-        return any(map(is_number, rows[number]))
+        return any(is_number(cell) or cell in ("NA", "NaN") for cell in rows[number])
+
+    def is_prose(number: int, below: int) -> bool:
+        """Whether a title has as many words as the names below it, or more."""
+        if has_numbers(below) or filled(rows[below]) != used:
+            return False
+        apart = below > number + 1 and not has_numbers(number)
+        return apart or len(filled(rows[number])) > len(used)
 
     def mostly_filled(number: int) -> bool:
         positions = set(filled(rows[number]))
         return needed <= positions or 2 * len(positions) > len(used)
 
+    data = next((n for n in plain if has_numbers(n) and filled(rows[n]) == used), 0)
+    titles = [n for n, below in itertools.pairwise(plain) if below < data and is_prose(n, below)]
+    plain = [number for number in plain if number > max(titles, default=-1)]
     first = next(filter(mostly_filled, plain), plain[0])
     full = next((number for number in plain if needed <= set(filled(rows[number]))), first)
     following = [number for number in plain if number > full][:3]
     if not has_numbers(full) and any(map(has_numbers, following)):
         first = full
-    above = first - 1
     # numpy.savetxt writes the header as a comment, and "#" is a common name for a counter.
-    if has_numbers(first) and above in occupied and is_comment(rows[above]):
-        return above if len(rows[above]) == len(rows[first]) else first
-    return first
+    comments = [n for n in range(first) if is_comment(rows[n]) and len(rows[n]) == len(rows[first])]
+    if not (has_numbers(first) and comments) or any(comments[-1] < n < first for n in plain):
+        return first
+    if len(comments) > 1 or comments[-1] < first - 1:
+        warnings.warn(
+            f"The column names were taken from the comment in row {comments[-1] + 1}: "
+            f"{listing(rows[comments[-1]])}. If they are in another row, give --header-row "
+            "(header_row= in Python), or 0 for none.",
+            LangevinWarning,
+            stacklevel=2,
+        )
+    return comments[-1]
 
 
 def _is_export_detail(row: Row) -> bool:
@@ -86,7 +125,8 @@ def _is_export_detail(row: Row) -> bool:
     return len(texts) == 2 and texts[0].endswith(":") and not texts[1].endswith(":")
 
 
-def _require_names(row: Row, number: int) -> None:
+def _require_names(rows: Sequence[Row], number: int) -> None:
+    row = rows[number - 1]
     cells = [label_text(row[position]) for position in filled(row)]
     numbers = [cell for cell in cells if is_number(cell)]
     # Counters and years, in even steps, are names: "0, 1, 2" or "2019, 2020, 2021".
@@ -94,11 +134,25 @@ def _require_names(row: Row, number: int) -> None:
         steps = {int(b) - int(a) for a, b in itertools.pairwise(numbers)}
         if steps == {1}:
             return
+    remedy = (
+        f"If the table has no names, give {option('header_row', 0)} to call them x1, x2, ...; "
+        f"if these are the names, give {option('header_row', number)}."
+    )
+    if number > 1 and (above := filled(rows[number - 2])):
+        count = f"{len(above)} cell{'s' * (len(above) > 1)}"
+        remedy = f"The row above has {count}, and this one has {len(cells)}. {remedy}"
     if 2 * len(numbers) > len(cells):
         raise InputError(
             f"Row {number} holds numbers ({listing(cells, 3)}) where the column names should be. "
-            f"If the table has no names, give {option('header_row', 0)} to call them x1, x2, ...; "
-            f"if these are the names, give {option('header_row', number)}."
+            + remedy
+        )
+    below = next(filter(filled, rows[number:]), ())
+    if numbers and list(map(is_number, row)) == list(map(is_number, below)):
+        warnings.warn(
+            f"Row {number} ({listing(cells, 3)}) was taken as the column names, though it looks "
+            f"like the rows below it. {remedy}",
+            LangevinWarning,
+            stacklevel=2,
         )
 
 
@@ -113,8 +167,11 @@ def count_data_rows(last_rows: Sequence[Row], last_number: int, width: int) -> i
     if end == 0:
         return len(last_rows)
     firsts = [label_text(row[filled(row)[0]]) if filled(row) else "" for row in last_rows]
-    if _TOTAL.fullmatch(firsts[end - 1]) and firsts.count(firsts[end - 1]) == 1:
-        end -= 1
+    summary = end
+    while summary > 1 and _is_summary(firsts[summary - 1], firsts):
+        summary -= 1
+    if any(map(_TOTAL.fullmatch, firsts[summary:end])):
+        end = summary
     for position in range(end, len(last_rows)):
         if firsts[position] and not is_comment(last_rows[position]):
             number = last_number - len(last_rows) + position + 1
@@ -125,6 +182,10 @@ def count_data_rows(last_rows: Sequence[Row], last_number: int, width: int) -> i
                 stacklevel=2,
             )
     return end
+
+
+def _is_summary(label: str, labels: list[str]) -> bool:
+    return bool(_TOTAL.fullmatch(label) or _STATISTIC.fullmatch(label)) and labels.count(label) == 1
 
 
 def _could_be_note(row: Row, width: int) -> bool:

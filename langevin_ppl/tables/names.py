@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 
 import pandas as pd
 
@@ -19,10 +19,11 @@ def clean_text(text: str) -> str:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
+    # A header that is also a comment starts with #.
+    return unicodedata.normalize("NFKC", name).casefold().removeprefix("#")
 
 
-def match_column(name: str, columns: Sequence[str]) -> str | None:
+def match_column(name: str, columns: Collection[str]) -> str | None:
     """The column of this name, or else the only one that differs from it in letter case alone."""
     if name in columns:
         return name
@@ -30,12 +31,13 @@ def match_column(name: str, columns: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def is_among(column: str, names: Collection[str]) -> bool:
-    """Whether one of the names that a user typed could mean this column."""
-    return column in names or _folded(column) in map(_folded, names)
+def among(names: Iterable[str]) -> Callable[[str], bool]:
+    """A test of whether one of the names that a user typed could mean a column."""
+    folded = set(map(_folded, names))
+    return lambda column: _folded(column) in folded
 
 
-def require_column(name: str, columns: Sequence[str]) -> str:
+def require_column(name: str, columns: Collection[str]) -> str:
     """Like `match_column`, but raise an `InputError` that suggests what was meant."""
     column = match_column(name, columns)
     if column is not None:

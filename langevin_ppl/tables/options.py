@@ -1,11 +1,15 @@
 """The choices that settle how an ambiguous file is read."""
 
 import codecs
-from collections.abc import Collection
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
 
 from langevin_ppl.errors import InputError, require_count
-from langevin_ppl.tables.names import is_among
+from langevin_ppl.tables.names import among
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
@@ -20,6 +24,7 @@ class ReadOptions:
     header_row: int | None = None
     sheet: str | int | None = None
     missing_values: Collection[str] | None = None
+    date_format: str | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -37,6 +42,16 @@ class ReadOptions:
                 raise InputError(
                     f"encoding={self.encoding!r} is not known. Give one such as utf-8 or cp1252."
                 ) from None
+        if self.date_format is not None:
+            try:
+                pd.to_datetime(["?"], format=self.date_format, errors="coerce")
+                usable = re.search("%[yY]", self.date_format)
+            except (TypeError, ValueError, re.error):
+                usable = None
+            if not usable:
+                raise InputError(
+                    f"date_format={self.date_format!r} cannot be used. Give one such as '%d/%m/%Y'."
+                )
         if self.header_row is not None:
             self.header_row = require_count("header_row", self.header_row, minimum=0)
         if self.missing_values is not None:
@@ -53,8 +68,9 @@ class Request:
     wanted: Collection[str] | None
     keep_blank_rows: bool
 
-    def wants(self, column: str) -> bool:
-        return self.wanted is None or is_among(column, self.wanted)
+    @cached_property
+    def wants(self) -> Callable[[str], bool]:
+        return (lambda _: True) if self.wanted is None else among(self.wanted)
 
 
 def option(name: str, value: object) -> str:

@@ -1,13 +1,14 @@
 """One reader for every table that a user hands in."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from langevin_ppl.errors import InputError
-from langevin_ppl.tables.columns import type_column
-from langevin_ppl.tables.names import FILE_ROW, is_among, require_column
+from langevin_ppl.tables.columns import Conventions, type_column
+from langevin_ppl.tables.names import FILE_ROW, among, match_column, require_column
 from langevin_ppl.tables.options import ReadOptions, Request
 from langevin_ppl.tables.sources import read_cells
 
@@ -23,6 +24,7 @@ def read_table(
     header_row: int | None = None,
     sheet: str | int | None = None,
     missing_values: Collection[str] | None = None,
+    date_format: str | None = None,
 ) -> pd.DataFrame:
     """Read a table as it was saved, or raise an `InputError` that says what is ambiguous.
 
@@ -37,6 +39,7 @@ def read_table(
         header_row: The row with the column names, counting from 1. With 0 they are x1, x2, ...
         sheet: The name of a workbook's sheet, or its number counting from 1.
         missing_values: The spellings of "missing", in place of the usual ones.
+        date_format: Such as "%d/%m/%Y", for dates that could be read in more than one way.
 
     >>> import io
     >>> read_table(io.StringIO("dose;mass\\n0,5;1.200\\n1,5;n/a\\n"))
@@ -44,11 +47,14 @@ def read_table(
     0   0.5  1200.0
     1   1.5     NaN
     """
-    options = ReadOptions(separator, decimal, encoding, header_row, sheet, missing_values)
-    table = read_columns(source, options, columns, labels)
+    options = ReadOptions(
+        separator, decimal, encoding, header_row, sheet, missing_values, date_format
+    )
+    cells, conventions = read_cells(source, Request(options, columns, keep_blank_rows=False))
+    table = type_columns(cells, replace(conventions, needs_dates=False), columns, labels)
     if columns is not None:
         table = pd.DataFrame(
-            {name: table[require_column(name, list(table))] for name in columns}, copy=False
+            {name: table[require_column(name, table.columns)] for name in columns}, copy=False
         )
     return table.reset_index(drop=True) if table.index.name == FILE_ROW else table
 
@@ -65,16 +71,43 @@ def read_columns(
 
     A file's rows keep their numbers as the index, so that later messages can point to them.
     """
-    request = Request(options, wanted, keep_blank_rows)
-    cells, conventions = read_cells(source, request)
+    return type_columns(
+        *read_cells(source, Request(options, wanted, keep_blank_rows)), wanted, labels
+    )
+
+
+def column_names(cells: pd.DataFrame) -> list[str]:
+    """The names that can be asked for: the columns, and then a data frame's named index."""
+    named = (name for name in cells.index.names if isinstance(name, str) and name != FILE_ROW)
+    return [*cells.columns, *(name for name in named if match_column(name, cells.columns) is None)]
+
+
+def type_columns(
+    cells: pd.DataFrame,
+    conventions: Conventions,
+    wanted: Collection[str] | None,
+    labels: Collection[str] = (),
+) -> pd.DataFrame:
+    """Give the `wanted` columns their meaning. `labels` may map each name to its known labels."""
     if cells.empty:
         raise InputError("The table has no data rows. Check that the file was saved completely.")
-    for position, (name, column) in enumerate(list(cells.items())):
-        if not request.wants(name):
-            continue
-        if list(cells.columns).count(name) > 1:
-            raise InputError(f"The table has several columns named {name!r}. Rename all but one.")
-        typed = type_column(column, conventions, as_labels=is_among(name, labels))
-        if typed is not column:
-            cells.isetitem(position, typed.array)
-    return cells
+    is_asked_for, is_labels = among(wanted or ()), among(labels)
+    index_names = filter(is_asked_for, column_names(cells)[cells.shape[1] :])
+    columns = [*cells.items()]
+    columns += [(x, cells.index.get_level_values(x).to_series(cells.index)) for x in index_names]
+    repeated = set(cells.columns[cells.columns.duplicated()])
+    arrays = {}
+    for position, (name, column) in enumerate(columns):
+        if wanted is None or is_asked_for(name):
+            if name in repeated:
+                raise InputError(
+                    f"The table has several columns named {name!r}. Rename all but one."
+                )
+            known = None
+            if is_labels(name):
+                given = labels if isinstance(labels, Mapping) else {}
+                known = frozenset(given.get(match_column(name, given) or name, ()))
+            column = type_column(column, conventions, known)
+        arrays[position] = column.array
+    table = pd.DataFrame(arrays, index=cells.index, copy=False)
+    return table.set_axis([name for name, _ in columns], axis=1)

@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from langevin_ppl.errors import InputError
 from langevin_ppl.tables.columns import Conventions, find_conventions, holds_text
 from langevin_ppl.tables.delimited import Opener, read_delimited
-from langevin_ppl.tables.layout import SAMPLE_ROWS
+from langevin_ppl.tables.dtypes import from_arrow_table, from_polars, plain_column, read_parquet
+from langevin_ppl.tables.layout import require_few_columns, sample_rows
 from langevin_ppl.tables.names import clean_text
 from langevin_ppl.tables.options import ReadOptions, Request
 from langevin_ppl.tables.workbook import read_sheets, table_in
@@ -29,7 +31,7 @@ def read_cells(source: Any, request: Request) -> tuple[pd.DataFrame, Conventions
     with opener() as stream:
         start = stream.read(4)
     if start == b"PAR1":
-        return _typed(_read_binary(opener, pd.read_parquet, "Parquet file"), request.options)
+        return _typed(_read_binary(opener, read_parquet, "Parquet file"), request.options)
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return table_in(_read_binary(opener, read_sheets, "workbook"), request)
     if start.startswith(b"\x1f\x8b"):
@@ -78,7 +80,9 @@ def _as_frame(source: Any) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         return source
     if type(source).__module__.startswith("polars") and hasattr(source, "lazy"):
-        return _from_polars(source.lazy().collect())
+        return from_polars(source.lazy().collect())
+    if type(source).__module__.startswith("pyarrow") and hasattr(source, "column_names"):
+        return from_arrow_table(sys.modules["pyarrow"].table(source))
     if hasattr(source, "to_pandas"):
         source = source.to_pandas()
     if not isinstance(source, Mapping | list | pd.DataFrame):
@@ -94,20 +98,13 @@ def _as_frame(source: Any) -> pd.DataFrame:
         ) from None
 
 
-def _from_polars(frame: Any) -> pd.DataFrame:
-    """Column by column, because `to_pandas` needs PyArrow."""
-    columns = {}
-    for series in frame.get_columns():
-        values, kind = series.to_numpy(), type(series.dtype).__name__
-        if kind in ("Enum", "Categorical"):
-            order = series.dtype.categories.to_list() if kind == "Enum" else None
-            values = pd.Categorical(values, categories=order)
-        columns[series.name] = values
-    return pd.DataFrame(columns, copy=False)
-
-
 def _typed(frame: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, Conventions]:
+    require_few_columns(frame.shape[1])
     frame = frame.copy(deep=False)
     frame.columns = pd.Index([clean_text(str(name)) for name in frame.columns])
-    sample = [column for _, column in frame.head(SAMPLE_ROWS).items() if holds_text(column)]
+    top = frame.head(sample_rows(frame.shape[1]))
+    # Every type of text is among the objects and pandas' extensions.
+    others = [not isinstance(dtype, np.dtype) or dtype.kind == "O" for dtype in top.dtypes]
+    columns = (plain_column(column) for _, column in top.loc[:, others].items())
+    sample = filter(holds_text, columns)
     return frame, find_conventions(sample, options, point_is_safe=True, typed=True)

@@ -23,6 +23,7 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 _THOUSANDS = {".": ",", ",": "."}
 _NUMBER = {decimal: _number_pattern(decimal, other) for decimal, other in _THOUSANDS.items()}
+_PLAIN = {mark: re.compile(rf"-?\d+(?:[{mark}]\d+)?", re.ASCII) for mark in _THOUSANDS}
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+\d)-")
 _INFINITY = re.compile(r"[+-]?inf(inity)?")
@@ -34,6 +35,8 @@ def parse_number(text: str, decimal: str) -> float | None:
 
     Thousands marks, currency signs, percentages and accountants' negatives are understood.
     """
+    if _PLAIN[decimal].fullmatch(text):
+        return float(text.replace(decimal, "."))
     # NFKC would turn a power or a footnote mark into a digit: 10⁶ into 106.
     if not text.isascii() and any(each.isdigit() and not each.isdecimal() for each in text):
         return None

@@ -23,7 +23,9 @@ def table_in(sheets: dict[str, pd.DataFrame], request: Request) -> tuple[pd.Data
     """The cells of the chosen sheet under their names."""
     options = request.options
     grid = _choose(sheets, options.sheet)
-    top = grid.head(layout.SAMPLE_ROWS + (options.header_row or 0)).to_numpy().tolist()
+    top = (
+        grid.head(layout.sample_rows(grid.shape[1]) + (options.header_row or 0)).to_numpy().tolist()
+    )
     start, names = layout.find_header(top, options.header_row)
     body = grid.set_axis(pd.RangeIndex(1, len(grid) + 1, name=FILE_ROW)).iloc[start:]
     last = body.tail(layout.SAMPLE_ROWS).to_numpy().tolist()

@@ -161,7 +161,7 @@ def test_a_bad_formula_says_what_to_do(formula, message):
         ({"x": np.nan}, {}, "Every row"),
         ({"x": TABLE["x"].mask(TABLE.index == 4, np.inf)}, {}, "index 4"),
         ({"x": TABLE["x"].mask(TABLE.index == 4)}, {"missing": "raise"}, "index 4"),
-        ({"x": pd.date_range("2020", periods=60)}, {}, "dates"),
+        ({"x": pd.to_timedelta(range(60), "D")}, {}, "durations"),
         ({"x": [f"id{n}" for n in range(60)]}, {}, "identifier"),
         ({}, {"family": "poisson"}, "needs counts"),
         ({"y": TABLE["g"]}, {"family": "bernoulli"}, "two labels"),

@@ -1,6 +1,6 @@
 """From a formula and columns to a design matrix, in the same way for fitted rows and new ones."""
 
-import math
+import contextlib
 import re
 import unicodedata
 import warnings
@@ -17,15 +17,23 @@ from formulaic.parser.types import Factor, Term as FormulaicTerm
 from formulaic.transforms.contrasts import C, Contrasts
 
 from langevin_ppl.errors import InputError, LangevinWarning
-from langevin_ppl.regression.formula.expressions import as_numbers, evaluate, holds_labels
+from langevin_ppl.regression.formula.checks import require_affordable, require_small, warn_of_square
+from langevin_ppl.regression.formula.expressions import (
+    CALENDAR,
+    Column,
+    as_days,
+    as_numbers,
+    counted_columns,
+    evaluate,
+    holds_labels,
+)
 from langevin_ppl.regression.formula.functions import Category
 from langevin_ppl.regression.formula.parser import Formula
 from langevin_ppl.regression.formula.terms import INTERCEPT, Term
-from langevin_ppl.tables.columns import label_text
+from langevin_ppl.tables.columns import holds_dates, label_text
+from langevin_ppl.tables.dates import readings
 from langevin_ppl.tables.names import describe_rows, listing
 
-MOST_COLUMNS = 2_000
-MOST_CELLS = 500_000_000
 # A category with more levels than this, and nearly one for each row, is an identifier.
 _FEW_LEVELS = 50
 _BLOCK_CELLS = 1_000_000
@@ -46,7 +54,7 @@ class Design:
 
     Attributes:
         levels: For each factor that is a category, its labels in order.
-        states: The knots, means and scales of transforms.
+        states: The knots, means and scales of transforms, and the calendar of dates.
         terms: Each term, such as "species", to the names of its columns in the matrix.
     """
 
@@ -64,6 +72,20 @@ class Design:
         """If so, it is the first column."""
         return INTERCEPT in self.formula.terms
 
+    @property
+    def date_columns(self) -> list[str]:
+        """The columns of dates that count as days."""
+        return self.states.get(CALENDAR, {}).get("columns", [])
+
+    @property
+    def remarks(self) -> list[str]:
+        """What a reader of the coefficients must know of how the columns were taken."""
+        return [
+            f"{name!r} holds dates, and is fitted as a trend in days since "
+            f"{self.states[CALENDAR]['origin']}. For a level per date, write C(...) around it."
+            for name in self.date_columns
+        ]
+
     def matrix(self, columns: Columns, rows: pd.Index) -> np.ndarray:
         """The design matrix of complete rows."""
         matrix = np.empty((len(rows), len(self.names)))
@@ -80,14 +102,24 @@ class Design:
         return np.sum(parts, axis=0) if parts else None
 
     def value(self, name: str, columns: Columns) -> Any:
-        return evaluate(self.formula.factors[name], columns, self.states)
+        tree = self.formula.factors[name]
+        if name in self.levels and isinstance(tree, Column) and tree.name not in self.date_columns:
+            return columns[tree.name]  # Even dates, to each of which an earlier fit gave a level.
+        for column in counted_columns(tree):
+            if holds_dates(columns[column]) != (column in self.date_columns):
+                had = "dates" if column in self.date_columns else "no dates"
+                raise InputError(
+                    f"The column {column!r} held {had} in the fit, and here it has "
+                    f"{label_text(columns[column].iloc[0])!r}. Write it as it was fitted."
+                )
+        return as_days(evaluate(tree, columns, self.states), self.states)
 
     def codes(self, name: str, value: Any, rows: pd.Index) -> np.ndarray:
         """The position of each row's label among the levels of the factor `name`."""
         positions, labels = _labels(value)
         known = {level: code for code, level in enumerate(self.levels[name])}
-        # A file with only labels such as 007 is read as numbers, which have no leading zeros.
-        known = {level.lstrip("0"): known[level] for level in known if level.isdecimal()} | known
+        if not known.keys() >= set(labels):
+            known = _other_spellings(self.levels[name]) | known
         codes = np.array([known.get(label, -1) for label in labels])
         if (unseen := codes < 0).any():
             raise InputError(
@@ -130,6 +162,21 @@ class Design:
         return np.asarray(matrix), names
 
 
+def _other_spellings(levels: list[str]) -> dict[str, int]:
+    """What the levels become when another container, or a file with fewer rows, carries them."""
+    spellings = {}
+    for code, level in enumerate(levels):
+        if level.isdecimal():  # A file with only labels such as 007 is read as numbers.
+            spellings[level.lstrip("0")] = code
+        with contextlib.suppress(ValueError), np.errstate(over="ignore"):
+            # An earlier release named the float32 0.2 by all of its digits.
+            if float(narrow := np.float32(level)) == float(level):
+                spellings[label_text(float(str(narrow)))] = code
+    if len(found := readings(levels)) == 1:
+        spellings |= {label_text(date): code for code, date in found[0].dropna().items()}
+    return spellings
+
+
 def _contrasts(name: str, value: Any) -> Contrasts | None:
     coding = value.contrasts if isinstance(value, Category) else None
     if coding is not None and not isinstance(coding, Contrasts):
@@ -163,38 +210,62 @@ def levels_of(value: Any) -> list[str]:
 
 def learn_design(formula: Formula, columns: Columns, rows: pd.Index) -> Design:
     """Learn levels and transforms from complete rows, and refuse a design that is too large."""
-    design = Design(formula)
-    fewest_columns = {}
+    design = Design(formula, states=_learn_calendar(formula, columns))
+    widths = {}
     for name in formula.predictors:
         value = design.value(name, columns)
         if holds_labels(value):
             levels = design.levels[name] = levels_of(value)
             _check_levels(name, levels, len(rows))
-            fewest_columns[name] = len(levels) - 1
+            widths[name] = len(levels)
             constant = np.ptp(design.codes(name, value, rows)) == 0
         else:
-            fewest_columns[name] = _width(value) or 1
+            widths[name] = _width(value) or 1
             constant = _width(value) is None and np.ptp(as_numbers(value, name, rows)) == 0
+            if name in formula.losses.squared:
+                warn_of_square(name)
         if constant and design.has_intercept and Term((name,)) in formula.terms:
             raise InputError(
                 f"{name!r} is constant: it has the same value in all {len(rows):,} rows used, so "
                 "its effect cannot be told from the intercept. Remove it from the formula."
             )
-    sizes = {t.name: math.prod(fewest_columns[name] for name in t.factors) for t in formula.terms}
-    _require_small(sizes, len(rows))
+    require_affordable(formula.terms, widths, design.levels, len(rows))
+    _require_distinct([term.name for term in formula.terms])
     first_row = {name: column.iloc[:1] for name, column in columns.items()}
     design = replace(design, terms=design._materialize(first_row, rows[:1])[1])
-    _require_small({term: len(names) for term, names in design.terms.items()}, len(rows))
-    if repeated := [name for name, count in Counter(design.names).items() if count > 1]:
-        raise InputError(f"Two terms are both named {repeated[0]!r}. Rename one of the columns.")
+    require_small({term: len(names) for term, names in design.terms.items()}, len(rows))
+    _require_distinct(design.names)
+    if empty := [term for term, names in design.terms.items() if not names]:
+        raise InputError(
+            f"The term {empty[0]!r} would get no coefficient, as when a category has one level "
+            "or a polynomial no degree. Remove it from the formula."
+        )
     return design
+
+
+def _learn_calendar(formula: Formula, columns: Columns) -> dict[str, Any]:
+    """All columns share one origin, so that the difference of two is the days between them."""
+    trees = (formula.factors[x] for x in (formula.response, *formula.predictors, *formula.offsets))
+    counted = dict.fromkeys(name for tree in trees for name in counted_columns(tree))
+    if not (dated := [name for name in counted if holds_dates(columns[name])]):
+        return {}
+    origin = min(columns[name].min() for name in dated).normalize()
+    return {CALENDAR: {"origin": label_text(origin), "columns": dated}}
+
+
+def _require_distinct(names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"Two terms are both named {repeated[0]!r}. Rename one of the columns, or write it "
+            "as Q('name')."
+        )
 
 
 def _check_levels(name: str, levels: list[str], num_rows: int) -> None:
     if len(levels) > max(_FEW_LEVELS, 0.9 * num_rows):
         raise InputError(
             f"{name!r} has {len(levels):,} different labels in {num_rows:,} rows "
-            f"({listing(levels, 3)}), so it is an identifier or a date rather than a category. "
+            f"({listing(levels, 3)}), so it is an identifier rather than a category. "
             "Leave it out of the formula, or convert it to a number."
         )
     spellings: dict[str, str] = {}
@@ -208,14 +279,3 @@ def _check_levels(name: str, levels: list[str], num_rows: int) -> None:
                 stacklevel=2,
             )
             return
-
-
-def _require_small(sizes: dict[str, int], num_rows: int) -> None:
-    total, widest = sum(sizes.values()), max(sizes, key=sizes.__getitem__)
-    if total > MOST_COLUMNS or total * num_rows > MOST_CELLS:
-        raise InputError(
-            f"The design would have {num_rows:,} rows and at least {total:,} columns, "
-            f"{sizes[widest]:,} of them from {widest!r}. The limits are {MOST_COLUMNS:,} columns "
-            f"and {MOST_CELLS:,} cells. Leave out identifiers, merge rare levels, or use fewer "
-            "interactions."
-        )

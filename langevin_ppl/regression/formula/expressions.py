@@ -5,6 +5,7 @@ name columns, constants and the functions in `functions.py`, so a formula cannot
 """
 
 import ast
+import keyword
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,12 +17,20 @@ import pandas as pd
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula import functions
 from langevin_ppl.regression.formula.functions import Category
-from langevin_ppl.tables.columns import label_text
+from langevin_ppl.tables.columns import holds_dates, label_text
+from langevin_ppl.tables.dates import in_days, readings
 from langevin_ppl.tables.names import clean_text, describe_rows, listing
 
-_QUOTED = re.compile(r"""`([^`]*)`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+QUOTED = re.compile(r"""`([^`]*)`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+# A character of a name. The range adds the accents and vowel signs that are not letters.
+WORD = r"[\w.\u0300-\u1fff]"
+_NUMBER = rf"(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?!{WORD})"
+_PIECE = re.compile(rf"{QUOTED.pattern}|{_NUMBER}|({WORD}+)")
 _ALIAS = re.compile(r"_quoted_(\d+)_")
 _DEEPEST = 100
+_COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+# In a design's states: the date that is day 0, and the columns that are counted from it.
+CALENDAR = "calendar"
 
 
 @dataclass(frozen=True)
@@ -43,25 +52,44 @@ def parse_expression(code: str) -> tuple[str, Any]:
     """The expression as formulaic would spell it, and its tree."""
     quoted: list[str] = []
 
-    def alias(match: re.Match[str]) -> str:
-        if match[1] is None:
-            return match[0]
-        quoted.append(match[1])
-        return f" _quoted_{len(quoted) - 1}_ "
+    def parse(*, with_words: bool) -> ast.expr:
+        def alias(match: re.Match[str]) -> str:
+            if match[1] is None and not (with_words and match[2] and _is_not_python(match[2])):
+                return match[0]
+            quoted.append(match[0])
+            return f" _quoted_{len(quoted) - 1}_ "
+
+        return ast.parse(_PIECE.sub(alias, code).strip(), mode="eval").body
 
     try:
         if _ALIAS.search(code):
             raise SyntaxError("a reserved name")
-        syntax = ast.parse(_QUOTED.sub(alias, code).strip(), mode="eval").body
+        try:
+            syntax = parse(with_words=True)
+        except SyntaxError:  # The words were meant as Python, which is refused by name below.
+            syntax = parse(with_words=False)
         translator = _Translator(quoted)
         return translator.text(syntax), translator.translate(syntax, 0)
     except InputError:
         raise
-    except (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError):
+    except (RecursionError, MemoryError):
+        raise InputError(
+            f"{code[:40] + '...'!r} is too long: the limit is {_DEEPEST} operations one upon "
+            f"another, as in a sum of {_DEEPEST} columns. Compute it as a column first, or put "
+            "its parts in brackets."
+        ) from None
+    except (SyntaxError, ValueError, OverflowError):
         raise InputError(
             f"Cannot read {code[:80]!r} in the formula. Check its brackets, and put column names "
             "with spaces or signs in backticks."
         ) from None
+
+
+def _is_not_python(word: str) -> bool:
+    """Whether Python would not take a column's name for one, as with `class` or `x.1`."""
+    if word in ("True", "False", "None"):
+        return False
+    return any(keyword.iskeyword(part) or not part.isidentifier() for part in word.split("."))
 
 
 @dataclass(frozen=True)
@@ -69,7 +97,7 @@ class _Translator:
     quoted: list[str]
 
     def text(self, node: ast.AST) -> str:
-        return _ALIAS.sub(lambda match: f"`{self.quoted[int(match[1])]}`", ast.unparse(node))
+        return _ALIAS.sub(lambda match: self.quoted[int(match[1])], ast.unparse(node))
 
     def translate(self, node: ast.AST, depth: int) -> Any:
         if depth > _DEEPEST:
@@ -83,7 +111,7 @@ class _Translator:
             case ast.Constant(value=bool() | int() | float() | str() | None as value):
                 return value
             case ast.Name() if alias := _ALIAS.fullmatch(name):
-                return Column(clean_text(self.quoted[int(alias[1])]))
+                return Column(clean_text(self.quoted[int(alias[1])].strip("`")))
             case ast.Name() | ast.Attribute() if name:
                 # R users have columns such as Sepal.Length, and no attribute is ever looked up.
                 return functions.CONSTANTS.get(name, Column(name))
@@ -101,9 +129,9 @@ class _Translator:
             case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str() as column)]):
                 return Column(clean_text(column))
             case ast.Call(func=callee) if function := functions.allowed_name(ast.unparse(callee)):
-                keys = [keyword.arg or "_" for keyword in node.keywords]
+                keys = [each.arg or "_" for each in node.keywords]
                 if not any(key.startswith("_") for key in keys):
-                    values = below(*(keyword.value for keyword in node.keywords))
+                    values = below(*(each.value for each in node.keywords))
                     keywords = dict(zip(keys, values, strict=True))
                     return _checked(Call(function, below(*node.args), keywords, self.text(node)))
         raise InputError(
@@ -174,6 +202,12 @@ def _apply(
     states: dict[str, Any],
 ) -> Any:
     function = call.function
+    if function in _COMPARISONS and any(map(holds_dates, arguments)):
+        arguments = [
+            _date(each, call.text) if isinstance(each, str) else each for each in arguments
+        ]
+    if function != "C":
+        arguments = [as_days(each, states) for each in arguments]
     if function in (ast.Eq, ast.NotEq):
         return _equal(call, *arguments) == (function is ast.Eq)
     if isinstance(function, str) and function in functions.OTHERS | functions.CONTRASTS:
@@ -183,12 +217,41 @@ def _apply(
         values = as_numbers(arguments[0], call.text, rows)
         _require_small_basis(call, arguments, keywords)
         state = states.setdefault(call.text, {})
+        if function == "poly" and not state:
+            _require_enough_values(call, values, *arguments[1:], **keywords)
         transform = functions.STATEFUL[str(function)]
         return transform(values, *arguments[1:], **keywords, _state=state)
     numbers = [as_numbers(argument, call.text, rows, finite=False) for argument in arguments]
     if isinstance(function, str):
         return functions.ELEMENTWISE[function][0](*numbers)
     return functions.ARITHMETIC[function](*numbers)
+
+
+def as_days(value: Any, states: dict[str, Any]) -> Any:
+    """Dates as days since the first one of the fit, and anything else as it is."""
+    if not (holds_dates(value) or isinstance(value, pd.Timestamp)):
+        return value
+    # A fit without a calendar only compares dates, for which any origin will do.
+    return in_days(value, pd.Timestamp(states.get(CALENDAR, {}).get("origin", 0)))
+
+
+def _date(text: str, within: str) -> pd.Timestamp:
+    found = readings([text])
+    if len(found) != 1 or found[0].hasnans:
+        raise InputError(f"In {within!r}, write the date {text!r} as in '2031-04-23'.")
+    return found[0][0]
+
+
+def counted_columns(tree: Any) -> Iterator[str]:
+    """The columns whose values matter, rather than only which of them are alike."""
+    if isinstance(tree, Column):
+        yield tree.name
+    elif isinstance(tree, Call):
+        has_number = any(isinstance(each, int | float) for each in tree.arguments)
+        is_test = tree.function in (ast.Eq, ast.NotEq) and not has_number
+        for argument in (*tree.arguments, *tree.keywords.values()):
+            if not (isinstance(argument, Column) and (is_test or tree.function == "C")):
+                yield from counted_columns(argument)
 
 
 def _equal(call: Call, left: Any, right: Any) -> Any:
@@ -212,6 +275,8 @@ def require_known_labels(tree: Any, columns: Mapping[str, pd.Series]) -> None:
             for side, value in (node.arguments, node.arguments[::-1]):
                 if isinstance(side, Column) and _is_label(value, columns[side.name]):
                     known = columns[side.name].astype("category").cat.categories.map(label_text)
+                    if holds_dates(columns[side.name]):
+                        value = label_text(_date(value, node.text))
                     if label_text(value) not in known:
                         raise InputError(
                             f"In {node.text!r}, {side.name!r} is never {value!r}. Compare it with "
@@ -230,6 +295,17 @@ def _require_small_basis(call: Call, arguments: list[Any], keywords: dict[str, A
         )
 
 
+def _require_enough_values(
+    call: Call, values: np.ndarray, degree: int = 1, raw: Any = False
+) -> None:
+    """An orthogonal polynomial of too high a degree is rounding error, scaled up."""
+    if not raw and degree >= (count := len(np.unique(values))):
+        raise InputError(
+            f"{call.text!r} needs more than {degree} distinct values, and has {count}. Use a "
+            f"degree below {count}, or C(...) for a category."
+        )
+
+
 def holds_labels(values: Any) -> bool:
     dtype = getattr(values, "dtype", None)
     return isinstance(values, Category | str) or getattr(dtype, "kind", "f") in "OUST"
@@ -239,8 +315,8 @@ def as_numbers(values: Any, text: str, rows: pd.Index, *, finite: bool = True) -
     """One float a row, or a single one. `text` is the part of the formula that needs them."""
     if getattr(getattr(values, "dtype", None), "kind", "f") in "mMc":
         raise InputError(
-            f"{text!r} uses dates, durations or complex values. Convert them to plain numbers, "
-            "such as days since a start, or write C(...) around them to make a category."
+            f"{text!r} uses durations or complex values. Convert them to plain numbers, "
+            "such as days, or write C(...) around them to make a category."
         )
     if holds_labels(values) or values is None or isinstance(values, list | dict):
         example = f" such as {values.iloc[0]!r}" if isinstance(values, pd.Series) else ""

@@ -1,28 +1,33 @@
 """Read a formula into its response, terms and offsets.
 
-formulaic does the algebra of terms. Its parser evaluates parts of what it is given, so it is
-only ever shown placeholders, and never a user's text.
+formulaic finds the syntax tree. Its parser evaluates parts of what it is given, so it is only
+ever shown placeholders, and never a user's text.
 """
 
-import math
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from formulaic import Formula as TermAlgebra
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import ASTNode, Token
+from formulaic.parser.types import Token
 
 from langevin_ppl.errors import InputError
-from langevin_ppl.regression.formula.expressions import Call, Column, parse_expression, walk
+from langevin_ppl.regression.formula.algebra import Losses, expand
+from langevin_ppl.regression.formula.expressions import (
+    QUOTED,
+    WORD,
+    Call,
+    Column,
+    parse_expression,
+    walk,
+)
 from langevin_ppl.regression.formula.terms import Term
 from langevin_ppl.tables.names import clean_text
 
-# Terms are counted before they are multiplied out, with repeats, so this exceeds the column limit.
-_MOST_PRODUCTS = 100_000
+_MASK = re.compile(r"`(\d+)`")
 _EXAMPLE = "as in 'y ~ x + group'"
 
 
@@ -34,6 +39,7 @@ class Formula:
         text: As it was typed.
         dot: The columns that `.` stands for.
         factors: The name of each part, such as "log(x)", to its tree.
+        losses: What was written and left no trace in the terms.
     """
 
     text: str
@@ -42,6 +48,7 @@ class Formula:
     response: str
     terms: tuple[Term, ...]
     offsets: tuple[str, ...]
+    losses: Losses
 
     @property
     def predictors(self) -> list[str]:
@@ -57,6 +64,9 @@ class Formula:
         nodes = (node for name in factors for node in walk(self.factors[name]))
         return list(dict.fromkeys(node.name for node in nodes if isinstance(node, Column)))
 
+    def is_offset(self, term: Term) -> bool:
+        return _is_offset(term, self.factors)
+
     def declared_labels(self) -> list[str]:
         """The columns inside C(...)."""
         calls = (node for tree in self.factors.values() for node in walk(tree))
@@ -68,13 +78,33 @@ def _is_call(tree: Any, function: str) -> bool:
     return isinstance(tree, Call) and tree.function == function
 
 
+def _is_offset(term: Term, factors: dict[str, Any]) -> bool:
+    return len(term.factors) == 1 and _is_call(factors[term.factors[0]], "offset")
+
+
 def _tokens(text: str) -> list[Token]:
     if not isinstance(text, str):
         raise InputError(f"The formula is a {type(text).__name__}. Give text, {_EXAMPLE}.")
+    # The tokenizer would match brackets and backslashes within quotes, so it sees only numbers.
+    quoted: list[str] = []
+
+    def mask(match: re.Match[str]) -> str:
+        quoted.append(match[0])
+        return f"`{len(quoted) - 1}`"
+
     try:
-        return list(tokenize(text))
+        tokens = list(tokenize(QUOTED.sub(mask, text), word_chars=re.compile(WORD)))
     except FormulaicError as error:
         raise _unreadable(text, error) from None
+    for token in tokens:
+        if token.kind is Token.Kind.NAME and token.token.isascii() and token.token.isdecimal():
+            original = quoted[int(token.token)]
+            is_name = original.startswith("`")
+            token.token = original[1:-1] if is_name else original
+            token.kind = Token.Kind.NAME if is_name else Token.Kind.VALUE
+        else:
+            token.token = _MASK.sub(lambda match: quoted[int(match[1])], token.token)
+    return tokens
 
 
 def _unreadable(text: str, error: Exception) -> InputError:
@@ -83,7 +113,7 @@ def _unreadable(text: str, error: Exception) -> InputError:
 
 
 def _is_dot(token: Token) -> bool:
-    return token.token == "."
+    return token.token == "." and token.kind is not Token.Kind.NAME
 
 
 def has_dot(text: str) -> bool:
@@ -98,43 +128,45 @@ def parse_formula(text: str, dot: Sequence[str], reserved: Collection[str]) -> F
     """
     factors: dict[str, Any] = {}
 
-    def placeholder(name: str, tree: Any) -> str:
+    leaves: dict[str, list[str]] = {}
+
+    def factor(name: str, tree: Any) -> str:
         if factors.setdefault(name, tree) != tree and Column in map(type, (tree, factors[name])):
             raise InputError(f"{name!r} is both a column and an expression. Rename the column.")
-        return f"f{list(factors).index(name)}"
+        return name
 
     def column(name: str) -> str:
         is_taken = name in ("1", "Intercept", *reserved)
-        return placeholder(f"`{name}`" if is_taken else name, Column(name))
+        return factor(f"`{name}`" if is_taken else name, Column(name))
 
-    pieces = []
+    def placeholder(*names: str) -> str:
+        leaves[f"f{len(leaves)}"] = list(names)
+        return f"f{len(leaves) - 1}"
+
+    pieces: list[str] = []
+    every_column: list[str] = []
     for token in _tokens(text):
         if _is_dot(token):
             if not dot:
                 raise InputError("The table has no other columns for . to stand for. Write ~ 1.")
-            pieces.append(f"({' + '.join(map(column, dot))})")
+            every_column = every_column or list(map(column, dot))
+            pieces.append(placeholder(*every_column))
         elif token.kind is Token.Kind.NAME:
-            pieces.append(column(clean_text(token.token)))
+            pieces.append(placeholder(column(clean_text(token.token))))
         elif token.kind is Token.Kind.PYTHON:
-            pieces.append(placeholder(*parse_expression(token.token)))
+            pieces.append(placeholder(factor(*parse_expression(token.token))))
         else:
             pieces.append(_plain_token(token, pieces))
-    names = list(factors)
-    left, right = (
-        [tuple(names[int(f.expr[1:])] for f in term.factors if f.expr != "1") for term in side]
-        for side in _expand(text, " ".join(pieces))
-    )
-    # The algebra of terms would reduce `after - before` to `after`.
-    is_lone = re.match(r"[( ]*f\d+[) ]*~", " ".join(pieces))
-    if not is_lone or len(left) != 1:
+    left, right = _sides(text, " ".join(pieces))
+    if len(responses := leaves.get(getattr(left, "token", ""), ())) != 1:
         raise InputError(
             f"The formula {text[:200]!r} needs one response left of the ~, {_EXAMPLE}. To compute "
             "it, write I(a - b)."
         )
-    (response,) = left[0]
-    offsets = [term[0] for term in right if len(term) == 1 and _is_call(factors[term[0]], "offset")]
-    terms = tuple(Term(term) for term in right if len(term) != 1 or term[0] not in offsets)
-    formula = Formula(text, tuple(dot), factors, response, terms, tuple(offsets))
+    expanded, losses = expand(right, leaves)
+    offsets = tuple(term.name for term in expanded if _is_offset(term, factors))
+    terms = tuple(term for term in expanded if not _is_offset(term, factors))
+    formula = Formula(text, tuple(dot), factors, responses[0], terms, offsets, losses)
     _require_sense(formula)
     return formula
 
@@ -161,43 +193,19 @@ def _plain_token(token: Token, before: list[str]) -> str:
     return "%in%" if text == "in" else text
 
 
-def _expand(text: str, placeholders: str) -> tuple[Any, Any]:
+def _sides(text: str, placeholders: str) -> tuple[Any, Any]:
     if placeholders.count("~") != 1 or placeholders.startswith("~"):
         raise InputError(f"The formula {text[:200]!r} needs a response and one ~, {_EXAMPLE}.")
+    if re.search(r"[*/:^] ?(?:[-+] ?){2}", placeholders):  # formulaic would drop the operator.
+        raise InputError(f"The formula {text[:200]!r} has three operators in a row. Keep one.")
     try:
-        _require_few_terms(DefaultFormulaParser().get_ast(placeholders))
-        algebra: Any = TermAlgebra(placeholders)
-        return algebra.lhs, algebra.rhs
-    except InputError:
-        raise
-    except (FormulaicError, AttributeError, LookupError, TypeError, StopIteration) as error:
+        root: Any = DefaultFormulaParser().get_ast(placeholders)
+        if root.operator.symbol != "~":
+            raise FormulaicError("The ~ must stand between the response and all the terms.")
+        left, right = root.args
+    except (FormulaicError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise _unreadable(text, error) from None
-
-
-def _require_few_terms(root: Any) -> None:
-    """Bound the number of terms from the syntax, before a product of many sums is expanded."""
-    order = [root]
-    for node in order:
-        order.extend(node.args if isinstance(node, ASTNode) else ())
-    counts: dict[int, int] = {}
-    for node in reversed(order):
-        sizes = [counts[id(each)] for each in node.args] if isinstance(node, ASTNode) else [1]
-        symbol = node.operator.symbol if isinstance(node, ASTNode) else "+"
-        count = {"*": math.prod(sizes) + sum(sizes), ":": math.prod(sizes)}.get(symbol, sum(sizes))
-        if symbol in ("**", "^"):
-            power = getattr(node.args[1], "token", "")
-            if sizes[0] == 1 or not power.isdecimal():
-                raise InputError(
-                    "In a formula, ** and ^ ask for interactions, as in (a + b + c)**2. For the "
-                    "square of x, write I(x**2)."
-                )
-            count = sizes[0] ** int(power)
-        if count > _MOST_PRODUCTS:
-            raise InputError(
-                f"The formula multiplies out to more than {_MOST_PRODUCTS:,} terms. "
-                "Use fewer interactions."
-            )
-        counts[id(node)] = count
+    return left, right
 
 
 def _require_sense(formula: Formula) -> None:

@@ -28,7 +28,7 @@ def setting(fit: "RegressionFit") -> list[str]:
     """The rows that were used, and how to read the coefficients."""
     design, response = fit._design, fit._design.formula.response
     dropped = f"; {fit.num_dropped:,} more dropped for missing values" * bool(fit.num_dropped)
-    lines = [f"{fit.num_observations:,} rows{dropped}."]
+    lines = [f"{fit.num_observations:,} rows{dropped}.", *design.remarks]
     if meaning := FAMILIES[fit.family].link.meaning:
         lines.append(meaning.format(response=response, event=design.levels.get(response, [""])[-1]))
     columns, baselines = "\n".join(fit.terms), []

@@ -1,0 +1,142 @@
+"""Tables set apart by whitespace, and tables whose header and rows disagree."""
+
+import io
+
+import pandas as pd
+import pytest
+
+from langevin_ppl import InputError, LangevinWarning, read_table
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def read(text, **options):
+    return read_table(io.BytesIO(text.encode()), **options).to_dict("list")
+
+
+AB = {"a": [2, 3], "b": [5, 7]}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            'id town score\n1 \t"Elm" \t.91\n2 \t"Oak Hill" \t.85\n3 \t"Fir" \t.77',
+            {"id": [1, 2, 3], "town": ["Elm", "Oak Hill", "Fir"], "score": [0.91, 0.85, 0.77]},
+        ),
+        ('"a" "b"\n"1" 2 5\n"2" 3 7', AB),
+        ('"a" "b"\n"12" 2 5\n"4" 3 7', AB),
+        ('"a" "b"\n"Mazda RX4" 2 5\n"Fiat, 128" 3 7', AB),
+        ('"a"\t"b"\n"1"\t2\t5\n"2"\t3\t7', AB),
+        ('"a"\n"1" 2\n"2" 3', {"a": [2, 3]}),
+        ('"a"\n"Ann" 2\n"Bob" 3', {"a": [2, 3]}),
+        ('"a" "b"\n"1" "x" "u v"\n"2" "y" "w"', {"a": ["x", "y"], "b": ["u v", "w"]}),
+        (
+            "id width time\n1 4.5 1.2 \n1 4.5 1.4\n2 3.5 1.1 ",
+            {"id": [1, 1, 2], "width": [4.5, 4.5, 3.5], "time": [1.2, 1.4, 1.1]},
+        ),
+        (
+            'a b c\tname\n1.5  2  3\t"red fox"',
+            {"a": [1.5], "b": [2], "c": [3], "name": ["red fox"]},
+        ),
+        ("   a    b\n   2    5\n \t\n   3    7\n\n", AB),
+        ("a\t\tb\n2\t5\n3\t\t\t7\n", AB),
+        ("a b\r\n2 5 \r\n3 7\r\n", AB),
+        ("# a b\n2.0e+00 5.0e+00\n3.0e+00 7.0e+00\n", AB),
+        ("# Run 12 of the day\n#  a  b\n2 5\n# 9 9\n3 7\n", AB),
+        ("# Some words\na b\n2 5\n3 7\n", AB),
+        ("Results of our survey, 2031\na b\n2 5\n3 7\n", AB),
+        ("Our survey\n\na b\n2 5\n3 7\n", AB),
+        ("Our survey\na\tb\n2\t5\n3\t7\n", AB),
+        ("Our survey\na, b\n2, 5\n3, 7\n", AB),
+        ("a b\n1,5 2,25\n3,5 4\n", {"a": [1.5, 3.5], "b": [2.25, 4]}),
+        ("a b\n2 500\n3 700\n", {"a": [2, 3], "b": [500, 700]}),
+        (
+            "full name\tage\nAnn Lee\t30\nBo Ek\t4\n",
+            {"full name": ["Ann Lee", "Bo Ek"], "age": [30, 4]},
+        ),
+        ("the dose\tn\n10 mg\t3\n20 mg\t4\n", {"the dose": ["10 mg", "20 mg"], "n": [3, 4]}),
+        ("full name\nAnn Lee\nBo Ek\n", {"full name": ["Ann Lee", "Bo Ek"]}),
+        ("room\nHall 1\nHall 2\nHall 1\n", {"room": ["Hall 1", "Hall 2", "Hall 1"]}),
+        ("body mass\n30\n40\n", {"body mass": [30, 40]}),
+    ],
+)
+def test_whitespace(text, expected):
+    assert read(text) == expected
+
+
+def test_a_hash_before_the_first_name_is_not_needed():
+    assert read("#a b\n2 5\n3 7\n", columns=["a", "b"]) == AB
+
+
+@pytest.mark.parametrize(
+    ("text", "remark", "expected"),
+    [
+        (
+            "day,depth,flow\n2031-01,0.5,12.5,3\n2031-02,0.7,13.5,4",
+            "one name is missing.*'2031-01'.*row names.*'day' starts with '0.5'",
+            {"day": [0.5, 0.7], "depth": [12.5, 13.5], "flow": [3, 4]},
+        ),
+        ("a b\nAnn 2 5\nBob 3 7\n", "one name is missing", AB),
+        (
+            "day\tin out\n1\t20\t7\n2\t25\t9",
+            "split at spaces too",
+            {"day": [1, 2], "in": [20, 25], "out": [7, 9]},
+        ),
+        ("# two words\n# a b\n2 5\n3 7\n", "comment in row 2", AB),
+        ("Ann,30\nBob,40\n", "looks like the rows below", {"Ann": ["Bob"], "30": [40]}),
+    ],
+)
+def test_a_header_in_doubt_is_said_aloud(text, remark, expected):
+    with pytest.warns(LangevinWarning, match=remark):
+        assert read(text) == expected
+
+
+def test_row_names_as_r_writes_them_are_noted(caplog):
+    read("a b\n1 2 5\n2 3 7\n3 4 9\n")
+    assert "taken as row names" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "#   clock  mean\n#   time  level\n1  0.5  12.5\n2  0.7  13.5",
+            "Row 3 holds numbers.*above has 2 cells, and this one has 3",
+        ),
+        ("a b c\n1 2 3\n4   6\n7 8 9\n", "Row 3 has 2 cells"),
+        ("town n\nElm 1\nOak Hill 2\nFir 3\n", "Row 3 has 3 cells"),
+        ("a,b\n1," + "x" * 200_000 + "\n2,y\n", "more than 131,072 characters"),
+    ],
+    ids=["comments", "short", "long", "huge cell"],
+)
+def test_a_header_that_does_not_fit_is_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize("ending", ["Average", "Mean:", "Total,5,12\nAverage", "Mean,2,6\nSD"])
+def test_a_summary_below_the_table_is_left_out(ending):
+    with pytest.warns(LangevinWarning, match="Left out row"):
+        assert read(f"site,a,b\nElm,2,5\nMax,3,7\n{ending},2.5,6\n", columns=["a", "b"]) == AB
+
+
+def test_a_label_that_only_looks_like_a_summary_is_data():
+    assert read("mark,a\nAverage,1\nGood,2\nAverage,3\n")["a"] == [1, 2, 3]
+    assert read("name,a\nAnn,1\nMax,2\n")["a"] == [1, 2]
+
+
+def wide(width):
+    names = ",".join(f"x{n}" for n in range(width))
+    return "\n".join([names, *[",".join(["1.5"] * width)] * 2])
+
+
+def test_too_many_columns_is_the_cause_that_is_given():
+    with pytest.raises(InputError, match="200,000 columns, and the limit is 100,000"):
+        read(wide(200_000))
+    with pytest.raises(InputError, match="100,001 columns"):
+        read_table(pd.DataFrame([range(100_001)]))
+
+
+def test_a_line_longer_than_the_longest_cell():
+    assert read(wide(22_000), columns=["x21999"]) == {"x21999": [1.5, 1.5]}
