@@ -4,13 +4,14 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from langevin_ppl.errors import InputError
-from langevin_ppl.regression.formula.checks import check_terms
+from langevin_ppl.regression.formula.checks import check_terms, require_few_for_dot
 from langevin_ppl.regression.formula.design import Columns, Design, learn_design
 from langevin_ppl.regression.formula.expressions import WORD, require_known_labels
 from langevin_ppl.regression.formula.parser import Formula, has_dot, parse_formula
@@ -91,7 +92,11 @@ def _read(
             _suggest_backticks(text, list(read_columns(data, options, ())))
         raise
     named = [name for name in formula.columns(list(formula.factors)) if name not in _STAND_INS]
-    request = Request(options, None if has_dot(text) else named, keep_blank_rows=False)
+    request = Request(options, named, keep_blank_rows=False)
+    if has_dot(text):
+        request = replace(
+            request, wanted=None, check_width=partial(require_few_for_dot, len(named))
+        )
     cells, conventions = read_cells(data, request)
     names = dict.fromkeys(column_names(cells))
     unmatched = any(match_column(name, names) is None for name in named)

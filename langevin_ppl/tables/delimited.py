@@ -94,6 +94,7 @@ def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataF
     top = [[] if row[:1] and row[0][:4] == "sep=" else row for row in records(lines, separator)]
     layout.require_few_columns(max(map(len, top), default=0))
     start, names = layout.find_header(top, options.header_row)
+    request.check_width(len(layout.filled(names)))
     is_quoted = all(line.startswith('"') for line in lines[start - 1 : start + 1])
     names = _with_row_names(names, top[start:], is_quoted)
     with open_text() as text:

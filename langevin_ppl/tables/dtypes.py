@@ -70,9 +70,13 @@ def read_parquet(stream: IO[bytes]) -> pd.DataFrame:
 def from_arrow_table(table: Any) -> pd.DataFrame:
     """With what pandas noted of categories and of its index, which is a column if it has a name."""
     noted = table.schema.pandas_metadata or {}
-    kinds = {each["field_name"]: each["pandas_type"] for each in noted.get("columns", ())}
+    categories = {
+        each["field_name"]
+        for each in noted.get("columns", ())
+        if each["pandas_type"] == "categorical" and "pyarrow" not in each["numpy_type"]
+    }
     # pandas and R store categories in the user's order, and others in the order of the rows.
-    has_order = bool(noted) or b"r" in (table.schema.metadata or {})
+    is_from_r = b"r" in (table.schema.metadata or {})
     names, columns = [], []
     for index in noted.get("index_columns", ()):
         if isinstance(index, dict) and index["name"] is not None:  # A range is not stored.
@@ -82,11 +86,9 @@ def from_arrow_table(table: Any) -> pd.DataFrame:
                 columns.append(pd.Series(counter))
     for name, values in zip(table.column_names, table.columns, strict=True):
         if not name.startswith("__index_level_"):
-            column = _from_arrow(values, has_order=has_order)
+            column = _from_arrow(values, has_order=is_from_r or name in categories)
             names.append(name)
-            columns.append(
-                column.astype("category") if kinds.get(name) == "categorical" else column
-            )
+            columns.append(column.astype("category") if name in categories else column)
     return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(names, axis=1)
 
 

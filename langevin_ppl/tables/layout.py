@@ -74,10 +74,15 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> tuple[int, list[
 
 def _guess_header(rows: Sequence[Row]) -> int:
     """The first row that names every column. Titles and group headings leave some empty."""
-    occupied = [number for number, row in enumerate(rows) if filled(row)]
-    remarks = {n for n in occupied if is_comment(rows[n]) or _is_export_detail(rows[n])}
+    cells = [filled(row) for row in rows]
+    occupied = [number for number, positions in enumerate(cells) if positions]
+    remarks = {
+        n
+        for n in occupied
+        if is_comment(rows[n]) or (len(cells[n]) == 2 and _is_export_detail(rows[n]))
+    }
     plain = [number for number in occupied if number not in remarks] or occupied
-    counts = pd.Series([position for number in plain for position in filled(rows[number])])
+    counts = pd.Series([position for number in plain for position in cells[number]])
     shares = counts.value_counts() / len(plain)
     used = sorted(shares.index[shares >= shares.max() / 2])
     needed = set(used[1:] or used)  # An index column has no name.
@@ -87,23 +92,25 @@ def _guess_header(rows: Sequence[Row]) -> int:
 
     def is_prose(number: int, below: int) -> bool:
         """Whether a title has as many words as the names below it, or more."""
-        if has_numbers(below) or filled(rows[below]) != used:
+        if has_numbers(below) or cells[below] != used:
             return False
         apart = below > number + 1 and not has_numbers(number)
-        return apart or len(filled(rows[number])) > len(used)
+        return apart or len(cells[number]) > len(used)
 
     def mostly_filled(number: int) -> bool:
-        positions = set(filled(rows[number]))
+        positions = set(cells[number])
         return needed <= positions or 2 * len(positions) > len(used)
 
-    data = next((n for n in plain if has_numbers(n) and filled(rows[n]) == used), 0)
+    data = next((n for n in plain if has_numbers(n) and cells[n] == used), 0)
     titles = [n for n, below in itertools.pairwise(plain) if below < data and is_prose(n, below)]
     plain = [number for number in plain if number > max(titles, default=-1)]
     first = next(filter(mostly_filled, plain), plain[0])
-    full = next((number for number in plain if needed <= set(filled(rows[number]))), first)
+    full = next((number for number in plain if needed <= set(cells[number])), first)
     following = [number for number in plain if number > full][:3]
     if not has_numbers(full) and any(map(has_numbers, following)):
         first = full
+    if has_numbers(first) and first - 1 in plain and len(rows[first - 1]) + 1 == len(used) == 2:
+        first -= not has_numbers(first - 1)  # One name, above row names and one column.
     # numpy.savetxt writes the header as a comment, and "#" is a common name for a counter.
     comments = [n for n in range(first) if is_comment(rows[n]) and len(rows[n]) == len(rows[first])]
     if not (has_numbers(first) and comments) or any(comments[-1] < n < first for n in plain):
@@ -121,8 +128,8 @@ def _guess_header(rows: Sequence[Row]) -> int:
 
 def _is_export_detail(row: Row) -> bool:
     """A label and its value, such as "Exported:" and a date."""
-    texts = [str(row[position]).strip() for position in filled(row)]
-    return len(texts) == 2 and texts[0].endswith(":") and not texts[1].endswith(":")
+    label, value = (str(row[position]).strip() for position in filled(row))
+    return label.endswith(":") and not value.endswith(":")
 
 
 def _require_names(rows: Sequence[Row], number: int) -> None:
@@ -166,7 +173,7 @@ def count_data_rows(last_rows: Sequence[Row], last_number: int, width: int) -> i
         end += 1
     if end == 0:
         return len(last_rows)
-    firsts = [label_text(row[filled(row)[0]]) if filled(row) else "" for row in last_rows]
+    firsts = [label_text(next(itertools.filterfalse(is_blank, row), "")) for row in last_rows]
     summary = end
     while summary > 1 and _is_summary(firsts[summary - 1], firsts):
         summary -= 1
@@ -206,4 +213,4 @@ def name_columns(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
             name = f"column_{position + 1}"
         kept.append(position)
         labels.append(name)
-    return cells.iloc[:, kept].set_axis(labels, axis=1)
+    return (cells if len(kept) == len(names) else cells.iloc[:, kept]).set_axis(labels, axis=1)

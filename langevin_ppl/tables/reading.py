@@ -92,22 +92,29 @@ def type_columns(
     if cells.empty:
         raise InputError("The table has no data rows. Check that the file was saved completely.")
     is_asked_for, is_labels = among(wanted or ()), among(labels)
-    index_names = filter(is_asked_for, column_names(cells)[cells.shape[1] :])
-    columns = [*cells.items()]
-    columns += [(x, cells.index.get_level_values(x).to_series(cells.index)) for x in index_names]
     repeated = set(cells.columns[cells.columns.duplicated()])
-    arrays = {}
-    for position, (name, column) in enumerate(columns):
-        if wanted is None or is_asked_for(name):
-            if name in repeated:
-                raise InputError(
-                    f"The table has several columns named {name!r}. Rename all but one."
-                )
-            known = None
-            if is_labels(name):
-                given = labels if isinstance(labels, Mapping) else {}
-                known = frozenset(given.get(match_column(name, given) or name, ()))
-            column = type_column(column, conventions, known)
-        arrays[position] = column.array
-    table = pd.DataFrame(arrays, index=cells.index, copy=False)
-    return table.set_axis([name for name, _ in columns], axis=1)
+    names, typed = column_names(cells), {}
+    for position, name in enumerate(names):
+        is_index = position >= cells.shape[1]
+        if not (is_asked_for(name) or (wanted is None and not is_index)):
+            continue
+        if name in repeated:
+            raise InputError(f"The table has several columns named {name!r}. Rename all but one.")
+        known = None
+        if is_labels(name):
+            given = labels if isinstance(labels, Mapping) else {}
+            known = frozenset(given.get(match_column(name, given) or name, ()))
+        column = (
+            cells.index.get_level_values(name).to_series(cells.index) if is_index else cells[name]
+        )
+        result = type_column(column, conventions, known)
+        if is_index or result is not column:
+            typed[position] = result.array
+    # Joined at once, since replacing columns one by one is quadratic in a wide table.
+    kept = [position for position in range(cells.shape[1]) if position not in typed]
+    parts = [
+        cells.iloc[:, kept].set_axis(kept, axis=1),
+        pd.DataFrame(typed, cells.index, copy=False),
+    ]
+    table = pd.concat(parts, axis=1).sort_index(axis=1) if typed else parts[0]
+    return table.set_axis([names[position] for position in table.columns], axis=1)

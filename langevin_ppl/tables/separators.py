@@ -61,6 +61,9 @@ def _is_spaced(lines: list[str], rival: str | None) -> bool:
         return False
     if rival is None:
         count, width = _agreement(lines, WHITESPACE)
+        # Under one word, cells such as "Hall 1" are one column, unless R quoted the word.
+        if len(rows[0]) == 1 < len(rows) and any(map(is_number, rows[1])) and width == 2:
+            return lines[0].startswith('"') and count > 0
         return 2 * count > len(lines) or (count > 1 and len(rows[-1]) == width)
     rival_count, rival_width = _agreement(lines, rival)
     cells = _split(lines, rival)

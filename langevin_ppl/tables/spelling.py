@@ -24,6 +24,7 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 _THOUSANDS = {".": ",", ",": "."}
 _NUMBER = {decimal: _number_pattern(decimal, other) for decimal, other in _THOUSANDS.items()}
 _PLAIN = {mark: re.compile(rf"-?\d+(?:[{mark}]\d+)?", re.ASCII) for mark in _THOUSANDS}
+_WORD = re.compile(r"(?!inf)[a-z]", re.IGNORECASE)
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+\d)-")
 _INFINITY = re.compile(r"[+-]?inf(inity)?")
@@ -59,6 +60,8 @@ def is_number(cell: Any) -> bool:
     """Whether a cell is a number under either decimal mark."""
     if not isinstance(cell, str):
         return isinstance(cell, int | float) and not isinstance(cell, bool)
+    if _WORD.match(cell):
+        return False
     return any(parse_number(cell.strip(), decimal) is not None for decimal in _NUMBER)
 
 

@@ -1,6 +1,8 @@
 """A formula does what it says, or is refused."""
 
 import io
+import re
+import warnings
 from pathlib import Path
 
 import formulaic
@@ -224,14 +226,23 @@ def test_a_power_counts_distinct_terms():
         (1000, "y ~ .**2", "at least 1,00\\d,\\d+ products.*500,000"),
         (14, "y ~ " + ":".join(f"C(v{n})" for n in range(1, 15)), "16,384 columns.*2,000"),
         (14, "y ~ " + "*".join(f"C(v{n})" for n in range(1, 15)), "16,384 terms.*2,000"),
+        (9, "y ~ " + ":".join(f"C(v{n})" for n in range(1, 10)), "9 categories.*limit is 8"),
     ],
-    ids=["squared", "dot", "products", "interaction", "factorial"],
+    ids=["squared", "dot", "products", "interaction", "factorial", "no margins"],
 )
 def test_a_huge_design_is_refused_before_it_is_built(width, formula, message, monkeypatch):
     monkeypatch.setattr(designs, "PandasMaterializer", None)
     table = numbered(width, lambda shape: np.random.default_rng(0).integers(2, size=shape))
     with pytest.raises(InputError, match=message):
         build(formula, table)
+
+
+def test_a_dot_on_a_wide_file_is_refused_by_its_header():
+    names = ",".join(["y", *(f"v{n}" for n in range(20_000))])
+    with pytest.raises(InputError, match=r"20,001 columns.*limit of a design is 2,000"):
+        build(
+            "y ~ .", io.StringIO(names + "\n" + "1," * 20_000 + "1\n1,a row that is never read\n")
+        )
 
 
 def random_terms(rng, depth):
@@ -244,9 +255,9 @@ def random_terms(rng, depth):
     return f"({text})" if rng.random() < 0.5 else text
 
 
-@pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 @pytest.mark.parametrize("seed", range(4))
 def test_random_formulas_give_formulaics_design(seed, monkeypatch):
+    warnings.simplefilter("ignore", LangevinWarning)
     counted = []
     monkeypatch.setattr(
         "langevin_ppl.regression.formula.checks.require_small",
@@ -274,7 +285,7 @@ def test_random_text_gives_formulaics_terms_or_an_input_error():
     names = ["a", "b", "c", "log(a)", "`d e`", "0", "1"]
     operators = ["+", "+", "-", "*", ":", "/", "%in%"]
     noise = [*"()[]{}`'\"\\~|.,%2", "**2", "^", "I(", "+", "-", ":"]
-    for _ in range(1500):
+    for _ in range(2000):
         pieces = [rng.choice(operators if n % 2 else names) for n in range(2 * rng.integers(5) + 1)]
         for _ in range(rng.integers(3)):
             pieces.insert(rng.integers(len(pieces) + 1), rng.choice(noise))
@@ -283,12 +294,15 @@ def test_random_text_gives_formulaics_terms_or_an_input_error():
             formula = parse_formula(text, (), ())
         except InputError:
             continue
-        if not formula.losses.has_empty_product:
-            terms = formulaic.Formula(text).rhs
-            # formulaic tells a:1 from a, and then gives it no column.
-            expected = {frozenset(f.expr for f in term.factors) - {"1"} for term in terms}
-            assert {frozenset(term.factors) for term in formula.terms} == expected, text
-            agreed += 1
+        # formulaic takes a 1 within a product for a scale, and tells a:1 from a.
+        if formula.losses.has_empty_product or re.search(
+            r"(in%|[*:/])[ (+]*[01]|[01][ )]*[*:/%]", text
+        ):
+            continue
+        terms = formulaic.Formula(text).rhs
+        expected = {frozenset(f.expr for f in term.factors) - {"1"} for term in terms}
+        assert {frozenset(term.factors) for term in formula.terms} == expected, text
+        agreed += 1
     assert agreed >= 300
 
 

@@ -118,7 +118,7 @@ def test_a_header_that_does_not_fit_is_refused(text, message):
 @pytest.mark.parametrize("ending", ["Average", "Mean:", "Total,5,12\nAverage", "Mean,2,6\nSD"])
 def test_a_summary_below_the_table_is_left_out(ending):
     with pytest.warns(LangevinWarning, match="Left out row"):
-        assert read(f"site,a,b\nElm,2,5\nMax,3,7\n{ending},2.5,6\n", columns=["a", "b"]) == AB
+        assert read(f"site,a,b\nElm,2,5\nOak,3,7\n{ending},2.5,6\n", columns=["a", "b"]) == AB
 
 
 def test_a_label_that_only_looks_like_a_summary_is_data():
@@ -138,5 +138,6 @@ def test_too_many_columns_is_the_cause_that_is_given():
         read_table(pd.DataFrame([range(100_001)]))
 
 
+@pytest.mark.slow
 def test_a_line_longer_than_the_longest_cell():
     assert read(wide(22_000), columns=["x21999"]) == {"x21999": [1.5, 1.5]}

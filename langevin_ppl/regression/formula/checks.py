@@ -14,7 +14,7 @@ from langevin_ppl.regression.formula.terms import INTERCEPT, Term
 
 MOST_COLUMNS = 2_000
 MOST_CELLS = 500_000_000
-# formulaic's work on a term grows faster than its 2ᵏ combinations of k categories.
+# Without the lower-order terms, formulaic's work grows sevenfold with each category of a term.
 MOST_CATEGORIES_IN_A_TERM = 8
 
 
@@ -52,6 +52,15 @@ def check_terms(formula: Formula) -> None:
             break
 
 
+def require_few_for_dot(num_named: int, width: int) -> None:
+    """Each column that a formula does not name is at least one term of its `.`."""
+    if width - num_named > MOST_COLUMNS:
+        raise InputError(
+            f"The table has {width:,} columns, too many for . to stand for: the limit of a design is "
+            f"{MOST_COLUMNS:,} columns. Name the predictors that you need."
+        )
+
+
 def warn_of_square(name: str) -> None:
     _warn(
         f"In a formula, {name}*{name} and {name}:{name} are just {name}, so no square is fitted. "
@@ -76,17 +85,19 @@ def require_affordable(
     for term in terms:
         require_small({term.name: math.prod(widths[name] for name in term.factors)}, num_rows)
         labelled = [name for name in term.factors if name in categories]
-        if len(labelled) > MOST_CATEGORIES_IN_A_TERM:
-            raise InputError(
-                f"{term.name[:200]!r} is an interaction of {len(labelled)} categories, and the "
-                f"limit is {MOST_CATEGORIES_IN_A_TERM}. Use fewer, or join them in one column."
-            )
+        allowed = len(spanned) + 2**MOST_CATEGORIES_IN_A_TERM
         numbers, sizes[term.name] = frozenset(term.factors).difference(labelled), 0
         for chosen in itertools.product((False, True), repeat=len(labelled)):
             subset = numbers.union(itertools.compress(labelled, chosen))
             if subset not in spanned:
                 spanned.add(subset)
                 sizes[term.name] += math.prod(widths[x] - (x in categories) for x in subset)
+            if len(spanned) > allowed:
+                raise InputError(
+                    f"{term.name[:200]!r} is an interaction of {len(labelled)} categories, and "
+                    f"without its lower-order terms the limit is {MOST_CATEGORIES_IN_A_TERM}. "
+                    "Write * in place of :, or join the categories in one column."
+                )
     require_small(sizes, num_rows)
 
 
