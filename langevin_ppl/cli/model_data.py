@@ -12,7 +12,8 @@ import pandas as pd
 
 from langevin_ppl.cli.output import note
 from langevin_ppl.errors import InputError
-from langevin_ppl.tables.columns import label_text
+from langevin_ppl.tables.columns import holds_dates, label_text
+from langevin_ppl.tables.names import warn_of_alike_labels
 from langevin_ppl.tables.options import ReadOptions
 from langevin_ppl.tables.reading import read_columns, read_table
 
@@ -31,7 +32,7 @@ def _from_json(name: str, value: Any) -> Any:
         if array.dtype.kind == "U" and array.ndim == 1 and all(isinstance(x, str) for x in value):
             if pd.to_numeric(pd.Series(value), errors="coerce").notna().any():
                 raise InputError(f"{name!r} in the data has numbers in quotes. Remove the quotes.")
-            return _from_column(name, pd.Series(value))
+            return _from_column(name, read_table({name: value}, missing_values=[]).iloc[:, 0])
         return array if array.dtype.kind in "biuf" else array.astype(float)
     except InputError:
         raise
@@ -43,7 +44,7 @@ def _from_json(name: str, value: Any) -> Any:
 
 
 def _from_column(name: str, column: pd.Series) -> np.ndarray:
-    """Numbers stay numbers, and labels become the indices 0, 1, ... in sorted order."""
+    """Numbers stay numbers, and labels and dates become the indices 0, 1, ... in sorted order."""
     if pd.api.types.is_numeric_dtype(column):
         whole = column.dtype.kind in "biu" and not column.hasnans
         return column.to_numpy(int) if whole else column.to_numpy(float, na_value=np.nan)
@@ -52,8 +53,11 @@ def _from_column(name: str, column: pd.Series) -> np.ndarray:
             f"Data row {column.isna().argmax() + 1} has no {name!r}. Fill it in or drop the row."
         )
     codes, levels = pd.factorize(column, sort=True)
-    shown = [f"{code} = {label_text(level)}" for code, level in enumerate(levels[:_LEVELS_SHOWN])]
-    note(f"{name!r} is passed as indices: {', '.join(shown)}{', ...' * (len(levels) > len(shown))}")
+    labels = [label_text(level) for level in levels]
+    warn_of_alike_labels(name, labels)
+    shown = [f"{code} = {label}" for code, label in enumerate(labels[:_LEVELS_SHOWN])]
+    kind = "indices of its dates, not as days" if holds_dates(column) else "indices"
+    note(f"{name!r} is passed as {kind}: {', '.join(shown)}{', ...' * (len(labels) > len(shown))}")
     return codes
 
 

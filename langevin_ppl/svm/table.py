@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from langevin_ppl.errors import InputError
 from langevin_ppl.tables.columns import holds_dates, label_text
 from langevin_ppl.tables.dates import in_days
-from langevin_ppl.tables.names import describe_rows, listing
+from langevin_ppl.tables.names import describe_rows, listing, warn_of_alike_labels
 
 # Below this many distinct values, a column is believed to be a category whatever its length.
 _FEW_LEVELS = 20
@@ -40,7 +40,8 @@ class Encoding:
                     f"rows, as an identifier would. Leave it out with --ignore {name!r}."
                 )
             else:
-                levels[name] = sorted(column.map(label_text).unique())
+                levels[name] = labels = sorted(column.map(label_text).unique())
+                warn_of_alike_labels(name, labels)
         dates = {name: x.min() for name, x in table.items() if holds_dates(x)}
         return cls(levels, {name: label_text(first) for name, first in dates.items()})
 
@@ -98,6 +99,7 @@ def class_labels(column: pd.Series) -> np.ndarray:
             f"The target {column.name!r} has only one class, {str(labels[0])!r}. "
             "Give rows from at least two."
         )
+    warn_of_alike_labels(str(column.name), np.unique(labels).tolist())
     return labels
 
 

@@ -3,11 +3,12 @@
 import difflib
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Collection, Iterable
 
 import pandas as pd
 
-from langevin_ppl.errors import InputError
+from langevin_ppl.errors import InputError, LangevinWarning
 
 # The index of a table from a file has this name, and counts rows as a spreadsheet shows them.
 FILE_ROW = "file row"
@@ -48,6 +49,21 @@ def require_column(name: str, columns: Collection[str]) -> str:
     raise InputError(
         f"The table has no column {name!r}.{suggestion} Its columns are {listing(columns, 20)}."
     )
+
+
+def warn_of_alike_labels(column: str, labels: Iterable[str]) -> None:
+    """Say if two labels differ only as a slip of typing would make them."""
+    spellings: dict[str, str] = {}
+    for label in labels:
+        folded = re.sub(r"\s+", " ", _folded(label)).rstrip(".")
+        if spellings.setdefault(folded, label) != label:
+            warnings.warn(
+                f"{column!r} has the levels {spellings[folded]!r} and {label!r}, which are fitted "
+                "as different ones. If they are the same, spell them alike.",
+                LangevinWarning,
+                stacklevel=2,
+            )
+            return
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:

@@ -56,8 +56,8 @@ def require_few_for_dot(num_named: int, width: int) -> None:
     """Each column that a formula does not name is at least one term of its `.`."""
     if width - num_named > MOST_COLUMNS:
         raise InputError(
-            f"The table has {width:,} columns, too many for . to stand for: the limit of a design is "
-            f"{MOST_COLUMNS:,} columns. Name the predictors that you need."
+            f"The table has {width:,} columns, too many for . to stand for: the limit of a design "
+            f"is {MOST_COLUMNS:,} columns. Name the predictors that you need."
         )
 
 

@@ -1,9 +1,6 @@
 """From a formula and columns to a design matrix, in the same way for fitted rows and new ones."""
 
 import contextlib
-import re
-import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,7 +13,7 @@ from formulaic.materializers import PandasMaterializer
 from formulaic.parser.types import Factor, Term as FormulaicTerm
 from formulaic.transforms.contrasts import C, Contrasts
 
-from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.checks import require_affordable, require_small, warn_of_square
 from langevin_ppl.regression.formula.expressions import (
     CALENDAR,
@@ -32,7 +29,7 @@ from langevin_ppl.regression.formula.parser import Formula
 from langevin_ppl.regression.formula.terms import INTERCEPT, Term
 from langevin_ppl.tables.columns import holds_dates, label_text
 from langevin_ppl.tables.dates import readings
-from langevin_ppl.tables.names import describe_rows, listing
+from langevin_ppl.tables.names import describe_rows, listing, warn_of_alike_labels
 
 # A category with more levels than this, and nearly one for each row, is an identifier.
 _FEW_LEVELS = 50
@@ -268,14 +265,4 @@ def _check_levels(name: str, levels: list[str], num_rows: int) -> None:
             f"({listing(levels, 3)}), so it is an identifier rather than a category. "
             "Leave it out of the formula, or convert it to a number."
         )
-    spellings: dict[str, str] = {}
-    for level in levels:
-        folded = re.sub(r"\s+", " ", unicodedata.normalize("NFKC", level).casefold()).rstrip(".")
-        if spellings.setdefault(folded, level) != level:
-            warnings.warn(
-                f"{name!r} has the levels {spellings[folded]!r} and {level!r}, which are fitted "
-                "as different ones. If they are the same, spell them alike.",
-                LangevinWarning,
-                stacklevel=2,
-            )
-            return
+    warn_of_alike_labels(name, levels)

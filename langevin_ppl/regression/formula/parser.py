@@ -158,7 +158,7 @@ def parse_formula(text: str, dot: Sequence[str], reserved: Collection[str]) -> F
         else:
             pieces.append(_plain_token(token, pieces))
     left, right = _sides(text, " ".join(pieces))
-    if len(responses := leaves.get(getattr(left, "token", ""), ())) != 1:
+    if len(responses := leaves.get(getattr(left, "token", ""), [])) != 1:
         raise InputError(
             f"The formula {text[:200]!r} needs one response left of the ~, {_EXAMPLE}. To compute "
             "it, write I(a - b)."
