@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.errors import InputError, LangevinWarning
-from langevin_ppl.tables.dates import lacks_century, readings
+from langevin_ppl.tables.dates import is_date, lacks_century, readings
 from langevin_ppl.tables.dtypes import plain_column
 from langevin_ppl.tables.names import clean_text, describe_rows, listing
 from langevin_ppl.tables.options import ReadOptions, option
@@ -212,11 +212,19 @@ def _dates(
 ) -> dict[Any, pd.Timestamp] | None:
     """Each cell's date, or None if the column is not one of dates."""
     texts, date_format = [label_text(cell) for cell in cells], conventions.options.date_format
-    if not (found := readings(texts, date_format)):
+    found = readings(texts, date_format)
+    misfits = [cells[at] for at in np.flatnonzero(found[0].isna())] if found else cells
+    if not _is_minority(distinct, misfits, cells):
+        if not as_labels and all(map(is_date, texts)):
+            warnings.warn(
+                f"Found {distinct.point_to(misfits[:1])}, which looks like a date but cannot be "
+                "placed, so the column is read as labels. For dates, write them as in 2031-04-23, "
+                f"or give their format, as in {option('date_format', '%b-%y')}.",
+                LangevinWarning,
+                stacklevel=2,
+            )
         return None
-    if misfits := [cell for cell, bad in zip(cells, found[0].isna(), strict=True) if bad]:
-        if not _is_minority(distinct, misfits, cells):
-            return None
+    if misfits:
         doubt = (
             f"Found {distinct.point_to(misfits)}, which otherwise holds dates such as "
             f"{texts[found[0].first_valid_index()]!r}. Correct or clear the cell, or mark it as "

@@ -13,12 +13,18 @@ _DATE = re.compile(
         \d{{4}}[-/.]\d\d?[-/.]\d\d? | {_YEAR}年\d\d?月\d\d?日 | {_YEAR}[-/ ]{_MONTH}(?:[-/ ]\d\d?)?
         | \d\d?[-/]\d\d?[-/](?:\d\d){{1,2}} | \d\d?\.\ ?\d\d?\.\ ?\d{{4}} | \d\d\.\d\d\.\d\d
         | {_DAY}[-/ ]?{_MONTH},?[-/ ]?(?:\d\d){{1,2}} | {_MONTH}[-/ ](?:{_DAY},?[-/ ])?{_YEAR}
-        | {_YEAR}[-/]\d\d | \d\d/{_YEAR}
+        | {_YEAR}[-/]\d\d | \d\d/{_YEAR} | {_YEAR}[- ]?Q[1-4] | Q[1-4][- ]{_YEAR}
     )
     (?:(?:T|,?\ +)(?P<time>
         \d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\ ?[ap]m)?(?:\ ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?))?
     ))?""",
     re.IGNORECASE | re.VERBOSE,
+)
+# Without a year, with a year or a day in doubt, by weeks, or in another language.
+_UNREAD = re.compile(
+    rf"{_MONTH}[-/ ]\d\d?|\d\d?[-/ ]{_MONTH}|{_YEAR}-?W\d\d"
+    rf"|\d\d?\.?[- ][^\W\d]{{3,}}\.?[- ]{_YEAR}",
+    re.IGNORECASE,
 )
 _SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 _CLEAR = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y")
@@ -53,6 +59,11 @@ def readings(texts: Sequence[str], date_format: str | None = None) -> list[pd.Se
     return [_at(dates, times) for dates in found if dates.count() == most]
 
 
+def is_date(text: str) -> bool:
+    """Whether a text is spelt like a date, even one that `readings` cannot place."""
+    return bool(_DATE.fullmatch(text) or _UNREAD.fullmatch(text)) and not _is_season(text)
+
+
 def lacks_century(texts: Sequence[str], dates: pd.Series) -> bool:
     """Whether years of two digits were put in two centuries, with a gap that suggests one."""
     years = dates.dt.year[[re.search(r"\d{4}", text) is None for text in texts]]
@@ -71,6 +82,8 @@ def _is_season(text: str) -> bool:
 
 def _parts(spelling: str) -> str:
     """'3rd March, 2031' as '3 Mar 2031'."""
+    if quarter := re.search("Q([1-4])", spelling, re.IGNORECASE):
+        spelling = f"{spelling.replace(quarter[0], '')} {3 * int(quarter[1]) - 2}"
     words = re.findall(r"\d+|[A-Za-z]{3,}", spelling)
     return " ".join(word if word.isdecimal() else word[:3] for word in words)
 

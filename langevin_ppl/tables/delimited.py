@@ -20,7 +20,7 @@ from langevin_ppl.tables import layout
 from langevin_ppl.tables.columns import Conventions, find_conventions
 from langevin_ppl.tables.names import FILE_ROW, listing
 from langevin_ppl.tables.options import Request, option
-from langevin_ppl.tables.separators import WHITESPACE, find_separator, records
+from langevin_ppl.tables.separators import WHITESPACE, find_separator, records, tidy_spaced
 from langevin_ppl.tables.spelling import is_number
 
 Opener = Callable[[], IO[bytes]]
@@ -86,11 +86,20 @@ def _first_lines(text: IO[str], header_row: int) -> list[str]:
     return lines
 
 
+def _tidied(open_text: Callable[[], IO[str]]) -> Callable[[], IO[str]]:
+    with open_text() as text:
+        content = b"".join(tidy_spaced(line).encode() for line in text)
+    return lambda: io.TextIOWrapper(io.BytesIO(content), "utf-8")
+
+
 def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataFrame, Conventions]:
     options = request.options
     with open_text() as text:
         lines = _first_lines(text, options.header_row or 0)
     separator = options.separator or find_separator(lines)
+    if separator == WHITESPACE:
+        lines = list(map(tidy_spaced, lines))
+        open_text = _tidied(open_text)
     top = [[] if row[:1] and row[0][:4] == "sep=" else row for row in records(lines, separator)]
     layout.require_few_columns(max(map(len, top), default=0))
     start, names = layout.find_header(top, options.header_row)
@@ -114,7 +123,7 @@ def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataF
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         cells = pd.read_csv(
             text,
-            sep=r"\s+" if separator == WHITESPACE else separator,
+            sep=separator,
             header=None,
             names=positions,
             skiprows={*range(start), *(start + np.flatnonzero(~is_data)).tolist()},

@@ -110,11 +110,9 @@ def type_columns(
         result = type_column(column, conventions, known)
         if is_index or result is not column:
             typed[position] = result.array
-    # Joined at once, since replacing columns one by one is quadratic in a wide table.
-    kept = [position for position in range(cells.shape[1]) if position not in typed]
-    parts = [
-        cells.iloc[:, kept].set_axis(kept, axis=1),
-        pd.DataFrame(typed, cells.index, copy=False),
-    ]
-    table = pd.concat(parts, axis=1).sort_index(axis=1) if typed else parts[0]
-    return table.set_axis([names[position] for position in table.columns], axis=1)
+    if not typed:
+        return cells
+    # Built at once, since replacing columns one by one is quadratic in a wide table.
+    arrays = {position: column.array for position, (_, column) in enumerate(cells.items())} | typed
+    table = pd.DataFrame(arrays, cells.index, copy=False)
+    return table.set_axis([names[position] for position in arrays], axis=1)

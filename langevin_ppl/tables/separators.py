@@ -7,22 +7,38 @@ import warnings
 from collections.abc import Iterable, Iterator
 
 from langevin_ppl.errors import LangevinWarning
+from langevin_ppl.tables.dates import is_date
 from langevin_ppl.tables.names import listing
 from langevin_ppl.tables.options import option
 from langevin_ppl.tables.spelling import is_number
 
 # As a separator, this stands for any run of spaces and tabs.
 WHITESPACE = " "
+_SPACED_PART = re.compile(r"""("(?:\\"|[^"])*")|(?<!\S)'([^'"]*)'(?!\S)|\t""")
+_RULE = re.compile(r"(?:[-=]{3,}\s*)+")
+
+
+def tidy_spaced(line: str) -> str:
+    """A line of a whitespace table as CSV whose separator is a run of spaces."""
+
+    def as_csv(part: re.Match[str]) -> str:
+        if part[0] == "\t":
+            return " "
+        return part[1].replace('\\"', '""') if part[1] else f'"{part[2]}"'  # R escapes quotes.
+
+    line = line.strip()
+    if line.startswith("#") and line.count('"') % 2:
+        line = line.replace('"', "")
+    return "\n" if _RULE.fullmatch(line) else _SPACED_PART.sub(as_csv, line) + "\n"
 
 
 def records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    """The cells of each row, as pandas will split them."""
-    if separator != WHITESPACE:
-        return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    spaced = (line.replace("\t", " ").strip(" \n") for line in lines)
-    rows = csv.reader(spaced, delimiter=" ", skipinitialspace=True)
-    # The mark of a comment is no cell of its own.
-    return ([" ".join(row[:2]), *row[2:]] if row[:1] == ["#"] else row for row in rows)
+    """The cells of each row, as pandas will split them. Lines with `WHITESPACE` must be tidy."""
+    for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
+        if row and row[0].startswith("# ") and any("\n" in cell for cell in row):
+            raise csv.Error(f"the comment {row[0][:40]!r} runs on into the next rows")
+        # Among spaces, the mark of a comment is no cell of its own.
+        yield [" ".join(row[:2]), *row[2:]] if separator == WHITESPACE and row[:1] == ["#"] else row
 
 
 def find_separator(lines: list[str]) -> str:
@@ -30,6 +46,8 @@ def find_separator(lines: list[str]) -> str:
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
         return declared[1]
     lines = [line for line in lines if line.strip() and not line.startswith(("#", "```"))]
+    if len(lines) > 1 and all(is_date(line.strip()) for line in lines[1:]):
+        return ";"  # One column, though its cells have spaces or commas.
     if len(lines) > 1 and all(is_number(line) for line in lines[1:]) and "," not in lines[0]:
         return WHITESPACE if _is_spaced(lines, None) else ";"  # One column may have decimal commas.
     # Commas come last because they also occur inside cells, and the first of equals wins.
@@ -41,7 +59,9 @@ def find_separator(lines: list[str]) -> str:
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
     try:
-        return list(records(lines, separator))
+        return list(
+            records(map(tidy_spaced, lines) if separator == WHITESPACE else lines, separator)
+        )
     except csv.Error:  # Under the wrong separator, a long line is one cell that is too long.
         return []
 
@@ -62,7 +82,7 @@ def _is_spaced(lines: list[str], rival: str | None) -> bool:
     if rival is None:
         count, width = _agreement(lines, WHITESPACE)
         # Under one word, cells such as "Hall 1" are one column, unless R quoted the word.
-        if len(rows[0]) == 1 < len(rows) and any(map(is_number, rows[1])) and width == 2:
+        if len(rows[0]) == 1 < len(rows) and any(map(is_number, rows[1])):
             return lines[0].startswith('"') and count > 0
         return 2 * count > len(lines) or (count > 1 and len(rows[-1]) == width)
     rival_count, rival_width = _agreement(lines, rival)

@@ -24,8 +24,9 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 _THOUSANDS = {".": ",", ",": "."}
 _NUMBER = {decimal: _number_pattern(decimal, other) for decimal, other in _THOUSANDS.items()}
 _PLAIN = {mark: re.compile(rf"-?\d+(?:[{mark}]\d+)?", re.ASCII) for mark in _THOUSANDS}
-_WORD = re.compile(r"(?!inf)[a-z]", re.IGNORECASE)
+_WORD_OR_DATE = re.compile(r"(?!inf)[a-z]|\d+[-/]\d", re.IGNORECASE)
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+_FORTRAN = re.compile(r"(\.\d+)d(?=[+-]\d)")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+\d)-")
 _INFINITY = re.compile(r"[+-]?inf(inity)?")
 _WITH_UNIT = re.compile(r"[+-]?\d[\d.,]* ?[^\d\s.,]{1,8}")
@@ -42,7 +43,7 @@ def parse_number(text: str, decimal: str) -> float | None:
     if not text.isascii() and any(each.isdigit() and not each.isdecimal() for each in text):
         return None
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("’", "'").lower()
-    factor = 1.0
+    text, factor = _FORTRAN.sub(r"\1e", text), 1.0
     if negative := _NEGATIVE.fullmatch(text):
         text, factor = negative[1] or negative[2], -1.0
     if text.endswith("%"):
@@ -60,7 +61,7 @@ def is_number(cell: Any) -> bool:
     """Whether a cell is a number under either decimal mark."""
     if not isinstance(cell, str):
         return isinstance(cell, int | float) and not isinstance(cell, bool)
-    if _WORD.match(cell):
+    if _WORD_OR_DATE.match(cell):
         return False
     return any(parse_number(cell.strip(), decimal) is not None for decimal in _NUMBER)
 

@@ -102,7 +102,7 @@ def as_text(table, rng):
 
 def as_whitespace(table, rng):
     cells = table.assign(day=table["day"].dt.strftime("%Y-%m-%d"), town='"' + table["town"] + '"')
-    rows = cells.astype(object).fillna("NA").to_numpy().tolist()
+    rows = cells.to_numpy(object, na_value="NA").tolist()
     header, style = list(table), pick(rng, "plain", "r", "comment")
     if style == "r":
         header = [f'"{name}"' for name in header]

@@ -58,6 +58,14 @@ AB = {"a": [2, 3], "b": [5, 7]}
         ("the dose\tn\n10 mg\t3\n20 mg\t4\n", {"the dose": ["10 mg", "20 mg"], "n": [3, 4]}),
         ("full name\nAnn Lee\nBo Ek\n", {"full name": ["Ann Lee", "Bo Ek"]}),
         ("room\nHall 1\nHall 2\nHall 1\n", {"room": ["Hall 1", "Hall 2", "Hall 1"]}),
+        ('"a" "b"\n"1" "5\\" x" 5\n"2" "y\tz" 7\n', {"a": ['5" x', "y\tz"], "b": [5, 7]}),
+        ("a b\n'x y' 1\nO'Hara 2\n", {"a": ["x y", "O'Hara"], "b": [1, 2]}),
+        ('# "open\na b\n--- ---\n2 5\n# and "six\n3 7\n', AB),
+        ("a b\n0.2D+01 5\n0.3D+01 7\n", AB),
+        (
+            "start date\n1 Jan 2031\n2 Jan 2031\n",
+            {"start date": [*pd.date_range("2031", periods=2)]},
+        ),
         ("body mass\n30\n40\n", {"body mass": [30, 40]}),
     ],
 )
@@ -106,9 +114,10 @@ def test_row_names_as_r_writes_them_are_noted(caplog):
         ),
         ("a b c\n1 2 3\n4   6\n7 8 9\n", "Row 3 has 2 cells"),
         ("town n\nElm 1\nOak Hill 2\nFir 3\n", "Row 3 has 3 cells"),
+        ('a,b,c\n1,2,3\n# so,"far\n4,5,6\n', "comment '# so' runs on"),
         ("a,b\n1," + "x" * 200_000 + "\n2,y\n", "more than 131,072 characters"),
     ],
-    ids=["comments", "short", "long", "huge cell"],
+    ids=["comments", "short", "long", "quote", "huge cell"],
 )
 def test_a_header_that_does_not_fit_is_refused(text, message):
     with pytest.raises(InputError, match=message):

@@ -84,6 +84,8 @@ def test_arrow_decimals_and_string_views():
     amounts = arrow([decimal.Decimal("1.10"), None], pa.decimal128(5, 2))
     np.testing.assert_array_equal(read_table(amounts)["x"].to_numpy(), [1.1, np.nan])
     assert read_table(arrow(["a ", "b"], pa.string_view()))["x"].tolist() == ["a", "b"]
+    unused = arrow(["a", "b"], pa.string_view()).assign(y=["1.5", "2"])
+    assert read_table(unused, columns=["y"])["y"].tolist() == [1.5, 2]
 
 
 def dates(cells, **options):
@@ -112,6 +114,8 @@ def test_months_times_and_mixed_spellings():
         DAYS[0],
         pd.Timestamp(2031, 9, 25, 18, 30),
     ]
+    assert dates(["2031Q2", "Q3 2031"]) == [pd.Timestamp(2031, 4, 1), pd.Timestamp(2031, 7, 1)]
+    assert dates(["Apr-31"], date_format="%b-%y") == [pd.Timestamp(2031, 4, 1)]
     assert dates(["1900-01-01", "2031-04-03"], missing_values="1900-01-01") == [pd.NaT, DAYS[0]]
 
 
@@ -139,6 +143,12 @@ def test_labels_that_are_not_dates(labels):
 def test_a_date_in_doubt_is_named(cells, message):
     with pytest.raises(InputError, match=message):
         dates(cells)
+
+
+@pytest.mark.parametrize("cells", [["Jan-31", "Feb-31"], ["3 März 2031"], ["2031-W05"]])
+def test_a_date_that_cannot_be_placed_is_said_to_be_a_label(cells):
+    with pytest.warns(LangevinWarning, match="looks like a date.*read as labels"):
+        assert dates(cells) == cells
 
 
 def test_a_format_settles_a_date():
