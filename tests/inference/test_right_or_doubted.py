@@ -172,7 +172,7 @@ def test_a_support_that_moves_is_named_quickly():
 
     posterior = sample_posterior(model)
     assert "support of y depends on the parameter theta" in posterior.diagnosis.problems[0]
-    assert posterior.sample_stats["diverging"].sum() < 2000
+    assert posterior.gradient_evaluations < 500_000
     assert "non-centred" not in str(posterior.diagnosis)
 
 

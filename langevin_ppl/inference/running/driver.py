@@ -12,7 +12,7 @@ from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
 from langevin_ppl.density.values import count_scalars, site_values, unconstrained_values
 from langevin_ppl.diagnostics import adapter
 from langevin_ppl.diagnostics.screening import smallest_ess
-from langevin_ppl.diagnostics.thresholds import HOPELESS_ESS
+from langevin_ppl.diagnostics.thresholds import HOPELESS_ESS, LEAST_ESS
 from langevin_ppl.inference.assembly import assemble_verdict, own_evidence
 from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
 from langevin_ppl.inference.results.posterior import Posterior
@@ -114,8 +114,6 @@ class Driver:
             for self.run in towards_goal(self.run, self.dynamics, self.randomness.stream(2)):  # noqa: B020
                 show(self.bar, "sampling", max(self.run.steps, 0), self.run.goal)
                 self._save()
-                if self.run.hopeless and self.plan.may_end_early(self.run.steps):
-                    break
             ess = self._ess()
             if (adjusted := shortened_early(self.run, self.method, self.plan, ess)) is not None:
                 self.run = adjusted
@@ -165,6 +163,9 @@ class Driver:
             skipped = "the chains have not mixed"
         advise = Advisor(density=density, sampler=method.name, ending=ending)
         audited = audit(method, potential, Sample(*draws[:3]), run.tuning, whole_run=True)
+        if ending and ess < min(LEAST_ESS, plan.target_ess / 2):
+            # So few draws leave much unvisited, and the verdict says why.
+            audited = [x for x in audited if x.code not in ("unvisited_region", "short_tail")]
         evidence = own_evidence(method, advise, run, ess, audited, skipped or measure)
         diagnosis = assemble_verdict(
             samples,

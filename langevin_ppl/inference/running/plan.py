@@ -8,7 +8,7 @@ from typing import Any
 _STEPS_PER_EFFECTIVE_DRAW = 500
 _FEWEST_BUDGETED_STEPS = 200_000
 _FEWEST_DRAWS = 100
-# Steps after which a run may be given up.
+# Steps after which chains that stay apart may be given up.
 _FAIR_TRIAL = 3000
 
 
@@ -48,10 +48,6 @@ class Plan:
         steps = self.target_ess / self.num_chains * max(1 / efficiency, self.thinning)
         fewest = _FEWEST_DRAWS * max(self.thinning, 0.5 / efficiency)
         return min(math.ceil(max(steps, fewest)), max(self.budget // 8, self.thinning))
-
-    def may_end_early(self, steps: int) -> bool:
-        """Whether a run that has failed for good has made enough draws for a rough answer."""
-        return self.num_samples is None and steps >= _FAIR_TRIAL
 
     def next_goal(self, steps: int, ess: float) -> int:
         """The steps to run to, given the ESS so far. It is `steps` when there is no more to do."""
