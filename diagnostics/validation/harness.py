@@ -41,6 +41,7 @@ class Limits(NamedTuple):
 
 
 ACCURACY_LIMITS = Limits(0.08, 0.06)
+VERDICT_LIMITS = Limits(0.1, 0.1, tail=0.02)
 
 
 def count(text: str) -> int:

@@ -8,7 +8,8 @@ import warnings
 
 import jax
 import posteriors
-from harness import TARGET_ESS, Record, check, count, progress, smallest_ess
+from chance import chance_of_miss
+from harness import TARGET_ESS, VERDICT_LIMITS, Record, check, count, progress, smallest_ess
 from problem import Problem
 
 import langevin_ppl
@@ -18,6 +19,7 @@ NO_DRAWS = {
     "mean_error": math.inf,
     "sd_error": math.inf,
     "tail_error": math.inf,
+    "chance": 0.0,
     "codes": [],
     "gradients": 0,
     "ess": 0.0,
@@ -34,6 +36,7 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
 
 
 def score(problem: Problem, seed: int, options: argparse.Namespace) -> Record:
+    start = time.perf_counter()
     with warnings.catch_warnings():
         # The verdict is read from the result.
         warnings.simplefilter("ignore", langevin_ppl.LangevinWarning)
@@ -47,8 +50,10 @@ def score(problem: Problem, seed: int, options: argparse.Namespace) -> Record:
             seed=seed,
             progress_bar=False,
         )
+    seconds = time.perf_counter() - start
     mean_error, sd_error = problem.errors(posterior.samples)
-    ess = smallest_ess(problem.judged(posterior.samples))
+    judged = problem.judged(posterior.samples)
+    ess = smallest_ess(judged)
     return {
         "ok": bool(posterior.diagnosis.ok),
         "problems": [str(sentence) for sentence in posterior.diagnosis.problems],
@@ -56,6 +61,8 @@ def score(problem: Problem, seed: int, options: argparse.Namespace) -> Record:
         "mean_error": mean_error,
         "sd_error": sd_error,
         "tail_error": problem.tail_error(posterior.samples),
+        "chance": chance_of_miss(judged, VERDICT_LIMITS),
+        "seconds": seconds,
         "ess": ess,
         "gradients": int(posterior.gradient_evaluations),
         "per_gradient": ess / max(int(posterior.settings["sampling_gradient_evaluations"]), 1),
@@ -75,7 +82,7 @@ def run_seeds(name: str, problem: Problem, options: argparse.Namespace) -> list[
         except Exception as error:
             traceback.print_exc()
             run |= NO_DRAWS | {"crashed": True, "problems": [repr(error)]}
-        run["seconds"] = time.perf_counter() - start
+            run["seconds"] = time.perf_counter() - start
         progress(
             "{name}, seed {seed}: ok {ok}, mean {mean_error:.3f}, SD {sd_error:.3f}, "
             "tail {tail_error:.3f}, ESS {ess:.0f}, {gradients:,} gradients, {seconds:.1f} s, "

@@ -54,10 +54,11 @@ def weighted_answer(weights: np.ndarray, values: np.ndarray) -> Answer:
     """The answer from weighted draws or grid points, which lie along the first axis."""
 
     def quantiles(column: np.ndarray) -> np.ndarray:
-        # A grid point stands for a cell, with half of its mass on either side.
+        # A point stands for a cell. Between the cells' edges, the probit is nearly straight.
         distinct, index = np.unique(column, return_inverse=True)
-        mass = np.bincount(index, weights) / weights.sum()
-        return np.interp(LEVELS, np.cumsum(mass) - mass / 2, distinct)
+        below = np.cumsum(np.bincount(index, weights))[:-1] / weights.sum()
+        probits = special.ndtri(np.clip(below, 1e-12, 1 - 1e-12))
+        return np.interp(special.ndtri(LEVELS), probits, (distinct[:-1] + distinct[1:]) / 2)
 
     return Answer(*mixture_moments(weights, values), *np.apply_along_axis(quantiles, 0, values))
 
