@@ -4,6 +4,8 @@ import json
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, init_to_median
@@ -15,8 +17,26 @@ CASES = 50
 BEYOND_NUTS = ("jump", "multimodal", "plateau")
 
 
+def centred(model):
+    """The same posterior, with a non-centred hierarchy centred again."""
+
+    def wrapped(*args):
+        def recentre(name, fn, obs):
+            shift = dist.transforms.AffineTransform(seen["mu"]["value"], seen["tau"]["value"])
+            moved = numpyro.sample("moved", dist.TransformedDistribution(fn, shift))
+            return None, shift.inv(moved)
+
+        with handlers.trace() as seen:
+            handlers.reparam(model, {"z": recentre})(*args)
+
+    return wrapped
+
+
 def nuts_draws(problem):
     model = problem.model
+    # NUTS itself misses a tail of a hierarchy that is written in the form that does not suit it.
+    if problem.kind == "curved":
+        model = centred(model)
     if problem.kind == "funnel":
         model = handlers.reparam(model, {"effect": LocScaleReparam(0)})
     kernel = NUTS(model, dense_mass=True, target_accept_prob=0.95, init_strategy=init_to_median)
