@@ -4,17 +4,33 @@ import math
 import operator
 from typing import Any
 
+from langevin_ppl.text import escaped
+
+_LIST_ITEM = "\n- "
+
 
 class LangevinError(Exception):
     """Base class of every error that this package raises on purpose."""
+
+    def __str__(self) -> str:
+        # One line, whatever the names in it hold.
+        return escaped(super().__str__())
 
 
 class InputError(LangevinError, ValueError):
     """A model, table or argument cannot be used. The message gives the cause and a remedy."""
 
 
+class WriteError(InputError, OSError):
+    """An output cannot be written. The message names it, and what was there is unchanged."""
+
+
 class LangevinWarning(UserWarning):
     """A result was returned, but there is a reason to doubt it."""
+
+    def __str__(self) -> str:
+        # One line, which a list of reasons may follow.
+        return _LIST_ITEM.join(map(escaped, super().__str__().split(_LIST_ITEM)))
 
 
 def require_count(name: str, value: Any, minimum: int = 1) -> int:
@@ -37,7 +53,7 @@ def require_positive(name: str, value: Any) -> float:
     """Return `value` as a float, or raise `InputError` unless it is finite and above zero."""
     try:
         number = math.nan if isinstance(value, bool | str) else float(value)
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         number = math.nan
     if not 0 < number < math.inf:
         raise InputError(f"{name}={value!r} cannot be used. Give a finite number above 0.")

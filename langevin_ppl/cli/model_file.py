@@ -67,8 +67,9 @@ def running(path: Path) -> Iterator[None]:
         if not lines and packages[-1:] != ["numpyro"]:
             raise
         where = f"Line {lines[-1]} of" if lines else "The model in"
+        cause = " ".join(str(error).split())
         raise InputError(
-            f"{where} {str(path)!r} failed with {type(error).__name__}: {error}. "
+            f"{where} {str(path)!r} failed with {type(error).__name__}: {cause}. "
             "Correct the file, or the data that it is given."
         ) from error
 

@@ -3,10 +3,11 @@
 import functools
 import json
 import math
-import re
+import os
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -14,7 +15,8 @@ import typer
 
 import langevin_ppl
 from langevin_ppl.errors import LangevinError, LangevinWarning
-from langevin_ppl.files import require_writable
+from langevin_ppl.files import naming_failures, require_writable
+from langevin_ppl.text import escaped, escaped_lines
 
 EXIT_BAD_INPUT = 2
 EXIT_NOT_TRUSTED = 3
@@ -28,24 +30,54 @@ SaveOption = Annotated[
 ]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, help="Seed of the random numbers.")]
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# The writes that have failed in this command. It ends with status 2, after its other outputs.
+_failed_writes: list[OSError] = []
+
+
+@contextmanager
+def writing(path: Path | None = None, *, done: str = "Wrote") -> Iterator[None]:
+    """Write one output, to `path` or to stdout. Its failure does not cost the others."""
+    try:
+        with naming_failures("standard output" if path is None else repr(str(path))):
+            yield
+    except OSError as error:
+        _failed_writes.append(error)
+        if not isinstance(error, BrokenPipeError):
+            note(f"Error: {error}")
+        if path is None:
+            _abandon_stdout()
+    else:
+        if path is not None:
+            note(f"{done} {path}")
+
+
+def _abandon_stdout() -> None:
+    """Python would try what is left in the buffer again at exit, and change the status."""
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _write(text: object, stream: TextIO) -> None:
     # A name from a user's file must neither steer the terminal nor fail on a narrow encoding.
-    visible = _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", str(text))
     encoding = stream.encoding or "utf-8"
-    print(visible.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    visible = escaped_lines(text).encode(encoding, "backslashreplace").decode(encoding)
+    print(visible, file=stream, flush=True)
 
 
 def print_text(text: object) -> None:
     """Print a result to stdout as plain text."""
-    _write(text, sys.stdout)
+    with writing():
+        _write(text, sys.stdout)
+
+
+def print_aside(text: object) -> None:
+    """Print lines of plain text to stderr."""
+    _write(text, sys.stderr)
 
 
 def note(text: object) -> None:
-    """Print progress or a remark to stderr as plain text."""
-    _write(text, sys.stderr)
+    """Print progress or a remark to stderr, as one line."""
+    print_aside(escaped(text))
 
 
 def _strict(value: Any) -> Any:
@@ -64,7 +96,7 @@ def _strict(value: Any) -> Any:
 
 def print_json(value: Any) -> None:
     """Print strict JSON. NaN and infinity become null, and a data frame `{row: {column: ...}}`."""
-    print(json.dumps(_strict(value), indent=2, allow_nan=False, default=str), flush=True)
+    print_text(json.dumps(_strict(value), indent=2, allow_nan=False, default=str))
 
 
 def require_destinations(*outputs: Path | None, inputs: tuple[Path | None, ...] = ()) -> None:
@@ -83,15 +115,19 @@ def require_destinations(*outputs: Path | None, inputs: tuple[Path | None, ...] 
 def write_outputs(result: Any, *, report: Path | None, save: Path | None) -> None:
     """Carry out `--save` and `--report`."""
     if save is not None:
-        langevin_ppl.save(result, save)
-        note(f"Saved {save}")
+        with writing(save, done="Saved"):
+            langevin_ppl.save(result, save)
     if report is not None:
-        langevin_ppl.write_report(result, report)
-        note(f"Wrote {report}")
+        with writing(report):
+            langevin_ppl.write_report(result, report)
 
 
 def finish(trusted: bool) -> None:
-    """End a command: with status 3 unless its result is trusted."""
+    """End a command: with status 2 if a write failed, and 3 unless its result is trusted."""
+    if not all(isinstance(error, BrokenPipeError) for error in _failed_writes):
+        raise typer.Exit(EXIT_BAD_INPUT)
+    if _failed_writes:
+        raise _failed_writes[0]  # Typer ends quietly on a closed pipe.
     if not trusted:
         raise typer.Exit(EXIT_NOT_TRUSTED)
 
@@ -101,15 +137,19 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
+        _failed_writes.clear()
         with warnings.catch_warnings():
             warnings.simplefilter("default", LangevinWarning)
-            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: print_aside(f"Warning: {message}")
             try:
                 command(*args, **kwargs)
             except BrokenPipeError:
                 raise
             except (LangevinError, OSError) as error:
                 note(f"Error: {error}")
+                raise typer.Exit(EXIT_BAD_INPUT) from error
+            except MemoryError as error:
+                note(f"Error: Out of memory. {error} Use less data, or ask for a shorter run.")
                 raise typer.Exit(EXIT_BAD_INPUT) from error
 
     return run

@@ -55,5 +55,7 @@ def command(
         # The predictions keep their names, so that scripts can rely on them.
         table = table.rename(columns={name: f"input_{name}" for name in predictions})
         table = table.convert_dtypes(convert_string=False)
-        write_csv(table.assign(**{name: x.array for name, x in predictions.items()}), destination)
+        table = table.assign(**{name: x.array for name, x in predictions.items()})
+        with output.writing(destination):
+            write_csv(table, destination)
     output.finish(diagnosis.ok)

@@ -10,6 +10,7 @@ import typer
 from langevin_ppl.cli import output
 from langevin_ppl.errors import InputError
 from langevin_ppl.files import replacing
+from langevin_ppl.text import escaped
 
 if TYPE_CHECKING:
     import numpy as np
@@ -109,10 +110,11 @@ def command(
 
     predictions = with_predictions(model, *new_rows) if new_rows else None
     if plot:
-        _draw(model, X, y, layout.numeric, plot)
+        with output.writing(plot):
+            _draw(model, X, y, layout.numeric, plot)
     if predictions is not None and destination:
-        write_csv(predictions, destination)
-        output.note(f"Wrote {destination}")
+        with output.writing(destination):
+            write_csv(predictions, destination)
     if as_json:
         result = {
             "ok": trusted,
@@ -132,10 +134,11 @@ def command(
         csv_takes_stdout = predictions is not None and not destination
         accuracy = held_out or "Held-out accuracy: no rows were held out"
         heading = _heading(svc, str(labels.name), list(layout.levels), len(y))
-        show = output.note if csv_takes_stdout else output.print_text
+        show = output.print_aside if csv_takes_stdout else output.print_text
         show(f"{heading}\n\n{svc.certificate_}\n\n{accuracy}")
         if csv_takes_stdout:
-            write_csv(predictions, None)
+            with output.writing():
+                write_csv(predictions, None)
     output.finish(trusted)
 
 
@@ -152,7 +155,7 @@ def _heading(svc: Any, target: str, features: list[str], rows: int) -> str:
     pairs = len(svc.certificates_)
     return "\n".join(
         [
-            f"{target}: {len(svc.classes_)} classes in {rows} rows"
+            f"{escaped(target)}: {len(svc.classes_)} classes in {rows} rows"
             + (f", fitted as {pairs} pairs" if pairs > 1 else ""),
             f"features: {listing(features, 12)}",
             f"{svc.kernel} kernel, C = {svc.C:g}, {len(svc.support_)} support vectors",
@@ -172,4 +175,3 @@ def _draw(
         warnings.filterwarnings("ignore", "Glyph .* missing")
         plot_boundary(model, X, y, feature_names=names, ax=figure.subplots())
         figure.savefig(scratch, dpi=150)
-    output.note(f"Wrote {path}")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from langevin_ppl.diagnostics.bias import FAILING, Bias
 from langevin_ppl.diagnostics.columns import scalar_draws
-from langevin_ppl.diagnostics.formatting import Shown, formatted, worst_positions
+from langevin_ppl.diagnostics.formatting import Block, Shown, formatted, worst_positions
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.diagnostics.thinning import autocorrelation
 from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS_FOR_BURN_IN
@@ -104,7 +104,7 @@ class Diagnosis(Shown):
         frame = pd.DataFrame(np.transpose(functions), columns=self.table.index[positions])
         return frame.rename_axis("lag")
 
-    def _blocks(self) -> list[str | pd.DataFrame]:
+    def _blocks(self) -> list[Block]:
         shown = self.table.iloc[worst_positions(self.table, _ROWS_PRINTED)][_COLUMNS_PRINTED]
         lines = [f"{label}: {text}." for label, text in facts(self).items()]
         if len(shown) < len(self.table):
@@ -114,7 +114,7 @@ class Diagnosis(Shown):
         if self.bias.status not in FAILING:
             lines.append(self.bias.message)
         lines += (f"Note: {note}" for note in self.notes)
-        return ["\n".join(verdict_lines(self)), formatted(shown), "\n".join(lines)]
+        return [verdict_lines(self), formatted(shown), lines]
 
 
 def scalar_positions(diagnosis: Diagnosis, var_names: str | Sequence[str] | None) -> list[int]:

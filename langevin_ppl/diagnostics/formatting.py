@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from langevin_ppl.text import escaped
+
 _LOCATIONS = ("mean", "q5", "median", "q95")
 _PATTERNS = {
     "mcse_mean": ".2g",
@@ -18,28 +20,44 @@ _PATTERNS = {
     "tail_index": ".2f",
 }
 MISSING = "-"
+# A line, a paragraph as a list of lines, or a table.
+Block = str | list[str] | pd.DataFrame
 
 
 class Shown:
     """A result that prints, and shows in a notebook, as paragraphs and tables."""
 
-    def _blocks(self) -> list[str | pd.DataFrame]:
+    def _blocks(self) -> Sequence[Block]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n\n".join(x if isinstance(x, str) else x.to_string() for x in self._blocks())
+        return to_text(self._blocks())
 
     def _repr_html_(self) -> str:
         return to_html(self._blocks())
 
 
-def to_html(blocks: Sequence[str | pd.DataFrame]) -> str:
+def _escaped_block(block: Block) -> str | pd.DataFrame:
+    """Only the breaks between a block's lines are ours. Any other came with a user's name."""
+    if isinstance(block, pd.DataFrame):
+        cells = block.map(lambda cell: escaped(cell) if isinstance(cell, str) else cell)
+        return cells.rename(index=escaped, columns=escaped)
+    return escaped(block) if isinstance(block, str) else "\n".join(map(escaped, block))
+
+
+def to_text(blocks: Sequence[Block]) -> str:
+    """For a terminal, with names escaped."""
+    parts = map(_escaped_block, blocks)
+    return "\n\n".join(x if isinstance(x, str) else x.to_string() for x in parts)
+
+
+def to_html(blocks: Sequence[Block]) -> str:
     """For a notebook, with text escaped and its lines kept."""
     opening = '<p style="white-space: pre-line">'
-    parts = (
-        f"{opening}{html.escape(x)}</p>" if isinstance(x, str) else x.to_html() for x in blocks
+    return "".join(
+        f"{opening}{html.escape(x)}</p>" if isinstance(x, str) else x.to_html()
+        for x in map(_escaped_block, blocks)
     )
-    return "".join(parts)
 
 
 def to_scale(value: float, sd: float) -> str:

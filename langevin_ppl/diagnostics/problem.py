@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from langevin_ppl.text import escaped
+
 Code = Literal[
     # Told by the sampler
     "interrupted",
@@ -63,7 +65,7 @@ class Problem:
 
 def listed(names: Sequence[str] | Any) -> str:
     """The first few names, and a count of the rest."""
-    shown = [str(name) for name in names[:_NAMES_SHOWN]]
+    shown = [escaped(name) for name in names[:_NAMES_SHOWN]]
     if len(names) > _NAMES_SHOWN:
         shown.append(f"{len(names) - _NAMES_SHOWN:,} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

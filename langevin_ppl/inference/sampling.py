@@ -22,6 +22,7 @@ from langevin_ppl.inference.running.checkpoint import Checkpoint
 from langevin_ppl.inference.running.devices import chain_mesh
 from langevin_ppl.inference.running.driver import Driver
 from langevin_ppl.inference.running.fallback import exact_if_needed
+from langevin_ppl.inference.running.limits import require_affordable
 from langevin_ppl.inference.running.numpyro_kernels import sample_numpyro_kernel
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.progress import progress_bar_for
@@ -97,6 +98,7 @@ def sample_posterior(
     # A sampler may wrap the model, as with a reparameterisation.
     model = getattr(kernel, "model", None) or model
     density = LogDensity(model, *model_args, model_kwargs=model_kwargs, jacobian=True)
+    require_affordable(plan, density, keeps_every_step=not isinstance(kernel, LangevinKernel))
     style = {"desc": "tuning", "unit": " steps", "leave": progress_bar is not None}
     with progress_bar_for(progress_bar, delay=1, **style) as bar:
         if isinstance(kernel, LangevinKernel):

@@ -10,6 +10,7 @@ from langevin_ppl.density import LogDensity, site_values
 from langevin_ppl.diagnostics.columns import Labels, scalar_names
 from langevin_ppl.diagnostics.formatting import Shown, to_scale
 from langevin_ppl.errors import InputError, require_count
+from langevin_ppl.memory import require_memory
 
 ROWS_SHOWN = 40
 
@@ -70,6 +71,8 @@ class PointEstimate(Shown):
         if self.density is None:
             raise InputError("A loaded estimate has no model to draw from. Fit it again.")
         shape = (require_count("num_samples", num_samples), len(self.position))
+        numbers = 3 * len(self.position) + sum(map(np.size, self.params.values()))
+        require_memory(8 * shape[0] * numbers, f"num_samples={shape[0]:,}", "Ask for fewer draws.")
         noise = np.random.default_rng(require_count("seed", seed, 0)).standard_normal(shape)
         positions = (self.position + noise @ self.covariance_factor.T).astype(self.density.dtype)
         with self.density.precision():

@@ -10,8 +10,12 @@ import scipy
 from scipy import linalg
 
 from langevin_ppl.errors import InputError, require_count, require_positive
+from langevin_ppl.memory import require_memory
 from langevin_ppl.regression.model.reduction import reduce_rows
 from langevin_ppl.regression.results.predictive import as_table, tail_probabilities
+
+# The prior's root, the data's, and the stacks in which they are factored.
+_SQUARE_MATRICES = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +49,8 @@ class ExactPosterior:
     def sample(self, num_samples: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
         """Independent draws of `coefficients` and `sigma`."""
         count = require_count("num_samples", num_samples)
+        needed = 8 * count * (3 * len(self.mean) + 1)
+        require_memory(needed, f"num_samples={count:,}", "Ask for fewer draws.")
         rng = np.random.default_rng(require_count("seed", seed, 0))
         if self.sigma is None:
             sigma = np.sqrt(self.scale / rng.gamma(self.shape, size=count))
@@ -102,6 +108,8 @@ def exact_posterior(
         raise InputError(
             "Give either sigma, if the noise is known, or its prior's shape and scale."
         )
+    needed = 8 * _SQUARE_MATRICES * X.shape[1] ** 2
+    require_memory(needed, f"X with {X.shape[1]:,} columns", "Use fewer, or sample_posterior.")
     unit = 1.0 if sigma is None else require_positive("sigma", sigma)
     prior_root, prior_target = _prior_rows(prior_mean, prior_covariance, X.shape[1], unit)
     # The prior is d more observations, and the posterior the least squares of them all.

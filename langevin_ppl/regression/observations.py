@@ -21,6 +21,7 @@ from langevin_ppl.tables.names import describe_rows, match_column, require_colum
 from langevin_ppl.tables.options import ReadOptions, Request
 from langevin_ppl.tables.reading import column_names, read_columns, type_columns
 from langevin_ppl.tables.sources import read_cells
+from langevin_ppl.text import escaped
 
 # What . stands for until the table has been read. No cleaned name starts with a space.
 _STAND_INS = (" a", " b")
@@ -149,7 +150,7 @@ def _announce_missing(
     columns: Columns, index: pd.Index, complete: np.ndarray, missing: str
 ) -> None:
     counts = {name: column.isna().sum() for name, column in columns.items()}
-    where = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
+    where = ", ".join(f"{escaped(name)}: {count:,}" for name, count in counts.items() if count)
     if not complete.any():
         raise InputError(
             f"Every row has a missing value ({where}). Take the emptiest column out of the formula."

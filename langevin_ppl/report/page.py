@@ -14,6 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from langevin_ppl import __version__
+from langevin_ppl.text import escaped
 
 # A drawing with more marks than this is smaller as pixels.
 _LARGEST_DRAWING = 600_000
@@ -70,7 +71,12 @@ def _cell(value: Any) -> str:
 def render(page: Page) -> str:
     """The page as one HTML document with no script and no outside resource."""
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        autoescape=True,
+        # A browser obeys the marks that reorder text, as a terminal does.
+        finalize=lambda value: escaped(value) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters.update(data_address=_data_address, cell=_cell)
     environment.tests.update(

@@ -1,6 +1,6 @@
 """`save` and `load`.
 
-To store a new kind of result, name it in `_MODULES` and give that module two functions:
+To store a new kind of result, name it in `netcdf.KINDS` and give that module two functions:
 
     def to_stored(result) -> Stored
     def from_stored(stored: Stored) -> result
@@ -15,15 +15,7 @@ from typing import Any
 
 from langevin_ppl.errors import InputError, LangevinError
 from langevin_ppl.storage import netcdf
-
-# The kind in a file only ever selects one of these modules, so loading runs no code from the file.
-_MODULES = {
-    "Posterior": ".posterior",
-    "Diagnosis": ".posterior",
-    "PointEstimate": ".estimate",
-    "Comparison": ".comparison",
-    "RegressionFit": ".regression",
-}
+from langevin_ppl.storage.netcdf import KINDS
 
 
 def save(result: Any, path: str | os.PathLike[str]) -> None:
@@ -33,13 +25,13 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
         result: A `Posterior`, `RegressionFit`, `Diagnosis`, `PointEstimate` or `Comparison`.
         path: The file, by convention ending in `.nc`.
     """
-    kind = next((each.__name__ for each in type(result).__mro__ if each.__name__ in _MODULES), None)
+    kind = next((each.__name__ for each in type(result).__mro__ if each.__name__ in KINDS), None)
     if kind is None:
         raise InputError(
-            f"A {type(result).__name__} cannot be saved. Give one of {', '.join(_MODULES)}, then "
+            f"A {type(result).__name__} cannot be saved. Give one of {', '.join(KINDS)}, then "
             "the path. To save other draws, save diagnose(draws)."
         )
-    netcdf.write(kind, import_module(_MODULES[kind], __package__).to_stored(result), path)
+    netcdf.write(kind, import_module(KINDS[kind], __package__).to_stored(result), path)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -55,10 +47,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def restore(kind: str, stored: netcdf.Stored, path: str | os.PathLike[str]) -> Any:
     """The result that was read from `path`."""
-    if kind not in _MODULES:
-        raise InputError(f"{str(path)!r} holds a {kind!r}, which is new. Upgrade langevin-ppl.")
     try:
-        return import_module(_MODULES[kind], __package__).from_stored(stored)
+        return import_module(KINDS[kind], __package__).from_stored(stored)
     except LangevinError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:

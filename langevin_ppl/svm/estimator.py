@@ -1,6 +1,7 @@
 """`DualSVC`: the certified SVM as a scikit-learn classifier."""
 
 import warnings
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, Self
 
@@ -20,10 +21,11 @@ from langevin_ppl.svm.driver import solve_dual
 from langevin_ppl.svm.duplicates import first_copies, merge, share_out
 from langevin_ppl.svm.kernels import Gram, KernelFunction, Points, make_kernel
 from langevin_ppl.svm.mercer import require_mercer
-from langevin_ppl.svm.one_vs_one import class_pairs, pair_sums, slot, tally
+from langevin_ppl.svm.one_vs_one import class_pairs, pair_sums, require_few_classes, slot, tally
 from langevin_ppl.svm.state import DualState
 from langevin_ppl.svm.subproblem import require_solver
 
+_MOST_DECISIONS = 2**24
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -114,17 +116,15 @@ class DualSVC(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return Σαᵢyᵢ K(xᵢ, x) − b; with several classes, see `decision_function_shape`."""
-        decisions = self._pair_decisions(X)
-        if len(self.classes_) == 2:
-            return decisions[:, 0]
-        if self.decision_function_shape == "ovo":
-            return decisions
-        return np.add(*tally(decisions, len(self.classes_)))
+        return np.concatenate([self._scores(block) for block in self._decision_blocks(X)])
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the label that wins most pairs."""
-        votes, confidence = tally(self._pair_decisions(X), len(self.classes_))
-        return self.classes_[np.argmax(votes + confidence if self.break_ties else votes, axis=1)]
+        winners = []
+        for decisions in self._decision_blocks(X):
+            votes, confidence = tally(decisions, len(self.classes_))
+            winners.append(np.argmax(votes + confidence if self.break_ties else votes, axis=1))
+        return self.classes_[np.concatenate(winners)]
 
     @property
     def coef_(self) -> np.ndarray:
@@ -186,6 +186,7 @@ class DualSVC(ClassifierMixin, BaseEstimator):
                 f"y has only one class, {self.classes_.tolist()[0]!r}, in rows of weight above "
                 "zero. Give rows from at least two classes."
             )
+        require_few_classes(len(self.classes_))
         totals = np.bincount(codes[used], weights[used])
         self.class_weight_ = inputs.class_weights(self.class_weight, self.classes_, totals)
         C = inputs.require_bound(self.C)
@@ -262,11 +263,24 @@ class DualSVC(ClassifierMixin, BaseEstimator):
             ]
         return []
 
-    def _pair_decisions(self, X: Any) -> np.ndarray:
+    def _scores(self, decisions: np.ndarray) -> np.ndarray:
+        if len(self.classes_) == 2:
+            return decisions[:, 0]
+        if self.decision_function_shape == "ovo":
+            return decisions
+        return np.add(*tally(decisions, len(self.classes_)))
+
+    def _decision_blocks(self, X: Any) -> Iterator[np.ndarray]:
+        """Each pair's decision, for so many rows at a time that memory does not grow with them."""
         check_is_fitted(self)
         with inputs.as_input_errors():
             X = validate_data(self, X, reset=False, **self._accepted())
         inputs.require_finite(X)
+        rows = max(_MOST_DECISIONS // len(self.intercept_), 1)
+        for start in range(0, X.shape[0], rows):
+            yield self._pair_decisions(X[start : start + rows])
+
+    def _pair_decisions(self, X: Points) -> np.ndarray:
         if self._normals is not None:
             return X @ self._normals.T + self.intercept_
         gram = self._kernel.gram(X, self.support_vectors_)

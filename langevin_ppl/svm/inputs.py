@@ -23,7 +23,7 @@ def as_input_errors() -> Iterator[None]:
     except InputError:
         raise
     except ValueError as error:
-        raise InputError(str(error)) from None
+        raise InputError(" ".join(str(error).split())) from None
 
 
 def as_points(X: Any, *, accept_sparse: bool = True) -> Points:

@@ -1,6 +1,7 @@
 """The Karush–Kuhn–Tucker conditions of any small convex CVXPY problem."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import sparse
 from langevin_ppl.errors import InputError, require_positive
 from langevin_ppl.svm.certificate import KKTResiduals, PrintsAsText
 from langevin_ppl.svm.subproblem import solve_quietly
+from langevin_ppl.text import escaped
 
 _TIGHT = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
 
@@ -37,7 +39,7 @@ class KKTReport(PrintsAsText):
 
     def __str__(self) -> str:
         lines = [f"KKT conditions {'hold' if self.ok else 'do NOT hold'}; value {self.value:.6g}"]
-        lines += [f"  {name} = {_short(value)}" for name, value in self.point.items()]
+        lines += [f"  {escaped(name)} = {_short(value)}" for name, value in self.point.items()]
         lines.append("Constraints")
         for text, values, active in zip(
             self.constraints, self.multipliers, self.active, strict=True
@@ -85,7 +87,7 @@ def check_kkt(problem: cp.Problem, *, tol: float = 1e-5) -> KKTReport:
     value = np.asarray(problem.objective.value).item()
     terms = [_term(constraint, tol, max(1.0, abs(value))) for constraint in problem.constraints]
     breaches = np.max([(0.0, 0.0, 0.0), *(term.breaches for term in terms)], axis=0)
-    point = {variable.name(): np.array(variable.value) for variable in problem.variables()}
+    point = {variable.name(): _dense(variable.value) for variable in problem.variables()}
     stationarity = _stationarity([objective, *(term.lagrangian for term in terms)], tol)
     residuals = KKTResiduals(stationarity, *np.abs(breaches).tolist())
     return KKTReport(
@@ -93,7 +95,7 @@ def check_kkt(problem: cp.Problem, *, tol: float = 1e-5) -> KKTReport:
         value=value,
         point=point,
         residuals=residuals,
-        constraints=tuple(" ".join(str(each).split()) for each in problem.constraints),
+        constraints=tuple(escaped(" ".join(str(each).split())) for each in problem.constraints),
         multipliers=tuple(term.multipliers for term in terms),
         active=tuple(term.active for term in terms),
     )
@@ -108,9 +110,9 @@ def _term(constraint: cp.Constraint, tol: float, objective_size: float) -> _Term
     if constraint.dual_value is None:
         raise InputError(f"{constraint} has no multiplier. Solve the problem with another solver.")
     g = -constraint.expr if isinstance(constraint, NonNeg | PSD) else constraint.expr
-    multipliers = np.array(constraint.dual_value, dtype=float).reshape(g.shape)
-    values = np.asarray(g.value, dtype=float)
-    size = max(1.0, *(np.abs(side.value).max() for side in constraint.args))
+    multipliers = _dense(constraint.dual_value).reshape(g.shape)
+    values = _dense(g.value)
+    size = max(1.0, *(np.abs(_dense(side.value)).max() for side in constraint.args))
     if isinstance(constraint, Equality | Zero):
         active, breaches = np.ones(g.shape, dtype=bool), (np.abs(values).max() / size, 0.0, 0.0)
         return _Term(cp.sum(cp.multiply(multipliers, g)), multipliers, active, breaches)
@@ -137,7 +139,8 @@ def _stationarity(parts: list[cp.Expression], tol: float) -> float:
 
     # Perhaps a kink, or a bound declared on a variable. Measure the steepest slope down from here
     # over a short distance: it is zero only at a minimum of L.
-    values = [np.array(variable.value) for variable in variables]
+    held = [variable.value for variable in variables]
+    values = [_dense(value) for value in held]
     reach = 1e-3 * max(1.0, *(np.abs(value).max() for value in values))
     near = [cp.abs(x - value) <= reach for x, value in zip(variables, values, strict=True)]
     here = np.asarray(lagrangian.value).item()
@@ -145,7 +148,7 @@ def _stationarity(parts: list[cp.Expression], tol: float) -> float:
     try:
         solved = solve_quietly(local, "CLARABEL", **_TIGHT) in cp.settings.SOLUTION_PRESENT
     finally:
-        for variable, value in zip(variables, values, strict=True):
+        for variable, value in zip(variables, held, strict=True):
             variable.save_value(value)
     return max(here - local.value, 0.0) / (reach * size) if solved else float(residual)
 
@@ -158,10 +161,13 @@ def _gradient(expression: cp.Expression, variables: list[cp.Variable]) -> np.nda
         found = {variable.id: None for variable in expression.variables()}
     pieces = [np.empty(0)]
     for variable in variables:
-        piece = found.get(variable.id, 0.0)
-        dense = sparse.coo_array(piece).toarray() if sparse.issparse(piece) else piece
-        pieces.append(np.broadcast_to(np.array(dense, dtype=float).ravel(), variable.size))
+        pieces.append(np.broadcast_to(_dense(found.get(variable.id, 0.0)).ravel(), variable.size))
     return np.concatenate(pieces)
+
+
+def _dense(value: Any) -> np.ndarray:
+    """CVXPY gives a sparse matrix for a gradient, and for the value of a diagonal variable."""
+    return np.array(value.toarray() if sparse.issparse(value) else value, dtype=float)
 
 
 def _short(values: np.ndarray) -> str:

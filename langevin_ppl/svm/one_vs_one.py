@@ -4,9 +4,23 @@ Pairs run (0, 1), (0, 2), …, (1, 2), …, and a positive decision is a vote fo
 Two classes are the exception: there a positive decision means the second.
 """
 
+import math
 from itertools import combinations
 
 import numpy as np
+
+from langevin_ppl.errors import InputError
+
+MOST_CLASSES = 300
+
+
+def require_few_classes(count: int) -> None:
+    if count > MOST_CLASSES:
+        raise InputError(
+            f"There are {count:,} classes, which would take {math.comb(count, 2):,} fits, one for "
+            f"each pair. The limit is {MOST_CLASSES} classes. Merge rare classes, or use a "
+            "regression if the labels are amounts."
+        )
 
 
 def class_pairs(count: int) -> list[tuple[int, int]]:

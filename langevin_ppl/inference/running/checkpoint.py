@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import time
+import warnings
 import zipfile
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, replace
@@ -14,7 +15,7 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import LogDensity
-from langevin_ppl.errors import InputError
+from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.files import replacing, require_writable
 from langevin_ppl.inference.running.checkpoint_format import FORMAT_VERSION, TAGS, upgraded
 from langevin_ppl.inference.running.plan import Plan
@@ -27,6 +28,8 @@ _SECONDS_BETWEEN_SAVES = 2.0
 
 class Checkpoint:
     """A NumPy archive of a `Run`. Reading it runs no code, and writing it is atomic."""
+
+    _warned = False
 
     def __init__(
         self, path: str | os.PathLike[str], density: LogDensity, method: Method, plan: Plan
@@ -48,7 +51,10 @@ class Checkpoint:
         self._probe: dict[str, np.ndarray] = {}
 
     def save(self, run: Run, *, now: bool = False) -> None:
-        """Write if it is time to: every few seconds, and never a tenth of all the time."""
+        """Write if it is time to: every few seconds, and never a tenth of all the time.
+
+        A failure must not cost the run that the file is there to protect, so it only warns.
+        """
         if not self._probe:
             # On sharded data this is a collective, so every process does it, and only once.
             position = run.points.position[0]
@@ -59,8 +65,14 @@ class Checkpoint:
         state, arrays = pack(replace(run, blocks=(run.draws(),) if run.blocks else ()), TAGS)
         header = {"format_version": FORMAT_VERSION, "identity": self.identity, "run": state}
         stored: dict[str, Any] = arrays | self._probe
-        with replacing(self.path) as scratch, scratch.open("wb") as file:
-            np.savez(file, header=json.dumps(header), **stored)
+        try:
+            with replacing(self.path) as scratch, scratch.open("wb") as file:
+                np.savez(file, header=json.dumps(header), **stored)
+        except OSError as error:
+            if not self._warned:
+                lost = "The run goes on, but its checkpoint is not up to date."
+                warnings.warn(f"{lost} {error}", LangevinWarning, stacklevel=2)
+            self._warned = True
         finished = time.monotonic()
         self._due = finished + max(_SECONDS_BETWEEN_SAVES, 10 * (finished - started))
 

@@ -10,12 +10,15 @@ import pandas as pd
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import require_count, require_positive
+from langevin_ppl.memory import require_memory
 from langevin_ppl.optimize.objective import Objective, as_objective
 from langevin_ppl.optimize.search.oracle import Iterate, Oracle
 from langevin_ppl.optimize.textbook import guarantees, loops, run as runs
 from langevin_ppl.optimize.textbook.spectrum import Curvature, Geometry
 
 BLOCK = 1000
+# What a step adds to the log and to the columns of `history`.
+_HISTORY_NUMBERS = 20
 _DEFAULT_STEPS = 100_000
 
 
@@ -109,6 +112,8 @@ class _Descent:
         warned, trial_size, idle = self.backtrack, None, 0
         while True:
             count = min(BLOCK, limit - self.steps)
+            # With a tolerance the run may end at any step, so only the next block is certain.
+            self._require_room(self.steps + count if self.tolerance else limit)
             sizes = self.schedule(np.arange(self.steps, self.steps + count))
             warned = warned or runs.is_unstable(sizes, self.constants)
             # Without a μ, pause once the gradient is much smaller, and measure again.
@@ -139,6 +144,11 @@ class _Descent:
                 return "out of steps"
             if block.stuck or idle > 1:
                 return "out of precision"
+
+    def _require_room(self, steps: int) -> None:
+        numbers = _HISTORY_NUMBERS + (0 if self.path is None else 2 * len(self.point.position))
+        remedy = "Lower num_steps" + ", or leave out keep_path" * (self.path is not None)
+        require_memory(8 * numbers * steps, f"The record of {steps:,} steps", f"{remedy}.")
 
     def _has_risen(self) -> bool:
         start = self.geometry.start.value

@@ -10,6 +10,7 @@ import pandas as pd
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import InputError, require_count, require_positive
+from langevin_ppl.memory import require_memory
 from langevin_ppl.optimize.objective import Objective, as_objective
 from langevin_ppl.optimize.textbook import guarantees, run as runs
 from langevin_ppl.optimize.textbook.batching import Batcher
@@ -56,6 +57,11 @@ def stochastic_gradient_descent(
     only_counted_steps = tolerance is None and num_steps is not None
     limit = None if num_steps is None else require_count("num_steps", num_steps)
     records = require_count("num_records", num_records)
+    # Every step's size is kept for the bounds, and each record's position and gradient.
+    steps = limit or _MOST_STEPS
+    numbers = 3 * (steps + records) + 2 * min(steps, records) * objective.dimension
+    request = f"SGD with {steps:,} steps and {records:,} records"
+    require_memory(8 * numbers, request, "Lower num_steps or num_records.")
     if optimizer is not None:
         optimizer = _checked_optimizer(optimizer, step_size)
     batcher = Batcher(objective, batch_size, plate, seed)

@@ -1,15 +1,15 @@
 """A fit in words and a table, for the terminal, a notebook and the report."""
 
-import re
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from langevin_ppl.diagnostics.diagnosis import verdict_lines
-from langevin_ppl.diagnostics.formatting import to_html, to_scale
+from langevin_ppl.diagnostics.formatting import to_html, to_scale, to_text
 from langevin_ppl.regression.model.families import FAMILIES
 from langevin_ppl.tables.names import listing
+from langevin_ppl.text import escaped
 
 if TYPE_CHECKING:
     from langevin_ppl.regression.fit import RegressionFit
@@ -67,27 +67,26 @@ def _closing(fit: "RegressionFit") -> list[str]:
     ]
 
 
-def as_text(fit: "RegressionFit") -> str:
-    def wrapped(lines: list[str]) -> str:
-        return "\n".join(
-            textwrap.fill(line, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
-            for line in lines
-        )
+def _wrapped(lines: list[str]) -> list[str]:
+    # Escaped first, or a line break in a name would pass for a space.
+    style: dict[str, Any] = {"subsequent_indent": "  ", "break_on_hyphens": False}
+    return [part for line in lines for part in textwrap.wrap(escaped(line), _WIDTH, **style)]
 
-    priors = list(fit.priors.items())[:_ROWS_PRINTED]
+
+def as_text(fit: "RegressionFit") -> str:
+    priors = [(escaped(name), text) for name, text in fit.priors.items()][:_ROWS_PRINTED]
     width = max(len(name) for name, _ in priors)
-    paragraphs = [
-        f"{title(fit)}\n{wrapped(setting(fit))}",
-        coefficient_table(fit).head(_ROWS_PRINTED).to_string(max_colwidth=None),
-        "\n".join(["Priors:", *(f"  {name:{width}}  {text}" for name, text in priors)]),
-        *(f"{_HELD_OUT}\n{table.to_string()}" for table in _scores(fit)),
-        wrapped(_closing(fit)),
+    blocks = [
+        [title(fit), *_wrapped(setting(fit))],
+        coefficient_table(fit).head(_ROWS_PRINTED),
+        ["Priors:", *(f"  {name:{width}}  {text}" for name, text in priors)],
+        *([_HELD_OUT, *table.to_string().splitlines()] for table in _scores(fit)),
+        _wrapped(_closing(fit)),
     ]
-    # A label from a user's file must not steer the terminal.
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", "\n\n".join(paragraphs))
+    return to_text(blocks)
 
 
 def as_html(fit: "RegressionFit") -> str:
     table = coefficient_table(fit).assign(prior=pd.Series(fit.priors)).head(_ROWS_PRINTED)
     scores = [block for each in _scores(fit) for block in (_HELD_OUT, each)]
-    return to_html([title(fit), "\n".join(setting(fit)), table, *scores, "\n".join(_closing(fit))])
+    return to_html([title(fit), setting(fit), table, *scores, _closing(fit)])
