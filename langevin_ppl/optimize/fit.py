@@ -97,14 +97,15 @@ def maximise(
     seed: int = 0,
     init_params: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
+    batch_size: int = 1,
 ) -> PointEstimate:
-    """The checked maximum of `density`, without a warning."""
+    """The checked maximum of `density`, without a warning. `batch_size` is the `Oracle`'s."""
     method = "newton" if method is None else method
     if method not in ("newton", "gd", "sgd"):
         raise InputError(f"method={method!r} is unknown. Use 'newton', 'gd' or 'sgd'.")
     limit = np.inf if max_steps is None else require_count("max_steps", max_steps)
     objective, randomness = Objective(density), Randomness(require_count("seed", seed, 0))
-    oracle = Oracle(objective.function, density)
+    oracle = Oracle(objective.function, density, batch_size)
     # The search probes far outside the bulk, where overflow is an answer and not a fault.
     with np.errstate(all="ignore"):
         advance = _advance(method, objective, seed)

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -10,10 +12,13 @@ from langevin_ppl.density import LogDensity
 from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.optimize.fit import maximise
 from langevin_ppl.regression.model.priors import Priors
-from langevin_ppl.regression.model.program import Specification
-from langevin_ppl.regression.model.reduction import Reduction
+from langevin_ppl.regression.model.program import Approximation, Specification
+from langevin_ppl.regression.model.sparse_rows import SparseRows, cheapest_form
 from langevin_ppl.tables.names import listing
 
+# From so many columns and multiplications, batches repay their compilation.
+_WIDE, _MUCH_WORK = 50, 10**8
+_LARGEST_BATCH, _BATCH_NUMBERS = 128, 2**22
 _INTERPOLATION = "The terms can fit every row exactly, so the density is unbounded as sigma → 0."
 
 
@@ -34,19 +39,23 @@ class Optima:
 
 
 def find_points(specification: Specification, defaults: Priors, seed: int) -> Optima:
-    interpolates = bool(specification.family.noise_scale) and specification.rough.freedom <= 0
-    mode = maximise(LogDensity(specification.bind()), seed=seed)
+    rough, chosen = specification.rough, specification.priors.chosen
+    specification, batch_size = _arranged_for_search(specification)
+    search = partial(maximise, seed=seed, batch_size=batch_size)
+    interpolates = bool(specification.family.noise_scale) and rough.freedom <= 0
+    model = specification.bind()
+    mode = search(LogDensity(model))
     if interpolates and not mode.converged:
         mode = replace(mode, outcome="unbounded", message=_INTERPOLATION)
 
     # The MLE and the check for conflict must not depend on a prior, not even on its bounds.
     neutral = replace(defaults, auxiliary=specification.priors.fixed)
-    plain = replace(specification, priors=neutral).bind()
-    obstacle = _why_no_mle(specification.rough.reduction, specification.names, interpolates)
-    mle = None if obstacle else maximise(LogDensity(plain, target="likelihood"), seed=seed)
+    plain = replace(specification, priors=neutral).bind() if chosen else model
+    obstacle = _why_no_mle(rough, specification.names, interpolates)
+    mle = None if obstacle else search(LogDensity(plain, target="likelihood"))
     evidence = likeliest = _usable(mle)
-    if specification.priors.chosen and evidence.empty:
-        evidence = _usable(maximise(LogDensity(plain), seed=seed))
+    if chosen and evidence.empty:
+        evidence = _usable(search(LogDensity(plain)))
 
     estimates = [mode] if mle is None else [mode, mle]
     notes = [f"{x.kind}: {x.message}" for x in estimates if not x.converged]
@@ -59,12 +68,32 @@ def find_points(specification: Specification, defaults: Priors, seed: int) -> Op
     )
 
 
-def _why_no_mle(reduction: Reduction, names: Sequence[str], interpolates: bool) -> str | None:
+def _arranged_for_search(specification: Specification) -> tuple[Specification, int]:
+    """The same model, and how many directions to evaluate at once.
+
+    Checking an optimum takes four gradients for each column, which on a wide design is more than
+    sampling takes. There they go in batches, and skip the design's zeros.
+    """
+    width = numbers = rows = len(specification.names)
+    if not specification.family.has_normal_noise:
+        X: Any = cheapest_form(specification.data.X)
+        specification = replace(specification, data=replace(specification.data, X=X))
+        rows = len(X)
+        numbers = X.size if isinstance(X, SparseRows) else rows
+    if width < _WIDE or rows * width**2 < _MUCH_WORK:
+        return specification, 1
+    return specification, min(max(_BATCH_NUMBERS // numbers, 1), _LARGEST_BATCH)
+
+
+def _why_no_mle(rough: Approximation, names: Sequence[str], interpolates: bool) -> str | None:
+    reduction = rough.reduction
     if interpolates or len(names) > reduction.num_rows:
         return (
             f"the design has {len(names):,} columns and only {reduction.num_rows:,} rows, so the "
             "posterior leans on the priors."
         )
+    if reduction.num_rows - rough.freedom == len(names):
+        return None
     if dependent := list(itertools.compress(names, reduction.dependent_columns())):
         return (
             f"the data do not identify {listing(dependent)}, whose "

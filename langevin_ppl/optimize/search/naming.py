@@ -18,8 +18,9 @@ def standard_errors(
 ) -> dict[str, np.ndarray]:
     """Each site's, by the delta method. Infinite where it moves with an axis that is not steady."""
     totals = {site: np.zeros((2, *x.shape)) for site, x in oracle.sites(point.position).items()}
-    for axis, is_steady in zip(axes.basis.T, steady, strict=True):
-        for site, slope in oracle.site_slopes(point.position, axis).items():
+    along_axes = oracle.each_site_slopes(point.position, axes.basis)
+    for slopes, is_steady in zip(along_axes, steady, strict=True):
+        for site, slope in slopes.items():
             totals[site][0 if is_steady else 1] += slope**2
     return {
         site: np.where(loose <= firm, np.sqrt(firm), np.inf)

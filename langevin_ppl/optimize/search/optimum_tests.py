@@ -34,16 +34,14 @@ def steady_axes(oracle: Oracle, point: Iterate, axes: HessianAxes, distance: flo
     and on a slope that flattens out for ever, where the gradient is just as small.
     """
     reach = float(np.clip(30 * distance, 1e-3, 0.1))
-
-    def steady(axis: np.ndarray, sign: float, length: float) -> bool:
-        trial = oracle.at(point.position + length * axis)
-        secant = sign * (trial.gradient - point.gradient) @ axis / length
-        return bool(np.isfinite(trial.value) and 0.5 < secant < 2)
-
-    pairs = zip(axes.basis.T, axes.sign, strict=True)
-    return np.array(
-        [s != 0 and steady(b, s, reach) and steady(b, s, -reach) for b, s in pairs], bool
-    )
+    steady = axes.sign != 0
+    for length in (reach, -reach):
+        chosen = np.flatnonzero(steady)
+        trials = oracle.each(point.position + length * axes.basis.T[chosen])
+        for index, trial in zip(chosen, trials, strict=True):
+            change = (trial.gradient - point.gradient) @ axes.basis[:, index]
+            steady[index] = trial.value < np.inf and 0.5 < axes.sign[index] * change / length < 2
+    return steady
 
 
 def free_travel(
