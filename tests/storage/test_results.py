@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from caps import files_capped_at
 from chains import ar1, posterior_of
 
 from langevin_ppl import Bias, InputError, Problem, diagnose, load, save
@@ -140,16 +141,11 @@ def test_other_files_are_explained(tmp_path):
         load(tmp_path / "b.nc")
 
 
-def test_a_failed_save_keeps_the_old_file(posterior, saved, monkeypatch):
-    def fill_the_disk(_, path, **__):
-        path.write_bytes(b"half")
-        raise OSError("No space left on device")
-
+def test_a_failed_save_keeps_the_old_file(posterior, saved):
     before = saved.read_bytes()
     with pytest.raises(InputError, match="cannot be saved"):
         save({"x": 1}, saved)
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
+    with files_capped_at(5000), pytest.raises(OSError, match=r"fit\.nc.*File too large"):
         save(posterior, saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
