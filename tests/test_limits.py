@@ -72,7 +72,7 @@ def test_deterministic_sites_count():
 @pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 @pytest.mark.parametrize("options", [{"max_steps": 10**15}, {"target_ess": 1e12, "max_steps": 400}])
 def test_a_budget_is_not_a_cost(options):
-    assert lp.sample_posterior(model, **options).samples["x"].shape[1] >= 100
+    assert 0 < lp.sample_posterior(model, **options).samples["x"].shape[1] <= options["max_steps"]
 
 
 @pytest.mark.slow

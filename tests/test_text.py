@@ -54,6 +54,7 @@ def test_every_steering_character_is_spelt_out_and_writing_is_not():
     assert escaped(writing) == writing
 
 
+@pytest.mark.slow
 def test_a_regression(table, caplog, tmp_path):
     with caplog.at_level(logging.WARNING), pytest.warns(lp.LangevinWarning) as caught:
         fit = lp.regress("y ~ .", table, priors={f"`{NAME}`": "Normal(9, 0.1)"})

@@ -1,5 +1,6 @@
 """`langevin-ppl svm`: classify a table's rows with a certified support vector machine."""
 
+import io
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -171,7 +172,11 @@ def _draw(
     from langevin_ppl.svm import plot_boundary
 
     figure = Figure(figsize=(7.5, 5), layout="constrained")
-    with replacing(path) as scratch, warnings.catch_warnings():
+    # Drawn in memory, since the PDF writer hides a failed write behind an error of its own.
+    picture = io.BytesIO()
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         plot_boundary(model, X, y, feature_names=names, ax=figure.subplots())
-        figure.savefig(scratch, dpi=150)
+        figure.savefig(picture, format=path.suffix[1:].lower(), dpi=150)
+    with replacing(path) as scratch:
+        scratch.write_bytes(picture.getbuffer())

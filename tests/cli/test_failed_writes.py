@@ -11,6 +11,7 @@ from caps import files_capped_at, run_capped
 from langevin_ppl import load, save
 
 OLD_FIT = Path(__file__).parents[1] / "regression" / "fit_format_1.nc"
+PENGUINS = Path(__file__).parents[2] / "models" / "data" / "penguins.csv"
 SVM = ["svm", "t.csv", "--target", "kind", "--feature", "a", "--feature", "b"]
 MODEL = """
 import numpyro, numpyro.distributions as dist
@@ -24,10 +25,6 @@ def _inputs(cli):
     table = pd.DataFrame({"a": a, "b": b})
     table.assign(chain=np.arange(400) // 200).to_csv("draws.csv", index=False)
     table.assign(kind=np.where(a > b, "up", "down")).to_csv("t.csv", index=False)
-    levels = load(OLD_FIT)._design.levels
-    columns = load(OLD_FIT)._design.formula.used_columns
-    new = {name: levels[name][0] if name in levels else 1.0 for name in columns}
-    pd.DataFrame(new, range(400)).to_csv("new.csv", index=False)
     Path("m.py").write_text(MODEL)
 
 
@@ -38,7 +35,7 @@ def _inputs(cli):
         (["diagnose", "draws.csv", "--report"], "out.html", "Verdict"),
         (["optimize", "m.py", "--save"], "out.nc", "MAP: converged"),
         (["sample", "m.py", "--save"], "out.nc", "Verdict"),
-        (["predict", OLD_FIT, "new.csv", "--output"], "out.csv", ""),
+        (["predict", OLD_FIT, PENGUINS, "--output"], "out.csv", ""),
         ([*SVM, "--predict", "t.csv", "--output"], "out.csv", "Certified"),
         ([*SVM, "--plot"], "out.png", "Certified"),
         ([*SVM, "--plot"], "out.svg", "Certified"),
@@ -87,7 +84,7 @@ def test_a_full_standard_output_does_not_cost_the_save():
     with open("/dev/full", "w") as full:
         runs = [
             run_capped("diagnose", "draws.csv", "--save", "out.nc", stdout=full),
-            run_capped("predict", OLD_FIT, "new.csv", stdout=full),
+            run_capped("predict", OLD_FIT, PENGUINS, stdout=full),
         ]
     for run in runs:
         assert run.returncode == 2

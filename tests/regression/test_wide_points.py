@@ -37,9 +37,10 @@ def optima(table, name):
 def test_sparse_rows_multiply_as_the_matrix_does():
     rng = np.random.default_rng(0)
     X, w = rng.normal(size=(50, 200)) * (rng.random((50, 200)) < 0.01), rng.normal(size=200)
-    assert isinstance(sparse := cheapest_form(X), SparseRows)
+    sparse, dense = cheapest_form(X), X + 1
+    assert isinstance(sparse, SparseRows)
     np.testing.assert_allclose(sparse @ w, X @ w, atol=1e-14)
-    assert cheapest_form(dense := X + 1) is dense
+    assert cheapest_form(dense) is dense
 
 
 @pytest.mark.slow

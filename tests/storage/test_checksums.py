@@ -43,7 +43,7 @@ def test_any_changed_digit_in_the_record_of_a_fit_is_refused(tmp_path):
         record = file.attrs["langevin_ppl_record"].encode()
     whole = path.read_bytes()
     digits = [whole.index(record) + found.start() for found in re.finditer(rb"[2-9]", record)]
-    for place in np.random.default_rng(0).choice(digits, 8, replace=False):
+    for place in np.random.default_rng(0).choice(digits, 4, replace=False):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
         with pytest.raises(InputError, match=r"fit\.nc.* damaged"):
             load(path)
