@@ -63,7 +63,9 @@ def test_batches_still_see_a_level_without_events(monkeypatch):
     table = grouped(60, 600, "poisson")
     table.loc[table["g"] == "g0007", "y"] = 0
     mode, mle = optima(table, "poisson").estimates
-    assert (mode.outcome, mle.outcome) == ("converged", "no optimum")
+    assert mode.converged
+    assert not mle.converged
+    assert mle.summary().loc["g[T.g0007]", "standard_error"] == np.inf
     assert "g0007" in mle.message
 
 
