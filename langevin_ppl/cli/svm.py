@@ -179,4 +179,4 @@ def _draw(
         plot_boundary(model, X, y, feature_names=names, ax=figure.subplots())
         figure.savefig(picture, format=path.suffix[1:].lower(), dpi=150)
     with replacing(path) as scratch:
-        scratch.write_bytes(picture.getbuffer())
+        scratch.write_bytes(picture.getvalue())

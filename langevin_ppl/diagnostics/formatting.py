@@ -3,6 +3,7 @@
 import html
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ _PATTERNS = {
 }
 MISSING = "-"
 # A line, a paragraph as a list of lines, or a table.
-Block = str | list[str] | pd.DataFrame
+Block: TypeAlias = str | list[str] | pd.DataFrame
 
 
 class Shown:

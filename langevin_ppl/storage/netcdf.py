@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import xarray as xr
 
@@ -108,7 +109,7 @@ def write(kind: str, stored: Stored, path: str | os.PathLike[str]) -> None:
         # HDF5 crashes the process after a failed write, so it only ever writes to memory.
         content = io.BytesIO()
         tree.to_netcdf(content, engine="h5netcdf", encoding=encoding)
-        scratch.write_bytes(content.getbuffer())
+        scratch.write_bytes(content.getvalue())
 
 
 def damaged(path: str | os.PathLike[str], cause: BaseException) -> InputError:
@@ -150,6 +151,9 @@ def read(
 
 
 def _read(path: Path, foreign: tuple[str, ...]) -> tuple[str | None, Stored]:
+    # On a damaged root h5netcdf fails half built, and prints a traceback when it is collected.
+    with h5py.File(path, "r") as file:
+        dict(file.attrs)
     opened = xr.open_groups(path, engine="h5netcdf", decode_times=False, decode_timedelta=False)
     try:
         attributes = opened["/"].attrs

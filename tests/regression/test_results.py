@@ -102,6 +102,7 @@ def test_a_loaded_formula_cannot_run_code(fit, tmp_path):
         record = json.loads(file.attrs["langevin_ppl_record"])
         record["regression"]["formula"] += f" + scale(open({str(tmp_path / 'marker')!r}, 'w'))"
         file.attrs["langevin_ppl_record"] = json.dumps(record)
+        del file.attrs["langevin_ppl_checksums"]  # They are no obstacle to a forger.
     with pytest.raises(InputError, match="not allowed"):
         load(path)
     assert list(tmp_path.iterdir()) == [path]
