@@ -75,6 +75,9 @@ def command(
     as_json: output.JsonOption = False,
     report: output.ReportOption = None,
     save: output.SaveOption = None,
+    max_steps: Annotated[
+        int | None, typer.Option(min=1, help="The budget of steps per chain.")
+    ] = None,
     *,
     read_options: dict[str, Any],
 ) -> None:
@@ -94,6 +97,7 @@ def command(
         held_out=held_out,
         num_chains=num_chains,
         target_ess=target_ess,
+        max_steps=max_steps,
         read_options=read_options,
     )
     if as_json:

@@ -39,6 +39,7 @@ def regress(
     target_ess: float = 1000,
     progress_bar: bool | None = None,
     read_options: Mapping[str, Any] | None = None,
+    max_steps: int | None = None,
 ) -> RegressionFit:
     """Fit a Bayesian regression, in float64, and set its MAP and MLE beside the posterior.
 
@@ -49,8 +50,8 @@ def regress(
         priors: A term, a column, or a parameter such as "sigma" to a NumPyro distribution in
             original units, or to text such as "Normal(0, 10)". The rest are scaled to the data.
         missing: "drop" leaves out rows that lack a value the formula uses; "raise" refuses them.
-        sampler: As in `sample_posterior`, and so are `seed`, `num_chains`, `target_ess` and
-            `progress_bar`.
+        sampler: As in `sample_posterior`, and so are `seed`, `num_chains`, `target_ess`,
+            `max_steps` and `progress_bar`.
         held_out: Other rows, on which to compare plug-in and posterior predictions.
         read_options: Options of `read_table` for an ambiguous file, such as `{"decimal": ","}`.
 
@@ -77,6 +78,7 @@ def regress(
             seed=seed,
             num_chains=num_chains,
             target_ess=target_ess,
+            max_steps=max_steps,
             progress_bar=progress_bar,
         )
         posterior = terms_first(posterior, names)

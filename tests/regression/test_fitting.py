@@ -225,3 +225,8 @@ def test_a_failed_verdict_names_the_terms(penguins):
     assert "year" in str(caught[0].message)
     assert "coefficients[" not in str(fit)
     assert "NOT OK" in str(fit)
+
+
+def test_the_limit_that_a_verdict_names_is_an_argument():
+    with pytest.warns(LangevinWarning, match="max_steps=100"):
+        regress("y ~ x", {"x": range(40), "y": [2 * x + x % 2 for x in range(40)]}, max_steps=100)
