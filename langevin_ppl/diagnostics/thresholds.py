@@ -137,8 +137,8 @@ LEAST_NECK, CLEAR_NECK, NECK_SKEW = 2.5, 8.0, 0.95
 UNSEEN_VARIANCE, UNSEEN_MASS = 0.1, 0.02
 # Stein's ratio is 1 for exact draws. Its errors are skewed, and there are many tails.
 SHORT_TAIL, SHORT_TAIL_ERRORS = 0.75, 4.0
-# After so many divergences, or with so few effective draws, no further work mends a verdict.
-HOPELESS_DIVERGENCES, HOPELESS_ESS = 200, 30
+# After so many divergences, no further work mends a verdict.
+HOPELESS_DIVERGENCES = 200
 
 # The sampler's own findings
 

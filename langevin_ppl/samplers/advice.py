@@ -21,17 +21,26 @@ class Advisor:
         sampler: The kernel's name in lower case.
         in_mcmc: Whether the user ran NumPyro's `MCMC`, which has no argument `sampler`.
         ending: Why sampling ended short of its target, and what would let it go on.
+        num_modes: How many modes that matter the search found.
     """
 
     density: Density | None
     sampler: str
     in_mcmc: bool = False
     ending: str = ""
+    num_modes: int = 1
 
     def __call__(self, problem: Problem) -> Problem:
         code, remedies = problem.code, [problem.remedy]
         if code == "divergence" and self._structure.bounded:
             return self._moving_support(problem)
+        if code in _SLOW and self.num_modes > 1:
+            return replace(
+                problem,
+                message=f"{problem.message} The posterior has {self.num_modes} modes, and the "
+                "chains seldom cross between them.",
+                remedy=(self.ending if code == "low_ess" else "") or "Take far more draws.",
+            )
         if self.density is not None:
             remedies = [problem.remedy.removesuffix(IF_HIERARCHICAL)]
         if code == "low_ess" and self.ending:

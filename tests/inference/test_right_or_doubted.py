@@ -225,6 +225,16 @@ def test_relabelled_modes_are_named_without_a_long_run():
     assert posterior.gradient_evaluations < 60_000
 
 
+def test_modes_that_are_seldom_crossed_are_named_as_the_cause():
+    def model():
+        parts = dist.Normal(np.array([-3.5, 3.5]))
+        S("x", dist.MixtureSameFamily(dist.Categorical(np.array([0.8, 0.2])), parts))
+
+    posterior = sample_posterior(model, max_steps=10_000)
+    assert all("modes" in problem for problem in posterior.diagnosis.problems)
+    assert not posterior.diagnosis.ok and not posterior.diagnosis.bias.gradient_evaluations
+
+
 def banana():
     S("y", dist.Normal(S("x", dist.Normal()) ** 2, 0.1))
 

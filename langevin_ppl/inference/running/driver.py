@@ -12,7 +12,7 @@ from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
 from langevin_ppl.density.values import count_scalars, site_values, unconstrained_values
 from langevin_ppl.diagnostics import adapter
 from langevin_ppl.diagnostics.screening import smallest_ess
-from langevin_ppl.diagnostics.thresholds import HOPELESS_ESS, LEAST_ESS
+from langevin_ppl.diagnostics.thresholds import LEAST_ESS
 from langevin_ppl.inference.assembly import assemble_verdict, own_evidence
 from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
 from langevin_ppl.inference.results.posterior import Posterior
@@ -118,7 +118,11 @@ class Driver:
             if (adjusted := shortened_early(self.run, self.method, self.plan, ess)) is not None:
                 self.run = adjusted
                 continue
-            goal = self.run.steps if self.run.hopeless else self.plan.next_goal(self.run.steps, ess)
+            goal = (
+                self.run.steps
+                if self.run.hopeless
+                else self.plan.next_goal(self.run.steps, ess, self.run.modes_started_in)
+            )
             if goal <= self.run.steps:
                 self._save(now=True)
                 return ess
@@ -154,18 +158,17 @@ class Driver:
             arguments = (run.chains, run.tuning, positions, run.steps, ess, stream)
             return coupled_bias(method, density, self.dynamics, *arguments)
 
-        ending, skipped = plan.ending(run.steps, ess, spent=run.steps >= plan.budget), ""
-        if interrupted:
-            ending, skipped = "", "the run was interrupted"
-        elif run.hopeless and ending:
+        ending = "" if interrupted else plan.ending(run.steps, ess, spent=run.steps >= plan.budget)
+        if run.hopeless and ending:
             ending = "Sampling ended early because of the divergences: mend those first."
-        elif ess < HOPELESS_ESS and ending:
-            skipped = "the chains have not mixed"
-        advise = Advisor(density=density, sampler=method.name, ending=ending)
+        modes = int(run.report.num_modes)
+        advise = Advisor(density=density, sampler=method.name, ending=ending, num_modes=modes)
         audited = audit(method, potential, Sample(*draws[:3]), run.tuning, whole_run=True)
+        skipped = "the run was interrupted" * interrupted
+        # Such a run fails for its ESS, which also explains what it has left unvisited.
         if ending and ess < min(LEAST_ESS, plan.target_ess / 2):
-            # So few draws leave much unvisited, and the verdict says why.
             audited = [x for x in audited if x.code not in ("unvisited_region", "short_tail")]
+            skipped = "the chains have not mixed"
         evidence = own_evidence(method, advise, run, ess, audited, skipped or measure)
         diagnosis = assemble_verdict(
             samples,

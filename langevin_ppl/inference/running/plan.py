@@ -49,14 +49,14 @@ class Plan:
         fewest = _FEWEST_DRAWS * max(self.thinning, 0.5 / efficiency)
         return min(math.ceil(max(steps, fewest)), max(self.budget // 8, self.thinning))
 
-    def next_goal(self, steps: int, ess: float) -> int:
+    def next_goal(self, steps: int, ess: float, num_modes: int = 1) -> int:
         """The steps to run to, given the ESS so far. It is `steps` when there is no more to do."""
         if self.num_samples is not None or ess >= self.target_ess or ess == 0:
             return steps
         growth = 1.06 * self.target_ess / ess
         # Chains in separate modes have an ESS that never grows, so the budget would be wasted.
-        apart = steps >= _FAIR_TRIAL and ess < 2 * self.num_chains
-        hopeless = (apart and steps * growth > self.budget) or (
+        apart = steps >= _FAIR_TRIAL and (ess < 2 * self.num_chains or num_modes > 1)
+        hopeless = (apart and steps * growth > 2 * self.budget) or (
             steps >= self.budget / 8 and steps * growth > 10 * self.budget
         )
         return steps if hopeless else min(math.ceil(steps * min(growth, 4)), self.budget)
