@@ -18,7 +18,14 @@ from numpyro.infer import MCMC, NUTS, Gibbs
 
 import langevin_ppl
 from langevin_ppl import ULA
-from langevin_ppl._compat import compiling, degrees, jax_internals, jaxprs, numpyro_internals
+from langevin_ppl._compat import (
+    compiling,
+    degrees,
+    jax_internals,
+    jaxprs,
+    lookups,
+    numpyro_internals,
+)
 
 
 def test_is_traced_is_tracing_and_eagerly():
@@ -137,6 +144,65 @@ def test_enumerated_log_density_and_named_axes():
     assert "state" in numpyro_internals.named_axes(trace["y"])
     assert not any("PREV" in axis for axis in numpyro_internals.named_axes(trace["state"]))
     assert not numpyro_internals.named_axes(trace["apart"])
+
+
+def test_find_lookups_and_watch():
+    g = np.array([0, 3])
+
+    def function(a):
+        steps = jax.lax.scan(lambda total, i: (total + a[i], None), 0.0, g)[0]
+        return a[g], jnp.take(a, g), a.at[g].add(1), steps, a.at[g].get(mode="clip"), a[a.argmax()]
+
+    closed = jax.make_jaxpr(function)(jnp.ones(3))
+    found = lookups.find_lookups(closed.jaxpr)
+    assert [x.kind for x in found] == ["clamps", "clamps", "fills", "drops"]
+    assert all(x.sizes == (3,) and __file__ in dict(x.stack) for x in found)
+    paths = dict.fromkeys(x.path for x in found)
+    results, extremes = lookups.watch(closed.jaxpr, closed.consts, [jnp.ones(3)], paths)
+    assert [(low.item(), high.item()) for low, high in extremes.values()] == [(0, 3)] * 4
+    assert results[3] == 2
+
+
+def test_outline_of():
+    def outline(scale):
+        return jaxprs.outline_of(jax.make_jaxpr(jax.jit(lambda x: scale * x))(1.0).jaxpr)
+
+    assert outline(2.0) == outline(2.0) != outline(3.0)
+
+
+def test_mask_of():
+    masked = dist.Normal(np.zeros(2)).mask(np.array([True, False])).expand([3, 2])
+    assert np.broadcast_to(numpyro_internals.mask_of(masked), (3, 2)).sum(0).tolist() == [3, 0]
+
+
+def test_stands_for_a_prior():
+    found = {}
+
+    def look(site):
+        if site["type"] == "sample" and site["is_observed"]:
+            found[site["name"]] = numpyro_internals.stands_for_a_prior(site)
+
+    @handlers.reparam(config={"t": numpyro.infer.reparam.CircularReparam()})
+    def model():
+        numpyro.factor("own", numpyro.sample("t", dist.VonMises(0.0, 1.0)))
+
+    handlers.substitute(handlers.substitute(model, {"t_unwrapped": 0.0}), substitute_fn=look)()
+    assert found == {"t_factor": True, "own": False}
+
+
+def test_plain_name_and_axis_positions():
+    def model():
+        def step(state, _):
+            return numpyro.sample("z", dist.Bernoulli(0.25 + state / 2)), None
+
+        scan(step, 0, None, length=3)
+
+    def run():
+        trace = numpyro_internals.enumerated_log_density(model, -1, lambda model: model)[1]
+        assert [*map(numpyro_internals.plain_name, trace)] == [("z", 1), ("z", 0)]
+        assert [*map(numpyro_internals.axis_positions, trace.values())] == [(-1, None), (-2, -3)]
+
+    jax.eval_shape(run)
 
 
 def pair(scale=1.0, *, shift=0.0):

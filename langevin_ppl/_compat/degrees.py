@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from langevin_ppl._compat.jaxprs import apply
+
 # Linear in all float operands together. An index or a condition that depends on the position
 # has an infinite degree already, and passes it on.
 _LINEAR = {
@@ -43,11 +45,7 @@ def interpret(closed: Any, inputs: Sequence[Polynomial], softplus: Softplus) -> 
         elif equation.primitive.name == "jit" and any(degrees):
             results = interpret(equation.params["jaxpr"], operands, softplus)
         else:
-            variables = [*{x: None for x in equation.invars if not isinstance(x, core.Literal)}]
-            alone = core.Jaxpr(
-                [], variables, equation.outvars, [equation], equation.effects, jaxpr.debug_info
-            )
-            values = jax.core.eval_jaxpr(alone, [], *(known[x].value for x in variables))
+            values = apply(equation, [operand.value for operand in operands], jaxpr)
             results = [Polynomial(value, _degree(equation, degrees)) for value in values]
         known.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]

@@ -1,7 +1,7 @@
 """Run, compare and question JAX's programs, whose classes and primitives may change."""
 
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -9,9 +9,22 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import partial_eval
 
-from langevin_ppl._compat.jax_internals import eagerly
+from langevin_ppl._compat.jax_internals import eagerly, is_traced
 
 evaluate = jax.core.eval_jaxpr
+# Gradients and Hessians are taken, so a rule and the rules inside it decide the result.
+_ORDERS = 2
+_REARRANGEMENTS = {"transpose", "reshape", "broadcast_in_dim", "squeeze"}
+
+
+def apply(equation: Any, operands: Sequence[Any], jaxpr: Any) -> list[Any]:
+    """The results of one equation of `jaxpr`."""
+    pairs = zip(equation.invars, operands, strict=True)
+    given = {atom: value for atom, value in pairs if not isinstance(atom, core.Literal)}
+    alone = core.Jaxpr(
+        [], [*given], equation.outvars, [equation], equation.effects, jaxpr.debug_info
+    )
+    return evaluate(alone, [], *given.values())
 
 
 def without_constants(closed: Any) -> Any:
@@ -35,8 +48,20 @@ def has_while(jaxpr: Any) -> bool:
     return here or any(map(has_while, core.subjaxprs(jaxpr)))
 
 
-def structure_of(jaxpr: Any) -> Hashable:
-    """A value that is equal only for programs that compute the same."""
+def outline_of(jaxpr: Any) -> list[str]:
+    """The operations and the numbers written into them, as text that any process would give."""
+    lines = [
+        repr([equation.primitive.name, *(x for x in equation.params.values() if type(x) is int)])
+        + repr([_describe_array(x.val) for x in equation.invars if isinstance(x, core.Literal)])
+        for equation in jaxpr.eqns
+        # A sum over discrete sites orders its axes by Python's hashes, which vary by process.
+        if equation.primitive.name not in _REARRANGEMENTS
+    ]
+    return sorted(lines + [line for inner in core.subjaxprs(jaxpr) for line in outline_of(inner)])
+
+
+def structure_of(jaxpr: Any, orders: int = _ORDERS) -> Hashable:
+    """A value that is equal only for programs that compute the same, to `orders` derivatives."""
     numbers: dict[Any, int] = {}
 
     def name(atom: Any) -> Hashable:
@@ -50,36 +75,50 @@ def structure_of(jaxpr: Any) -> Hashable:
             equation.primitive,
             tuple(map(name, equation.invars)),
             tuple(map(name, equation.outvars)),
-            _describe(equation.params),
+            _describe_params(equation, orders),
         )
         for equation in jaxpr.eqns
     )
     return inputs, equations, tuple(map(name, jaxpr.outvars))
 
 
-def _describe(value: Any) -> Hashable:
+def _describe_params(equation: Any, orders: int) -> Hashable:
+    params = dict(equation.params)
+    if rule := params.pop("jvp_jaxpr_fun", None):
+        count = len(equation.invars) - params["num_consts"]
+        return _describe(params, orders), orders and _describe_rule(rule, count, orders - 1)
+    return _describe(params, orders)
+
+
+def _describe_rule(rule: Any, num_arguments: int, orders: int) -> Hashable:
+    """A forward derivative rule is a new object at every trace, so it is known by its program.
+
+    Its name or file would not do: JAX's own wrappers close over the user's code and numbers.
+    """
+    try:
+        jaxpr, constants, zeros = rule.call_wrapped(*[False] * num_arguments)
+    # A rule may refuse some derivatives. If they are needed, JAX raises this again.
+    except Exception:
+        return object()
+    if is_traced(constants):
+        return object()
+    return structure_of(jaxpr, orders), tuple(map(_describe_array, constants)), tuple(zeros)
+
+
+def _describe(value: Any, orders: int) -> Hashable:
     if isinstance(value, core.ClosedJaxpr):
-        return structure_of(value.jaxpr), tuple(map(_describe_array, value.consts))
+        return structure_of(value.jaxpr, orders), tuple(map(_describe_array, value.consts))
     if isinstance(value, core.Jaxpr):
-        return structure_of(value)
+        return structure_of(value, orders)
     if isinstance(value, dict):
-        return tuple((key, _describe(item)) for key, item in value.items())
+        return tuple((key, _describe(item, orders)) for key, item in value.items())
     if isinstance(value, tuple | list):
-        return tuple(map(_describe, value))
+        return tuple(_describe(item, orders) for item in value)
     if isinstance(value, np.ndarray | jax.Array):
         return _describe_array(value)
-    if hasattr(value, "debug_info") and hasattr(value, "call_wrapped"):
-        return _describe_rule(value)
-    return value if isinstance(value, Hashable) else object()
-
-
-def _describe_rule(rule: Any) -> Hashable:
-    """A derivative rule is a new object at every trace, so only a library's can be recognised.
-
-    A user's rule may have been edited or may close over new data, and is never taken as equal.
-    """
-    source = str(rule.debug_info.func_src_info).replace("\\", "/")
-    return source if "/jax/_src/" in source or "/numpyro/" in source else object()
+    # Any other rule, such as a backward one, cannot be read and is never taken as equal.
+    is_rule = hasattr(value, "call_wrapped")
+    return value if isinstance(value, Hashable) and not is_rule else object()
 
 
 def _describe_array(value: Any) -> Hashable:

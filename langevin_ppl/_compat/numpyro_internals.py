@@ -1,14 +1,20 @@
 """What we need of NumPyro's sites and `MCMC`, beyond its documented interface."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpyro
+from numpyro import handlers
 from numpyro.distributions.util import validate_sample as validate_sample
 from numpyro.infer.gibbs import GIBBS_SITES_KWARG as GIBBS_SITES_KWARG
 from numpyro.infer.mcmc import MCMC, MCMCKernel
 from numpyro.util import is_prng_key as is_prng_key
 
 Site = Mapping[str, Any]
+# An enumerated `scan` runs its first steps apart, with this before a name once for each step.
+_EARLIER = "_PREV_"
+_WRAPPERS = numpyro.distributions.ExpandedDistribution, numpyro.distributions.MaskedDistribution
 
 
 class ResumableKernel(MCMCKernel):
@@ -42,6 +48,40 @@ def choose_rows(message: dict[str, Any], rows: Any) -> None:
     message["args"], message["value"] = (plate_sizes(message)[0], len(rows)), rows
 
 
+def mask_of(distribution: Any) -> Any:
+    """Which entries of its batch count."""
+    mask = True
+    while isinstance(distribution, _WRAPPERS):
+        if isinstance(distribution, numpyro.distributions.MaskedDistribution):
+            mask = mask & distribution._mask
+        distribution = distribution.base_dist
+    return mask
+
+
+def stands_for_a_prior(site: Site) -> bool:
+    """Whether an observed site that is being run is a reparameteriser's record of a prior.
+
+    Nothing in the site says so, but the calls that led to it do: either a reparameteriser is at
+    work on a latent site, or one has just given this site a value that the model did not.
+    """
+    frame, nearest = inspect.currentframe(), True
+    while frame := frame and frame.f_back:
+        if frame.f_code is handlers.reparam.process_message.__code__:
+            return frame.f_locals["msg"]["value"] is None
+        if frame.f_code is numpyro.sample.__code__ and nearest:
+            nearest = False
+            if frame.f_locals["obs"] is None and _is_reparameterised(site):
+                return True
+    return False
+
+
+def _is_reparameterised(site: Site) -> bool:
+    stack = numpyro.primitives._PYRO_STACK
+    configs: list[Any] = [x.config for x in stack if isinstance(x, handlers.reparam)]
+    latent = {**site, "is_observed": False, "value": None}
+    return any(x(latent) if callable(x) else x.get(site["name"]) for x in configs)
+
+
 def enumerated_log_density(
     model: Callable[[], Any], first_dim: int, substitute: Callable[[Any], Any]
 ) -> tuple[Any, dict[str, Site]]:
@@ -52,6 +92,21 @@ def enumerated_log_density(
     return funsor.log_density(substitute(enumerated), (), {}, {})
 
 
+def plain_name(name: str) -> tuple[str, int]:
+    """In that trace, a site's own name and how many steps it lies before the rest of its `scan`."""
+    steps = 0
+    while name.startswith(_EARLIER):
+        name, steps = name.removeprefix(_EARLIER), steps + 1
+    return name, steps
+
+
+def axis_positions(site: Site) -> tuple[int | None, int | None]:
+    """In that trace, the axes of a discrete site's own states and of its `scan`, if it has them."""
+    axes = {name: axis for axis, name in site["infer"]["dim_to_name"].items()}
+    time = next((axis for name, axis in axes.items() if name.startswith("_time")), None)
+    return axes.get(site["name"]), time
+
+
 def named_axes(site: Site) -> set[str]:
     """In that trace, the plates and discrete sites that a site varies with."""
-    return {axis.removeprefix("_PREV_") for axis in site["infer"]["dim_to_name"].values()}
+    return {plain_name(axis)[0] for axis in site["infer"]["dim_to_name"].values()}

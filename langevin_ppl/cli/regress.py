@@ -32,7 +32,7 @@ def _split_prior(text: str) -> tuple[str, str]:
 
 def _record(fit: Any) -> dict[str, Any]:
     names = ("formula", "family", "num_observations", "num_dropped", "priors", "conflicts")
-    compared = ("enough", "conclusion", "table", "predictive")
+    compared = ("enough", "borderline", "conclusion", "table", "predictive")
     verdict = diagnosis_record(fit.posterior.diagnosis)
     return {
         **{name: getattr(fit, name) for name in names},

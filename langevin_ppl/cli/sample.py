@@ -106,7 +106,7 @@ def command(
             gradient_evaluations=posterior.gradient_evaluations, settings=posterior.settings
         )
         if comparison is not None:
-            parts = ("table", "conclusion", "enough")
+            parts = ("table", "conclusion", "enough", "borderline")
             record["comparison"] = {name: getattr(comparison, name) for name in parts}
         output.print_json(record)
     else:

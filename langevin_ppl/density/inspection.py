@@ -16,11 +16,12 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.infer.util import compute_log_probs
 
-from langevin_ppl._compat.numpyro_internals import was_scanned
+from langevin_ppl._compat.numpyro_internals import stands_for_a_prior, was_scanned
 from langevin_ppl.density.replay import Site, WholeData, at_values, is_latent, transform_of
 from langevin_ppl.errors import InputError
 
 LABELS = "langevin_ppl_labels"
+_PRIOR = "langevin_ppl_prior"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Sites:
         unconstrained_shapes: The coordinates that samplers and optimisers move.
         latent: The user's parameters. They get the full verdict, whatever the coordinates are.
         reported: Those and the deterministic sites.
+        priors: The observed sites in which a reparameteriser records a prior.
+        summed_out: The discrete latent sites.
         labels: The names of a site's elements, where the model gives them in `infer`.
         broadcasts: For each observed site that is broadcast by accident, a message and a remedy.
     """
@@ -42,6 +45,8 @@ class Sites:
     deterministic: tuple[str, ...] = ()
     observed: tuple[str, ...] = ()
     enumeration_dim: int | None = None
+    priors: tuple[str, ...] = ()
+    summed_out: tuple[str, ...] = ()
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     broadcasts: dict[str, tuple[str, str]] = field(default_factory=dict)
 
@@ -67,12 +72,29 @@ def inspect_model(model: Callable[[], Any], include_params: bool) -> Sites:
     found = []
 
     def run() -> None:
-        feasible = handlers.substitute(WholeData(model), substitute_fn=feasible_value)
+        feasible = handlers.substitute(
+            marking_priors(WholeData(model)), substitute_fn=feasible_value
+        )
         trace = handlers.trace(handlers.seed(feasible, 0)).get_trace()
         found.append(_describe(trace, include_params))
 
     jax.eval_shape(run)
     return found[0]
+
+
+def marking_priors(model: Callable[[], Any]) -> Callable[[], Any]:
+    """The model, with its sites marked for `is_prior`."""
+
+    def mark(site: Any) -> None:
+        if site["type"] == "sample" and site["is_observed"] and stands_for_a_prior(site):
+            site["infer"] = {**site["infer"], _PRIOR: True}
+
+    # Of all handlers, only a substitution is taken into a `scan`.
+    return handlers.substitute(model, substitute_fn=mark)
+
+
+def is_prior(site: Site) -> bool:
+    return _PRIOR in site["infer"]
 
 
 def feasible_value(site: Site) -> Any:
@@ -84,11 +106,11 @@ def feasible_value(site: Site) -> Any:
 
 
 def _describe(trace: Mapping[str, Site], include_params: bool) -> Sites:
-    shapes, has_discrete = {}, False
+    shapes, discrete = {}, []
     for name, site in trace.items():
         if is_latent(site) and site["fn"].support.is_discrete:
             _require_enumerable(site)
-            has_discrete = True
+            discrete.append(name)
         elif is_latent(site) or (include_params and site["type"] == "param"):
             _require_array_site(site)
             shapes[name] = tuple(transform_of(site).inverse_shape(jnp.shape(site["value"])))
@@ -100,7 +122,7 @@ def _describe(trace: Mapping[str, Site], include_params: bool) -> Sites:
     samples = [site for site in trace.values() if site["type"] == "sample"]
     observed = [site for site in samples if site["is_observed"]]
     plate_dims = [frame.dim or 0 for site in samples for frame in site["cond_indep_stack"]]
-    if has_discrete:
+    if discrete:
         _require_plates(samples)
     deterministic = tuple(name for name, site in trace.items() if site["type"] == "deterministic")
     return Sites(
@@ -110,7 +132,9 @@ def _describe(trace: Mapping[str, Site], include_params: bool) -> Sites:
         deterministic=deterministic,
         observed=tuple(site["name"] for site in observed),
         reported=tuple(name for name in trace if name in shapes or name in deterministic),
-        enumeration_dim=min(plate_dims, default=0) - 1 if has_discrete else None,
+        enumeration_dim=min(plate_dims, default=0) - 1 if discrete else None,
+        priors=tuple(site["name"] for site in observed if is_prior(site)),
+        summed_out=tuple(discrete),
         labels={x["name"]: x["infer"][LABELS] for x in samples if LABELS in x["infer"]},
         broadcasts={x["name"]: doubt for x in observed if (doubt := _accidental_broadcast(x))},
     )

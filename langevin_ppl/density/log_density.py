@@ -15,10 +15,17 @@ from numpyro import handlers
 
 from langevin_ppl._compat.jax_internals import is_traced
 from langevin_ppl._compat.numpyro_internals import scan_step
+from langevin_ppl.density.discrete import varying_with_states, with_deterministic_sites
+from langevin_ppl.density.indices import require_indices_in_range
 from langevin_ppl.density.inspection import explain_not_finite, inspect_model, tracing_explained
 from langevin_ppl.density.layout import Layout
-from langevin_ppl.density.replay import LogTerms, Site, WholeData, replay, transform_of
-from langevin_ppl.density.sharding import with_automatic_axes
+from langevin_ppl.density.replay import LogTerms, Site, WholeData, at_values, replay, transform_of
+from langevin_ppl.density.sharding import (
+    model_facts,
+    require_same,
+    spans_processes,
+    with_automatic_axes,
+)
 from langevin_ppl.density.tracing import TracedFunction, trace_function
 from langevin_ppl.errors import InputError, LangevinWarning
 
@@ -41,6 +48,8 @@ class LogDensity:
         jacobian: Whether to add the log Jacobian.
         include_params: Whether `numpyro.param` sites join the vector or keep their values.
         prior_factors: Names of `numpyro.factor` sites that count as prior, not likelihood.
+        check: Whether to refuse an index that is out of range, and processes that share data
+            but not the model.
 
     Attributes:
         dimension: The length of the vector.
@@ -63,6 +72,7 @@ class LogDensity:
         jacobian: bool = False,
         include_params: bool = False,
         prior_factors: Collection[str] = (),
+        check: bool = True,
     ) -> None:
         if not callable(model):
             raise InputError(f"model={model!r} is not callable. Pass the model function itself.")
@@ -83,6 +93,7 @@ class LogDensity:
                 f"prior_factors names {unknown}, which the model does not have. "
                 f"Choose from {list(self.sites.observed)}."
             )
+        self.prior_factors = tuple(dict.fromkeys((*self.prior_factors, *self.sites.priors)))
         for doubt in self.sites.broadcasts.values():
             warnings.warn(" ".join(doubt), LangevinWarning, stacklevel=2)
         shapes = self.sites.unconstrained_shapes.items()
@@ -93,6 +104,10 @@ class LogDensity:
             traced = trace_function(self._replay, example)
         self.terms, self.values = traced.then(_FIRST), traced.then(_SECOND)
         self.function = self.terms.then(Total.of(self))
+        if check:
+            if spans_processes(traced):
+                require_same(model_facts(traced))
+            require_indices_in_range(traced, self._probes)
 
     def __call__(self, position: Any) -> jax.Array:
         return self._run(evaluate_once, self.function, position)
@@ -157,14 +172,33 @@ class LogDensity:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         with jax.enable_x64(state.pop("dtype") == np.float64):
-            LogDensity.__init__(self, state.pop("model"), *state.pop("model_args"), **state)
+            LogDensity.__init__(
+                self, state.pop("model"), *state.pop("model_args"), check=False, **state
+            )
 
     def _bound_model(self) -> Any:
         return self.model(*self.model_args, **self.model_kwargs)
 
     def _replay(self, position: jax.Array) -> tuple[LogTerms, dict[str, Any]]:
         values = self.layout.unflatten(position)
-        return replay(self._bound_model, values, self.prior_factors, self.sites.enumeration_dim)
+        model, sites = self._bound_model, self.sites
+        terms, reported = replay(model, values, self.prior_factors, sites.enumeration_dim)
+        if sites.summed_out and sites.deterministic:
+            reported = with_deterministic_sites(model, values, sites, position)
+        return terms, reported
+
+    def _drawn_sites(self) -> list[str]:
+        """The deterministic sites that vary with a discrete site, and so are random."""
+        if not (self.sites.summed_out and self.sites.deterministic):
+            return []
+        with self.precision():
+            values = self.layout.unflatten(jnp.zeros(self.dimension))
+            return varying_with_states(at_values(self._bound_model, values), self.sites)
+
+    def _probes(self) -> list[np.ndarray]:
+        """Raw covariates overflow at ordinary positions, so the later ones shrink."""
+        random, radii = np.random.default_rng(0), (2, 2, 1e-2, 1e-5)
+        return [random.uniform(-r, r, self.dimension).astype(self.dtype) for r in radii]
 
     def _unconstrain(self, params: Mapping[str, Any], default: jax.Array) -> jax.Array:
         defaults = self.layout.unflatten(default)

@@ -12,8 +12,22 @@ from langevin_ppl.errors import InputError
 _CHAIN_COLUMNS = {"chain", ".chain", "chain__", "chain_id"}
 _ORDER_COLUMNS = (".iteration", "iteration", "iter__", "iter", "draw", ".draw", "draw__")
 _DIVERGENCE_COLUMNS = {"divergent__", "diverging"}
+# Columns that only one of Stan's other methods writes.
+_STAN_METHODS = {"lp_approx__": "pathfinder", "log_q__": "laplace", "log_g__": "variational"}
 # theta[1,2], or Stan's theta.1.2
 _ELEMENT = re.compile(r"(.+?)(?:\[(\d+(?:, ?\d+)*)\]|((?:\.\d+)+))")
+
+
+def not_from_mcmc(method: str) -> InputError:
+    """Checks of mixing pass any independent draws, however far they are from the posterior."""
+    why = {
+        "generate_quantities": "It holds no parameters or divergences, so it cannot show whether "
+        "the run behind it converged",
+        "optimize": "It holds an optimum and no draws",
+    }.get(method, "R-hat and ESS cannot tell whether such an approximation is near the posterior")
+    return InputError(
+        f"It is from Stan's {method} method, not MCMC. {why}. Give the output of sample."
+    )
 
 
 def _numbers(frame: pd.DataFrame, column: str) -> np.ndarray:
@@ -78,6 +92,9 @@ def from_frame(frame: pd.DataFrame) -> tuple[dict[str, np.ndarray], np.ndarray |
     if any(frame.index.names):
         frame = frame.reset_index()
     frame = frame.rename(columns=str)
+    for column, method in _STAN_METHODS.items():
+        if column in frame.columns:
+            raise not_from_mcmc(method)
     if not len(frame):
         raise InputError("The table has no rows. Give a row per draw.")
     if frame.columns.has_duplicates:

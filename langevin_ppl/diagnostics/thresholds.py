@@ -157,6 +157,9 @@ SIGNIFICANT_MODE = 0.01
 SHIFT_LIMIT, WIDTH_LIMIT = 0.3, 1.2
 # On held-out data: a loss of log score for each value, and of an interval's coverage.
 SCORE_LIMIT, COVERAGE_LIMIT = 0.01, 0.03
+# Closer to a limit than this the answer is "borderline": in Monte Carlo standard errors, and on
+# held-out data as a share of the limit. A yes and a no then lie six errors apart.
+BORDERLINE_ERRORS, BORDERLINE_SHARE = 3.0, 0.25
 
 # A regression's model
 

@@ -4,17 +4,20 @@ import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
+import jax
 import numpy as np
 import pandas as pd
 
 from langevin_ppl.density import LogDensity, Randomness
+from langevin_ppl.density.sharding import require_same, spans_processes
 from langevin_ppl.errors import InputError, LangevinWarning, require_count
 from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.optimize.objective import Objective, starting_position
+from langevin_ppl.optimize.search.jumps import across_jumps
 from langevin_ppl.optimize.search.modes import finite_starts, random_starts
 from langevin_ppl.optimize.search.naming import standard_errors, uneven
 from langevin_ppl.optimize.search.newton import Advance, newton_step
-from langevin_ppl.optimize.search.oracle import Oracle
+from langevin_ppl.optimize.search.oracle import Iterate, Oracle
 from langevin_ppl.optimize.search.outcomes import Examiner, SearchEnd
 from langevin_ppl.optimize.search.preconditioned_descent import StochasticRound, gradient_round
 from langevin_ppl.optimize.search.quasi_newton import minimize
@@ -105,6 +108,10 @@ def maximise(
         raise InputError(f"method={method!r} is unknown. Use 'newton', 'gd' or 'sgd'.")
     limit = np.inf if max_steps is None else require_count("max_steps", max_steps)
     objective, randomness = Objective(density), Randomness(require_count("seed", seed, 0))
+    if spans_processes(density.function):
+        start = jax.tree.map(lambda x: np.asarray(x).tolist(), init_params)
+        options = objective.kind, density.jacobian, method, start, max_steps
+        require_same({f"seed (here {seed})": seed, "options for the fit": options})
     oracle = Oracle(objective.function, density, batch_size)
     # The search probes far outside the bulk, where overflow is an answer and not a fault.
     with np.errstate(all="ignore"):
@@ -119,8 +126,12 @@ def maximise(
         elsewhere = oracle.at(point.position + uneven(np.full(density.dimension, 0.1)))
         used = np.count_nonzero([*gradients, point.gradient, elsewhere.gradient], axis=0) > 0
         steps = _MOST_STEPS if max_steps is None else int(limit)
-        end = Examiner(oracle, objective.kind.upper(), used, advance, steps).conclude(point)
-        return _estimate(objective, oracle, method, end, used)
+
+        def conclude(point: Iterate, among: np.ndarray) -> SearchEnd:
+            return Examiner(oracle, objective.kind.upper(), among, advance, steps).conclude(point)
+
+        end, stepped = across_jumps(oracle, conclude(point, used), used, conclude)
+        return _estimate(objective, oracle, method, end, used | stepped)
 
 
 def _advance(method: Algorithm, objective: Objective, seed: int) -> Advance:
@@ -164,6 +175,10 @@ def _estimate(
             params[site] = np.where(slope == 0, params[site], np.nan)
             errors[site] = np.where(slope == 0, errors[site], np.inf)
 
+    # These vary with a discrete site, which has a distribution here and no estimate.
+    for site in density._drawn_sites():
+        del params[site], errors[site]
+
     history = pd.DataFrame(
         oracle.lows, columns=["gradient_evaluations", "objective", "gradient_norm"]
     )
@@ -178,7 +193,7 @@ def _estimate(
         history=history,
         kind=objective.kind.upper(),
         method=method,
-        deterministic=density.sites.deterministic,
+        deterministic=tuple(site for site in density.sites.deterministic if site in params),
         position=point.position,
         covariance_factor=axes.basis if regular else None,
         density=density,

@@ -89,7 +89,7 @@ class Objective:
         named = initial if isinstance(initial, Mapping) else {"w": initial}
 
         def model(*columns: Any) -> None:
-            params = {name: numpyro.param(name, np.asarray(x, float)) for name, x in named.items()}
+            params = {name: numpyro.param(name, jnp.asarray(x, float)) for name, x in named.items()}
             given = params if named is initial else params["w"]
             losses = jax.vmap(lambda *row: loss(given, *row))(*columns)
             if losses.ndim != 1:

@@ -6,6 +6,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -86,6 +87,58 @@ def test_anything_else_is_refused_and_the_file_is_kept(tmp_path):
     path.write_bytes(content[: len(content) // 2])
     with pytest.raises(InputError, match="damaged"):
         sample_posterior(model, Y, checkpoint=path)
+
+
+def walled(k, start=1.0):
+    def model():
+        x = numpyro.sample("x", dist.Normal())
+        numpyro.factor("wall", -k * jnp.maximum(x - start, 0) ** 2)
+
+    return model
+
+
+@pytest.mark.parametrize(("start", "surveyed"), [(1.0, False), (2.5, False), (6.0, True)])
+def test_a_model_that_differs_in_a_tail_is_refused(start, surveyed, tmp_path):
+    """Without the rings around its chains, a file is as earlier releases wrote it."""
+    path = tmp_path / "run.npz"
+    draws = sample_posterior(walled(0.0, start), checkpoint=path).samples["x"]
+    arrays = dict(np.load(path))
+    arrays["probed_position"][:], arrays["probed_terms"][:] = 0, [-np.log(2 * np.pi) / 2, 0]
+    if not surveyed:
+        del arrays["probed_rings"], arrays["probed_energies"], arrays["probed_gradients"]
+    np.savez(path, **arrays)
+    with pytest.raises(InputError, match="another model"):
+        sample_posterior(walled(50.0, start), checkpoint=path)
+    resumed = sample_posterior(walled(0.0, start), checkpoint=path)
+    np.testing.assert_array_equal(resumed.samples["x"], draws)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", ["dense_warp", "low_rank"])
+def test_a_released_checkpoint_refuses_a_change_beyond_its_probe(version, name, tmp_path):
+    path = shutil.copy(pinned_runs.FOLDER / f"format_{version}_{name}.npz", tmp_path)
+    (original,), options = pinned_runs.RUNS[name]
+    probed = np.load(path)["probed_position"][-1]
+
+    def changed():
+        x = numpyro.handlers.trace(original).get_trace()["x"]["value"]
+        numpyro.factor("wall", -(jnp.maximum(abs(x[-1] - float(probed)) - 1, 0) ** 2))
+
+    with pytest.raises(InputError, match="another model"):
+        sample_posterior(changed, checkpoint=path, **options)
+
+
+@pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
+def test_coarse_rounding_is_not_taken_for_a_change(tmp_path):
+    def counts(x, y):
+        w = numpyro.sample("w", dist.Normal(0, 10).expand([2]))
+        numpyro.sample("y", dist.Poisson(jnp.exp(w[0] + w[1] * x)), obs=y)
+
+    x = np.linspace(20, 30, 2000)
+    data = x, np.random.default_rng(0).poisson(np.exp(5 + 0.2 * x))
+    options = {"num_samples": 200, "checkpoint": tmp_path / "run.npz"}
+    first, second = (sample_posterior(counts, *data, **options) for _ in range(2))
+    np.testing.assert_array_equal(first.samples["w"], second.samples["w"])
 
 
 PINNED = sorted(pinned_runs.FOLDER.glob("*.npz"))

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -15,7 +17,7 @@ import pytest
 from checking import assert_moments
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from langevin_ppl import InputError, LogDensity, fit_map, sample_posterior
+from langevin_ppl import ULA, InputError, LogDensity, fit_map, sample_posterior
 from langevin_ppl.optimize import gradient_descent
 
 RNG = np.random.default_rng(0)
@@ -25,8 +27,8 @@ MODE = np.linalg.solve(X.T @ X + np.eye(2), X.T @ Y)
 SD = np.sqrt(np.diag(np.linalg.inv(X.T @ X + np.eye(2))))
 
 
-def model(X, y):
-    w = numpyro.sample("w", dist.Normal(np.zeros(2)))
+def model(X, y, scale=1.0):
+    w = numpyro.sample("w", dist.Normal(np.zeros(2), scale))
     with numpyro.plate("rows", len(y)):
         numpyro.sample("y", dist.Normal(X @ w), obs=y)
 
@@ -61,10 +63,20 @@ def as_one_of_two_processes(port, index):
         "map": fit_map(model, *data).params["w"].tolist(),
         "descent": gradient_descent(LogDensity(model, *data)).params["w"].tolist(),
     }
-    try:
-        draws(*data, seed=index)
-    except InputError as error:
-        results["error"] = str(error)
+    disagreements = {
+        "seed": lambda: draws(*data, seed=index),
+        "sampler (here": lambda: draws(*data, sampler=["langevin", "mala"][index]),
+        "sampler": lambda: draws(*data, sampler=["langevin", "nuts"][index]),
+        "options for the sampler": lambda: draws(*data, sampler=partial(ULA, step_size=1 + index)),
+        "unsharded data": lambda: draws(*data, np.full(2, 1.0 + index)),
+        "unsharded data.": lambda: fit_map(model, *data, np.full(2, 1.0 + index)),
+        "model": lambda: draws(*data, 1.0 + index),
+        "seed (here": lambda: fit_map(model, *data, seed=index),
+    }
+    for name, call in disagreements.items():
+        with pytest.raises(InputError, match=f"do not have the same {re.escape(name)}"):
+            call()
+    results["refused"] = len(disagreements)
     return results
 
 
@@ -100,7 +112,7 @@ def test_two_processes_with_half_the_rows_each(tmp_path):
     for results in (first, second):
         np.testing.assert_allclose(results["map"], MODE, atol=1e-6)
         np.testing.assert_allclose(results["descent"], MODE, atol=1e-4)
-        assert "same seed" in results["error"]
+        assert results["refused"] == 8
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,8 @@ class Comparison(Shown):
             `log_score`, its `difference` from the posterior's with `difference_se`, and the
             `coverage` of 90% predictive intervals.
         enough: Whether the MAP (without one, the MLE) can stand in for the posterior.
+        borderline: Whether that is within Monte Carlo error of the limits, so that another seed
+            might say otherwise. `enough` is then false.
         conclusion: The same in words, with the reasons.
         notes: The message of each estimate that did not converge.
     """
@@ -50,6 +52,7 @@ class Comparison(Shown):
     conclusion: str
     notes: tuple[str, ...]
     posterior: Posterior
+    borderline: bool = False
 
     def _most_different(self, count: int) -> pd.DataFrame:
         """The rows whose first estimate is furthest from the posterior, in the table's order."""
@@ -131,9 +134,13 @@ def compare_estimates(
     predictive = None
     if held_out is not None or held_out_kwargs is not None:
         predictive = _predictive(posterior, labelled, laplace, held_out, held_out_kwargs, seed)
-    enough, conclusion = _conclude(posterior, labelled[lead], lead, table, predictive)
+    errors = posterior.diagnosis.table[["mcse_mean", "mcse_sd"]].iloc[positions][rows]
+    answer, conclusion = _conclude(posterior, labelled[lead], lead, table, errors, predictive)
     notes = tuple(f"{e.kind}: {e.message}" for e in labelled.values() if not e.converged)
-    return Comparison(table, tuple(points), predictive, enough, conclusion, notes, posterior)
+    enough, borderline = answer == "yes", answer == "borderline"
+    return Comparison(
+        table, tuple(points), predictive, enough, conclusion, notes, posterior, borderline
+    )
 
 
 def _labelled(posterior: Any, estimates: Sequence[Any], seed: int) -> dict[str, PointEstimate]:
@@ -212,7 +219,49 @@ def _predictive(
     if laplace is not None:
         draws["laplace"] = dict(laplace)
     model = partial(densities[0].model, *(args or ()), **(kwargs or {}))
-    return predictive_scores(model, draws, seed)
+    return predictive_scores(
+        model, draws, seed, {x for each in densities for x in each.prior_factors}
+    )
+
+
+class _Gap(NamedTuple):
+    """How far a difference is past its limit, in units of what another seed could change."""
+
+    excess: float
+    text: str
+
+
+def _parameter_gaps(table: pd.DataFrame, label: str, errors: pd.DataFrame) -> list[_Gap]:
+    shifts, widths = table[f"{label}_shift"].abs(), table[f"{label}_width"]
+    misfits = np.maximum(widths, 1 / widths).fillna(np.inf)
+    mean_error, sd_error = np.nan_to_num(errors.to_numpy().T / table["sd"].to_numpy()).clip(1e-9)
+    # The SD is uncertain in a shift too, as its unit.
+    shift_error = np.hypot(mean_error, thresholds.SHIFT_LIMIT * sd_error)
+    shifted = (shifts - thresholds.SHIFT_LIMIT) / shift_error / thresholds.BORDERLINE_ERRORS
+    widened = np.log(misfits / thresholds.WIDTH_LIMIT) / sd_error / thresholds.BORDERLINE_ERRORS
+    far, name = shifted.idxmax(), widened.idxmax()
+    size = "missing" if np.isnan(widths[name]) else f"{widths[name]:.2f} times its posterior SD"
+    return [
+        _Gap(shifted[far], f"{far} lies {shifts[far]:.2f} SDs from its posterior mean"),
+        _Gap(widened[name], f"the standard error of {name} is {size}"),
+    ]
+
+
+def _predictive_gaps(plug_in: pd.Series, full: pd.Series) -> list[_Gap]:
+    allowed = max(thresholds.SCORE_LIMIT, 2 * np.nan_to_num(plug_in.difference_se))
+    loss = np.inf if np.isnan(plug_in.difference) else -plug_in.difference
+    uncovered = min(full.coverage, LEVEL) - plug_in.coverage
+    return [
+        _Gap(
+            (loss / allowed - 1) / thresholds.BORDERLINE_SHARE,
+            f"its log score is {-plug_in.difference:.3f} lower per held-out value",
+        ),
+        _Gap(
+            (uncovered / thresholds.COVERAGE_LIMIT - 1) / thresholds.BORDERLINE_SHARE,
+            f"its {LEVEL:.0%} intervals cover {plug_in.coverage:.0%} of the held-out values, "
+            f"and the posterior's {full.coverage:.0%}",
+        ),
+    ]
 
 
 def _conclude(
@@ -220,44 +269,32 @@ def _conclude(
     estimate: PointEstimate,
     label: str,
     table: pd.DataFrame,
+    errors: pd.DataFrame,
     predictive: pd.DataFrame | None,
-) -> tuple[bool, str]:
+) -> tuple[Literal["yes", "no", "borderline"], str]:
     kind, advice = estimate.kind, "Use the posterior."
     if not estimate.converged:
-        return (
-            False,
-            f"The {kind} is not enough here: its outcome is {estimate.outcome!r}. {advice}",
-        )
+        return "no", f"The {kind} is not enough here: its outcome is {estimate.outcome!r}. {advice}"
     if not posterior.diagnosis.ok:
-        return False, (
+        return "no", (
             f"Whether the {kind} is enough cannot be said, because the posterior failed its own "
             "checks. Mend the problems in its diagnosis first."
         )
-    shifts, widths = table[f"{label}_shift"].abs(), table[f"{label}_width"]
-    misfits = np.maximum(widths, 1 / widths).fillna(np.inf)
-    reasons = []
-    if shifts.max() > thresholds.SHIFT_LIMIT:
-        reasons.append(f"{shifts.idxmax()} lies {shifts.max():.2f} SDs from its posterior mean")
-    if misfits.max() > thresholds.WIDTH_LIMIT:
-        name = misfits.idxmax()
-        size = "missing" if np.isnan(widths[name]) else f"{widths[name]:.2f} times its posterior SD"
-        reasons.append(f"the standard error of {name} is {size}")
+    gaps = _parameter_gaps(table, label, errors)
     if predictive is not None:
-        plug_in, full = predictive.loc[label], predictive.loc["posterior"]
-        if not -plug_in.difference <= max(
-            thresholds.SCORE_LIMIT, 2 * np.nan_to_num(plug_in.difference_se)
-        ):
-            reasons.append(f"its log score is {-plug_in.difference:.3f} lower per held-out value")
-        if plug_in.coverage < min(full.coverage, LEVEL) - thresholds.COVERAGE_LIMIT:
-            reasons.append(
-                f"its {LEVEL:.0%} intervals cover {plug_in.coverage:.0%} of the held-out values, "
-                f"and the posterior's {full.coverage:.0%}"
-            )
-    if reasons:
-        return False, f"The {kind} is not enough here: {'; '.join(reasons)}. {advice}"
+        gaps += _predictive_gaps(predictive.loc[label], predictive.loc["posterior"])
+    if reasons := [gap.text for gap in gaps if gap.excess > 1]:
+        return "no", f"The {kind} is not enough here: {'; '.join(reasons)}. {advice}"
+    if reasons := [gap.text for gap in gaps if gap.excess > -1]:
+        return "borderline", (
+            f"Whether the {kind} is enough is borderline here: {'; '.join(reasons)}, which is "
+            "within Monte Carlo error of the limit. Use the posterior if a difference of that "
+            "size matters, or raise target_ess to settle it."
+        )
+    shift, widths = table[f"{label}_shift"].abs().max(), table[f"{label}_width"]
     predictions = "were not compared" if predictive is None else "on held-out data are as good"
-    return True, (
-        f"The {kind} is enough here: it lies within {shifts.max():.2f} SDs of every posterior "
-        f"mean, and its standard errors within {misfits.max() - 1:.0%} of the SDs. "
+    return "yes", (
+        f"The {kind} is enough here: it lies within {shift:.2f} SDs of every posterior mean, and "
+        f"its standard errors within {np.maximum(widths, 1 / widths).max() - 1:.0%} of the SDs. "
         f"Predictions {predictions}."
     )

@@ -1,21 +1,21 @@
 """Score several sets of parameter draws by how well they predict data that they have not seen."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from numpyro import handlers
 from scipy.special import logsumexp
 
-from langevin_ppl.density.replay import WholeData
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.results.predictive import (
     SiteDraws,
     is_data,
     pointwise_log_likelihood,
+    precision_of,
     simulate,
+    trace_at,
 )
 
 LEVEL = 0.9
@@ -23,7 +23,10 @@ _MOST_SCORES = 4_000_000
 
 
 def predictive_scores(
-    model: Callable[[], Any], draws: Mapping[str, SiteDraws], seed: int
+    model: Callable[[], Any],
+    draws: Mapping[str, SiteDraws],
+    seed: int,
+    prior_factors: Collection[str],
 ) -> pd.DataFrame:
     """A row for each set of `[draw, ...]` arrays. Differences are from the first set.
 
@@ -36,7 +39,7 @@ def predictive_scores(
         site: np.stack([_spread(each[site], count) for each in draws.values()]).astype(x.dtype)
         for site, x in first.items()
     }
-    log_densities = _by_observation(pointwise_log_likelihood(model, stacked))
+    log_densities = _by_observation(pointwise_log_likelihood(model, stacked, prior_factors))
     scores = logsumexp(log_densities, axis=1) - np.log(count)
     replicas = simulate(model, stacked, seed)
     below = _by_observation({site: replicas[site] < y for site, y in observed.items()}).mean(1)
@@ -53,13 +56,12 @@ def predictive_scores(
 
 
 def _observations(model: Callable[[], Any], draw: SiteDraws) -> dict[str, np.ndarray]:
-    def read() -> dict[str, Any]:
-        fixed = handlers.seed(handlers.substitute(WholeData(model), dict(draw)), 0)
-        trace = handlers.trace(fixed).get_trace()
+    def read(values: SiteDraws) -> dict[str, Any]:
+        trace = trace_at(model, values, 0)
         return {name: site["value"] for name, site in trace.items() if is_data(site)}
 
-    with jax.enable_x64(any(value.dtype == np.float64 for value in draw.values())):
-        observed = jax.device_get(jax.jit(read)())
+    with precision_of(draw):
+        observed = jax.device_get(jax.jit(read)(dict(draw)))
     if not sum(y.size for y in observed.values()):
         raise InputError("The held-out arguments observe no site. Include the responses in them.")
     for site, y in observed.items():

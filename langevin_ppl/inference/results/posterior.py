@@ -45,6 +45,11 @@ class Posterior:
     positions: np.ndarray | None = None
     gradients: np.ndarray | None = None
 
+    def __post_init__(self) -> None:
+        # Among the settings, so that a saved posterior knows what its draws lack.
+        if self.density is not None and self.density.sites.summed_out:
+            self.settings["summed_out"] = list(self.density.sites.summed_out)
+
     def summary(self, var_names: str | Sequence[str] | None = None) -> pd.DataFrame:
         """A row of statistics per scalar, for all sites or those named. See `Diagnosis.table`."""
         return self.diagnosis.table.iloc[scalar_positions(self.diagnosis, var_names)].copy()
@@ -81,6 +86,9 @@ class Posterior:
         Every data site is drawn afresh, whether or not the arguments observe it, and deterministic
         sites are computed anew. With no arguments, those of the fit are used.
 
+        Discrete sites that were summed out are returned too, and follow their posterior. Only
+        those that belong to single rows or steps of new data are drawn from the model.
+
         Args:
             model_args: Arguments of the model, as is `model_kwargs`.
             seed: The seed of the simulation.
@@ -88,14 +96,35 @@ class Posterior:
         """
         from langevin_ppl.inference.results.predictive import simulate
 
-        bound = self._bind(model, model_args, model_kwargs)
-        return dict(simulate(bound, self._latent(), require_count("seed", seed, 0)))
+        bound, seed = self._bind(model, model_args, model_kwargs), require_count("seed", seed, 0)
+        draws, states = self._latent(), {}
+        if names := self.settings.get("summed_out"):
+            from langevin_ppl.inference.results.summed_out import states_for
+
+            fitted = None if self.density is None else self._bind(None, (), None)
+            states = states_for(bound, fitted, names, draws, seed)
+        if not (predicted := {**states, **simulate(bound, draws | states, seed)}):
+            raise InputError("The model has no observed or deterministic site to predict.")
+        return predicted
+
+    def discrete_samples(self, *, seed: int = 0) -> dict[str, np.ndarray]:
+        """The posterior of the discrete sites that were summed out, as `[chain, draw, ...]`.
+
+        Each is drawn given the data and the same draw of `samples`. With one seed, they are
+        those that `predict()` uses.
+        """
+        from langevin_ppl.inference.results.summed_out import posterior_states
+
+        fitted, seed = self._bind(None, (), None), require_count("seed", seed, 0)
+        has_any = "summed_out" in self.settings
+        return posterior_states(fitted, self._latent(), seed) if has_any else {}
 
     def to_arviz(self, *, log_likelihood: bool = False) -> Any:
         """The draws as `InferenceData` under ArviZ 0.23, and as a `DataTree` under ArviZ 1.
 
         Args:
             log_likelihood: Add the log density of each observation, which `arviz.loo` needs.
+                A `numpyro.factor` counts as one, under its own name.
         """
         groups = {"posterior": to_dataset(self.samples, deterministic=self.diagnosis.deterministic)}
         if self.sample_stats:
@@ -103,7 +132,8 @@ class Posterior:
         if log_likelihood:
             from langevin_ppl.inference.results.predictive import pointwise_log_likelihood
 
-            scores = pointwise_log_likelihood(self._bind(None, (), None), self._latent())
+            model, priors = self._bind(None, (), None), getattr(self.density, "prior_factors", ())
+            scores = pointwise_log_likelihood(model, self._latent(), priors)
             if not scores:
                 raise InputError(
                     "log_likelihood=True, but the model has no observed site to score. For a "

@@ -1,6 +1,7 @@
 """Run a model at each posterior draw, to simulate its data or to score it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import jax
@@ -9,12 +10,17 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
 
-from langevin_ppl.density.replay import Site, WholeData
+from langevin_ppl._compat.numpyro_internals import mask_of
+from langevin_ppl.density.indices import require_indices_in_range
+from langevin_ppl.density.inspection import is_prior, marking_priors
+from langevin_ppl.density.replay import Site, WholeData, is_latent
+from langevin_ppl.density.tracing import trace_function
 from langevin_ppl.errors import InputError
 
 _DRAWS_AT_ONCE = 500
 SiteDraws = Mapping[str, np.ndarray]
-Reader = Callable[[Mapping[str, Site], jax.Array], dict[str, Any]]
+# From a trace and a key to a pair: what no mask hides, and the results.
+Reader = Callable[[Mapping[str, Site], jax.Array], tuple[Any, dict[str, Any]]]
 
 
 def _substitute(draw: Mapping[str, jax.Array], site: Site) -> jax.Array | None:
@@ -30,16 +36,20 @@ def _substitute(draw: Mapping[str, jax.Array], site: Site) -> jax.Array | None:
     return value
 
 
-def _at_every_draw(
-    model: Callable[[], Any], draws: SiteDraws, read: Reader, seed: int
-) -> SiteDraws:
-    def run(inputs: tuple[jax.Array, Mapping[str, jax.Array]]) -> dict[str, Any]:
-        model_key, reader_key = jax.random.split(inputs[0])
-        fixed = handlers.substitute(
-            WholeData(model), substitute_fn=lambda site: _substitute(inputs[1], site)
-        )
-        return read(handlers.trace(handlers.seed(fixed, model_key)).get_trace(), reader_key)
+def trace_at(model: Callable[[], Any], draw: Mapping[str, Any], key: Any) -> dict[str, Site]:
+    """One run of the model. Latent sites that `draw` lacks are drawn afresh."""
+    fixed = handlers.substitute(
+        marking_priors(WholeData(model)), substitute_fn=lambda site: _substitute(draw, site)
+    )
+    return handlers.trace(handlers.seed(fixed, key)).get_trace()
 
+
+def precision_of(draws: SiteDraws) -> AbstractContextManager[Any]:
+    return jax.enable_x64(any(values.dtype == np.float64 for values in draws.values()))
+
+
+def map_draws(function: Callable[..., Any], draws: SiteDraws, seed: Any) -> dict[str, np.ndarray]:
+    """`function(key, draw)` at every draw, as `[chain, draw, ...]`."""
     shape = next(iter(draws.values())).shape[:2]
     count = shape[0] * shape[1]
     batches = -(-count // _DRAWS_AT_ONCE)
@@ -50,9 +60,10 @@ def _at_every_draw(
 
     @jax.jit
     def run_all(key: jax.Array, values: SiteDraws) -> dict[str, jax.Array]:
-        return jax.lax.map(jax.vmap(run), (jax.random.split(key, rows.shape), values))
+        keys = jax.random.split(key, rows.shape)
+        return jax.lax.map(lambda batch: jax.vmap(function)(*batch), (keys, values))
 
-    with jax.enable_x64(any(values.dtype == np.float64 for values in draws.values())):
+    with precision_of(draws):
         results = run_all(jax.random.key(seed), flat)
     return {
         site: np.array(x).reshape(rows.size, *x.shape[2:])[:count].reshape(*shape, *x.shape[2:])
@@ -60,8 +71,26 @@ def _at_every_draw(
     }
 
 
+def _at_every_draw(
+    model: Callable[[], Any], draws: SiteDraws, read: Reader, seed: int
+) -> SiteDraws:
+    def run(key: jax.Array, draw: Mapping[str, jax.Array]) -> tuple[Any, dict[str, Any]]:
+        model_key, reader_key = jax.random.split(key)
+        return read(trace_at(model, draw, model_key), reader_key)
+
+    with precision_of(draws):
+        ends = [(jax.random.key(0), {k: x[i, i] for k, x in draws.items()}) for i in (0, -1)]
+        require_indices_in_range(trace_function(run, *ends[0]), lambda: ends)
+    return map_draws(lambda key, draw: run(key, draw)[1], draws, seed)
+
+
+def is_likelihood(site: Site) -> bool:
+    """Whether a site of `trace_at` is an observation or a `numpyro.factor` of the user's."""
+    return site["type"] == "sample" and site["is_observed"] and not is_prior(site)
+
+
 def is_data(site: Site) -> bool:
-    if site["type"] != "sample" or not site["is_observed"]:
+    if not is_likelihood(site):
         return False
     distribution = site["fn"]
     while isinstance(distribution, dist.ExpandedDistribution | dist.MaskedDistribution):
@@ -76,35 +105,48 @@ def _replicate(site: Site, key: jax.Array) -> jax.Array:
     return distribution.expand(jnp.broadcast_shapes(rows, distribution.batch_shape)).sample(key)
 
 
+def _unmasked(distribution: Any, value: jax.Array) -> list[jax.Array]:
+    """The entries of a draw that count, and their log density, which shows a discrete one's odds."""
+    mask = jnp.asarray(mask_of(distribution))
+    parts = [jnp.where(mask.reshape(mask.shape + (1,) * distribution.event_dim), value, 0)]
+    with suppress(NotImplementedError):
+        parts.append(distribution.log_prob(value))
+    return parts
+
+
 def simulate(model: Callable[[], Any], draws: SiteDraws, seed: int) -> SiteDraws:
     """Posterior predictive draws of the data sites, and the deterministic sites."""
 
-    def read(trace: Mapping[str, Site], key: jax.Array) -> dict[str, Any]:
+    def read(trace: Mapping[str, Site], key: jax.Array) -> tuple[Any, dict[str, Any]]:
         values = {}
         for number, (name, site) in enumerate(trace.items()):
             if is_data(site):
                 values[name] = _replicate(site, jax.random.fold_in(key, number))
-            elif site["type"] == "deterministic" or (
-                site["type"] == "sample" and not site["is_observed"] and name not in draws
-            ):
+            elif site["type"] == "deterministic" or (is_latent(site) and name not in draws):
                 values[name] = site["value"]
-        if not values:
-            raise InputError("The model has no observed or deterministic site to predict.")
-        return values
+        drawn = [name for name in values if trace[name]["type"] == "sample"]
+        return [_unmasked(trace[name]["fn"], values[name]) for name in drawn], values
 
     return _at_every_draw(model, draws, read, seed)
 
 
-def pointwise_log_likelihood(model: Callable[[], Any], draws: SiteDraws) -> SiteDraws:
-    """The log density of each observation at each draw."""
+def pointwise_log_likelihood(
+    model: Callable[[], Any], draws: SiteDraws, prior_factors: Collection[str] = ()
+) -> SiteDraws:
+    """The log density of each observation at each draw. A factor counts, as it does in NumPyro."""
 
-    def read(trace: Mapping[str, Site], _: jax.Array) -> dict[str, Any]:
+    def read(trace: Mapping[str, Site], _: jax.Array) -> tuple[Any, dict[str, Any]]:
         for name, site in trace.items():
-            if site["type"] == "sample" and not site["is_observed"] and name not in draws:
+            if is_latent(site) and name not in draws:
                 raise InputError(
                     f"There is no pointwise log likelihood, because {name!r} was summed out. "
                     "Write the mixture with numpyro.distributions.Mixture to get one."
                 )
-        return {name: s["fn"].log_prob(s["value"]) for name, s in trace.items() if is_data(s)}
+        scored = {k: x for k, x in trace.items() if is_likelihood(x) and k not in prior_factors}
+        scores = {name: site["fn"].log_prob(site["value"]) for name, site in scored.items()}
+        if sum(map(jnp.size, scores.values())) == 1 and not any(map(is_data, scored.values())):
+            # One number for all the data leaves no observation to hold out.
+            scores = {}
+        return scores, scores
 
     return _at_every_draw(model, draws, read, 0)

@@ -7,7 +7,7 @@ import time
 import warnings
 import zipfile
 from collections.abc import Mapping
-from dataclasses import MISSING, fields, replace
+from dataclasses import MISSING, Field, fields, replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.files import replacing, require_writable
 from langevin_ppl.inference.running.checkpoint_format import FORMAT_VERSION, TAGS, upgraded
+from langevin_ppl.inference.running.fingerprint import is_same_density, survey
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.inference.running.run import Run
 from langevin_ppl.records import pack, unpack
@@ -35,17 +36,14 @@ class Checkpoint:
         self, path: str | os.PathLike[str], density: LogDensity, method: Method, plan: Plan
     ) -> None:
         self.path, self.density = require_writable(path), density
-        settings = [(x, f) for x in (plan, method) for f in fields(x) if f.compare]
-        identity: dict[str, Any] = {"sampler": method.name}
-        identity |= {f.name: getattr(x, f.name) for x, f in settings}
-        if isinstance(blocks := method.inverse_mass_matrix, Mapping):
-            identity["inverse_mass_matrix"] = list(blocks.items())
+        self.method = method
+        identity = {"sampler": method.name} | settings_of(plan) | settings_of(method)
         identity |= {"precision": str(density.dtype), "sites": density.sites.unconstrained_shapes}
         identity["data"] = [x for x in density.function.data if x.is_fully_addressable]
         self.identity = _as_json(identity)
         # A file from before a setting existed was made with that setting's default.
         self._defaults = _as_json(
-            {f.name: f.default for _, f in settings if f.default is not MISSING}
+            {f.name: f.default for f in (*fields(plan), *fields(method)) if _has_default(f)}
         )
         self._due = 0.0
         self._probe: dict[str, np.ndarray] = {}
@@ -59,6 +57,7 @@ class Checkpoint:
             # On sharded data this is a collective, so every process does it, and only once.
             position = run.points.position[0]
             self._probe = {"probed_position": position, "probed_terms": self._terms(position)}
+            self._probe |= survey(self.density, run)
         started = time.monotonic()
         if (started < self._due and not now) or jax.process_index() != 0:
             return
@@ -88,7 +87,8 @@ class Checkpoint:
                 header = upgraded(header)
                 run = unpack(header["run"], archive, TAGS)
                 saved = self._defaults | header["identity"]
-                self._probe = {name: archive[name] for name in ("probed_position", "probed_terms")}
+                probe = {name: archive[name] for name in archive if name.startswith("probed_")}
+                position, terms = probe["probed_position"], probe["probed_terms"]
         except InputError:
             raise
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
@@ -97,9 +97,15 @@ class Checkpoint:
             if saved.get(name) != value:
                 then = "other data" if name == "data" else f"{name}={saved.get(name)}, not {value}"
                 raise self._refusal(f"was made with {then}", "Run it as before")
-        now = self._terms(self._probe["probed_position"])
+        now = self._terms(position)
+        if self.density.sites.priors:
+            # Earlier releases counted a reparameteriser's prior as likelihood.
+            now, terms = now.sum(), terms.sum()
         slack = 16 * np.finfo(self.density.dtype).eps
-        if not np.allclose(now, self._probe["probed_terms"], slack, slack, equal_nan=True):
+        if not (
+            np.allclose(now, terms, slack, slack, equal_nan=True)
+            and is_same_density(self.density, run, probe, noisy=self.method.reads_batches)
+        ):
             raise self._refusal("was made with another model or other data", "Run it as before")
         return run
 
@@ -113,6 +119,18 @@ class Checkpoint:
     def _refusal(self, fault: str, remedy: str) -> InputError:
         name = repr(str(self.path))
         return InputError(f"The checkpoint {name} {fault}. {remedy}, or name a new file.")
+
+
+def settings_of(options: Plan | Method) -> dict[str, Any]:
+    """The fields that decide the draws, as values that are the same in every process."""
+    values = {f.name: getattr(options, f.name) for f in fields(options) if f.compare}
+    if isinstance(blocks := values.get("inverse_mass_matrix"), Mapping):
+        values["inverse_mass_matrix"] = list(blocks.items())
+    return _as_json(values)
+
+
+def _has_default(setting: Field[Any]) -> bool:
+    return setting.compare and setting.default is not MISSING
 
 
 def _as_json(value: Any) -> Any:

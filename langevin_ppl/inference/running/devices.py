@@ -1,6 +1,5 @@
 """Several devices and processes: where chains go, and the agreement that processes need."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +7,12 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from langevin_ppl._compat.jax_internals import process_allgather
 from langevin_ppl.density import LogDensity
+from langevin_ppl.density.sharding import model_facts, require_same, spans_processes
 from langevin_ppl.errors import InputError
+from langevin_ppl.inference.running.checkpoint import settings_of
 from langevin_ppl.inference.running.plan import Plan
+from langevin_ppl.samplers.method import Method
 
 
 def chain_mesh(devices: Sequence[Any] | None, num_chains: int, density: LogDensity) -> Mesh | None:
@@ -34,21 +35,20 @@ def chain_mesh(devices: Sequence[Any] | None, num_chains: int, density: LogDensi
     return Mesh(np.array(listed), ("chains",))
 
 
-def require_agreement(plan: Plan, density: LogDensity, mesh: Mesh | None, steps_done: int) -> None:
+def require_agreement(
+    plan: Plan, density: LogDensity, mesh: Mesh | None, steps_done: int, sampler: Method | str
+) -> None:
     """Processes that share a run must make the same calls, or they would mix unrelated chains."""
-    shared = any(not array.is_fully_addressable for array in density.function.data)
-    if not (shared or (mesh is not None and mesh.is_multi_process)):
+    if not (spans_processes(density.function) or (mesh is not None and mesh.is_multi_process)):
         return
+    name, options = (
+        (sampler, {}) if isinstance(sampler, str) else (sampler.name, settings_of(sampler))
+    )
     facts = {
         f"seed (here {plan.seed})": plan.seed,
         f"settings (here {plan})": plan,
+        f"sampler (here {name})": name,
+        f"options for the sampler (here {options})": options,
         "checkpoint file": steps_done,
     }
-    digests = [list(hashlib.sha256(repr(fact).encode()).digest()) for fact in facts.values()]
-    everyone = np.asarray(process_allgather(np.array(digests, np.int32)))
-    for name, differs in zip(facts, (everyone != everyone[0]).any((0, 2)), strict=True):
-        if differs:
-            raise InputError(
-                f"The processes do not have the same {name}. They run the chains together, so "
-                "give every process the same one."
-            )
+    require_same(facts | model_facts(density.function))

@@ -50,7 +50,7 @@ class Driver:
         self._num_scalars = count_scalars(density)
         self.randomness = Randomness(plan.seed)
         saved = checkpoint.load() if checkpoint else None
-        require_agreement(plan, density, mesh, saved.steps if saved else -1)
+        require_agreement(plan, density, mesh, saved.steps if saved else -1, method)
         self.run = saved or self._tuned()
         self.dynamics = replace(method.dynamics(density, self.run.tuning), mesh=mesh)
         self._cached: tuple[Run, dict[str, np.ndarray]] | None = None

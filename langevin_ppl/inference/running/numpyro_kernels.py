@@ -13,6 +13,7 @@ from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.assembly import assemble_verdict, numpyro_evidence
 from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.inference.running.devices import require_agreement
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.progress import show
 from langevin_ppl.samplers.adaptation import initial_positions
@@ -33,6 +34,7 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
             f"sampler gave a {type(kernel).__name__}, and composite kernels cannot be used here. "
             "Run it with numpyro.infer.MCMC, and pass the run to diagnose."
         )
+    require_agreement(plan, density, None, -1, type(kernel).__name__)
     # NumPyro's own failure to start does not name the site.
     initial = initial_positions(density, init_to_uniform, plan.num_chains, Randomness(0))
     potential = BatchedPotential(density)

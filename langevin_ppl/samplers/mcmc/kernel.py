@@ -54,10 +54,17 @@ class LangevinKernel(ResumableKernel):
         # `MCMC` asks at every step, and reading a value would stall the device each time.
         return ""
 
-    def density(self, model_args: tuple, model_kwargs: Kwargs, z: Any = None) -> Density:
-        """The log density for these arguments. A `potential_fn` needs one chain's `z` too."""
+    def density(
+        self, model_args: tuple, model_kwargs: Kwargs, z: Any = None, *, check: bool = True
+    ) -> Density:
+        """The log density for these arguments. A `potential_fn` needs one chain's `z` too.
+
+        Steps leave out the `check` of the model, which the start of a run has made.
+        """
         if self.model is not None:
-            return LogDensity(self.model, *model_args, model_kwargs=model_kwargs, jacobian=True)
+            return LogDensity(
+                self.model, *model_args, model_kwargs=model_kwargs, jacobian=True, check=check
+            )
         assert self.potential_fn is not None
         return PotentialDensity(self.potential_fn, Layout.of(z))
 
@@ -91,7 +98,8 @@ class LangevinKernel(ResumableKernel):
         self, state: LangevinState, model_args: tuple, model_kwargs: Kwargs
     ) -> LangevinState:
         """One draw. The density is made from these arguments, so new data are never stale."""
-        density = self.density(model_args, model_kwargs, _one_chain(state.z, jnp.shape(state.i)))
+        z = _one_chain(state.z, jnp.shape(state.i))
+        density = self.density(model_args, model_kwargs, z, check=False)
         method = self._method_for(model_kwargs)
         if gibbs.is_block(model_kwargs) and method.step_size is None:
             state = retuned(method, density, state)
@@ -101,6 +109,7 @@ class LangevinKernel(ResumableKernel):
         """Replay the model for every draw, since a support may depend on other sites or on data."""
         if self.model is None:
             return lambda z: z
+        # Checked, since a run that goes on from a warm-up has no `init`, and may have new data.
         density = self.density(model_args, model_kwargs)
         return partial(_constrain, density.values, density.layout)
 
@@ -112,7 +121,7 @@ class LangevinKernel(ResumableKernel):
     def refresh(
         self, state: LangevinState, model_args: tuple, model_kwargs: Kwargs
     ) -> LangevinState:
-        return refreshed(self.density(model_args, model_kwargs, state.z), state)
+        return refreshed(self.density(model_args, model_kwargs, state.z, check=False), state)
 
     def wrap_model(self, wrapper: Callable[..., Any]) -> "LangevinKernel":
         if self.model is None:
