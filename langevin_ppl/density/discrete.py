@@ -139,7 +139,9 @@ def draw_states(
     jax.eval_shape(marginals, level)
     turns = _turns(found, apart)
     ends = np.cumsum([*map(math.prod, shapes.values())])
-    noises = dict(zip(shapes, jnp.split(jax.random.gumbel(key, ends[-1:]), ends[:-1]), strict=True))
+    noises = dict(
+        zip(shapes, jnp.split(jax.random.gumbel(key, [ends[-1]]), ends[:-1]), strict=True)
+    )
 
     def take_turn(turn: jax.Array, tilts: dict[str, jax.Array]) -> dict[str, jax.Array]:
         updated = {}

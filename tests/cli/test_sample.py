@@ -35,6 +35,22 @@ def files(cli):
     Path("y.csv").write_text("remark;y\na;1,0\n7;2,0\n;3,0\n")
 
 
+@pytest.mark.parametrize("command", ["sample", "optimize"])
+def test_groups_counted_from_one_exit_2(cli, command):
+    Path("groups.py").write_text(
+        "import numpy, numpyro, numpyro.distributions as dist\n"
+        "def model(g, y):\n"
+        "    a = numpyro.sample('a', dist.Normal(numpy.zeros(3), 10))\n"
+        "    numpyro.sample('y', dist.Normal(a[g]), obs=y)\n"
+    )
+    Path("groups.csv").write_text("g,y\n1,0.1\n2,5.1\n3,9.1\n")
+    result = cli(command, "groups.py:model", "--data", "groups.csv")
+    assert result.exit_code == 2
+    assert "index 3 for an axis of size 3, at line 4 of groups.py" in " ".join(
+        result.stderr.split()
+    )
+
+
 def test_the_posterior_is_right_from_json_and_from_csv(cli):
     outputs = ["--save", "fit.nc", "--report", "fit.html", "--compare"]
     result = cli("sample", "m.py:model", "--data", "y.json", "--json", *outputs)

@@ -82,7 +82,8 @@ def as_one_of_two_processes(port, index):
 
 def run_processes(folder, *argument_lists):
     paths = [folder / f"{index}.json" for index in range(len(argument_lists))]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    folders = map(str, Path(__file__).parents[1:3])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
     processes = [
         subprocess.Popen([sys.executable, __file__, path, *arguments], env=environment)
         for path, arguments in zip(paths, argument_lists, strict=True)

@@ -125,7 +125,14 @@ def test_a_shared_site_declared_after_those_of_the_rows():
 
 
 @pytest.mark.parametrize(
-    ("length", "history", "plated"), [(6, 1, False), (2, 1, False), (3, 1, True), (6, 2, False)]
+    ("length", "history", "plated"),
+    [
+        (6, 1, False),
+        *(
+            pytest.param(*x, marks=pytest.mark.slow)
+            for x in [(2, 1, False), (3, 1, True), (6, 2, False)]
+        ),
+    ],
 )
 def test_a_hidden_markov_chain(length, history, plated):
     y = DATA.reshape(3, 2) if plated else DATA[:length]

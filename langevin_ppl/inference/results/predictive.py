@@ -106,7 +106,7 @@ def _replicate(site: Site, key: jax.Array) -> jax.Array:
 
 
 def _unmasked(distribution: Any, value: jax.Array) -> list[jax.Array]:
-    """The entries of a draw that count, and their log density, which shows a discrete one's odds."""
+    """The entries of a draw that count, and their log density, which shows a count's odds."""
     mask = jnp.asarray(mask_of(distribution))
     parts = [jnp.where(mask.reshape(mask.shape + (1,) * distribution.event_dim), value, 0)]
     with suppress(NotImplementedError):

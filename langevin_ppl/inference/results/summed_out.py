@@ -111,8 +111,9 @@ def states_for(
 
 def _is_same_call(new: Model, fitted: Model) -> bool:
     assert isinstance(new, partial) and isinstance(fitted, partial)
-    (ours, tree), (theirs, other) = (jax.tree.flatten((x.args, x.keywords)) for x in (new, fitted))
-    return new.func == fitted.func and tree == other and all(map(_is_equal, ours, theirs))
+    ours, theirs = (dict(jax.tree.leaves_with_path((x.args, x.keywords))) for x in (new, fitted))
+    alike = new.func == fitted.func and ours.keys() == theirs.keys()
+    return alike and all(_is_equal(ours[path], theirs[path]) for path in ours)
 
 
 def _is_equal(one: Any, other: Any) -> bool:

@@ -98,7 +98,7 @@ def _within(now: np.ndarray, saved: np.ndarray, rounding: np.ndarray) -> bool:
     rounding = np.nan_to_num(rounding, nan=0, posinf=0)
     allowed = 10 * np.maximum(rounding, np.quantile(rounding, 0.8, axis=0))
     # Whether a huge value overflows is itself a matter of rounding.
-    huge = np.finfo(np.float32).max ** 0.5
+    huge = float(np.finfo(np.float32).max) ** 0.5
     now, saved = (np.nan_to_num(x, nan=huge).clip(-huge, huge) for x in (now, saved))
     return bool(((abs(now - saved) <= allowed) | (np.minimum(abs(now), abs(saved)) == huge)).all())
 

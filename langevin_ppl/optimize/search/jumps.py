@@ -12,7 +12,7 @@ from langevin_ppl.optimize.search.oracle import Iterate, Oracle
 from langevin_ppl.optimize.search.outcomes import SearchEnd
 
 # Where to look, in standard errors. Uneven, so that no look lands on a round number.
-_REACHES = (0.37, 0.83, 1.41, 2.13, 3.07)
+_REACHES = np.sqrt([0.13, 0.7, 2.0, 4.5, 9.5])
 # A smaller jump changes the density by less than 1%.
 _SMALLEST_JUMP = 0.01
 _MOST_HALVINGS, _MOST_ROUNDS = 40, 8
