@@ -154,11 +154,12 @@ def test_find_lookups_and_watch():
         return a[g], jnp.take(a, g), a.at[g].add(1), steps, a.at[g].get(mode="clip"), a[a.argmax()]
 
     closed = jax.make_jaxpr(function)(jnp.ones(3))
-    found = lookups.find_lookups(closed.jaxpr)
+    jaxpr = jaxprs.without_constants(closed)
+    found = lookups.find_lookups(jaxpr, len(closed.consts))
     assert [x.kind for x in found] == ["clamps", "clamps", "fills", "drops"]
     assert all(x.sizes == (3,) and __file__ in dict(x.stack) for x in found)
     paths = dict.fromkeys(x.path for x in found)
-    results, extremes = lookups.watch(closed.jaxpr, closed.consts, [jnp.ones(3)], paths)
+    results, extremes = lookups.watch(jaxpr, closed.consts, [jnp.ones(3)], paths)
     assert [(low.item(), high.item()) for low, high in extremes.values()] == [(0, 3)] * 4
     assert results[3] == 2
 

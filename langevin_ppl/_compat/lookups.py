@@ -35,9 +35,11 @@ class Lookup(NamedTuple):
     stack: tuple[tuple[str, int], ...]
 
 
-def find_lookups(jaxpr: Any) -> list[Lookup]:
+def find_lookups(jaxpr: Any, num_data: int) -> list[Lookup]:
     """Those whose indices do not depend on the arguments, and that name no `mode` of their own."""
-    return list(_walk(jaxpr, [True] * len(jaxpr.invars), (), None))
+    # Newer versions of JAX count the data of a program that holds none among its arguments.
+    first = num_data - len(jaxpr.constvars)
+    return list(_walk(jaxpr, [i >= first for i in range(len(jaxpr.invars))], (), None))
 
 
 def _walk(jaxpr: Any, unknown: Sequence[bool], path: Path, call: Any) -> Iterator[Lookup]:

@@ -61,7 +61,8 @@ def require_indices_in_range(function: TracedFunction, probes: Callable[[], Sequ
             A lookup that feeds the first is judged by it alone, so masked rows may hold anything.
         probes: Gives arguments at which to try it. Traced data cannot be checked.
     """
-    if is_traced(function) or not (lookups := find_lookups(function.program.jaxpr)):
+    lookups = find_lookups(function.program.jaxpr, len(function.data))
+    if not lookups or is_traced(function):
         return
     with eagerly():
         points = probes()

@@ -70,7 +70,7 @@ def as_one_of_two_processes(port, index):
         "options for the sampler": lambda: draws(*data, sampler=partial(ULA, step_size=1 + index)),
         "unsharded data": lambda: draws(*data, np.full(2, 1.0 + index)),
         "unsharded data.": lambda: fit_map(model, *data, np.full(2, 1.0 + index)),
-        "model": lambda: draws(*data, 1.0 + index),
+        "model": lambda: LogDensity(numpyro.handlers.scale(model, 2.0 + index), *data),
         "seed (here": lambda: fit_map(model, *data, seed=index),
     }
     for name, call in disagreements.items():
