@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import jax
@@ -56,12 +55,15 @@ def diagnose_mcmc(mcmc: Any, var_names: str | Sequence[str] | None) -> Diagnosis
 
 
 def _model_of(mcmc: Any) -> LogDensity | None:
-    """For advice alone, so a model that only another kernel can sample is no error."""
+    """The model, checked as from any entry point, unless only its own kernel can run it."""
     arguments, keywords = model_arguments(mcmc)
     model: Any = getattr(mcmc.sampler, "model", None)
-    with warnings.catch_warnings(action="ignore"), suppress(InputError):
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            LogDensity(model, *arguments, model_kwargs=keywords, check=False)
+        except Exception:
+            return None
         return LogDensity(model, *arguments, model_kwargs=keywords)
-    return None
 
 
 def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:

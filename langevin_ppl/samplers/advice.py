@@ -1,5 +1,6 @@
 """Fit a problem's remedy to the model, to the sampler, and to the function that the user called."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -64,7 +65,11 @@ class Advisor:
 
     @cached_property
     def _structure(self) -> Structure:
-        return Structure() if self.density is None else structure_of(self.density)
+        # A user's own distribution may not show its parts, and advice must never cost the draws.
+        with suppress(Exception):
+            if self.density is not None:
+                return structure_of(self.density)
+        return Structure()
 
     def _kernel(self, name: str) -> str:
         return f"the kernel {name.upper()}" if self.in_mcmc else f'sampler="{name}"'

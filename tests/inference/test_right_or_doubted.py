@@ -13,7 +13,7 @@ from numpyro.infer import NUTS
 from numpyro.infer.reparam import LocScaleReparam
 from scipy import stats
 
-from langevin_ppl import ULA, Langevin, LangevinWarning, diagnose, sample_posterior
+from langevin_ppl import ULA, InputError, Langevin, LangevinWarning, diagnose, sample_posterior
 
 pytestmark = pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 S = numpyro.sample
@@ -243,6 +243,15 @@ def test_a_run_that_ends_at_its_limit_names_it():
     low_ess = sample_posterior(banana, max_steps=1000).diagnosis.findings[-1]
     assert low_ess.code == "low_ess" and "max_steps=1,000" in low_ess.remedy
     assert "non-centred" not in low_ess.remedy
+
+
+def test_diagnose_names_an_index_that_nuts_clamped():
+    def model():
+        effects = S("effects", dist.Normal().expand([3]))
+        S("y", dist.Normal(effects[np.array([1, 2, 3])]), obs=np.zeros(3))
+
+    with pytest.raises(InputError, match="3"):
+        diagnose(run_mcmc(NUTS(model), num_samples=20))
 
 
 def test_nuts_is_not_told_to_use_nuts():
