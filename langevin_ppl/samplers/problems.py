@@ -20,8 +20,8 @@ def divergence_problem(method: Method, iteration: int, stiffness: float, count: 
         return Problem(
             "divergence",
             (),
-            f"{steps} at iteration {iteration}: the log density there is not finite, or too "
-            "sharply curved for any step.",
+            f"{steps} at iteration {iteration}: the log density there is not finite, jumps, or "
+            "is too sharply curved for any step.",
             "Give any bound as the support of a prior, and check the model and data for NaN.",
         )
     step, limit = f"step_size={method.step_size:g}", 2 / stiffness if stiffness > 0 else np.inf

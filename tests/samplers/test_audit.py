@@ -12,10 +12,12 @@ from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.potential import PotentialDensity
 from langevin_ppl.samplers.adaptation.warmup import without_stragglers
+from langevin_ppl.samplers.audit import Sample, audit
 from langevin_ppl.samplers.audit.findings import studied_coordinates, unvisited_regions
 from langevin_ppl.samplers.audit.jumps import unexplained_change
 from langevin_ppl.samplers.audit.necks import neck_stiffness
 from langevin_ppl.samplers.audit.tails import tail_ratios
+from langevin_ppl.samplers.langevin import LangevinMethod
 from langevin_ppl.samplers.steps import Chain, Point
 from langevin_ppl.samplers.steps.transitions import StepInfo
 
@@ -39,6 +41,17 @@ def test_only_what_no_division_explains_is_reported(energy, change):
     starts, ends = np.array([[-1.0], [0.1]]), np.array([[2.0], [0.77]])
     found = unexplained_change(potential_of(energy), starts, ends, 0.1)
     assert found == pytest.approx(change, abs=0.01)
+
+
+@pytest.mark.parametrize("draws", [1000, 1001, 1024])
+def test_a_jump_between_chains_is_found(draws):
+    potential = potential_of(lambda x: x**2 / 2 + jnp.where(x > 0, 30.0, 0))
+    x = abs(np.random.default_rng(0).normal(size=(draws, 4, 1))) * np.array([1, -1, 1, 1])[:, None]
+    sample = Sample(x, x, x[..., 0] ** 2 / 2 + 30 * (x[..., 0] > 0))
+    method = LangevinMethod()
+    tuning = method.first_tuning(potential.density)
+    (problem,) = audit(method, potential, sample, tuning, whole_run=True)
+    assert problem.code == "inconsistent_gradient" and "changes by 30 " in problem.message
 
 
 def test_steins_ratio_is_one_unless_a_tail_is_cut_short():

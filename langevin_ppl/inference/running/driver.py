@@ -165,9 +165,10 @@ class Driver:
         advise = Advisor(density=density, sampler=method.name, ending=ending, num_modes=modes)
         audited = audit(method, potential, Sample(*draws[:3]), run.tuning, whole_run=True)
         skipped = "the run was interrupted" * interrupted
-        # Such a run fails for its ESS, which also explains what it has left unvisited.
+        # Such a run fails for its ESS, which explains unvisited parts. Modes may differ in width.
         if ending and ess < min(LEAST_ESS, plan.target_ess / 2):
-            audited = [x for x in audited if x.code not in ("unvisited_region", "short_tail")]
+            explained = ("unvisited_region", "short_tail", *["funnel"] * (modes > 1))
+            audited = [problem for problem in audited if problem.code not in explained]
             skipped = "the chains have not mixed"
         evidence = own_evidence(method, advise, run, ess, audited, skipped or measure)
         diagnosis = assemble_verdict(

@@ -83,13 +83,15 @@ def _sites(layout: Layout, coordinates: np.ndarray, badness: np.ndarray) -> tupl
 def _jumps(potential: BatchedPotential, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
     """Follow the steps with the largest errors, and lines between draws that are far apart."""
     chains, (worst, far) = sample.energy.shape[1], _CHORDS_OF_EACH_KIND
-    position, gradient, energy = (x[-_MOST_DRAWS:].reshape(-1, *x.shape[2:]) for x in sample)
+    position, gradient, energy = (x.reshape(-1, *x.shape[2:]) for x in sample)
     if len(energy) <= chains:
         return
     moves, slopes = position[chains:] - position[:-chains], gradient[chains:] + gradient[:-chains]
     errors = energy[chains:] - energy[:-chains] - (moves * slopes).sum(1) / 2
     steps = np.argsort(-abs(errors))[:worst]
-    spread = np.linspace(0, len(energy) - 1, far + 1).astype(int)
+    # Each line ends in another chain, in case a jump is too high for any chain to cross.
+    rows = np.linspace(0, len(energy) // chains - 1, far + 1).astype(int)
+    spread = rows * chains + np.arange(far + 1) % chains
     starts, ends = position[np.r_[steps, spread[:-1]]], position[np.r_[steps + chains, spread[1:]]]
     points = Point(position[spread], None, energy[spread], gradient[spread])
     rounding = measured_rounding(potential, points, tuning.preconditioner, Randomness(0))
