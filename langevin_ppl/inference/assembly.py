@@ -77,7 +77,7 @@ def own_evidence(
     # At a wall a tail ends with no help from the gradient.
     audited = [x for x in audited if not (diverged and x.code == "short_tail")]
     problems += [*audited, *tuning_problems(method, density, report, run.modes_started_in)]
-    problems = list(map(advise, problems))
+    problems = list(map(advise, {problem.code: problem for problem in problems}.values()))
 
     if method.is_exact:
         return Evidence(_ADJUSTED, problems, advise)

@@ -10,7 +10,7 @@ from langevin_ppl.diagnostics.thresholds import COARSEST_GRID, LARGEST_ROUNDING
 from langevin_ppl.samplers.adaptation import TuningReport
 from langevin_ppl.samplers.method import Method
 
-_USE_FLOAT64 = "Call numpyro.enable_x64() at the start of the program"
+USE_FLOAT64 = "Call numpyro.enable_x64() at the start of the program"
 
 
 def divergence_problem(method: Method, iteration: int, stiffness: float, count: int = 0) -> Problem:
@@ -43,7 +43,7 @@ def tuning_problems(
     method: Method, density: Density, report: TuningReport, modes_started_in: int
 ) -> Iterator[Problem]:
     """The reasons for doubt that were already known when sampling began."""
-    remedy = _USE_FLOAT64 if density.dtype == np.float32 else "Reparameterise the model"
+    remedy = USE_FLOAT64 if density.dtype == np.float32 else "Reparameterise the model"
     if report.coarseness > COARSEST_GRID:
         site = density.layout.name_at(int(report.coarsest))
         message = (

@@ -59,6 +59,18 @@ def test_a_jump_is_sampled_exactly():
     assert_moments(posterior.samples["x"], mean, np.sqrt(1 - mean**2), bias=0)
 
 
+def test_rounding_in_float32_is_not_taken_for_a_jump():
+    y = np.random.default_rng(0).binomial(10**6, 0.3, 50)
+
+    def model():
+        S("y", dist.Binomial(10**6, S("p", dist.Beta(1, 1))), obs=y)
+
+    posterior = sample_posterior(model, max_steps=200)
+    assert posterior.settings["sampler"] == "langevin"
+    assert "low_precision" in codes(posterior.diagnosis)
+    assert "inconsistent_gradient" not in codes(posterior.diagnosis)
+
+
 def test_a_wrong_gradient_is_sampled_exactly():
     assert_moments(sample_posterior(wrong_gradient).samples["x"], 0.5, 1.0, bias=0)
 

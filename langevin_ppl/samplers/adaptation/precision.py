@@ -33,6 +33,19 @@ def measured_rounding(
     return typical.clip(least, 30 * least)
 
 
+def cancellation_noise(potential: BatchedPotential, positions: np.ndarray) -> float:
+    """The rounding of U over moves of a few floats, which shows large terms that cancel.
+
+    Such a move all but never crosses a true jump.
+    """
+    centres = positions[np.linspace(0, len(positions) - 1, BATCH).astype(int)]
+    sizes = 64 * np.finfo(potential.dtype).eps * (abs(centres) + positions.std(0))
+    ends = (centres + sizes * Randomness(0).normal(centres.shape)).astype(potential.dtype)
+    (before, slope), (after, _) = potential(centres), potential(ends)
+    errors = after - before - (slope * (ends - centres)).sum(-1)
+    return float(np.sqrt(np.mean(np.sort(np.nan_to_num(errors) ** 2)[:-1])))
+
+
 def grid_coarseness(dtype: np.dtype, positions: Array, gradients: Array) -> Array:
     """For each coordinate, the gap between neighbouring floats in conditional SDs."""
     xp = namespace(positions)

@@ -31,6 +31,8 @@ _RESONANCE_BEGINS = 1.25
 MOST_SUBSTEPS = 256.0
 _FIRST_TIME, _LAST_TIME = 16.0, 256.0
 _MOST_WINDOWS, _MOST_WINDOW_STEPS = 14, 1500
+# For each chain. Hard posteriors that can be sampled at all need about a third of this.
+_MOST_GRADIENTS = 100_000
 _LEAST_GAIN = 1.15
 _DESCENT_STEPS, _MOST_DESCENT_WINDOWS = 16, 60
 
@@ -184,6 +186,7 @@ def warm_up(
         finished = steady & step_known & (change < xp.where(last, 0.7, 0.15))
         # A step that diverges costs hundreds of gradients, and more windows would not mend it.
         finished |= (state.index >= 2) & (window.totals.per_step().diverged > 0.2)
+        finished |= potential.evaluations > _MOST_GRADIENTS * count
         time = xp.minimum(xp.where(change > 1, 1.0, 2.0) * state.time, _LAST_TIME)
         warmup = WarmupResult(without_stragglers(chains), tuning, window, frequency, rounding)
         return _State(warmup, directions, time, state.index + 1, finished)

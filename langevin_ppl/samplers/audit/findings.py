@@ -10,12 +10,13 @@ from langevin_ppl.density.layout import Layout
 from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.diagnostics.problem import Problem, listed
 from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
-from langevin_ppl.samplers.adaptation.precision import measured_rounding
+from langevin_ppl.samplers.adaptation.precision import cancellation_noise, measured_rounding
 from langevin_ppl.samplers.audit.jumps import unexplained_change
 from langevin_ppl.samplers.audit.necks import neck_stiffness
 from langevin_ppl.samplers.audit.tails import tail_ratios
 from langevin_ppl.samplers.audit.unvisited import Lines, unseen_spikes, unseen_variance
 from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.problems import USE_FLOAT64
 from langevin_ppl.samplers.steps import Point, Tuning
 from langevin_ppl.samplers.steps.warp import straighten
 
@@ -46,8 +47,11 @@ def audit(
         return []
     layout, straight = potential.density.layout, straighten(tuning.warp, sample)
     has_tails = sample.energy.size >= _FEWEST_DRAWS and not method.reads_batches
+    rows, single = sample.position.reshape(-1, layout.dimension), potential.dtype == np.float32
+    noise = cancellation_noise(potential, rows) if single else 0.0
     checks = (
-        () if method.is_exact else _jumps(potential, sample, tuning),
+        _noise(noise, thresholds.LARGEST_ROUNDING if method.is_exact else tuning.error_limit / 4),
+        () if method.is_exact else _jumps(potential, sample, tuning, noise),
         _necks(layout, straight, tuning) if has_tails else (),
         unvisited_regions(potential, sample.position),
         _short_tails(layout, straight, tuning)
@@ -80,7 +84,20 @@ def _sites(layout: Layout, coordinates: np.ndarray, badness: np.ndarray) -> tupl
     return tuple(dict.fromkeys(layout.name_at(index) for index in coordinates[order]))
 
 
-def _jumps(potential: BatchedPotential, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
+def _noise(noise: float, limit: float) -> Iterator[Problem]:
+    if noise > limit:
+        yield Problem(
+            "low_precision",
+            (),
+            f"float32 is not enough for this model: large terms cancel in its log density, and "
+            f"rounding moves the result by about {noise:.2g}.",
+            f"{USE_FLOAT64}.",
+        )
+
+
+def _jumps(
+    potential: BatchedPotential, sample: Sample, tuning: Tuning, noise: float
+) -> Iterator[Problem]:
     """Follow the steps with the largest errors, and lines between draws that are far apart."""
     chains, (worst, far) = sample.energy.shape[1], _CHORDS_OF_EACH_KIND
     position, gradient, energy = (x.reshape(-1, *x.shape[2:]) for x in sample)
@@ -95,7 +112,8 @@ def _jumps(potential: BatchedPotential, sample: Sample, tuning: Tuning) -> Itera
     starts, ends = position[np.r_[steps, spread[:-1]]], position[np.r_[steps + chains, spread[1:]]]
     points = Point(position[spread], None, energy[spread], gradient[spread])
     rounding = measured_rounding(potential, points, tuning.preconditioner, Randomness(0))
-    if change := unexplained_change(potential, starts, ends, thresholds.LEAST_JUMP + 8 * rounding):
+    tolerance = thresholds.LEAST_JUMP + 8 * max(rounding, noise)
+    if change := unexplained_change(potential, starts, ends, tolerance):
         yield Problem(
             "inconsistent_gradient",
             (),

@@ -54,6 +54,7 @@ def first_state(
         # Chains that each choose a mode may all choose the same.
         started_in = 1 if key_is_traced else len(set(state.mode_index.tolist()))
         problems += tuning_problems(method, density, TuningReport(*state.report[0]), started_in)
+        problems = list({problem.code: problem for problem in problems}.values())
         advise = Advisor(density=density, sampler=method.name, in_mcmc=True)
         with eagerly():
             problems = list(map(advise, problems))
