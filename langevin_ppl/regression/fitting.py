@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from langevin_ppl.density import LogDensity
-from langevin_ppl.errors import LangevinWarning
+from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.inference.results.comparison import compare_estimates
 from langevin_ppl.inference.sampling import reads_batches, sample_posterior
 from langevin_ppl.regression.fit import RegressionFit
@@ -61,6 +61,8 @@ def regress(
     """
     kind, options = find_family(family), checked_options(read_options)
     design, rows, num_dropped = observe(formula, data, kind, missing, options)
+    if design.groupings:
+        raise InputError("Group-level terms such as (1 | group) cannot be fitted yet.")
     new_rows = None if held_out is None else observe_again(design, kind, held_out, missing, options)
     rough = approximate(kind, rows, design.formula.response)
     defaults = default_priors(kind, rough.reduction, design.has_intercept, rough.level)

@@ -14,10 +14,17 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.checks import check_terms, require_few_for_dot
 from langevin_ppl.regression.formula.design import Columns, Design, learn_design
 from langevin_ppl.regression.formula.expressions import WORD, require_known_labels
+from langevin_ppl.regression.formula.group_design import (
+    NEW_LEVEL_ADVICE,
+    NEW_LEVELS,
+    group_rows,
+    learn_groupings,
+    require_groups_not_measurements,
+)
 from langevin_ppl.regression.formula.parser import Formula, has_dot, parse_formula
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
-from langevin_ppl.tables.names import describe_rows, match_column, require_column
+from langevin_ppl.tables.names import describe_rows, listing, match_column, require_column
 from langevin_ppl.tables.options import ReadOptions, Request
 from langevin_ppl.tables.reading import column_names, read_columns, type_columns
 from langevin_ppl.tables.sources import read_cells
@@ -46,7 +53,8 @@ def observe(
         raise InputError("The table has only one complete row. A regression needs at least two.")
     for name in (formula.response, *formula.predictors, *formula.offsets):
         require_known_labels(formula.factors[name], columns)
-    design = learn_design(formula, columns, rows)
+    require_groups_not_measurements(formula, columns)
+    design = learn_groupings(learn_design(formula, columns, rows), columns, rows)
     for remark in design.remarks:
         logging.getLogger(__name__).warning(remark)
     return design, _numbers(design, family, columns, rows), len(table) - len(rows)
@@ -55,15 +63,16 @@ def observe(
 def observe_again(
     design: Design, family: Family, data: Any, missing: str, options: ReadOptions
 ) -> Observations:
-    """Other rows, under a design that is already learnt."""
+    """Other rows, under a design that is already learnt. Their groups may be new."""
     table = read_new_rows(design, data, options)
-    return _numbers(design, family, *_complete(design.formula, table, missing))
+    return _numbers(design, family, *_complete(design.formula, table, missing), "sample")
 
 
 def read_new_rows(design: Design, source: Any, options: ReadOptions) -> pd.DataFrame:
     """A table for a fitted design, with no row left out for being blank."""
     labels: dict[str, list[str]] = {}
-    for factor, levels in design.levels.items():
+    groups = [pair for each in design.groupings for pair in zip(each.by, each.labels, strict=True)]
+    for factor, levels in (*design.levels.items(), *groups):
         for name in design.formula.columns([factor]):
             if name not in design.date_columns:
                 labels[name] = [*labels.get(name, ()), *levels]
@@ -78,9 +87,40 @@ def _complete(formula: Formula, table: pd.DataFrame, missing: str) -> tuple[Colu
     return take_rows(columns, complete), table.index[complete]
 
 
-def _numbers(design: Design, family: Family, columns: Columns, rows: pd.Index) -> Observations:
+def _numbers(
+    design: Design, family: Family, columns: Columns, rows: pd.Index, new_levels: str = "error"
+) -> Observations:
     y = family.support.encode(family.name, design, columns, rows)
-    return Observations(design.matrix(columns, rows), y, design.offset(columns, rows))
+    return as_rows(design, columns, rows, y, new_levels)
+
+
+def as_rows(
+    design: Design, columns: Columns, rows: pd.Index, y: np.ndarray, new_levels: str = "error"
+) -> Observations:
+    """Rows whose predictors are complete, as numbers."""
+    groups = group_rows(design, columns, rows, new_levels)
+    return Observations(design.matrix(columns, rows), y, design.offset(columns, rows), groups)
+
+
+def predictor_columns(
+    design: Design, table: pd.DataFrame, new_levels: str = "error"
+) -> tuple[Columns, np.ndarray]:
+    """The columns that a prediction reads, and which rows have all the values that it needs."""
+    if not isinstance(new_levels, str) or new_levels not in NEW_LEVELS:
+        raise InputError(
+            f"new_levels={new_levels!r} is unknown. Choose from {listing(NEW_LEVELS)}."
+        )
+    formula = design.formula
+    needed = pick_columns(table, formula.columns([*formula.predictors, *formula.offsets]))
+    names = formula.columns(formula.grouped_by)
+    absent = [name for name in names if match_column(name, list(table)) is None]
+    if absent and new_levels == "error":
+        raise InputError(
+            f"The table has no column {absent[0]!r}, which names the groups. Its columns are "
+            f"{listing(table, 20)}. {NEW_LEVEL_ADVICE}"
+        )
+    columns = {**needed, **pick_columns(table, [name for name in names if name not in absent])}
+    return columns, complete_rows(columns if new_levels == "error" else needed, len(table))
 
 
 def _read(
@@ -105,7 +145,7 @@ def _read(
     _suggest_backticks(text, [name for name in names if unmatched or "-" in name])
     spelling = {require_column(name, names): name for name in named}
     if has_dot(text):
-        spoken_for = formula.columns([formula.response, *formula.offsets])
+        spoken_for = formula.columns([formula.response, *formula.offsets, *formula.grouped_by])
         others = [spelling.get(name, name) for name in cells]
         formula = parse_formula(text, [name for name in others if name not in spoken_for], reserved)
     else:

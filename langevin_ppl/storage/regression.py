@@ -22,7 +22,7 @@ def to_stored(fit: RegressionFit) -> Stored:
         "formula": design.formula.text,
         "dot": design.formula.dot,
         "design": {"levels": design.levels, "states": design.states, "terms": design.terms},
-        "observations": vars(data),
+        "observations": {k: x for k, x in vars(data).items() if k != "groups"},
         "fixed": fit._fixed,
     }
     return stored

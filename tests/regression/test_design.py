@@ -127,7 +127,7 @@ def test_no_part_of_a_formula_reaches_eval(monkeypatch):
         ("y ~ I(x^2)", r"write \*\*"),
         ("y ~ 2 * x", r"I\(2 \* x\)"),
         ("y ~ (x + z + g)**40", "multiplies out"),
-        ("y ~ x + (1 | g)", "Group-level"),
+        ("y ~ x + 1 | g", "round brackets"),
         ("y ~ offset(x):g", "term of its own"),
         ("y ~ y", "both response and predictor"),
         ("y + x ~ z", "one response"),

@@ -25,6 +25,7 @@ from langevin_ppl.regression.formula.expressions import (
     holds_labels,
 )
 from langevin_ppl.regression.formula.functions import Category
+from langevin_ppl.regression.formula.groupings import Grouping
 from langevin_ppl.regression.formula.parser import Formula
 from langevin_ppl.regression.formula.terms import INTERCEPT, Term
 from langevin_ppl.tables.columns import holds_dates, label_text
@@ -53,12 +54,14 @@ class Design:
         levels: For each factor that is a category, its labels in order.
         states: The knots, means and scales of transforms, and the calendar of dates.
         terms: Each term, such as "species", to the names of its columns in the matrix.
+        groupings: The groups, and what varies between them.
     """
 
     formula: Formula
     levels: dict[str, list[str]] = field(default_factory=dict)
     states: dict[str, Any] = field(default_factory=dict)
     terms: dict[str, list[str]] = field(default_factory=dict)
+    groupings: list[Grouping] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
@@ -113,10 +116,10 @@ class Design:
 
     def codes(self, name: str, value: Any, rows: pd.Index) -> np.ndarray:
         """The position of each row's label among the levels of the factor `name`."""
-        positions, labels = _labels(value)
+        positions, labels = labels_of(value)
         known = {level: code for code, level in enumerate(self.levels[name])}
         if not known.keys() >= set(labels):
-            known = _other_spellings(self.levels[name]) | known
+            known = other_spellings(self.levels[name]) | known
         codes = np.array([known.get(label, -1) for label in labels])
         if (unseen := codes < 0).any():
             raise InputError(
@@ -159,7 +162,7 @@ class Design:
         return np.asarray(matrix), names
 
 
-def _other_spellings(levels: list[str]) -> dict[str, int]:
+def other_spellings(levels: list[str]) -> dict[str, int]:
     """What the levels become when another container, or a file with fewer rows, carries them."""
     spellings = {}
     for code, level in enumerate(levels):
@@ -188,7 +191,7 @@ def _width(value: Any) -> int | None:
     return value.shape[1] if getattr(value, "ndim", 1) == 2 else None
 
 
-def _labels(value: Any) -> tuple[np.ndarray, np.ndarray]:
+def labels_of(value: Any) -> tuple[np.ndarray, np.ndarray]:
     """For each row the position of its label, and the labels in their natural order."""
     values = value.values if isinstance(value, Category) else value
     if getattr(values, "ndim", 0) != 1:
@@ -202,7 +205,7 @@ def levels_of(value: Any) -> list[str]:
     given = value.levels if isinstance(value, Category) else None
     if given is not None and not isinstance(given, list):
         raise InputError("Give the levels of C(...) as a list, as in levels=['low', 'high'].")
-    return list(dict.fromkeys(map(label_text, _labels(value)[1] if given is None else given)))
+    return list(dict.fromkeys(map(label_text, labels_of(value)[1] if given is None else given)))
 
 
 def learn_design(formula: Formula, columns: Columns, rows: pd.Index) -> Design:
@@ -226,8 +229,14 @@ def learn_design(formula: Formula, columns: Columns, rows: pd.Index) -> Design:
                 f"{name!r} is constant: it has the same value in all {len(rows):,} rows used, so "
                 "its effect cannot be told from the intercept. Remove it from the formula."
             )
-    require_affordable(formula.terms, widths, design.levels, len(rows))
-    _require_distinct([term.name for term in formula.terms])
+    for terms in (formula.terms, *(group.terms for group in formula.groups)):
+        require_affordable(terms, widths, design.levels, len(rows))
+    return with_terms(design, columns, rows)
+
+
+def with_terms(design: Design, columns: Columns, rows: pd.Index) -> Design:
+    """The design with the names of its columns, once it knows its levels and transforms."""
+    _require_distinct([term.name for term in design.formula.terms])
     first_row = {name: column.iloc[:1] for name, column in columns.items()}
     design = replace(design, terms=design._materialize(first_row, rows[:1])[1])
     require_small({term: len(names) for term, names in design.terms.items()}, len(rows))

@@ -24,7 +24,14 @@ from langevin_ppl.regression.formula.expressions import (
     parse_expression,
     walk,
 )
-from langevin_ppl.regression.formula.terms import Term
+from langevin_ppl.regression.formula.group_terms import (
+    BARS,
+    Bracket,
+    group_terms,
+    set_aside,
+    without_stand_ins,
+)
+from langevin_ppl.regression.formula.terms import GroupTerm, Term
 from langevin_ppl.tables.names import clean_text
 
 _MASK = re.compile(r"`(\d+)`")
@@ -40,6 +47,7 @@ class Formula:
         dot: The columns that `.` stands for.
         factors: The name of each part, such as "log(x)", to its tree.
         losses: What was written and left no trace in the terms.
+        groups: The terms that vary by group. They are not among `terms`.
     """
 
     text: str
@@ -49,15 +57,22 @@ class Formula:
     terms: tuple[Term, ...]
     offsets: tuple[str, ...]
     losses: Losses
+    groups: tuple[GroupTerm, ...] = ()
 
     @property
     def predictors(self) -> list[str]:
-        """The factors of the terms."""
-        return list(dict.fromkeys(name for term in self.terms for name in term.factors))
+        """The factors of the terms, and of those that vary by group."""
+        terms = (*self.terms, *(term for group in self.groups for term in group.terms))
+        return list(dict.fromkeys(name for term in terms for name in term.factors))
+
+    @property
+    def grouped_by(self) -> list[str]:
+        """The factors that name groups."""
+        return list(dict.fromkeys(name for group in self.groups for name in group.by))
 
     @property
     def used_columns(self) -> list[str]:
-        return self.columns([self.response, *self.predictors, *self.offsets])
+        return self.columns([self.response, *self.predictors, *self.offsets, *self.grouped_by])
 
     def columns(self, factors: Sequence[str]) -> list[str]:
         """The table's columns that these factors read."""
@@ -68,7 +83,11 @@ class Formula:
         return _is_offset(term, self.factors)
 
     def declared_labels(self) -> list[str]:
-        """The columns inside C(...)."""
+        """The columns inside C(...), and those that name groups."""
+        groups = (self.factors[name] for name in self.grouped_by)
+        return [*self.in_category_calls(), *(x.name for x in groups if isinstance(x, Column))]
+
+    def in_category_calls(self) -> list[str]:
         calls = (node for tree in self.factors.values() for node in walk(tree))
         firsts = (x for c in calls if _is_call(c, "C") for x in c.arguments[:1])
         return [first.name for first in firsts if isinstance(first, Column)]
@@ -157,16 +176,32 @@ def parse_formula(text: str, dot: Sequence[str], reserved: Collection[str]) -> F
             pieces.append(placeholder(factor(*parse_expression(token.token))))
         else:
             pieces.append(_plain_token(token, pieces))
-    left, right = _sides(text, " ".join(pieces))
+    brackets: dict[str, Bracket] = {}
+
+    def stand_in(bracket: Bracket) -> str:
+        brackets[name := f" group {len(brackets)}"] = bracket  # No column starts with a space.
+        return placeholder(name)
+
+    def terms_of(side: list[str]) -> list[Term]:
+        terms, lost = expand(_sides(text, " ".join(["f0", "~", *side]))[1], leaves)
+        losses.squared |= lost.squared
+        losses.has_empty_product |= lost.has_empty_product
+        return terms
+
+    left, right = _sides(text, " ".join(set_aside(pieces, stand_in)))
     if len(responses := leaves.get(getattr(left, "token", ""), [])) != 1:
         raise InputError(
             f"The formula {text[:200]!r} needs one response left of the ~, {_EXAMPLE}. To compute "
             "it, write I(a - b)."
         )
     expanded, losses = expand(right, leaves)
+    kept = [brackets[term.name] for term in expanded if term.name in brackets]
+    expanded, groups = without_stand_ins(expanded, brackets), group_terms(kept, terms_of, factors)
+    if len(kept) < len(brackets):
+        raise InputError("A group term must be added with +, on the right of the ~.")
     offsets = tuple(term.name for term in expanded if _is_offset(term, factors))
     terms = tuple(term for term in expanded if not _is_offset(term, factors))
-    formula = Formula(text, tuple(dot), factors, responses[0], terms, offsets, losses)
+    formula = Formula(text, tuple(dot), factors, responses[0], terms, offsets, losses, groups)
     _require_sense(formula)
     return formula
 
@@ -180,12 +215,7 @@ def _plain_token(token: Token, before: list[str]) -> str:
                 f"{text[:40]} cannot stand in a formula by itself. Put arithmetic inside I(...), "
                 "as in I(2 * x), and column names in backticks."
             )
-    elif "|" in text:
-        raise InputError(
-            "Group-level terms such as (1 | group) are not supported. Add the group as a "
-            "category, or write a hierarchical NumPyro model and use sample_posterior."
-        )
-    elif text != "in" and not re.fullmatch(r"[-+*/:~^()\[\]]+", text):
+    elif text not in ("in", *BARS) and not re.fullmatch(r"[-+*/:~^()\[\]]+", text):
         raise InputError(
             f"{text[:40]!r} is not an operator of formulas, which has + - * / : and **. Put "
             "comparisons inside I(...), and column names with signs in backticks."
@@ -211,9 +241,9 @@ def _sides(text: str, placeholders: str) -> tuple[Any, Any]:
 def _require_sense(formula: Formula) -> None:
     if not formula.terms:
         raise InputError("The formula has no terms to fit. Keep the intercept or add a predictor.")
-    if formula.response in formula.predictors:
+    if formula.response in (*formula.predictors, *formula.grouped_by):
         raise InputError(f"{formula.response!r} is both response and predictor. Remove it once.")
-    for name in (formula.response, *formula.predictors):
+    for name in (formula.response, *formula.predictors, *formula.grouped_by):
         if any(_is_call(node, "offset") for node in walk(formula.factors[name])):
             raise InputError(f"{name!r} must be a term of its own, as in 'y ~ x + offset(log(t))'.")
     for name in formula.factors:

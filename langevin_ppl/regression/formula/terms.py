@@ -15,3 +15,22 @@ class Term:
 
 
 INTERCEPT = Term(())
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """`terms` whose coefficients vary between the combinations of the factors in `by`."""
+
+    terms: tuple[Term, ...]
+    by: tuple[str, ...]
+    correlated: bool
+
+    @property
+    def grouping(self) -> str:
+        return ":".join(self.by)
+
+    @property
+    def name(self) -> str:
+        parts = [term.name for term in self.terms if term != INTERCEPT]
+        left = " + ".join([str(int(INTERCEPT in self.terms)), *parts])
+        return f"({left} {'|' if self.correlated else '||'} {self.grouping})"

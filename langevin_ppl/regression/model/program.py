@@ -1,6 +1,7 @@
 """The NumPyro model that `regress` samples: a family's likelihood under the chosen priors."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +15,9 @@ from numpyro.distributions import constraints
 from langevin_ppl.density.inspection import LABELS
 from langevin_ppl.errors import InputError
 from langevin_ppl.models.generalized_linear import linear_predictor, parameter
+from langevin_ppl.regression.formula.group_design import GroupRows
 from langevin_ppl.regression.model.families import Family
+from langevin_ppl.regression.model.group_sums import group_sum
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.regression.model.reduction import Reduction, reduce_rows
 from langevin_ppl.regression.model.whitening import (
@@ -29,15 +32,22 @@ _HALF_LINES = (constraints.positive, constraints.nonnegative)
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """Rows as numbers: the design matrix, the response and any offset."""
+    """Rows as numbers: the design matrix, the response, any offset, and the groups."""
 
     X: np.ndarray
     y: np.ndarray
     offset: np.ndarray | None = None
+    groups: tuple[GroupRows, ...] = ()
 
     def take(self, rows: slice | np.ndarray) -> "Observations":
         offset = None if self.offset is None else self.offset[rows]
-        return Observations(self.X[rows], self.y[rows], offset)
+        groups = tuple(each.take(rows) for each in self.groups)
+        return Observations(self.X[rows], self.y[rows], offset, groups)
+
+    def eta(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The one linear predictor of all results, with the group effects, as `[row, draw]`."""
+        eta = linear_predictor(sites, self.X, self.offset)
+        return sum((group_sum(sites, each).reshape(eta.shape) for each in self.groups), eta)
 
 
 @dataclass(frozen=True, eq=False)

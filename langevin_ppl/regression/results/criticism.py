@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from langevin_ppl.models.generalized_linear import linear_predictor
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.supports import Support
 from langevin_ppl.regression.results.predictive import Mixture
@@ -34,7 +33,7 @@ class Criticism:
 def criticise(mixture: Mixture, data: Observations, rng: np.random.Generator) -> Criticism:
     picks = np.linspace(0, mixture.num_draws - 1, _REPLICATES).astype(int)
     mixture = Mixture(mixture.family, {site: x[picks] for site, x in mixture.sites.items()})
-    family, eta = mixture.family, linear_predictor(mixture.sites, data.X, data.offset)
+    family, eta = mixture.family, data.eta(mixture.sites)
     location = family.link.inverse(eta)
     if family.support.is_discrete:
         location = np.minimum(location, _LARGEST_MEAN)

@@ -17,7 +17,6 @@ import pandas as pd
 from scipy import special
 
 from langevin_ppl.errors import InputError
-from langevin_ppl.models.generalized_linear import linear_predictor
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
@@ -59,8 +58,7 @@ class Mixture:
     def linear_predictors(self, data: Observations) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows, each with its `eta` as `[row, draw]`."""
         for block in blocks(len(data.y), self.num_draws):
-            part = data.take(block)
-            yield block, linear_predictor(self.sites, part.X, part.offset)
+            yield block, data.take(block).eta(self.sites)
 
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
         with jax.enable_x64(True):

@@ -1,0 +1,239 @@
+"""From group terms and columns to each row's group and its slopes, with no matrix of groups."""
+
+import hashlib
+import warnings
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.regression.formula.design import (
+    Columns,
+    Design,
+    labels_of,
+    other_spellings,
+    with_terms,
+)
+from langevin_ppl.regression.formula.expressions import evaluate, holds_labels
+from langevin_ppl.regression.formula.groupings import UNKNOWN, Grouping, combinations
+from langevin_ppl.regression.formula.parser import Formula
+from langevin_ppl.regression.formula.terms import GroupTerm
+from langevin_ppl.tables.names import describe_rows, listing, warn_of_alike_labels
+
+MOST_GROUPINGS = 20
+MOST_VARYING_COLUMNS = 30
+MOST_CORRELATED_COLUMNS = 10
+NEW_LEVELS = ("error", "sample", "zero")
+
+
+@dataclass(frozen=True, eq=False)
+class GroupRows:
+    """One grouping's part in some rows.
+
+    Attributes:
+        codes: Each row's level, or `UNKNOWN`.
+        values: `[row, column]`, what the level's effects multiply.
+        seeds: If unknown levels are to be drawn, a number for each row that depends only on its
+            labels. Otherwise they have no effect.
+    """
+
+    name: str
+    codes: np.ndarray
+    values: np.ndarray
+    seeds: np.ndarray | None = None
+
+    def take(self, rows: slice | np.ndarray) -> "GroupRows":
+        seeds = None if self.seeds is None else self.seeds[rows]
+        return GroupRows(self.name, self.codes[rows], self.values[rows], seeds)
+
+
+def learn_groupings(design: Design, columns: Columns, rows: pd.Index) -> Design:
+    """The design, with the levels and the varying columns of each grouping."""
+    names = list(dict.fromkeys(term.grouping for term in design.formula.groups))
+    if len(names) > MOST_GROUPINGS:
+        raise InputError(
+            f"The formula has {len(names):,} groupings, and the limit is {MOST_GROUPINGS}. Keep "
+            "those that you need."
+        )
+    return replace(design, groupings=[_learn(design, name, columns, rows) for name in names])
+
+
+def _terms_of(design: Design, name: str) -> list[GroupTerm]:
+    return [term for term in design.formula.groups if term.grouping == name]
+
+
+def _part(design: Design, term: GroupTerm) -> Design:
+    """The design of what varies. It shares the levels and transforms of the whole."""
+    return replace(design, formula=replace(design.formula, terms=term.terms, groups=()))
+
+
+def _learn(design: Design, name: str, columns: Columns, rows: pd.Index) -> Grouping:
+    terms = _terms_of(design, name)
+    by = list(terms[0].by)
+    positions, labels = zip(*(_labelled(design, x, columns) for x in by), strict=True)
+    members = combinations(positions)[1]
+    if len(members) < 2:
+        raise InputError(
+            f"{name!r} has the same value in all {len(rows):,} rows used, so there are no groups "
+            f"to compare. Remove {terms[0].name} from the formula."
+        )
+    for factor, each in zip(by, labels, strict=True):
+        warn_of_alike_labels(factor, each)
+    parts, blocks = [], []
+    for term in terms:
+        parts.append(with_terms(_part(design, term), columns, rows))
+        width = len(parts[-1].names)
+        blocks += [width] if term.correlated else [1] * width
+    grouping = Grouping(by, list(map(list, labels)), members, [x.terms for x in parts], blocks)
+    _require_sense(design, grouping, terms, columns)
+    return grouping
+
+
+def _require_sense(
+    design: Design, grouping: Grouping, terms: list[GroupTerm], columns: Columns
+) -> None:
+    name, count = grouping.name, len(grouping.columns)
+    if repeated := [column for column, times in Counter(grouping.columns).items() if times > 1]:
+        raise InputError(
+            f"{repeated[0]!r} varies by {name!r} twice, in {listing(x.name for x in terms)}. Write "
+            f"one term, or leave the intercept out of all but one, as in (0 + x | {name})."
+        )
+    if count > MOST_VARYING_COLUMNS or max(grouping.blocks) > MOST_CORRELATED_COLUMNS:
+        labelled = [x for term in terms for x in _slopes(term) if x in design.levels]
+        remedy = "Let fewer vary, or write || for no correlations."
+        if labelled:
+            remedy = (
+                f"If {labelled[0]!r} holds the groups, write ({name} | {labelled[0]}). For an "
+                f"effect of each combination, write (1 | {name}/{labelled[0]})."
+            )
+        raise InputError(
+            f"{count:,} columns vary by {name!r}, and the limits are {MOST_VARYING_COLUMNS}, or "
+            f"{MOST_CORRELATED_COLUMNS} with correlations. {remedy}"
+        )
+    for term in terms:
+        for factor in set(_slopes(term)) & set(term.by):
+            warnings.warn(
+                f"In {term.name}, {factor!r} is the same within each group, so its varying effect "
+                "can hardly be told from a varying intercept.",
+                LangevinWarning,
+                stacklevel=2,
+            )
+
+
+def _slopes(term: GroupTerm) -> list[str]:
+    return list(dict.fromkeys(name for each in term.terms for name in each.factors))
+
+
+def require_groups_not_measurements(formula: Formula, columns: Columns) -> None:
+    """Catch (g | x) for (x | g), before g is refused as a category of too many levels."""
+    for term in formula.groups:
+        for factor in term.by:
+            if set(formula.columns([factor])) <= set(formula.in_category_calls()):
+                continue
+            value = evaluate(formula.factors[factor], columns, {})
+            if getattr(getattr(value, "dtype", None), "kind", "") != "f" or not np.any(value % 1):
+                continue
+            slopes, distinct = _slopes(term), pd.unique(np.ravel(value))
+            if 2 * len(distinct) > len(value) or any(
+                _looks_like_groups(evaluate(formula.factors[x], columns, {})) for x in slopes
+            ):
+                swapped = f"({factor} | {slopes[0] if slopes else 'group'})"
+                raise InputError(
+                    f"In {term.name}, the groups stand right of the bar, and {factor!r} is a "
+                    f"measurement, with {len(distinct):,} values such as "
+                    f"{distinct[distinct % 1 != 0][0]:g}. For its slope in each group, write "
+                    f"{swapped}. If its values do name groups, write C({factor})."
+                )
+
+
+def _looks_like_groups(value: Any) -> bool:
+    is_whole = getattr(getattr(value, "dtype", None), "kind", "") in ("i", "u")
+    return holds_labels(value) or is_whole
+
+
+def _labelled(design: Design, factor: str, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's position among the factor's labels, and those labels, none of them twice."""
+    positions, labels = labels_of(evaluate(design.formula.factors[factor], columns, design.states))
+    merged, labels = pd.factorize(labels)
+    return merged[positions], labels
+
+
+def group_rows(
+    design: Design, columns: Columns, rows: pd.Index, new_levels: str = "error"
+) -> tuple[GroupRows, ...]:
+    """Each grouping's part in these rows. Unless `new_levels` is "error", a grouping's columns
+    may be absent or blank, which stands for one more new level."""
+    return tuple(_rows_of(design, each, columns, rows, new_levels) for each in design.groupings)
+
+
+def _rows_of(
+    design: Design, grouping: Grouping, columns: Columns, rows: pd.Index, new_levels: str
+) -> GroupRows:
+    pairs = zip(_terms_of(design, grouping.name), grouping.terms, strict=True)
+    values = [replace(_part(design, x), terms=terms).matrix(columns, rows) for x, terms in pairs]
+    positions, labels = zip(
+        *(_or_blank(design, x, columns, rows) for x in grouping.by), strict=True
+    )
+    kinds, members = combinations(positions)
+    given = [each[column] for each, column in zip(labels, members.T, strict=True)]
+    known = [_positions(*pair) for pair in zip(given, grouping.labels, strict=True)]
+    codes, seeds = grouping.codes(known), None
+    unseen = np.flatnonzero(codes == UNKNOWN)
+    names = list(zip(*(each[unseen] for each in given), strict=True))
+    if names and new_levels == "error":
+        raise InputError(
+            f"{grouping.name!r} has the level {listing(map(':'.join, names))} in "
+            f"{describe_rows(rows[codes[kinds] == UNKNOWN])}, which is not among the "
+            f"{grouping.num_levels:,} of the fit: {listing(grouping.levels)}. {NEW_LEVEL_ADVICE}"
+        )
+    if names and new_levels == "sample":
+        seeds = np.zeros(len(codes), np.uint64)
+        seeds[unseen] = [_seed(grouping.name, *name) for name in names]
+        seeds = seeds[kinds]
+    return GroupRows(grouping.name, codes[kinds].astype(np.int32), np.hstack(values), seeds)
+
+
+NEW_LEVEL_ADVICE = (
+    "For a new group give new_levels='sample', or for a typical one new_levels='zero' "
+    "(--new-levels on the command line)."
+)
+
+
+def _or_blank(
+    design: Design, factor: str, columns: Columns, rows: pd.Index
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `_labelled`, with the empty label for the rows that lack a value."""
+    names, positions = design.formula.columns([factor]), np.zeros(len(rows), np.int64)
+    present = np.full(len(rows), all(name in columns for name in names))
+    for name in names if present.any() else ():
+        present &= columns[name].notna().to_numpy()
+    if not present.any():
+        return positions, np.array([""], object)
+    found, labels = _labelled(design, factor, {name: columns[name][present] for name in names})
+    positions[present] = found + 1
+    return positions, np.append("", labels).astype(object)
+
+
+def _positions(given: np.ndarray, labels: list[str]) -> np.ndarray:
+    positions = pd.Index(labels, dtype=object).get_indexer(pd.Index(given, dtype=object))
+    if (unseen := positions == UNKNOWN).any():
+        spellings = other_spellings(labels) | {"": UNKNOWN}
+        positions[unseen] = [
+            spellings.get(x, spellings.get(_as_number(x), UNKNOWN)) for x in given[unseen]
+        ]
+    return positions
+
+
+def _as_number(label: str) -> str:
+    """A column with some text in it keeps 10.0 as it was written."""
+    whole, point, zeros = label.partition(".")
+    return whole if point and whole.isdecimal() and not zeros.strip("0") else label
+
+
+def _seed(*texts: str) -> int:
+    return int.from_bytes(
+        hashlib.blake2b(repr(tuple(map(str, texts))).encode(), digest_size=8).digest()
+    )
