@@ -50,7 +50,9 @@ def test_in_a_browser_names_stay_text_and_nothing_is_fetched(browser, tmp_path):
     page.goto(address)
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert page.evaluate("[window.ran ?? 0, document.scripts.length]") == [0, 0]
-    assert page.locator("tbody th").all_text_contents() == NAMES_WITH_MARKUP
+    # A control character is spelt out, since a browser would show nothing for it.
+    shown = [name.replace("\x01", r"\x01") for name in NAMES_WITH_MARKUP]
+    assert page.locator("tbody th").all_text_contents() == shown
     assert page.evaluate("[...document.images].map(x => x.naturalWidth > 0)") == [True] * 5
     assert page.locator("h2").first.inner_text() == "Verdict: NOT OK"
 
