@@ -43,7 +43,7 @@ def command(
         )
     table = read_new_rows(fit._design, data, options)
     predictions = predict_table(fit._design, fit._mixture(), table, tails)
-    if (blank := predictions["mean"].isna().to_numpy()).any():
+    if (blank := predictions.iloc[:, 0].isna().to_numpy()).any():
         output.note(f"No prediction for {describe_rows(table.index[blank])}: a value is missing.")
     diagnosis = fit.posterior.diagnosis
     for problem in diagnosis.problems:

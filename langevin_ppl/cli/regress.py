@@ -31,7 +31,7 @@ def _split_prior(text: str) -> tuple[str, str]:
 
 
 def _record(fit: Any) -> dict[str, Any]:
-    names = ("formula", "family", "num_observations", "num_dropped", "priors", "conflicts")
+    names = ("formula", "family", "link", "num_observations", "num_dropped", "priors", "conflicts")
     compared = ("enough", "borderline", "conclusion", "table", "predictive")
     verdict = diagnosis_record(fit.posterior.diagnosis)
     return {
@@ -78,6 +78,12 @@ def command(
     max_steps: Annotated[
         int | None, typer.Option(min=1, help="The budget of steps per chain.")
     ] = None,
+    link: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as probit or cloglog.")
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="How many times each row was observed.")
+    ] = None,
     *,
     read_options: dict[str, Any],
 ) -> None:
@@ -98,6 +104,8 @@ def command(
         num_chains=num_chains,
         target_ess=target_ess,
         max_steps=max_steps,
+        link=link,
+        weights=weights,
         read_options=read_options,
     )
     if as_json:

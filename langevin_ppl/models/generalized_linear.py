@@ -61,8 +61,8 @@ def poisson_regression(
 def negative_binomial_regression(
     X: Any, y: Any = None, *, offset: Any = None, intercept: bool = True, priors: ByName = None
 ) -> None:
-    """Counts of mean μ = exp η and variance μ + dispersion · μ², `dispersion` ~ Exponential(1)."""
-    defaults = _coefficient_priors(10.0) | {"dispersion": dist.Exponential(1.0)}
+    """Counts of mean μ = exp η and variance μ + dispersion · μ², `dispersion` ~ HalfCauchy(5)."""
+    defaults = _coefficient_priors(10.0) | {"dispersion": dispersion_prior()}
     _model(negative_binomial, defaults, X, y, offset, intercept, priors)
 
 
@@ -76,6 +76,11 @@ def poisson(eta: Any) -> dist.Distribution:
 
 def negative_binomial(eta: Any, dispersion: Any) -> dist.Distribution:
     return dist.NegativeBinomialLogits(1 / dispersion, eta + jnp.log(dispersion))
+
+
+def dispersion_prior() -> dist.Distribution:
+    """Flat near zero, where counts are Poisson, and slow to fall where they are very clumped."""
+    return dist.HalfCauchy(5.0)
 
 
 class Bernoulli(dist.BernoulliLogits):

@@ -12,12 +12,14 @@ from langevin_ppl.diagnostics.datasets import to_dataset
 from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.regression.formula.design import Design
-from langevin_ppl.regression.model.families import FAMILIES
+from langevin_ppl.regression.model.families import Family, find_family
 from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.observations import checked_options, read_new_rows
 from langevin_ppl.regression.results import by_term, display
+from langevin_ppl.regression.results.cutpoints import estimates_of, statistics_of, with_cutpoints
 from langevin_ppl.regression.results.prediction import predict_table
-from langevin_ppl.regression.results.predictive import Mixture, as_table, tail_probabilities
+from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
 from langevin_ppl.tables.names import FILE_ROW
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ class RegressionFit:
         conflicts: Where a prior and the data disagree, as sentences.
         notes: Other things to know, such as why there is no MLE.
         num_dropped: How many rows were left out for missing values.
+        link: The name of the link.
     """
 
     family: str
@@ -50,6 +53,8 @@ class RegressionFit:
     _design: Design
     _observations: Observations
     _fixed: dict[str, float]
+    link: str | None = None
+    _source: Source | None = None
 
     @property
     def formula(self) -> str:
@@ -58,27 +63,29 @@ class RegressionFit:
     @property
     def terms(self) -> list[str]:
         """The names of the coefficients."""
-        return self._design.names
+        return self._family.coefficient_names(self._design.names)
 
     @property
     def num_observations(self) -> int:
-        return len(self._observations.y)
+        """The rows that were fitted, each as often as its weight says."""
+        return int(self._observations.counts.sum())
 
     @property
     def draws(self) -> dict[str, np.ndarray]:
         """Each term and other parameter to its draws, `[chain, draw]`."""
-        return by_term.split(self.posterior.samples, self.terms)
+        return with_cutpoints(self._family, by_term.split(self.posterior.samples, self.terms))
 
     def summary(self, *, interval: float = 0.9) -> pd.DataFrame:
         """A row per parameter: `mean`, `sd`, the central interval from `lower` to `upper`, `map`,
         `mle`, the smaller of bulk and tail `ess`, and `r_hat`."""
         tails, diagnosis = tail_probabilities(interval), self.posterior.diagnosis
         ends = [np.quantile(x[:, diagnosis.burn_in :], tails) for x in self.draws.values()]
-        table = diagnosis.table[["mean", "sd"]].copy()
+        statistics = statistics_of(self.draws, diagnosis)
+        table = statistics[["mean", "sd"]].copy()
         table[["lower", "upper"]] = np.array(ends)
-        table[["map", "mle"]] = self.estimates[["map", "mle"]]
-        table["ess"] = diagnosis.table[["ess_bulk", "ess_tail"]].min(axis=1)
-        table["r_hat"] = diagnosis.table["r_hat"]
+        table[["map", "mle"]] = estimates_of(self._family, self.estimates[["map", "mle"]])
+        table["ess"] = statistics[["ess_bulk", "ess_tail"]].min(axis=1)
+        table["r_hat"] = statistics["r_hat"]
         return table
 
     def predict(
@@ -101,7 +108,8 @@ class RegressionFit:
         """
         tails = tail_probabilities(interval)
         if new_data is None:
-            return as_table(self._mixture().predict(self._observations, tails))
+            mixture = self._mixture()
+            return mixture.as_table(mixture.predict(self._observations, tails))
         table = read_new_rows(self._design, new_data, checked_options(read_options))
         result = predict_table(self._design, self._mixture(), table, tails)
         return result.reset_index(drop=True) if table.index.name == FILE_ROW else result
@@ -124,12 +132,16 @@ class RegressionFit:
     def _repr_html_(self) -> str:
         return display.as_html(self)
 
+    @property
+    def _family(self) -> Family:
+        return find_family(self.family, self.link).for_design(self._design)
+
     def _mixture(self, *, whole: bool = False) -> Mixture:
         """The draws as one flat set, without the burn-in unless `whole`."""
         start = None if whole else self.posterior.diagnosis.burn_in
         flat = {site: np.concatenate(x[:, start:]) for site, x in self.posterior.samples.items()}
         fixed = {name: np.full(len(flat["coefficients"]), x) for name, x in self._fixed.items()}
-        return Mixture(FAMILIES[self.family], flat | fixed)
+        return Mixture(self._family, flat | fixed)
 
     def _groups(self) -> dict[str, "xr.Dataset"]:
         observed = to_dataset({self._design.formula.response: self._observations.y}, leading=())
@@ -142,6 +154,6 @@ class RegressionFit:
         mixture = self._mixture(whole=True)
         values = np.empty((mixture.num_draws, len(data.y)))
         for block, eta in mixture.linear_predictors(data):
-            values[:, block] = mixture.log_likelihood(data.y[block], eta).T
+            values[:, block] = mixture.log_likelihood(data.take(block), eta).T
         shape = (*self.posterior.samples["coefficients"].shape[:2], -1)
         return to_dataset({self._design.formula.response: values.reshape(shape)})

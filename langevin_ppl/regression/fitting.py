@@ -40,6 +40,8 @@ def regress(
     progress_bar: bool | None = None,
     read_options: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
+    link: str | None = None,
+    weights: str | None = None,
 ) -> RegressionFit:
     """Fit a Bayesian regression, in float64, and set its MAP and MLE beside the posterior.
 
@@ -54,19 +56,26 @@ def regress(
             `max_steps` and `progress_bar`.
         held_out: Other rows, on which to compare plug-in and posterior predictions.
         read_options: Options of `read_table` for an ambiguous file, such as `{"decimal": ","}`.
+        link: Another than the family's first, such as "probit" or "cloglog".
+        weights: The name of a column that says how many times each row was observed.
 
     >>> fit = regress("y ~ x", {"x": range(40), "y": [2 * x + x % 2 for x in range(40)]})
     >>> fit.posterior.diagnosis.ok, round(float(fit.summary().loc["x", "mean"]), 1)
     (True, 2.0)
     """
-    kind, options = find_family(family), checked_options(read_options)
-    design, rows, num_dropped = observe(formula, data, kind, missing, options)
+    kind, options = find_family(family, link), checked_options(read_options)
+    design, rows, source = observe(formula, data, kind, missing, options, weights)
+    kind = kind.for_design(design)
     if design.groupings:
         raise InputError("Group-level terms such as (1 | group) cannot be fitted yet.")
-    new_rows = None if held_out is None else observe_again(design, kind, held_out, missing, options)
+    new_rows = (
+        None
+        if held_out is None
+        else observe_again(design, kind, held_out, missing, options, weights)
+    )
     rough = approximate(kind, rows, design.formula.response)
     defaults = default_priors(kind, rough.reduction, design.has_intercept, rough.level)
-    names, by_rows = tuple(design.names), reads_batches(sampler)
+    names, by_rows = tuple(kind.coefficient_names(design.names)), reads_batches(sampler)
     with jax.enable_x64(True):
         chosen = with_user_priors(defaults, priors, design, kind)
         specification = Specification(kind, rows, rough, chosen, names)
@@ -93,7 +102,7 @@ def regress(
         comparison = compare_estimates(compared, *points.estimates, held_out=scored, seed=seed)
         texts = descriptions(chosen, design, kind)
         conflicts = find_conflicts(chosen, points.evidence, texts, seed)
-        notes += weighty_defaults(chosen, points.evidence, design.names)
+        notes += weighty_defaults(chosen, points.evidence, names)
     # The comparison is saved and plotted with a site for each term. Its notes are the fit's.
     by_term = with_samples(posterior, split(posterior.samples, names))
     for doubt in (*conflicts, *points.doubts):
@@ -106,10 +115,12 @@ def regress(
         comparison=replace(comparison, posterior=by_term, notes=()),
         conflicts=tuple(conflicts),
         notes=(*notes, *points.doubts, *points.notes),
-        num_dropped=num_dropped,
+        num_dropped=source.num_dropped,
         _design=design,
         _observations=rows,
         _fixed=chosen.fixed,
+        link=kind.link.name,
+        _source=source,
     )
 
 

@@ -22,8 +22,10 @@ from langevin_ppl.regression.formula.group_design import (
     require_groups_not_measurements,
 )
 from langevin_ppl.regression.formula.parser import Formula, has_dot, parse_formula
-from langevin_ppl.regression.model.families import Family
+from langevin_ppl.regression.model.families import Family, require_fit_for
 from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.model.source import Source
+from langevin_ppl.regression.model.weights import checked_weights, one_by_one, weight_columns
 from langevin_ppl.tables.names import describe_rows, listing, match_column, require_column
 from langevin_ppl.tables.options import ReadOptions, Request
 from langevin_ppl.tables.reading import column_names, read_columns, type_columns
@@ -42,13 +44,14 @@ def checked_options(options: Mapping[str, Any] | None) -> ReadOptions:
 
 
 def observe(
-    text: str, data: Any, family: Family, missing: str, options: ReadOptions
-) -> tuple[Design, Observations, int]:
-    """The design, the numbers to fit, and how many rows were dropped."""
+    text: str, data: Any, family: Family, missing: str, options: ReadOptions, weights: Any = None
+) -> tuple[Design, Observations, Source]:
+    """The design, the numbers to fit, and what they were made from."""
     if missing not in ("drop", "raise"):
         raise InputError(f"missing={missing!r} is unknown. Use 'drop' or 'raise'.")
-    formula, table = _read(text, data, family.reserved_names, options)
-    columns, rows = _complete(formula, table, missing)
+    formula, table = _read(text, data, family.reserved_names, options, weight_columns(weights))
+    columns, kept, num_dropped = _complete(formula, table, missing, weights)
+    rows = table.index[kept]
     if len(rows) < 2:
         raise InputError("The table has only one complete row. A regression needs at least two.")
     for name in (formula.response, *formula.predictors, *formula.offsets):
@@ -57,18 +60,30 @@ def observe(
     design = learn_groupings(learn_design(formula, columns, rows), columns, rows)
     for remark in design.remarks:
         logging.getLogger(__name__).warning(remark)
-    return design, _numbers(design, family, columns, rows), len(table) - len(rows)
+    numbers = _numbers(design, family, columns, rows, weights)
+    require_fit_for(family.for_design(design), design)
+    return design, numbers, Source.of(formula, columns, kept, num_dropped, weights)
 
 
 def observe_again(
-    design: Design, family: Family, data: Any, missing: str, options: ReadOptions
+    design: Design,
+    family: Family,
+    data: Any,
+    missing: str,
+    options: ReadOptions,
+    weights: Any = None,
 ) -> Observations:
     """Other rows, under a design that is already learnt. Their groups may be new."""
-    table = read_new_rows(design, data, options)
-    return _numbers(design, family, *_complete(design.formula, table, missing), "sample")
+    table = read_new_rows(design, data, options, weight_columns(weights))
+    if weights is not None and match_column(weights, list(table)) is None:
+        weights = None
+    columns, kept, _ = _complete(design.formula, table, missing, weights)
+    return one_by_one(_numbers(design, family, columns, table.index[kept], weights, "sample"))
 
 
-def read_new_rows(design: Design, source: Any, options: ReadOptions) -> pd.DataFrame:
+def read_new_rows(
+    design: Design, source: Any, options: ReadOptions, others: Sequence[str] = ()
+) -> pd.DataFrame:
     """A table for a fitted design, with no row left out for being blank."""
     labels: dict[str, list[str]] = {}
     groups = [pair for each in design.groupings for pair in zip(each.by, each.labels, strict=True)]
@@ -76,22 +91,38 @@ def read_new_rows(design: Design, source: Any, options: ReadOptions) -> pd.DataF
         for name in design.formula.columns([factor]):
             if name not in design.date_columns:
                 labels[name] = [*labels.get(name, ()), *levels]
-    return read_columns(source, options, design.formula.used_columns, labels, keep_blank_rows=True)
+    wanted = [*design.formula.used_columns, *others]
+    return read_columns(source, options, wanted, labels, keep_blank_rows=True)
 
 
-def _complete(formula: Formula, table: pd.DataFrame, missing: str) -> tuple[Columns, pd.Index]:
-    columns = pick_columns(table, formula.used_columns)
+def _complete(
+    formula: Formula, table: pd.DataFrame, missing: str, weights: str | None
+) -> tuple[Columns, np.ndarray, int]:
+    """The columns of the rows to use, which rows those are, and how many lack a value."""
+    columns = pick_columns(table, [*formula.used_columns, *weight_columns(weights)])
     complete = complete_rows(columns, len(table))
     if not complete.all():
         _announce_missing(columns, table.index, complete, missing)
-    return take_rows(columns, complete), table.index[complete]
+    kept = complete.copy()
+    if weights is not None:
+        kept[complete] = checked_weights(columns[weights][complete], weights) > 0
+    return take_rows(columns, kept), kept, int((~complete).sum())
 
 
 def _numbers(
-    design: Design, family: Family, columns: Columns, rows: pd.Index, new_levels: str = "error"
+    design: Design,
+    family: Family,
+    columns: Columns,
+    rows: pd.Index,
+    weights: str | None,
+    new_levels: str = "error",
 ) -> Observations:
     y = family.support.encode(family.name, design, columns, rows)
-    return as_rows(design, columns, rows, y, new_levels)
+    return replace(
+        as_rows(design, columns, rows, y, new_levels),
+        trials=family.support.trials(design, columns, rows),
+        weights=None if weights is None else columns[weights].to_numpy(float),
+    )
 
 
 def as_rows(
@@ -124,7 +155,7 @@ def predictor_columns(
 
 
 def _read(
-    text: str, data: Any, reserved: set[str], options: ReadOptions
+    text: str, data: Any, reserved: set[str], options: ReadOptions, others: Sequence[str]
 ) -> tuple[Formula, pd.DataFrame]:
     try:
         formula = parse_formula(text, _STAND_INS, reserved)
@@ -133,6 +164,7 @@ def _read(
             _suggest_backticks(text, list(read_columns(data, options, ())))
         raise
     named = [name for name in formula.columns(list(formula.factors)) if name not in _STAND_INS]
+    named += others
     request = Request(options, named, keep_blank_rows=False)
     if has_dot(text):
         request = replace(
@@ -146,13 +178,14 @@ def _read(
     spelling = {require_column(name, names): name for name in named}
     if has_dot(text):
         spoken_for = formula.columns([formula.response, *formula.offsets, *formula.grouped_by])
-        others = [spelling.get(name, name) for name in cells]
-        formula = parse_formula(text, [name for name in others if name not in spoken_for], reserved)
+        every = [spelling.get(name, name) for name in cells]
+        dot = [name for name in every if name not in (*spoken_for, *others)]
+        formula = parse_formula(text, dot, reserved)
     else:
         formula = replace(formula, dot=())
     check_terms(formula)
     return formula, type_columns(
-        cells, conventions, formula.used_columns, formula.declared_labels()
+        cells, conventions, [*formula.used_columns, *others], formula.declared_labels()
     )
 
 

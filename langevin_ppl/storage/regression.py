@@ -6,6 +6,7 @@ from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.parser import parse_formula
 from langevin_ppl.regression.model.families import find_family
 from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.results.by_term import joined, with_samples
 from langevin_ppl.storage import comparison
 from langevin_ppl.storage.netcdf import Stored
@@ -22,7 +23,9 @@ def to_stored(fit: RegressionFit) -> Stored:
         "formula": design.formula.text,
         "dot": design.formula.dot,
         "design": {"levels": design.levels, "states": design.states, "terms": design.terms},
-        "observations": {k: x for k, x in vars(data).items() if k != "groups"},
+        "observations": {k: x for k, x in vars(data).items() if k != "groups" and x is not None},
+        "link": fit.link,
+        "source": None if fit._source is None else vars(fit._source),
         "fixed": fit._fixed,
     }
     return stored
@@ -30,11 +33,13 @@ def to_stored(fit: RegressionFit) -> Stored:
 
 def from_stored(stored: Stored) -> RegressionFit:
     record = stored.record["regression"]
-    family = find_family(record["family"])
+    family = find_family(record["family"], record.get("link"))
     formula = parse_formula(record["formula"], record["dot"], family.reserved_names)
     design = Design(formula, **record["design"])
     compared = comparison.from_stored(stored)
-    samples = joined(compared.posterior.samples, design.names)
+    samples = joined(
+        compared.posterior.samples, family.for_design(design).coefficient_names(design.names)
+    )
     return RegressionFit(
         **{name: record[name] for name in _PLAIN_FIELDS},
         family=family.name,
@@ -43,4 +48,6 @@ def from_stored(stored: Stored) -> RegressionFit:
         _design=design,
         _observations=Observations(**record["observations"]),
         _fixed=record["fixed"],
+        link=family.link.name,
+        _source=Source(**record["source"]) if record.get("source") else None,
     )

@@ -56,7 +56,7 @@ def from_polars(frame: Any) -> pd.DataFrame:
         values, kind = series.to_numpy(), type(series.dtype).__name__
         if kind in ("Enum", "Categorical"):
             order = series.dtype.categories.to_list() if kind == "Enum" else None
-            values = pd.Categorical(values, categories=order)
+            values = pd.Categorical(values, categories=order, ordered=kind == "Enum")
         columns[series.name] = values
     return pd.DataFrame(columns, copy=False)
 

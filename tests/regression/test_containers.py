@@ -149,10 +149,10 @@ def test_random_tables_give_one_design(container):
         rng = np.random.default_rng([seed, len(container)])
         table, X, y = random_table(rng)
         source = opened(CONTAINERS[container](table, rng))
-        design, fitted, dropped = observe(FORMULA, source, family, "drop", ReadOptions())
+        design, fitted, read = observe(FORMULA, source, family, "drop", ReadOptions())
         other = opened(pick(rng, *CONTAINERS.values())(table, rng))
         again = observe_again(design, family, other, "drop", ReadOptions())
-        assert (design.names, dropped) == (NAMES, 3), seed
+        assert (design.names, read.num_dropped) == (NAMES, 3), seed
         for data in (fitted, again):
             np.testing.assert_array_equal(data.X, X, err_msg=f"seed {seed}")
             np.testing.assert_array_equal(data.y, y, err_msg=f"seed {seed}")

@@ -165,7 +165,7 @@ def test_a_bad_formula_says_what_to_do(formula, message):
         ({"x": [f"id{n}" for n in range(60)]}, {}, "identifier"),
         ({}, {"family": "poisson"}, "needs counts"),
         ({"y": TABLE["g"]}, {"family": "bernoulli"}, "two labels"),
-        ({}, {"family": "gamma"}, "Choose from gaussian"),
+        ({}, {"family": "weibull"}, "Choose from gaussian"),
         ({}, {"missing": "impute"}, "'drop' or 'raise'"),
         ({}, {"read_options": {"sep": ";"}}, "separator"),
         ({}, {"sampler": "gibbs"}, "langevin"),
@@ -192,10 +192,10 @@ def test_errors_point_to_the_row_of_the_file(tmp_path):
 
 
 def test_blank_cells_drop_rows_only_in_used_columns(penguins_path, caplog):
-    assert build("year ~ species", penguins_path)[2] == 0
+    assert build("year ~ species", penguins_path)[2].num_dropped == 0
     assert not caplog.text
-    _, data, dropped = build("body_mass_g ~ sex", penguins_path)
-    assert (len(data.y), dropped) == (333, 11)
+    _, data, source = build("body_mass_g ~ sex", penguins_path)
+    assert (len(data.y), source.num_dropped) == (333, 11)
     assert "Dropped 11 of 344 rows" in caplog.text
 
 

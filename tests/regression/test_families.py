@@ -1,17 +1,14 @@
 import pickle
-from dataclasses import replace
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-import statsmodels.api as sm
-from jax.scipy.special import log_ndtr
 from numpyro.distributions import biject_to
 from scipy import special, stats
 
-from langevin_ppl import InputError, LogDensity, models, regress
-from langevin_ppl.regression.model.families import FAMILIES
+from langevin_ppl import InputError, LogDensity, models
+from langevin_ppl.regression.model.families import FAMILIES, find_family
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.whitening import CoefficientPrior, principal_axes
@@ -25,6 +22,8 @@ SCIPY = {
     "poisson": lambda eta: stats.poisson(np.exp(eta)),
     "negative_binomial": lambda eta, a: stats.nbinom(1 / a, 1 / (1 + a * np.exp(eta))),
     "lognormal": lambda eta, sigma: stats.lognorm(sigma, scale=np.exp(eta)),
+    "gamma": lambda eta, shape: stats.gamma(shape, scale=np.exp(eta) / shape),
+    "beta": lambda eta, phi: stats.beta(phi * special.expit(eta), phi * special.expit(-eta)),
 }
 MODELS = {
     "gaussian": models.linear_regression,
@@ -33,7 +32,7 @@ MODELS = {
     "poisson": models.poisson_regression,
     "negative_binomial": models.negative_binomial_regression,
 }
-EXTRA = {"sigma": 0.8, "nu": 4.0, "dispersion": 0.3}
+EXTRA = {"sigma": 0.8, "nu": 4.0, "dispersion": 0.3, "shape": 3.0, "precision": 40.0}
 
 
 def log_density(frozen, y):
@@ -46,17 +45,16 @@ def one_draw(name):
     return Mixture(FAMILIES[name], {"coefficients": np.ones((1, 1)), **sites})
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", SCIPY)
 def test_a_row_is_scipys_distribution(name):
     family, mixture, rng = FAMILIES[name], one_draw(name), np.random.default_rng(0)
     eta = rng.normal(0.5, 1, (50, 1))
     frozen = SCIPY[name](eta, *mixture.auxiliary)
     y = frozen.rvs(random_state=rng).astype(float)
-    np.testing.assert_allclose(mixture.log_likelihood(y[:, 0], eta), log_density(frozen, y))
-    ours = family.distribution(family.link.inverse(eta), *mixture.auxiliary)
-    np.testing.assert_allclose(ours.cdf(y), frozen.cdf(y))
-    np.testing.assert_allclose(mixture.mean(eta), frozen.mean()[:, 0])
     data = Observations(eta, y[:, 0])
+    np.testing.assert_allclose(mixture.log_likelihood(data, eta), log_density(frozen, y))
+    np.testing.assert_allclose(mixture.frozen(data, eta).cdf(y), frozen.cdf(y))
+    np.testing.assert_allclose(mixture.means(eta), frozen.mean())
     simulated = np.hstack([criticise(mixture, data, rng).replicates for _ in range(5)])
     errors = (simulated <= y).mean(1) - frozen.cdf(y)[:, 0]
     assert (np.abs(errors) < 4.5 * 0.5 / 2000**0.5).all()
@@ -76,7 +74,7 @@ def test_a_plain_model_is_scipys_distribution(name, float64):
     assert density.log_likelihood(position) == pytest.approx(log_density(frozen, y).sum())
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", SCIPY)
 def test_predictive_intervals_are_the_quantiles_of_the_mixture(name):
     family, rng, count = FAMILIES[name], np.random.default_rng(0), 4000
     sites = {site: EXTRA[site] * rng.lognormal(0, 0.1, count) for site in family.auxiliary}
@@ -106,20 +104,56 @@ def test_counts_far_outside_the_data(name):
     assert replicates[1].min() > 1e12
 
 
-def test_another_link_is_one_more_row(monkeypatch):
-    logistic = FAMILIES["bernoulli"]
-    link = replace(
-        logistic.link,
-        function=special.ndtri,
-        inverse=special.ndtr,
-        natural=lambda eta: log_ndtr(eta) - log_ndtr(-eta),
+DISCRETE = [
+    (name, link.name)
+    for name, family in FAMILIES.items()
+    for link in family.links
+    if family.support.is_discrete
+]
+
+
+@pytest.mark.parametrize(("name", "link"), DISCRETE)
+def test_the_fitted_and_the_simulated_distribution_are_one(name, link):
+    """Every mass function sums to the distribution function, the moments and the draws."""
+    labels = ("a", "b", "c", "d") * FAMILIES[name].support.has_levels
+    family, rng = find_family(name, link, labels), np.random.default_rng(0)
+    assert pickle.loads(pickle.dumps(family)) is family
+    sites = {site: np.array([EXTRA.get(site, 0.35)]) for site in family.auxiliary}
+    mixture = Mixture(
+        family, {"coefficients": rng.normal(size=(1, family.num_predictors)), **sites}
     )
-    monkeypatch.setitem(FAMILIES, "probit", replace(logistic, name="probit", link=link))
-    data = sm.datasets.anes96.load_pandas().data
-    fit = regress("vote ~ selfLR", data, family="probit")
-    truth = sm.Probit.from_formula("vote ~ selfLR", data).fit(disp=0)
-    assert (np.abs(fit.summary()["mle"] - truth.params) < 1e-4 * truth.bse).all()
-    np.testing.assert_allclose(fit.predict()["mean"], truth.predict(), atol=0.005)
+    support = family.support
+    y = np.arange(len(labels) or (2 if support.is_binary else 8 if support.has_trials else 80.0))
+    data = Observations(
+        np.ones((len(y), 1)), y, trials=np.full(len(y), 7.0) if support.has_trials else None
+    )
+    eta = data.eta(mixture.sites)
+    masses, frozen = np.exp(mixture.log_likelihood(data, eta))[:, 0], mixture.frozen(data, eta)
+    assert masses.sum() == pytest.approx(1)
+    np.testing.assert_allclose(frozen.cdf(y[:, None])[:, 0], masses.cumsum())
+    np.testing.assert_allclose(frozen.mean(), masses @ y)
+    np.testing.assert_allclose(frozen.var(), masses @ y**2 - (masses @ y) ** 2)
+    many = data.take(np.zeros(4000, int))
+    draws = mixture.simulate(many, many.eta(mixture.sites), rng)
+    assert np.abs((draws <= y).mean(axis=0) - masses.cumsum()).max() < 2 / 4000**0.5
+    if not labels:
+        row = mixture.predict(data.take([0]), tail_probabilities(0.8))[0]
+        assert row[0] * (7 if support.has_trials else 1) == pytest.approx(masses @ y)
+        assert row[3:5].tolist() == np.searchsorted(masses.cumsum(), [0.1, 0.9]).tolist()
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("name", ["bernoulli", "binomial", "ordinal"])
+def test_far_tails_keep_a_finite_gradient(name, link, float64):
+    family = find_family(name, link, ("a", "b", "c") * (name == "ordinal"))
+    gaps = [np.array(0.5)] * len(family.auxiliary)
+
+    def log_likelihood(eta):
+        return family.given(eta, *gaps, trials=3.0).log_prob(np.array([0.0, 1, 0, 1])).sum()
+
+    value, slopes = jax.jit(jax.value_and_grad(log_likelihood))(np.array([-50.0, -50, 50, 50]))
+    assert np.isfinite(value) and np.isfinite(slopes).all()
+    assert slopes[1] > 0 > slopes[2]
 
 
 def test_the_logistic_gradient_is_right_at_zero():

@@ -30,6 +30,10 @@ def _where(condition: Any, if_true: Any, if_false: Any, /) -> Any:
     return np.where(np.asarray(condition, float) != 0, if_true, if_false)
 
 
+def _tally(*counts: Any) -> Any:
+    raise ValueError("successes out of trials can only be the whole response.")
+
+
 def _treatment(reference: Any = None, *, base: Any = None) -> Any:
     chosen = base if reference is None else reference
     return contrasts.TreatmentContrasts(*([] if chosen is None else [label_text(chosen)]))
@@ -53,7 +57,10 @@ OTHERS: dict[str, Callable[..., Any]] = {
     "offset": _identity,
     "where": _where,
     "C": Category,
+    "cbind": _tally,
+    "p": _tally,
 }
+_OTHER_SPELLINGS = {"factor": "C", "as.factor": "C", "prop": "p", "proportion": "p"}
 CONTRASTS: dict[str, Callable[..., Any]] = {
     "Treatment": _treatment,
     "Sum": contrasts.SumContrasts,
@@ -86,6 +93,8 @@ ARITHMETIC: dict[type, Callable[..., Any]] = {
 
 def allowed_name(name: str) -> str | None:
     """The name under which a function is listed here, or None if formulas may not call it."""
+    if name in _OTHER_SPELLINGS:
+        return _OTHER_SPELLINGS[name]
     bare = name.removeprefix("np.")
     if bare in ELEMENTWISE or bare == "where":
         return bare

@@ -31,6 +31,7 @@ from langevin_ppl.regression.formula.group_terms import (
     set_aside,
     without_stand_ins,
 )
+from langevin_ppl.regression.formula.responses import respelled
 from langevin_ppl.regression.formula.terms import GroupTerm, Term
 from langevin_ppl.tables.names import clean_text
 
@@ -112,7 +113,7 @@ def _tokens(text: str) -> list[Token]:
         return f"`{len(quoted) - 1}`"
 
     try:
-        tokens = list(tokenize(QUOTED.sub(mask, text), word_chars=re.compile(WORD)))
+        tokens = list(tokenize(QUOTED.sub(mask, respelled(text)), word_chars=re.compile(WORD)))
     except FormulaicError as error:
         raise _unreadable(text, error) from None
     for token in tokens:

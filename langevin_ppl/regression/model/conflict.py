@@ -26,8 +26,8 @@ def find_conflicts(
     `evidence` has the `estimate` and `standard_error` that the data give without those priors.
     """
     normal = dict(zip(texts, zip(priors.loc, priors.scale, strict=True), strict=False))
-    if priors.center.any():
-        del normal["Intercept"]  # Its default sits on the mean of the response.
+    for position in priors.centred_intercepts:
+        del normal[list(texts)[position]]  # Its default sits on the mean of the response.
     sentences = []
     for name, (estimate, error) in evidence.reindex(list(texts)).dropna().iterrows():
         prior, position = priors.chosen.get(name, (None, 0))
@@ -56,7 +56,7 @@ def weighty_defaults(priors: Priors, evidence: pd.DataFrame, names: Sequence[str
     weighty = [
         name
         for name, error, scale in zip(names, errors, priors.scale, strict=True)
-        if error > scale / 2 and name not in priors.chosen and name != "Intercept"
+        if error > scale / 2 and name not in priors.chosen and not name.startswith("Intercept")
     ]
     if not weighty:
         return []

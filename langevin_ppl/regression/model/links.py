@@ -2,45 +2,115 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import log_ndtr
 from scipy import special
 
 
 @dataclass(frozen=True)
 class Link:
-    """An increasing `function` from the response's scale to that of eta, with its `inverse`.
+    """A monotone `function` from the response's scale to that of eta, with its `inverse`.
 
     Attributes:
-        log_slope: The log of the function's derivative.
+        log_slope: The log of the size of the function's derivative.
         level: The intercept's prior mean, given the mean response and the offsets.
-        meaning: How to read a coefficient, where that needs saying.
+        scale: What a coefficient is an effect on, such as "log odds", where that needs saying.
+        ratio: What the exponential of a coefficient is called, if it is a ratio.
         natural: In JAX, from eta to what likelihoods take: the log of a positive mean, or the log
             odds of a probability. Going through the mean would lose the tails.
+        has_units: Whether eta changes with the units of the response.
     """
 
+    name: str
     function: Callable[[Any], Any]
     inverse: Callable[[Any], Any]
     log_slope: Callable[[Any], Any]
     level: Callable[[float, np.ndarray], Any]
-    meaning: str = ""
+    scale: str = ""
+    ratio: str = ""
     natural: Callable[[Any], Any] = lambda eta: eta
+    has_units: bool = False
 
 
-IDENTITY = Link(np.asarray, np.asarray, np.zeros_like, lambda mean, offset: mean - offset.mean())
+def _even_odds(mean: float, offset: np.ndarray) -> Any:
+    return -offset.mean()
+
+
+def _positive(values: Any) -> Any:
+    return np.where(np.asarray(values) > 0, values, np.nan)
+
+
+def _cloglog_log_odds(eta: Any) -> Any:
+    rate = jnp.exp(jnp.clip(eta, -30.0, 300.0))
+    return jnp.where(eta < -30, eta, rate + jnp.log(-jnp.expm1(-rate)))
+
+
+def _softmax(eta: Any) -> Any:
+    return special.softmax(np.insert(eta, 0, 0.0, axis=-1), axis=-1)
+
+
+IDENTITY = Link(
+    "identity",
+    np.asarray,
+    np.asarray,
+    log_slope=np.zeros_like,
+    level=lambda mean, offset: mean - offset.mean(),
+    has_units=True,
+)
 LOG = Link(
+    "log",
     np.log,
     np.exp,
     log_slope=lambda y: -np.log(y),
     level=lambda mean, offset: math.log(mean) - special.logsumexp(offset, b=1 / len(offset)),
-    meaning="Coefficients are effects on the log of the mean of {response}.",
+    scale="log",
+    ratio="ratio of means",
+)
+LOG_RATE = replace(LOG, ratio="rate ratio")
+POSITIVE_IDENTITY = replace(IDENTITY, inverse=_positive, natural=jnp.log)
+INVERSE = Link(
+    "inverse",
+    np.reciprocal,
+    lambda eta: 1 / _positive(eta),
+    log_slope=lambda y: -2 * np.log(y),
+    level=lambda mean, offset: 1 / mean - offset.mean(),
+    scale="reciprocal",
+    natural=lambda eta: -jnp.log(eta),
+    has_units=True,
 )
 LOGIT = Link(
+    "logit",
     special.logit,
     special.expit,
     log_slope=lambda y: -np.log(y * (1 - y)),
-    level=lambda mean, offset: -offset.mean(),
-    meaning="Coefficients are log odds that {response} is {event}.",
+    level=_even_odds,
+    scale="log odds",
+    ratio="odds ratio",
 )
+PROBIT = Link(
+    "probit",
+    special.ndtri,
+    special.ndtr,
+    log_slope=lambda y: (special.ndtri(y) ** 2 + math.log(2 * math.pi)) / 2,
+    level=_even_odds,
+    scale="probit of the chance",
+    natural=lambda eta: log_ndtr(eta) - log_ndtr(-eta),
+)
+CLOGLOG = Link(
+    "cloglog",
+    lambda y: np.log(-np.log1p(-y)),
+    lambda eta: -np.expm1(-np.exp(np.minimum(eta, 300))),
+    log_slope=lambda y: -np.log((y - 1) * np.log1p(-y)),
+    level=lambda mean, offset: -special.logsumexp(offset, b=1 / len(offset)),
+    scale="cloglog of the chance",
+    ratio="hazard ratio",
+    natural=_cloglog_log_odds,
+)
+# Eta has a last axis: the log odds of each later level against the first.
+SOFTMAX = replace(LOGIT, inverse=_softmax)
+FOR_PROBABILITIES = (LOGIT, PROBIT, CLOGLOG)
+FOR_SHARES = tuple(replace(link, scale=link.name) for link in FOR_PROBABILITIES)

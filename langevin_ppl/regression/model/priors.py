@@ -17,6 +17,7 @@ from langevin_ppl.regression.model.reduction import Reduction
 from langevin_ppl.tables.names import listing
 
 _WIDTH = 2.5
+SLOPES = "slopes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Priors:
 
     Attributes:
         center: The predictors' means, or zeros if the prior is on the intercept as reported.
+            With several linear predictors, it has a row for each.
         loc: With `scale`, a Normal prior for each coefficient.
         unit: s_y, by which the default priors are scaled, as an array of one.
         others: Priors that replace the Normal ones, each with the positions of its columns.
@@ -41,6 +43,11 @@ class Priors:
     chosen: dict[str, tuple[Any, int]] = field(default_factory=dict)
 
     @property
+    def centred_intercepts(self) -> np.ndarray:
+        """The positions of the coefficients whose prior is taken at the predictors' means."""
+        return np.flatnonzero(np.atleast_2d(self.center).any(axis=1)) * self.center.shape[-1]
+
+    @property
     def fixed(self) -> dict[str, float]:
         return {name: x for name, x in self.auxiliary.items() if isinstance(x, float)}
 
@@ -53,13 +60,17 @@ def default_priors(
     `level` is the linear predictor that fits the response on average. Spreads are taken about
     the mean or, if there is no intercept to absorb it, about zero.
     """
-    root, rows = reduction.root, reduction.num_rows
+    sets = family.num_predictors
+    width = len(reduction.root) // sets
+    root, rows = reduction.root[:width, :width], reduction.num_rows // sets
     # With a first column of ones, the first row of the factor holds the means, the rest spreads.
     first = int(has_intercept)
     spreads = np.linalg.norm(root[first:], axis=0) / math.sqrt(rows - first)
     sizes = np.linalg.norm(root, axis=0) / math.sqrt(rows)
     spreads = np.where(spreads > 1e-13 * sizes, spreads, np.where(sizes > 0, sizes, 1))
-    if family.noise_scale is None:
+    if family.noise_scale is None and family.link.has_units:
+        unit = abs(level) or 1.0
+    elif family.noise_scale is None:
         unit = 1.0 if has_intercept else math.hypot(1, level)
     else:
         squares = reduction.remainder + np.sum(reduction.target[first:] ** 2)
@@ -68,26 +79,28 @@ def default_priors(
     if has_intercept:
         center[1:] = root[0, 1:] / root[0, 0]
         loc[0], spreads[0] = level, 1
-    return Priors(center, loc, _WIDTH * unit / spreads, np.array([unit]))
+    loc, scale = np.tile([loc, _WIDTH * unit / spreads], sets)
+    return Priors(np.tile(center, (sets, 1)) if sets > 1 else center, loc, scale, np.array([unit]))
 
 
 def with_user_priors(
     defaults: Priors, given: Mapping[str, Any] | None, design: Design, family: Family
 ) -> Priors:
-    """Replace priors by column, such as "species[T.Gentoo]", or by term, such as "species"."""
+    """Replace priors by column, such as "species[T.Gentoo]", by term, or for all "slopes"."""
     if given is not None and not isinstance(given, Mapping):
         raise InputError("Give priors as a dictionary, such as {'x': dist.Normal(0, 10)}.")
-    targets = {name: [name] for name in (*design.names, *family.auxiliary)} | design.terms
+    names, targets = family.coefficient_names(design.names), _targets(design, family)
     chosen = {}
-    # A column's own prior comes last, and so wins over that of its term.
     keyed = [(_find_target(key, targets), prior) for key, prior in (given or {}).items()]
-    for key, prior in sorted(keyed, key=lambda pair: -len(targets[pair[0]])):
+    for key, prior in sorted(keyed, key=lambda pair: _precedence(pair[0], targets, design)):
         prior = _checked(key, prior, len(targets[key]), key in family.auxiliary)
+        if key in family.auxiliary:
+            _require_below_one(key, prior, family.auxiliary[key](1.0))
         chosen.update({name: (prior, position) for position, name in enumerate(targets[key])})
 
     loc, scale = defaults.loc.copy(), defaults.scale.copy()
     others: dict[int, tuple[Any, list[int]]] = {}
-    for column, name in enumerate(design.names):
+    for column, name in enumerate(names):
         prior, position = chosen.get(name, (None, 0))
         if type(prior) is dist.Normal:
             entries = np.broadcast_arrays(np.ravel(prior.loc), np.ravel(prior.scale))
@@ -96,16 +109,40 @@ def with_user_priors(
             others.setdefault(id(prior), (prior, []))[1].append(column)
     for prior, columns in others.values():
         if prior.batch_shape not in ((), (1,), (len(columns),)):
-            raise InputError(f"Give {listing(design.names[c] for c in columns)} a prior each.")
+            raise InputError(f"Give {listing(names[c] for c in columns)} a prior each.")
+    centred = [name not in chosen for name in family.coefficient_names(["Intercept"])]
     return replace(
         defaults,
-        center=defaults.center * ("Intercept" not in chosen),
+        center=defaults.center * np.reshape(centred, (*defaults.center.shape[:-1], 1)),
         loc=loc,
         scale=scale,
         others=tuple((np.array(columns), prior) for prior, columns in others.values()),
         auxiliary={name: chosen[name][0] for name in family.auxiliary if name in chosen},
         chosen=chosen,
     )
+
+
+def _targets(design: Design, family: Family) -> dict[str, list[str]]:
+    """Each name that a prior can be given for, to the parameters that it stands for."""
+    sets = {SLOPES: design.names[design.has_intercept :]} if SLOPES not in design.terms else {}
+    sets |= {name: [name] for name in design.names} | design.terms
+    own = {name: [name] for name in (*family.coefficient_names(design.names), *family.auxiliary)}
+    return own | {key: family.coefficient_names(names) for key, names in sets.items() if names}
+
+
+def _precedence(key: str, targets: Mapping[str, list[str]], design: Design) -> tuple[int, bool]:
+    """The narrowest comes last and wins: a column over its term, and a term over all slopes."""
+    return -len(targets[key]), key != SLOPES or key in design.terms
+
+
+def _require_below_one(key: str, prior: Any, default: dist.Distribution) -> None:
+    if getattr(default.support, "upper_bound", None) != 1:
+        return
+    if prior >= 1 if isinstance(prior, float) else getattr(prior.support, "upper_bound", 2) > 1:
+        raise InputError(
+            f"{key!r} is a probability below 1, and its prior, {describe(prior)}, is not. Give "
+            "one such as Beta(1, 3)."
+        )
 
 
 def _find_target(key: str, targets: Mapping[str, Any]) -> str:
@@ -116,6 +153,8 @@ def _find_target(key: str, targets: Mapping[str, Any]) -> str:
         return key
     if len(alike := [name for name in targets if bare(name) == bare(key)]) == 1:
         return alike[0]
+    if key in ("b", "common") and SLOPES in targets:  # As brms and Bambi call them.
+        return SLOPES
     close = difflib.get_close_matches(str(key), list(targets), n=1)
     suggestion = f" Did you mean {close[0]!r}?" if close else ""
     raise InputError(
@@ -153,12 +192,13 @@ def _checked(key: str, prior: Any, count: int, is_auxiliary: bool) -> Any:
 
 def descriptions(priors: Priors, design: Design, family: Family) -> dict[str, str]:
     """Each parameter's prior as text."""
+    names = family.coefficient_names(design.names)
     texts = {
         name: f"Normal({number_text(loc)}, {number_text(scale)})"
-        for name, loc, scale in zip(design.names, priors.loc, priors.scale, strict=True)
+        for name, loc, scale in zip(names, priors.loc, priors.scale, strict=True)
     }
-    if priors.center.any():
-        texts["Intercept"] += " at the predictors' means"
+    for position in priors.centred_intercepts:
+        texts[names[position]] += " at the predictors' means"
     for name, default in family.auxiliary.items():
         texts[name] = describe(default(float(priors.unit[0])))
     return texts | {name: describe(*choice) for name, choice in priors.chosen.items()}

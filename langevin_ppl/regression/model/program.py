@@ -30,23 +30,48 @@ from langevin_ppl.regression.model.whitening import (
 _HALF_LINES = (constraints.positive, constraints.nonnegative)
 
 
+def linear_predictors(coefficients: Any, X: Any, offset: Any, count: int) -> Any:
+    """Eta, with a last axis if the coefficients are `count` sets in a row. In NumPy and in JAX."""
+    library: Any = np if isinstance(coefficients, np.ndarray) else jnp
+    sets = library.split(coefficients, count, axis=-1) if count > 1 else [coefficients]
+    etas = [linear_predictor({"coefficients": each}, X, offset) for each in sets]
+    return library.stack(etas, axis=-1) if count > 1 else etas[0]
+
+
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """Rows as numbers: the design matrix, the response, any offset, and the groups."""
+    """Rows as numbers: the design matrix, the response, any offset, and the groups.
+
+    Attributes:
+        trials: Those of a binomial response, of which `y` is the successes.
+        weights: How many times each row was observed, if not once.
+    """
 
     X: np.ndarray
     y: np.ndarray
     offset: np.ndarray | None = None
     groups: tuple[GroupRows, ...] = ()
+    trials: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The weights, or ones."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
 
     def take(self, rows: slice | np.ndarray) -> "Observations":
-        offset = None if self.offset is None else self.offset[rows]
+        optional = (self.offset, self.trials, self.weights)
+        offset, trials, weights = (None if x is None else x[rows] for x in optional)
         groups = tuple(each.take(rows) for each in self.groups)
-        return Observations(self.X[rows], self.y[rows], offset, groups)
+        return Observations(self.X[rows], self.y[rows], offset, groups, trials, weights)
 
     def eta(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The one linear predictor of all results, with the group effects, as `[row, draw]`."""
-        eta = linear_predictor(sites, self.X, self.offset)
+        """The one linear predictor of all results, with the group effects, as `[row, draw]`.
+
+        If a row has several, they are on a last axis.
+        """
+        count = sites["coefficients"].shape[-1] // self.X.shape[1]
+        eta = linear_predictors(sites["coefficients"], self.X, self.offset, count)
         return sum((group_sum(sites, each).reshape(eta.shape) for each in self.groups), eta)
 
 
@@ -71,7 +96,7 @@ def approximate(family: Family, data: Observations, response: str) -> Approximat
     offset = np.zeros(1) if data.offset is None else data.offset
     if family.noise_scale is not None:
         y = family.link.function(data.y) - offset
-        reduction = reduce_rows(data.X, y)
+        reduction = reduce_rows(data.X, y, data.weights)
         squares, freedom = reduction.residual_sum_of_squares()
         noise = math.sqrt(squares / freedom) if freedom > 0 else float(y.std())
         if np.ptp(y) == 0 or noise <= 1e-14 * np.abs(y).max():
@@ -80,11 +105,14 @@ def approximate(family: Family, data: Observations, response: str) -> Approximat
                 f"The response {response!r} {cause}, so there is no noise to estimate. "
                 "Check the column, and remove any predictor that was computed from it."
             )
-        return Approximation(reduction, float(y.mean()), noise, freedom)
-    # Half an event keeps the level finite when there are none.
-    mean = (data.y.sum() + 0.5) / (len(data.y) + 1)
-    level, information = family.link.level(mean, offset), family.information(mean, data.y.var())
-    reduction = reduce_rows(data.X, np.full(len(data.y), level))
+        return Approximation(reduction, float(np.average(y, weights=data.weights)), noise, freedom)
+    mean, variance, trials = family.support.moments(data.y, data.trials, data.counts)
+    level, information = (
+        family.link.level(mean, offset),
+        trials * family.information(mean, variance),
+    )
+    reduction = reduce_rows(data.X, np.full(len(data.y), level), data.weights)
+    reduction = reduction.repeated(family.num_predictors)
     freedom = reduction.residual_sum_of_squares()[1]
     return Approximation(reduction, float(level), information**-0.5, freedom)
 
@@ -115,13 +143,20 @@ class Setup:
         return prior
 
 
-def regression(X: Any, y: Any = None, offset: Any = None, *, setup: Setup) -> None:
+def regression(
+    X: Any,
+    y: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    weights: Any = None,
+    *,
+    setup: Setup,
+) -> None:
     """The family's likelihood on rows."""
     coefficients = setup.coefficients(jnp.asarray(setup.noise)[0])
-    eta = linear_predictor({"coefficients": coefficients}, X, offset)
+    eta = linear_predictors(coefficients, X, offset, setup.family.num_predictors)
     auxiliary = [parameter(name, setup.auxiliary(name)) for name in setup.family.auxiliary]
-    with numpyro.plate("rows", len(X)):
-        numpyro.sample("y", setup.family.given(eta, *auxiliary), obs=y)
+    setup.family.observe(eta, auxiliary, y, trials, weights)
 
 
 def reduced_regression(root: Any, target: Any, totals: Any, *, setup: Setup) -> None:
@@ -150,7 +185,8 @@ class Specification:
         axes = principal_axes(self.priors, reduction.root, reduction.target)
         setup = Setup(self.family, self.priors, axes, np.array([self.rough.noise]), self.names)
         if by_rows or not self.family.has_normal_noise:
-            return partial(regression, data.X, data.y, data.offset, setup=setup)
-        log_jacobian = self.family.link.log_slope(data.y).sum()
+            rows = (data.X, data.y, data.offset, data.trials, data.weights)
+            return partial(regression, *rows, setup=setup)
+        log_jacobian = self.family.link.log_slope(data.y) @ data.counts
         totals = np.array([reduction.remainder, reduction.num_rows, log_jacobian])
         return partial(reduced_regression, reduction.root, reduction.target, totals, setup=setup)

@@ -20,6 +20,11 @@ class Reduction:
     remainder: float
     num_rows: int
 
+    def repeated(self, count: int) -> "Reduction":
+        """As many copies of the problem, each with its own coefficients."""
+        root, target = np.kron(np.eye(count), self.root), np.tile(self.target, count)
+        return Reduction(root, target, count * self.remainder, count * self.num_rows)
+
     def dependent_columns(self) -> np.ndarray:
         """Which columns take part in an exact linear dependence, whatever their units."""
         return (np.abs(self._null_spaces()[1]) > 1e-6).any(axis=0)
@@ -38,12 +43,18 @@ class Reduction:
         return left[:, negligible], right[negligible]
 
 
-def reduce_rows(X: np.ndarray, y: np.ndarray) -> Reduction:
-    """Factor [X y] a block of rows at a time, so that no copy of X is made."""
+def reduce_rows(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> Reduction:
+    """Factor [X y] a block of rows at a time, so that no copy of X is made.
+
+    A row counts as often as its weight says.
+    """
     width = X.shape[1] + 1
     triangle: Any = np.zeros((width, width))
     step = max(_BLOCK_ROWS, 4 * width)
     for start in range(0, len(X), step):
         block = np.column_stack([X[start : start + step], y[start : start + step]])
+        if weights is not None:
+            block *= np.sqrt(weights[start : start + step, None])
         triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
-    return Reduction(triangle[:-1, :-1], triangle[:-1, -1], triangle[-1, -1] ** 2, len(X))
+    count = len(X) if weights is None else int(weights.sum())
+    return Reduction(triangle[:-1, :-1], triangle[:-1, -1], triangle[-1, -1] ** 2, count)

@@ -42,7 +42,8 @@ def principal_axes(priors: Priors, root: np.ndarray, target: np.ndarray) -> Like
     bounded = tuple(pair for pair in priors.others if pair[1].support is not constraints.real)
     held = [column for columns, _ in bounded for column in columns]
     free = np.setdiff1d(np.arange(len(root)), held)
-    centred = root - np.outer(root[:, 0], priors.center)
+    sets = root.reshape(len(root), *priors.center.shape)
+    centred = (sets - sets[..., :1] * priors.center).reshape(root.shape)
     left, strengths, right = np.linalg.svd(centred[:, free] * priors.scale[free], False)
     rest = target - centred[:, free] @ priors.loc[free]
     return LikelihoodAxes(
@@ -52,7 +53,9 @@ def principal_axes(priors: Priors, root: np.ndarray, target: np.ndarray) -> Like
 
 def _shift_intercept(values: Any, center: np.ndarray) -> Any:
     """From the intercept at zero to the intercept at `center`, and back with −`center`."""
-    return values + (values @ center)[..., None] * np.eye(1, len(center))[0]
+    sets = values.reshape(*values.shape[:-1], *center.shape)
+    shifts = (sets * center).sum(-1, keepdims=True) * np.eye(1, center.shape[-1])[0]
+    return values + shifts.reshape(values.shape)
 
 
 def _near_prior_mean(prior: dist.Distribution) -> transforms.Transform:

@@ -11,8 +11,6 @@ from langevin_ppl.regression.model.supports import Support
 from langevin_ppl.regression.results.predictive import Mixture
 
 _REPLICATES = 400
-# NumPy refuses to draw counts of a much larger mean.
-_LARGEST_MEAN = 1e15
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,20 +29,17 @@ class Criticism:
 
 
 def criticise(mixture: Mixture, data: Observations, rng: np.random.Generator) -> Criticism:
-    picks = np.linspace(0, mixture.num_draws - 1, _REPLICATES).astype(int)
-    mixture = Mixture(mixture.family, {site: x[picks] for site, x in mixture.sites.items()})
+    mixture = mixture.thinned(_REPLICATES)
     family, eta = mixture.family, data.eta(mixture.sites)
-    location = family.link.inverse(eta)
-    if family.support.is_discrete:
-        location = np.minimum(location, _LARGEST_MEAN)
-    distribution = family.distribution(location, *mixture.auxiliary)
+    distribution = mixture.frozen(data, eta)
     share = distribution.cdf(data.y[:, None]).mean(axis=1)
     if family.support.is_discrete:
         below = distribution.cdf(data.y[:, None] - 1).mean(axis=1)
         share = below + rng.uniform(size=len(share)) * (share - below)
     residuals = special.ndtri(np.clip(share, 1e-12, 1 - 1e-12))
-    replicates = distribution.rvs(eta.shape, random_state=rng)
-    return Criticism(family.support, data.y, mixture.mean(eta), replicates, residuals)
+    replicates = distribution.rvs(eta.shape[:2], random_state=rng)
+    fitted = distribution.mean() if family.support.is_discrete else mixture.means(eta)
+    return Criticism(family.support, data.y, fitted.mean(axis=1), replicates, residuals)
 
 
 def check_statistics(criticism: Criticism) -> pd.DataFrame:

@@ -7,7 +7,6 @@ import pandas as pd
 
 from langevin_ppl.diagnostics.diagnosis import verdict_lines
 from langevin_ppl.diagnostics.formatting import to_html, to_scale, to_text
-from langevin_ppl.regression.model.families import FAMILIES
 from langevin_ppl.tables.names import listing
 from langevin_ppl.text import escaped
 
@@ -21,20 +20,26 @@ _HEADINGS = {"lower": "5%", "upper": "95%", "map": "MAP", "mle": "MLE"}
 
 
 def title(fit: "RegressionFit") -> str:
-    return f"{FAMILIES[fit.family].title}: {' '.join(fit.formula.split())}"
+    family = fit._family
+    name = f"{family.name.capitalize()} regression, {family.link.name} link"
+    return f"{name if family.link_position else family.title}: {' '.join(fit.formula.split())}"
 
 
 def setting(fit: "RegressionFit") -> list[str]:
     """The rows that were used, and how to read the coefficients."""
     design, response = fit._design, fit._design.formula.response
     dropped = f"; {fit.num_dropped:,} more dropped for missing values" * bool(fit.num_dropped)
-    lines = [f"{fit.num_observations:,} rows{dropped}.", *design.remarks]
-    if meaning := FAMILIES[fit.family].link.meaning:
-        lines.append(meaning.format(response=response, event=design.levels.get(response, [""])[-1]))
+    family, data, labels = fit._family, fit._observations, design.levels.get(response, [""])
+    weighted = f", weighted to {fit.num_observations:,}" * (data.weights is not None)
+    lines = [f"{len(data.y):,} rows{weighted}{dropped}.", *design.remarks]
+    if family.link.scale:
+        event = f"that {response} is {labels[-1]}" if labels[-1] else "of a success"
+        words = {"event": event, "first": labels[0], "order": " < ".join(labels)}
+        lines.append(family.meaning.format(response=response, scale=family.link.scale, **words))
     columns, baselines = "\n".join(fit.terms), []
     for name, levels in design.levels.items():
         absent = [level for level in levels if f"{name}[T.{level}]" not in columns]
-        if len(absent) == 1 < len(levels):
+        if len(absent) == 1 < len(levels) and name != response:
             baselines.append(f"{name} = {absent[0]}")
     return lines + [f"Reference levels: {', '.join(baselines)}."] * bool(baselines)
 
@@ -87,6 +92,8 @@ def as_text(fit: "RegressionFit") -> str:
 
 
 def as_html(fit: "RegressionFit") -> str:
-    table = coefficient_table(fit).assign(prior=pd.Series(fit.priors)).head(_ROWS_PRINTED)
+    table = (
+        coefficient_table(fit).assign(prior=pd.Series(fit.priors)).fillna("").head(_ROWS_PRINTED)
+    )
     scores = [block for each in _scores(fit) for block in (_HELD_OUT, each)]
     return to_html([title(fit), setting(fit), table, *scores, _closing(fit)])

@@ -1,9 +1,27 @@
 """Predict the rows of a table, a block at a time and each in its place."""
 
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.regression.formula.design import Design, blocks
+from langevin_ppl.errors import LangevinWarning
+from langevin_ppl.regression.formula.design import Columns, Design, blocks
+from langevin_ppl.regression.formula.expressions import (
+    Call,
+    Column,
+    as_days,
+    as_numbers,
+    evaluate,
+    walk,
+)
+from langevin_ppl.regression.formula.responses import tally_of
+from langevin_ppl.regression.model.families import Family
+from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.observations import (
     as_rows,
     complete_rows,
@@ -11,8 +29,24 @@ from langevin_ppl.regression.observations import (
     predictor_columns,
     take_rows,
 )
-from langevin_ppl.regression.results.predictive import COLUMNS, Mixture, as_table
-from langevin_ppl.tables.names import match_column
+from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.tables.names import describe_rows, match_column
+
+
+def rows_of(
+    design: Design, family: Family, table: pd.DataFrame, new_levels: str, *, with_y: bool = False
+) -> Iterator[tuple[np.ndarray, Observations]]:
+    """Blocks of the rows that can be predicted: their positions in `table`, and their numbers."""
+    columns, complete = predictor_columns(design, table, new_levels)
+    complete = within_splines(design, columns, complete, table.index)
+    y = _responses(design, family, table) if with_y else np.full(len(table), np.nan)
+    trials = _trials(design, family, table)
+    for block in blocks(len(table), len(design.names)):
+        if (chosen := complete[block]).any():
+            part = take_rows({name: x.iloc[block] for name, x in columns.items()}, chosen)
+            positions = block.start + np.flatnonzero(chosen)
+            data = as_rows(design, part, table.index[positions], y[positions], new_levels)
+            yield positions, replace(data, trials=None if trials is None else trials[positions])
 
 
 def predict_table(
@@ -23,27 +57,72 @@ def predict_table(
     new_levels: str = "error",
 ) -> pd.DataFrame:
     """A row of predictions for each row of `table`, empty where a predictor is missing."""
-    columns, complete = predictor_columns(design, table, new_levels)
-    y = _responses(design, mixture, table)
-    values = np.full((len(table), len(COLUMNS) + 1), np.nan)
-    for block in blocks(len(table), len(design.names)):
-        if (chosen := complete[block]).any():
-            part = take_rows({name: x.iloc[block] for name, x in columns.items()}, chosen)
-            rows = table.index[block][chosen]
-            known = np.full(len(rows), np.nan) if y is None else y[block][chosen]
-            values[block][chosen] = mixture.predict(
-                as_rows(design, part, rows, known, new_levels), tails
-            )
-    return as_table(values, with_density=y is not None).set_axis(table.index)
+    values = np.full((len(table), len(mixture.columns) + 1), np.nan)
+    for positions, data in rows_of(design, mixture.family, table, new_levels, with_y=True):
+        values[positions] = mixture.predict(data, tails)
+    has_y = _has(table, design.formula.columns([design.formula.response]))
+    return mixture.as_table(values, with_density=has_y).set_axis(table.index)
 
 
-def _responses(design: Design, mixture: Mixture, table: pd.DataFrame) -> np.ndarray | None:
-    """The response, with NaN where it is blank, if the table has it."""
+def _has(table: pd.DataFrame, names: Sequence[str]) -> bool:
+    return all(match_column(name, list(table)) is not None for name in names)
+
+
+def _where_known(
+    table: pd.DataFrame, names: Sequence[str], read: Callable[[Columns, pd.Index], Any]
+) -> np.ndarray:
+    """A number from the named columns for each row, or NaN where any is blank or absent."""
+    values = np.full(len(table), np.nan)
+    if _has(table, names):
+        # The row numbers stand in for columns, of which a constant needs none.
+        columns = pick_columns(table, names) or {"": table.index.to_series()}
+        if (known := complete_rows(columns, len(table))).any():
+            values[known] = read(take_rows(columns, known), table.index[known])
+    return values
+
+
+def _responses(design: Design, family: Family, table: pd.DataFrame) -> np.ndarray:
     names = design.formula.columns([design.formula.response])
-    if any(match_column(name, list(table)) is None for name in names):
+    return _where_known(table, names, partial(family.support.encode, family.name, design))
+
+
+def _trials(design: Design, family: Family, table: pd.DataFrame) -> np.ndarray | None:
+    if not family.support.has_trials:
         return None
-    columns, y = pick_columns(table, names), np.full(len(table), np.nan)
-    if (known := complete_rows(columns, len(table))).any():
-        family, rows = mixture.family, table.index[known]
-        y[known] = family.support.encode(family.name, design, take_rows(columns, known), rows)
-    return y
+    tally = tally_of(design.formula.factors[design.formula.response])
+    names = [x.name for x in walk(tally and tally.trials) if isinstance(x, Column)]
+    return _where_known(table, names, partial(family.support.trials, design))
+
+
+def spline_ranges(design: Design) -> Iterator[tuple[Call, float, float]]:
+    """Each spline that has no value beyond its fitted range, with the ends of that range."""
+    for name in design.formula.predictors:
+        for node in walk(design.formula.factors[name]):
+            if isinstance(node, Call) and "lower_bound" in (
+                state := design.states.get(node.text, {})
+            ):
+                default = "raise" if node.function == "bs" else "extend"
+                if node.keywords.get("extrapolation", default) in ("raise", "na"):
+                    yield node, state["lower_bound"], state["upper_bound"]
+
+
+def within_splines(
+    design: Design, columns: Columns, complete: np.ndarray, rows: pd.Index
+) -> np.ndarray:
+    """The `complete` rows, less those outside the range of a spline, which get a warning."""
+    for call, low, high in spline_ranges(design):
+        if not complete.any():
+            break
+        inner = evaluate(call.arguments[0], take_rows(columns, complete), design.states)
+        values = as_numbers(as_days(inner, design.states), call.text, rows[complete])
+        if (outside := (values < low) | (values > high)).any():
+            warnings.warn(
+                f"No prediction for {describe_rows(rows[complete][outside])}: {call.text!r} was "
+                f"fitted from {low:g} to {high:g}, and has no value at {values[outside][0]:g}. To "
+                "go beyond, fit it with a wider lower_bound and upper_bound, or use cr(...).",
+                LangevinWarning,
+                stacklevel=5,
+            )
+            complete = complete.copy()
+            complete[complete] = ~outside
+    return complete

@@ -6,8 +6,8 @@ Nothing here is random, so a row's prediction depends neither on a seed nor on t
 import functools
 import math
 import numbers
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -19,12 +19,16 @@ from scipy import special
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.families import Family
+from langevin_ppl.regression.model.links import Link
 from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.results.transforms import UNTRANSFORMED, Transform
 
 COLUMNS = ["mean", "credible_lower", "credible_upper", "predictive_lower", "predictive_upper"]
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 # Above this, floats no longer hold every whole number.
 _LARGEST_COUNT = 2.0**52
+# NumPy refuses to draw counts of a much larger mean.
+_LARGEST_LOG_MEAN = math.log(1e15)
 
 
 def tail_probabilities(interval: float) -> np.ndarray:
@@ -34,18 +38,24 @@ def tail_probabilities(interval: float) -> np.ndarray:
     return np.array([1 - interval, 1 + interval]) / 2
 
 
-def as_table(values: np.ndarray, *, with_density: bool = True) -> pd.DataFrame:
-    """Predictions from their `COLUMNS`, and a last column of log densities."""
-    table, logs = pd.DataFrame(values[:, :-1], columns=COLUMNS), values[:, -1]
+def as_table(
+    values: np.ndarray, columns: Sequence[str] = COLUMNS, *, with_density: bool = True
+) -> pd.DataFrame:
+    """Predictions from their `columns`, and a last column of log densities."""
+    table, logs = pd.DataFrame(values[:, :-1], columns=list(columns)), values[:, -1]
     return table.assign(density=np.exp(logs), log_density=logs) if with_density else table
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """A family's likelihood, mixed over draws. Each of the `sites` is `[draw, ...]`."""
+    """A family's likelihood, mixed over draws. Each of the `sites` is `[draw, ...]`.
+
+    With a `transform`, means, intervals, draws and densities are of the column inside it.
+    """
 
     family: Family
     sites: dict[str, np.ndarray]
+    transform: Transform = UNTRANSFORMED
 
     @property
     def num_draws(self) -> int:
@@ -55,87 +65,173 @@ class Mixture:
     def auxiliary(self) -> list[np.ndarray]:
         return [self.sites[name] for name in self.family.auxiliary]
 
+    @property
+    def columns(self) -> list[str]:
+        """Those of `predict`, but for the last."""
+        if not self.family.support.has_levels:
+            return COLUMNS
+        kinds = ("probability", *COLUMNS[1:3])
+        return [f"{kind}[{level}]" for kind in kinds for level in self.family.levels]
+
+    def thinned(self, count: int) -> "Mixture":
+        """So many evenly spaced draws."""
+        picks = np.linspace(0, self.num_draws - 1, count).astype(int)
+        return replace(self, sites={site: x[picks] for site, x in self.sites.items()})
+
     def linear_predictors(self, data: Observations) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows, each with its `eta` as `[row, draw]`."""
-        for block in blocks(len(data.y), self.num_draws):
+        for block in blocks(len(data.y), self.num_draws * max(len(self.family.levels), 1)):
             yield block, data.take(block).eta(self.sites)
 
-    def log_likelihood(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    def log_likelihood(self, data: Observations, eta: np.ndarray) -> np.ndarray:
+        """Of each row, once, under each draw."""
         with jax.enable_x64(True):
-            return np.asarray(_log_likelihood(self.family, y[:, None], eta, self.auxiliary))
+            logs = _log_likelihood(self.family, data.y[:, None], eta, self.auxiliary, _trials(data))
+        if self.family.support.is_discrete or self.transform is UNTRANSFORMED:
+            return np.asarray(logs)
+        return np.asarray(logs) + self.transform.log_slope(data.y)[:, None]
 
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        return self.family.link.inverse(eta + self.family.mean_shift(*self.auxiliary)).mean(axis=1)
+    def frozen(self, data: Observations, eta: np.ndarray) -> Any:
+        """The distribution of the fitted response in each row under each draw."""
+        if self.family.support.is_discrete and not self.family.support.has_levels:
+            eta = np.minimum(eta, _LARGEST_LOG_MEAN)
+        return self.family.frozen(eta, *self.auxiliary, trials=_trials(data))
+
+    def means(self, eta: np.ndarray) -> np.ndarray:
+        """The expected response of each row and draw, or the probability of each level."""
+        if self.transform.is_affine:
+            return self.transform.inverse(self.family.mean(eta, *self.auxiliary))
+        return self.transform.normal_mean(eta, *self.auxiliary)
+
+    def simulate(self, data: Observations, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A new response for each row and draw, or NaN where eta is outside the link's range."""
+        valid = np.isfinite(self.family.mean(eta, *self.auxiliary)) | (
+            self.family.support.is_discrete
+        )
+        if not valid.all():
+            eta = np.where(valid, eta, self.family.link.function(1.0))
+        draws = self.frozen(data, eta).rvs(eta.shape[:2], random_state=rng).astype(float)
+        return self.transform.inverse(draws if valid.all() else np.where(valid, draws, np.nan))
 
     # Far outside the data a rate overflows, and infinity is then the honest prediction.
     @np.errstate(all="ignore")
     def predict(self, data: Observations, tails: np.ndarray) -> np.ndarray:
-        """For each row, the `COLUMNS` and then the log density, which is NaN where y is."""
-        values, family = np.full((len(data.y), len(COLUMNS) + 1), np.nan), self.family
-        ends = self._discrete_quantiles if family.support.is_discrete else self._noisy_quantiles
+        """For each row, the `columns` and then the log density, which is NaN where y is."""
+        values = np.full((len(data.y), len(self.columns) + 1), np.nan)
         for block, eta in self.linear_predictors(data):
-            shifted = eta + family.mean_shift(*self.auxiliary)
-            credible = family.link.inverse(_quantiles(shifted, tails))
-            values[block, :-1] = np.column_stack([self.mean(eta), credible, ends(eta, tails)])
-            if not np.isnan(data.y[block]).all():
-                values[block, -1] = _log_mean_exp(self.log_likelihood(data.y[block], eta))
+            part, means = data.take(block), self.means(eta)
+            ends = [*np.quantile(means, tails, axis=1, method="hazen")]
+            if np.isinf(means).any():  # Interpolation would turn infinity into NaN.
+                ends = [*np.quantile(means, tails, axis=1, method="nearest")]
+            if not self.family.support.has_levels:
+                ends.append(np.sort(self.transform.inverse(self._ends(part, eta, tails))))
+            values[block, :-1] = np.column_stack([means.mean(axis=1), *ends])
+            if not np.isnan(part.y).all():
+                values[block, -1] = log_mean_exp(self.log_likelihood(part, eta))
         return values
 
-    @functools.cached_property
-    def _noise(self) -> np.ndarray:
-        """link(y) − eta for each draw, at evenly spaced probabilities in a well-mixed order.
+    def as_table(self, values: np.ndarray, *, with_density: bool = True) -> pd.DataFrame:
+        """What `predict` gave, as a frame."""
+        table = as_table(values, self.columns, with_density=with_density)
+        if levels := self.family.levels:
+            best = np.array(levels, object)[values[:, : len(levels)].argmax(axis=1)]
+            table.insert(len(levels), "most_likely", np.where(np.isnan(values[:, 0]), None, best))
+        return table
 
-        This has far less Monte Carlo error than independent noise.
-        """
-        link, count = self.family.link, self.num_draws
-        ranks = np.argsort(np.argsort(np.arange(count) * _GOLDEN_RATIO % 1))
-        levels = (ranks + 0.5) / count
-        if self.family.has_normal_noise:  # Spares the usual case the import of scipy.stats.
-            return self.auxiliary[0] * special.ndtri(levels)
-        at_zero = self.family.distribution(link.inverse(0.0), *self.auxiliary)
-        return link.function(at_zero.ppf(levels))
-
-    def _noisy_quantiles(self, eta: np.ndarray, tails: np.ndarray) -> np.ndarray:
-        """Of a continuous response, whose noise on the scale of eta must not depend on eta."""
-        ends = _quantiles(eta + self._noise, tails)
-        if self.family.has_normal_noise:
-            pairs = zip(ends.T, tails, strict=True)
-            ends = np.column_stack([_newton_step(*pair, eta, *self.auxiliary) for pair in pairs])
-        return self.family.link.inverse(ends)
-
-    def _discrete_quantiles(self, eta: np.ndarray, tails: np.ndarray) -> np.ndarray:
-        if self.family.support.is_binary:
-            return (1 - self.mean(eta)[:, None] < tails).astype(float)
+    def _ends(self, data: Observations, eta: np.ndarray, tails: np.ndarray) -> np.ndarray:
+        """The quantiles of a new observation."""
+        family = self.family
+        if family.support.is_binary:
+            return (1 - family.mean(eta).mean(axis=1)[:, None] < tails).astype(float)
+        if family.noise_link is not None:
+            return self._noisy_quantiles(family.noise_link, eta, tails)
         # A distribution function is slow, so it is mixed over evenly spaced ranks of eta only.
         kept = min(eta.shape[1], math.ceil(5 / tails[0]))
         picks = np.argsort(eta)[:, ((np.arange(kept) + 0.5) * eta.shape[1] / kept).astype(int)]
-        means = self.family.link.inverse(np.take_along_axis(eta, picks, 1))
-        parameters = [means, *(values[picks] for values in self.auxiliary)]
-        variance = self.family.distribution(*parameters).var().mean(axis=1) + means.var(axis=1)
-        moments = means.mean(axis=1), np.sqrt(variance)
-        return np.column_stack([self._bisect(parameters, *moments, tail) for tail in tails])
+        parameters = [np.take_along_axis(eta, picks, 1), *(x[picks] for x in self.auxiliary)]
+        trials = _trials(data)
 
-    def _bisect(self, parameters: list[Any], mean: Any, sd: Any, tail: float) -> np.ndarray:
-        # Cantelli's inequality brackets the quantile: F(low) < tail ≤ F(high).
-        odds = math.sqrt(tail / (1 - tail))
-        low = np.fmin(np.fmax(np.floor(mean - sd / odds) - 1, -1), _LARGEST_COUNT - 1)
-        high = np.fmin(np.ceil(mean + sd * odds), _LARGEST_COUNT)
-        while (rows := np.flatnonzero(high - low > 1)).size:
-            middle = (low[rows] + high[rows]) // 2
-            share = self.family.distribution(*(x[rows] for x in parameters)).cdf(middle[:, None])
-            reached = np.nan_to_num(share).mean(axis=1) >= tail  # NaN is from an infinite mean.
-            high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached]
-        return np.where(high < _LARGEST_COUNT, high, np.inf)
+        def frozen(rows: Any) -> Any:
+            own = None if trials is None else trials[rows]
+            return family.frozen(*(x[rows] for x in parameters), trials=own)
+
+        search = _count_quantile if family.support.is_discrete else _share_quantile
+        ends = np.column_stack([search(frozen, tail) for tail in tails])
+        return (
+            ends if data.trials is None else np.where(np.isnan(data.trials)[:, None], np.nan, ends)
+        )
+
+    @functools.cached_property
+    def _levels(self) -> np.ndarray:
+        """Evenly spaced probabilities in a well-mixed order, one for each draw.
+
+        Noise at these has far less Monte Carlo error than independent noise.
+        """
+        ranks = np.argsort(np.argsort(np.arange(self.num_draws) * _GOLDEN_RATIO % 1))
+        return (ranks + 0.5) / self.num_draws
+
+    def _noisy_quantiles(self, link: Link, eta: np.ndarray, tails: np.ndarray) -> np.ndarray:
+        """Of a continuous response, whose noise on the scale of `link` does not depend on eta."""
+        if self.family.has_normal_noise:  # Spares the usual case the import of scipy.stats.
+            (sigma,) = self.auxiliary
+            guesses = _quantiles(eta + sigma * special.ndtri(self._levels), tails)
+            pairs = zip(guesses.T, tails, strict=True)
+            return link.inverse(np.column_stack([_newton_step(*x, eta, sigma) for x in pairs]))
+        centred = self.family.distribution(link.inverse(0.0), *self.auxiliary)
+        centres = eta if link is self.family.link else link.function(self.family.link.inverse(eta))
+        return link.inverse(_quantiles(centres + link.function(centred.ppf(self._levels)), tails))
+
+
+def _trials(data: Observations) -> np.ndarray | None:
+    """As a column. A new row may lack them, and has no prediction that needs them."""
+    return None if data.trials is None else np.nan_to_num(data.trials)[:, None]
+
+
+def _bracket(frozen: Any, tail: float) -> tuple[np.ndarray, np.ndarray]:
+    """Values either side of a mixture's quantile, by Cantelli's inequality."""
+    means, odds = frozen.mean(), math.sqrt(tail / (1 - tail))
+    sd = np.sqrt(frozen.var().mean(axis=1) + means.var(axis=1))
+    return means.mean(axis=1) - sd / odds, means.mean(axis=1) + sd * odds
+
+
+def _count_quantile(frozen: Callable[[Any], Any], tail: float) -> np.ndarray:
+    """By bisection, with F(low) < tail ≤ F(high). `frozen` gives some rows' distributions."""
+    low, high = _bracket(frozen(slice(None)), tail)
+    low = np.fmin(np.fmax(np.floor(low) - 1, -1), _LARGEST_COUNT - 1)
+    high = np.fmin(np.ceil(high), _LARGEST_COUNT)
+    while (rows := np.flatnonzero(high - low > 1)).size:
+        middle = (low[rows] + high[rows]) // 2
+        share = frozen(rows).cdf(middle[:, None])
+        reached = np.nan_to_num(share).mean(axis=1) >= tail  # NaN is from an infinite mean.
+        high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached]
+    return np.where(high < _LARGEST_COUNT, high, np.inf)
+
+
+def _share_quantile(frozen: Callable[[Any], Any], tail: float) -> np.ndarray:
+    """Between 0 and 1. The search is in log odds, where the Normal score is nearly straight."""
+    from scipy.optimize.elementwise import find_root
+
+    def excess(log_odds: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        share = frozen(rows.astype(int)).cdf(special.expit(log_odds)[:, None]).mean(axis=1)
+        return special.ndtri(share.clip(1e-15, 1 - 1e-15)) - special.ndtri(tail)
+
+    low, high = special.logit(np.clip(_bracket(frozen(slice(None)), tail), 1e-15, 1 - 1e-15))
+    found = find_root(excess, (low, high), args=(np.arange(len(low)),), tolerances={"fatol": 1e-4})
+    # No root is bracketed only if it is within rounding of 0 or 1.
+    return special.expit(
+        np.where(found.success, found.x, np.where(found.f_bracket[0] > 0, low, high))
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _log_likelihood(family: Family, y: Any, eta: Any, auxiliary: list[Any]) -> jax.Array:
-    logs = family.given(eta, *auxiliary).log_prob(y)
+def _log_likelihood(family: Family, y: Any, eta: Any, auxiliary: list[Any], trials: Any) -> Any:
+    logs = family.given(eta, *auxiliary, trials=trials).log_prob(y)
     # NumPyro gives −∞ for a blank response, and NaN for a mean that overflows.
-    return jnp.where(jnp.isnan(y + eta), jnp.nan, jnp.fmax(logs, -jnp.inf))
+    is_blank = jnp.isnan(y + eta.reshape(*logs.shape, -1).sum(-1))
+    return jnp.where(is_blank, jnp.nan, jnp.fmax(logs, -jnp.inf))
 
 
-def _log_mean_exp(logs: np.ndarray) -> np.ndarray:
+def log_mean_exp(logs: np.ndarray) -> np.ndarray:
     """Of each row. SciPy's logsumexp is several times slower."""
     peak = np.nan_to_num(logs.max(axis=1), neginf=0)
     return peak + np.log(np.exp(logs - peak[:, None]).mean(axis=1))
@@ -152,5 +248,5 @@ def _newton_step(guess: np.ndarray, tail: float, eta: np.ndarray, sigma: Any) ->
 
 
 def _quantiles(values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Of each row. Hazen's rule puts the draws at the probabilities that `_noise` uses."""
+    """Of each row. Hazen's rule puts the draws at the probabilities of `_levels`."""
     return np.quantile(values, probabilities, axis=1, method="hazen").T
