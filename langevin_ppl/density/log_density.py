@@ -16,6 +16,7 @@ from numpyro import handlers
 from langevin_ppl._compat.jax_internals import is_traced
 from langevin_ppl._compat.numpyro_internals import scan_step
 from langevin_ppl.density.discrete import varying_with_states, with_deterministic_sites
+from langevin_ppl.density.forward_mode import has_reverse_gradient
 from langevin_ppl.density.indices import require_indices_in_range
 from langevin_ppl.density.inspection import explain_not_finite, inspect_model, tracing_explained
 from langevin_ppl.density.layout import Layout
@@ -50,6 +51,8 @@ class LogDensity:
         prior_factors: Names of `numpyro.factor` sites that count as prior, not likelihood.
         check: Whether to refuse an index that is out of range, and processes that share data
             but not the model.
+        forward_mode_differentiation: Whether gradients take a forward pass for each coordinate.
+            They do in any case for a model with a `lax.while_loop`, which has no reverse mode.
 
     Attributes:
         dimension: The length of the vector.
@@ -73,6 +76,7 @@ class LogDensity:
         include_params: bool = False,
         prior_factors: Collection[str] = (),
         check: bool = True,
+        forward_mode_differentiation: bool = False,
     ) -> None:
         if not callable(model):
             raise InputError(f"model={model!r} is not callable. Pass the model function itself.")
@@ -103,6 +107,11 @@ class LogDensity:
         with tracing_explained():
             traced = trace_function(self._replay, example)
         self.terms, self.values = traced.then(_FIRST), traced.then(_SECOND)
+        self.forward_mode_differentiation = bool(forward_mode_differentiation) or (
+            traced.has_open_loop
+            and not has_reverse_gradient(self.terms.then(Total.of(self)), example)
+        )
+        self.terms = self.terms.in_forward_mode(self.forward_mode_differentiation)
         self.function = self.terms.then(Total.of(self))
         if check:
             if spans_processes(traced):
@@ -168,7 +177,8 @@ class LogDensity:
     def __getstate__(self) -> dict[str, Any]:
         # Traced programs cannot be pickled, and are quick to make again.
         options = ("model_kwargs", "target", "jacobian", "include_params", "prior_factors")
-        return {name: getattr(self, name) for name in ("model", "model_args", "dtype", *options)}
+        names = ("model", "model_args", "dtype", "forward_mode_differentiation", *options)
+        return {name: getattr(self, name) for name in names}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         with jax.enable_x64(state.pop("dtype") == np.float64):

@@ -1,11 +1,12 @@
 """Unbiased estimates of a log density from a few rows of its data plate.
 
 With rows drawn uniformly, log p(θ) + (n / b) Σ log p(row | θ) has the full log density as its
-mean. A model that declares `subsample_size` is handed the row numbers through its plate. Any
-other is run on a slice of every argument whose leading length is n.
+mean. A model that declares `subsample_size` or calls `subsample` is handed the row numbers through
+its plate. Any other is run on a slice of every argument whose leading length is n.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -55,7 +56,8 @@ class Rows:
     def terms(self, batch_size: int) -> TracedFunction:
         """The same for the log prior, log likelihood and log Jacobian apart."""
         rows = self._example_rows(batch_size)
-        return self._traced(lambda position, x: self._terms(position, self._select(x)), rows)
+        terms = self._traced(lambda position, x: self._terms(position, self._select(x)), rows)
+        return terms.in_forward_mode(self.density.forward_mode_differentiation)
 
     def in_two_stages(self, batch_size: int) -> tuple[TracedFunction, TracedFunction]:
         """`terms` as a function from rows to a batch of data, and one of `(position, batch)`.
@@ -65,7 +67,8 @@ class Rows:
         rows = self._example_rows(batch_size)
         with self.density.precision():
             select = trace_function(self._select, rows, reuse=self.density.function.data)
-            return select, self._traced(self._terms, jax.eval_shape(select, rows))
+            terms = self._traced(self._terms, jax.eval_shape(select, rows))
+        return select, terms.in_forward_mode(self.density.forward_mode_differentiation)
 
     def _example_rows(self, batch_size: int) -> jax.ShapeDtypeStruct:
         if require_count("batch_size", batch_size) > self.count:
@@ -151,7 +154,7 @@ def find_rows(density: LogDensity, *, plate: str | None = None, verify: bool = T
         verify: Whether to check that a batch gives the full model's terms for the same rows.
             Data that are JAX tracers cannot be checked.
     """
-    candidates, sites = _plates_and_sites(density)
+    candidates, sites, picks_rows = _plates_and_sites(density)
     if not candidates:
         raise InputError(
             "Batches need a plate over the rows of the data, and no observed site of this model "
@@ -171,10 +174,19 @@ def find_rows(density: LogDensity, *, plate: str | None = None, verify: bool = T
 
     rows = Rows(density, count, plates, "indices" if plate in subsampled else "arrays")
     size = min(_CHECKED_ROWS, max(count - 1, 1))
+    if plate not in subsampled and picks_rows:
+        # The model picks its own rows, unless it does so for only some of its data.
+        with suppress(InputError):
+            return _checked(replace(rows, selection="indices"), size, verify)
+    return _checked(rows, size, verify)
+
+
+def _checked(rows: Rows, size: int, verify: bool) -> Rows:
+    density = rows.density
     try:
         comparison = rows._traced(partial(_both_ways, rows), rows._example_rows(size))
     except InputError:
-        if plate in subsampled:
+        if rows.selection == "indices":
             raise
         rows = replace(rows, selection="arrays and sizes")
         comparison = rows._traced(partial(_both_ways, rows), rows._example_rows(size))
@@ -186,7 +198,7 @@ def find_rows(density: LogDensity, *, plate: str | None = None, verify: bool = T
 
 def count_rows(density: LogDensity) -> int:
     """n: the size of the data plate or, without one, the longest axis of observations."""
-    candidates, sites = _plates_and_sites(density)
+    candidates, sites, _ = _plates_and_sites(density)
     if candidates:
         return int(candidates[_main_plate(candidates)][0])
     return max([1, *(size for site in sites if site["is_observed"] for size in site["shape"])])
@@ -196,13 +208,15 @@ def _main_plate(candidates: Mapping[str, tuple[int, Any]]) -> str:
     return max(candidates, key=lambda name: (candidates[name][1] is not None, candidates[name][0]))
 
 
-def _plates_and_sites(density: LogDensity) -> tuple[dict[str, tuple[int, Any]], list[Site]]:
-    """The size and subsample size of each plate around an observed site, and the sample sites."""
+def _plates_and_sites(density: LogDensity) -> tuple[dict[str, tuple[int, Any]], list[Site], bool]:
+    """Each data plate's size and subsample size, the sample sites, and if `subsample` is called."""
+    kinds: set[str] = set()
     declared: dict[str, tuple[int, Any]] = {}
     sites: list[Site] = []
 
     class Record(Messenger):
         def process_message(self, msg: dict[str, Any]) -> None:
+            kinds.add(msg["type"])
             if msg["type"] == "plate":
                 declared.setdefault(msg["name"], plate_sizes(msg))
 
@@ -216,7 +230,8 @@ def _plates_and_sites(density: LogDensity) -> tuple[dict[str, tuple[int, Any]], 
     with density.precision():
         jax.eval_shape(run, jax.ShapeDtypeStruct((density.dimension,), density.dtype))
     holding = {f.name for site in sites if site["is_observed"] for f in site["cond_indep_stack"]}
-    return {name: sizes for name, sizes in declared.items() if name in holding}, sites
+    plates = {name: sizes for name, sizes in declared.items() if name in holding}
+    return plates, sites, "subsample" in kinds
 
 
 def _refuse_latent_sites(density: LogDensity, sites: list[Site], plates: tuple[str, ...]) -> None:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from langevin_ppl.density.forward_mode import has_reverse_gradient
 from langevin_ppl.density.inspection import Sites
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.log_density import LogDensity
@@ -18,7 +19,9 @@ from langevin_ppl.errors import InputError
 class PotentialDensity:
     """The log density −potential_fn(z), for pytrees z with the given layout."""
 
-    def __init__(self, potential_fn: Callable[[Any], Any], layout: Layout) -> None:
+    def __init__(
+        self, potential_fn: Callable[[Any], Any], layout: Layout, forward_mode: bool = False
+    ) -> None:
         self.layout, self.dimension = layout, layout.dimension
         self.dtype = np.dtype(jnp.result_type(float))
         shapes = dict(zip(layout.names, layout.shapes, strict=True))
@@ -37,7 +40,9 @@ class PotentialDensity:
         def by_name(position: jax.Array) -> dict[str, jax.Array]:
             return dict(zip(layout.names, jax.tree.leaves(layout.unflatten(position)), strict=True))
 
-        self.function = trace_function(log_density, example)
+        function = trace_function(log_density, example)
+        needed = function.has_open_loop and not has_reverse_gradient(function, example)
+        self.function = function.in_forward_mode(forward_mode or needed)
         self.values = trace_function(by_name, example)
 
     def explain_not_finite(self, position: Any) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 
 from langevin_ppl._compat import jaxprs
 from langevin_ppl._compat.jax_internals import eagerly, is_traced
+from langevin_ppl.density.forward_mode import with_forward_gradient
 
 _WORTH_SHARING = 100_000
 
@@ -26,6 +27,7 @@ class _Program:
     output_tree: Any
     jaxpr: Any = field(compare=False, repr=False)
     afterwards: tuple[Callable[[Any], Any], ...] = ()
+    forward_mode: bool = False
 
 
 @jax.tree_util.register_dataclass
@@ -37,6 +39,11 @@ class TracedFunction:
     program: _Program = field(metadata={"static": True})
 
     def __call__(self, *arguments: Any) -> Any:
+        if self.program.forward_mode:
+            return with_forward_gradient(lambda x: self._evaluate(x, *arguments[1:]))(arguments[0])
+        return self._evaluate(*arguments)
+
+    def _evaluate(self, *arguments: Any) -> Any:
         flat = jaxprs.evaluate(self.program.jaxpr, self.data, *jax.tree.leaves(arguments))
         result = jax.tree.unflatten(self.program.output_tree, flat)
         for function in self.program.afterwards:
@@ -47,6 +54,10 @@ class TracedFunction:
     def has_open_loop(self) -> bool:
         """Whether it holds a loop of unknown length, such as an adaptive ODE solver."""
         return jaxprs.has_while(self.program.jaxpr)
+
+    def in_forward_mode(self, wanted: bool = True) -> "TracedFunction":
+        """The same function of a position, with its gradient taken by forward mode."""
+        return TracedFunction(self.data, replace(self.program, forward_mode=wanted))
 
     def then(self, function: Callable[[Any], Any]) -> "TracedFunction":
         """Apply a module-level `function` to the result. The data are shared, not copied."""

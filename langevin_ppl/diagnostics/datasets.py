@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,17 +30,30 @@ def to_dataset(
     *,
     deterministic: Collection[str] = (),
     leading: tuple[str, ...] = _SAMPLE_AXES,
+    dims: Mapping[str, Sequence[str | None]] | None = None,
 ) -> "xr.Dataset":
-    """A dataset with ArviZ's dimension names. A renamed site keeps its own name in `site`."""
+    """A dataset with ArviZ's names for the axes that `dims` does not name.
+
+    A renamed site keeps its own name in `site`.
+    """
     import xarray as xr
 
     taken = set(_SAMPLE_AXES)
     names = {site: _free_name(site, taken) for site in arrays}
     variables = {}
+    sizes: dict[str, int] = {}
     coordinates: dict[str, np.ndarray] = {}
     for site, name in names.items():
         values = np.asarray(arrays[site])
-        own = [_free_name(f"{name}_dim_{i}", taken) for i in range(values.ndim - len(leading))]
+        own: list[str] = []
+        wanted = dict(enumerate((dims or {}).get(site, ())))
+        for i, size in enumerate(values.shape[len(leading) :]):
+            axis = wanted.get(i)
+            # A plate may share its name with a site, or with a plate of another size.
+            if axis and axis not in (*taken, *own) and sizes.setdefault(axis, size) == size:
+                own.append(_FORBIDDEN.sub(".", axis))
+            else:
+                own.append(_free_name(f"{name}_dim_{i}", taken))
         attributes: dict[str, str | int] = {} if name == site else {"site": json.dumps(site)}
         if site in deterministic:
             attributes["deterministic"] = 1

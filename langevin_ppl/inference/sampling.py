@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from inspect import signature
 from typing import Any
 
 from numpyro.infer import NUTS
@@ -10,6 +11,7 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.replay import WholeData
+from langevin_ppl.density.seeds import require_seed
 from langevin_ppl.errors import (
     InputError,
     LangevinWarning,
@@ -27,6 +29,8 @@ from langevin_ppl.inference.running.numpyro_kernels import sample_numpyro_kernel
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.progress import progress_bar_for
 from langevin_ppl.samplers import MALA, SGLD, ULA, Langevin
+from langevin_ppl.samplers.kernels import require_strategy
+from langevin_ppl.samplers.keywords import refuse_keywords
 from langevin_ppl.samplers.mala import MalaMethod
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
 
@@ -36,8 +40,9 @@ SAMPLERS: dict[str, Callable[..., MCMCKernel]] = {
     "ula": ULA,
     "mala": MALA,
     "sgld": SGLD,
-    "nuts": lambda model: NUTS(WholeData(model)),
+    "nuts": lambda model, **options: NUTS(WholeData(model), **options),
 }
+_KERNEL_OPTIONS = set(signature(Langevin).parameters) - {"model", "potential_fn", "unknown"}
 
 
 def sample_posterior(
@@ -50,11 +55,14 @@ def sample_posterior(
     num_samples: int | None = None,
     target_ess: float = 1000,
     thinning: int = 1,
-    seed: int = 0,
+    seed: Any = 0,
     progress_bar: bool | None = None,
     max_steps: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     chain_devices: Sequence[Any] | None = None,
+    init_strategy: Callable[..., Any] | None = None,
+    forward_mode_differentiation: bool = False,
+    **unknown: Any,
 ) -> Posterior:
     """Sample until the draws are good enough, and warn with the reasons if they are not.
 
@@ -72,18 +80,23 @@ def sample_posterior(
         target_ess: The bulk and tail effective sample size that every scalar must reach.
         thinning: Keep every so many steps. On the way to `target_ess` slow chains are thinned
             further, and `settings["thinning"]` gives the final factor.
-        seed: An integer of 0 or more.
+        seed: An integer of 0 or more, or a JAX key.
         progress_bar: By default shown in a terminal or notebook.
         max_steps: The budget of steps a chain. By default all chains together get 500 for each
             effective draw asked for.
         checkpoint: A file to save progress in. If it exists, the run resumes from it.
         chain_devices: JAX devices to spread the chains over.
+        init_strategy: One of NumPyro's, for where the search for the posterior starts.
+        forward_mode_differentiation: As for `NUTS`. A `lax.while_loop` gets it in any case.
+        unknown: Any other keyword is refused, with its equivalent.
 
     >>> import numpyro, numpyro.distributions as dist
     >>> posterior = sample_posterior(lambda: numpyro.sample("x", dist.Normal(3.0, 0.1)))
     >>> posterior.diagnosis.ok, round(float(posterior.samples["x"].mean()), 1)
     (True, 3.0)
     """
+    how_to_pass = "pass it as model_kwargs={{{0!r}: ...}}"
+    refuse_keywords(sample_posterior, unknown, model, how_to_pass, _KERNEL_OPTIONS)
     thinning = require_count("thinning", thinning)
     plan = Plan(
         num_chains=require_count("num_chains", num_chains),
@@ -92,12 +105,21 @@ def sample_posterior(
         target_ess=require_positive("target_ess", target_ess),
         thinning=thinning,
         max_steps=optional_count("max_steps", max_steps, thinning),
-        seed=require_count("seed", seed, 0),
+        seed=require_seed(seed),
     )
-    kernel = _kernel_for(sampler, model)
-    # A sampler may wrap the model, as with a reparameterisation.
-    model = getattr(kernel, "model", None) or model
-    density = LogDensity(model, *model_args, model_kwargs=model_kwargs, jacobian=True)
+    options = {} if init_strategy is None else {"init_strategy": init_strategy}
+    kernel = _kernel_for(sampler, model, **options)
+    density = LogDensity(
+        # A sampler may wrap the model, as with a reparameterisation.
+        getattr(kernel, "model", None) or model,
+        *model_args,
+        model_kwargs=model_kwargs,
+        jacobian=True,
+        forward_mode_differentiation=forward_mode_differentiation
+        or (isinstance(kernel, LangevinKernel) and kernel.method.forward_mode),
+    )
+    if density.forward_mode_differentiation and isinstance(sampler, str):
+        kernel = _kernel_for(sampler, model, **options, forward_mode_differentiation=True)
     require_affordable(plan, density, keeps_every_step=not isinstance(kernel, LangevinKernel))
     style = {"desc": "tuning", "unit": " steps", "leave": progress_bar is not None}
     with progress_bar_for(progress_bar, delay=1, **style) as bar:
@@ -129,12 +151,19 @@ def reads_batches(sampler: Sampler) -> bool:
     return isinstance(kernel, LangevinKernel) and kernel.method.reads_batches
 
 
-def _kernel_for(sampler: Sampler, model: Callable[..., Any]) -> MCMCKernel:
+def _kernel_for(sampler: Sampler, model: Callable[..., Any], **options: Any) -> MCMCKernel:
     if not callable(model):
         raise InputError(f"model={model!r} is not callable. Pass the model function itself.")
     chosen = "langevin" if sampler is None else sampler
     make = SAMPLERS.get(chosen.lower()) if isinstance(chosen, str) else chosen
-    kernel = make(model) if callable(make) else None
+    if options and callable(chosen):
+        raise InputError(
+            "init_strategy was given beside a function as sampler. Give it to the kernel, as in "
+            "`sampler=lambda model: MALA(model, init_strategy=...)`."
+        )
+    if "init_strategy" in options:
+        require_strategy(options["init_strategy"])
+    kernel = make(model, **options) if callable(make) else None
     if not isinstance(kernel, MCMCKernel):
         raise InputError(
             f"sampler={sampler!r} is unknown. Give one of {list(SAMPLERS)}, or a function from a "

@@ -6,6 +6,7 @@ from typing import Any
 from numpyro.infer import init_to_uniform
 
 from langevin_ppl.errors import InputError, optional_count, require_positive
+from langevin_ppl.samplers.keywords import refuse_keywords
 from langevin_ppl.samplers.langevin import LangevinMethod
 from langevin_ppl.samplers.mala import MalaMethod
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
@@ -13,6 +14,7 @@ from langevin_ppl.samplers.sgld import DEFAULT_INFLATION, SgldMethod
 from langevin_ppl.samplers.ula import UlaMethod
 
 Function = Callable[..., Any]
+_TO_THE_MODEL = "pass it as mcmc.run(key, {0}=...) or as model_kwargs={{{0!r}: ...}}"
 
 
 class Langevin(LangevinKernel):
@@ -34,6 +36,8 @@ class Langevin(LangevinKernel):
         dense_mass: True for a dense preconditioner and False for a diagonal one. The default is
             dense up to 256 dimensions, and diagonal plus low rank above.
         adapt_mass_matrix: False keeps `inverse_mass_matrix` as it is.
+        forward_mode_differentiation: As for `NUTS`. A `lax.while_loop` gets it in any case.
+        unknown: Any other keyword, such as one of `NUTS`'s, is refused with its equivalent.
 
     >>> import jax, numpyro, numpyro.distributions as dist
     >>> def model():
@@ -58,11 +62,15 @@ class Langevin(LangevinKernel):
         inverse_mass_matrix: Any = None,
         dense_mass: Any = None,
         adapt_mass_matrix: bool = True,
+        forward_mode_differentiation: bool = False,
+        **unknown: Any,
     ) -> None:
+        refuse_keywords(type(self), unknown, model, _TO_THE_MODEL)
         method = LangevinMethod(
             tolerance=_optional("tolerance", tolerance),
             friction=_optional("friction", friction),
             steps_per_draw=optional_count("steps_per_draw", steps_per_draw),
+            forward_mode=bool(forward_mode_differentiation),
             **_shared(init_strategy, inverse_mass_matrix, dense_mass, adapt_mass_matrix),
         )
         super().__init__(model, potential_fn, method)
@@ -86,9 +94,13 @@ class ULA(LangevinKernel):
         inverse_mass_matrix: Any = None,
         dense_mass: Any = None,
         adapt_mass_matrix: bool = True,
+        forward_mode_differentiation: bool = False,
+        **unknown: Any,
     ) -> None:
+        refuse_keywords(type(self), unknown, model, _TO_THE_MODEL)
         method = UlaMethod(
             step_size=_optional("step_size", step_size),
+            forward_mode=bool(forward_mode_differentiation),
             **_shared(init_strategy, inverse_mass_matrix, dense_mass, adapt_mass_matrix),
         )
         super().__init__(model, potential_fn, method)
@@ -112,7 +124,10 @@ class MALA(LangevinKernel):
         inverse_mass_matrix: Any = None,
         dense_mass: Any = None,
         adapt_mass_matrix: bool = True,
+        forward_mode_differentiation: bool = False,
+        **unknown: Any,
     ) -> None:
+        refuse_keywords(type(self), unknown, model, _TO_THE_MODEL)
         if require_positive("target_accept_prob", target_accept_prob) >= 1:
             raise InputError(
                 f"target_accept_prob={target_accept_prob!r} cannot be reached. "
@@ -121,6 +136,7 @@ class MALA(LangevinKernel):
         method = MalaMethod(
             step_size=_optional("step_size", step_size),
             target_accept_prob=float(target_accept_prob),
+            forward_mode=bool(forward_mode_differentiation),
             **_shared(init_strategy, inverse_mass_matrix, dense_mass, adapt_mass_matrix),
         )
         super().__init__(model, potential_fn, method)
@@ -156,13 +172,17 @@ class SGLD(LangevinKernel):
         inverse_mass_matrix: Any = None,
         dense_mass: Any = None,
         adapt_mass_matrix: bool = True,
+        forward_mode_differentiation: bool = False,
+        **unknown: Any,
     ) -> None:
+        refuse_keywords(type(self), unknown, model, _TO_THE_MODEL)
         method = SgldMethod(
             batch_size=optional_count("batch_size", batch_size),
             step_size=_optional("step_size", step_size),
             control_variates=bool(control_variates),
             tolerance=_optional("tolerance", tolerance) or DEFAULT_INFLATION,
             plate=plate,
+            forward_mode=bool(forward_mode_differentiation),
             **_shared(init_strategy, inverse_mass_matrix, dense_mass, adapt_mass_matrix),
         )
         super().__init__(model, None, method)
@@ -172,14 +192,18 @@ def _optional(name: str, value: Any) -> float | None:
     return None if value is None else require_positive(name, value)
 
 
-def _shared(
-    init_strategy: Function, inverse_mass_matrix: Any, dense_mass: Any, adapt_mass_matrix: bool
-) -> dict[str, Any]:
+def require_strategy(init_strategy: Any) -> None:
     if not callable(init_strategy):
         raise InputError(
             f"init_strategy={init_strategy!r} is not callable. Give one of NumPyro's, such as "
             "init_to_median or init_to_value(values=...)."
         )
+
+
+def _shared(
+    init_strategy: Function, inverse_mass_matrix: Any, dense_mass: Any, adapt_mass_matrix: bool
+) -> dict[str, Any]:
+    require_strategy(init_strategy)
     if not isinstance(dense_mass, bool | list | None):
         raise InputError(f"dense_mass={dense_mass!r} is unknown. Give True, False or None.")
     return {

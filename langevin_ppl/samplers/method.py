@@ -8,10 +8,16 @@ from typing import Any, ClassVar, Self
 from numpyro.infer import init_to_uniform
 
 from langevin_ppl.density import Array, BatchedPotential, Density, Randomness
+from langevin_ppl.optimize.search.modes import find_modes
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
 from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.adaptation.initial import InitialPositions, first_preconditioner
-from langevin_ppl.samplers.adaptation.mode_start import ModeStart, points_at, start_from_modes
+from langevin_ppl.samplers.adaptation.mode_start import (
+    ModeStart,
+    Search,
+    points_at,
+    start_from_modes,
+)
 from langevin_ppl.samplers.adaptation.tuner import TunedChains, finite_positions, tune_langevin
 from langevin_ppl.samplers.adaptation.warmup import (
     LEAST_FRICTION,
@@ -48,6 +54,7 @@ class Method(ABC):
     inverse_mass_matrix: Any = None
     dense_mass: bool | None = None
     adapt_mass_matrix: bool = True
+    forward_mode: bool = field(default=False, compare=False)
     longest_length: float = field(default=LONGEST_LENGTH, compare=False)
 
     @abstractmethod
@@ -113,15 +120,32 @@ class Method(ABC):
         self, potential: BatchedPotential, initial: InitialPositions, randomness: Randomness
     ) -> TunedChains:
         """Find a start, and tune unless the step is fixed. `potential` counts the gradients."""
-        tuning = self.first_tuning(potential.density)
+        return self.prepare_from(
+            potential, self.find_start(potential, initial, randomness), randomness
+        )
+
+    def find_start(
+        self,
+        potential: BatchedPotential,
+        initial: InitialPositions,
+        randomness: Randomness,
+        search: Search = find_modes,
+    ) -> ModeStart:
+        """The first half of `prepare`. `sample_posterior` looks at the modes before the second."""
         searched, positions = finite_positions(potential, initial, randomness.stream(0))
-        start = ModeStart.at(positions, tuning.preconditioner)
+        start = ModeStart.at(positions, self.first_tuning(potential.density).preconditioner)
+        if self.step_size is not None or potential.density.dimension > DENSE_LIMIT:
+            return start
+        adapt = self.adapt_mass_matrix
+        return start_from_modes(potential, searched, start, adapt, randomness.stream(2), search)
+
+    def prepare_from(
+        self, potential: BatchedPotential, start: ModeStart, randomness: Randomness
+    ) -> TunedChains:
+        tuning = self.first_tuning(potential.density)
         if self.step_size is not None:
-            points = points_at(potential, positions, randomness.stream(1))
+            points = points_at(potential, start.position, randomness.stream(1))
             return TunedChains(Chain.at(points), tuning, start)
-        if potential.density.dimension <= DENSE_LIMIT:
-            adapt = self.adapt_mass_matrix
-            start = start_from_modes(potential, searched, start, adapt, randomness.stream(2))
         return self.tune(potential, start, tuning, randomness.stream(3))
 
     def tune(

@@ -1,5 +1,6 @@
 """The result of sampling."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,14 +11,17 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics import Diagnosis, adapter
-from langevin_ppl.diagnostics.datasets import to_dataset
-from langevin_ppl.diagnostics.diagnosis import scalar_positions
-from langevin_ppl.errors import InputError, LangevinWarning, require_count
+from langevin_ppl.diagnostics.diagnosis import scalar_positions, verdict_lines
+from langevin_ppl.errors import InputError, LangevinWarning, require_positive
 from langevin_ppl.inference.results.expectation import Expectation, evaluate, integrate
+from langevin_ppl.inference.results.export import Observations, labelled_groups, observe
+from langevin_ppl.text import escaped
 
 # A loaded posterior is read, judged and reported without JAX.
 if TYPE_CHECKING:
     from langevin_ppl.density import LogDensity
+
+_FEWEST_DRAWS_FOR_NUMPYRO = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +58,26 @@ class Posterior:
         """A row of statistics per scalar, for all sites or those named. See `Diagnosis.table`."""
         return self.diagnosis.table.iloc[scalar_positions(self.diagnosis, var_names)].copy()
 
+    def get_samples(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
+        """As on NumPyro's `MCMC`: site name to `[draw, ...]`, which `Predictive` takes."""
+        if group_by_chain:
+            return dict(self.samples)
+        count = math.prod(next(iter(self.samples.values())).shape[:2])
+        return {site: x.reshape(count, *x.shape[2:]) for site, x in self.samples.items()}
+
+    def print_summary(self, prob: float = 0.9, exclude_deterministic: bool = True) -> None:
+        """Print the table of NumPyro's `MCMC.print_summary`, and then the verdict."""
+        from numpyro.diagnostics import print_summary
+
+        if require_positive("prob", prob) >= 1:
+            raise InputError(f"prob={prob!r} is no probability. Give a number between 0 and 1.")
+        sites = self._latent() if exclude_deterministic else self.samples
+        if next(iter(sites.values())).shape[1] >= _FEWEST_DRAWS_FOR_NUMPYRO:
+            with np.errstate(all="ignore"):
+                print_summary({escaped(site): x for site, x in sites.items()}, prob)
+        lines = [*verdict_lines(self.diagnosis), *(f"Note: {x}" for x in self.diagnosis.notes)]
+        print(*map(escaped, lines), sep="\n")
+
     def expectation(
         self, f: Callable[[dict[str, Any]], Any], *, control_variates: bool = False
     ) -> Expectation:
@@ -78,7 +102,7 @@ class Posterior:
         self,
         *model_args: Any,
         model_kwargs: Mapping[str, Any] | None = None,
-        seed: int = 0,
+        seed: Any = 0,
         model: Callable[..., Any] | None = None,
     ) -> dict[str, np.ndarray]:
         """Draw from the posterior predictive: site name to `[chain, draw, ...]`.
@@ -91,12 +115,13 @@ class Posterior:
 
         Args:
             model_args: Arguments of the model, as is `model_kwargs`.
-            seed: The seed of the simulation.
+            seed: The seed of the simulation, as an integer or a JAX key.
             model: The model to run. A loaded posterior needs it, since a file holds no code.
         """
+        from langevin_ppl.density.seeds import require_seed
         from langevin_ppl.inference.results.predictive import simulate
 
-        bound, seed = self._bind(model, model_args, model_kwargs), require_count("seed", seed, 0)
+        bound, seed = self._bind(model, model_args, model_kwargs), require_seed(seed)
         draws, states = self._latent(), {}
         if names := self.settings.get("summed_out"):
             from langevin_ppl.inference.results.summed_out import states_for
@@ -107,28 +132,55 @@ class Posterior:
             raise InputError("The model has no observed or deterministic site to predict.")
         return predicted
 
-    def discrete_samples(self, *, seed: int = 0) -> dict[str, np.ndarray]:
+    def discrete_samples(self, *, seed: Any = 0) -> dict[str, np.ndarray]:
         """The posterior of the discrete sites that were summed out, as `[chain, draw, ...]`.
 
         Each is drawn given the data and the same draw of `samples`. With one seed, they are
         those that `predict()` uses.
         """
+        from langevin_ppl.density.seeds import require_seed
         from langevin_ppl.inference.results.summed_out import posterior_states
 
-        fitted, seed = self._bind(None, (), None), require_count("seed", seed, 0)
+        fitted, seed = self._bind(None, (), None), require_seed(seed)
         has_any = "summed_out" in self.settings
         return posterior_states(fitted, self._latent(), seed) if has_any else {}
 
-    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
+    def to_arviz(
+        self,
+        *,
+        log_likelihood: bool = False,
+        posterior_predictive: bool | Mapping[str, Any] = False,
+        predictions: Mapping[str, Any] | None = None,
+        coords: Mapping[str, Any] | None = None,
+        dims: Mapping[str, Sequence[str]] | None = None,
+    ) -> Any:
         """The draws as `InferenceData` under ArviZ 0.23, and as a `DataTree` under ArviZ 1.
+
+        The observed data come with them, unless the posterior was loaded from a file.
 
         Args:
             log_likelihood: Add the log density of each observation, which `arviz.loo` needs.
                 A `numpyro.factor` counts as one, under its own name.
+            posterior_predictive: Add replicates of the data, for ArviZ's predictive checks: True
+                to draw them, or those of `predict()` or of NumPyro's `Predictive`.
+            predictions: Draws for new data, from either of those.
+            coords: The labels along an axis, by its name.
+            dims: The names of a site's axes. By default an axis is named after its plate.
         """
-        groups = {"posterior": to_dataset(self.samples, deterministic=self.diagnosis.deterministic)}
-        if self.sample_stats:
-            groups["sample_stats"] = to_dataset(self.sample_stats)
+        seen = Observations({}, {})
+        if self.density is not None:
+            seen = observe(self._bind(None, (), None), self._latent())
+        stats = dict(self.sample_stats)
+        if "lp" in stats:
+            stats.setdefault("energy", -stats["lp"])
+        groups = {"posterior": self.samples, "sample_stats": stats, "observed_data": seen.data}
+        if posterior_predictive is True:
+            drawn = self.predict()
+            posterior_predictive = {site: drawn[site] for site in drawn if site not in self.samples}
+        groups["posterior_predictive"] = self._by_chain(
+            "posterior_predictive", posterior_predictive
+        )
+        groups["predictions"] = self._by_chain("predictions", predictions)
         if log_likelihood:
             from langevin_ppl.inference.results.predictive import pointwise_log_likelihood
 
@@ -139,8 +191,9 @@ class Posterior:
                     "log_likelihood=True, but the model has no observed site to score. For a "
                     "regression, call to_arviz on the fit itself."
                 )
-            groups["log_likelihood"] = to_dataset(scores)
-        return adapter.container(groups)
+            groups["log_likelihood"] = scores
+        derived = self.diagnosis.deterministic
+        return adapter.container(labelled_groups(groups, seen.plates, dims, coords, derived))
 
     def __repr__(self) -> str:
         return f"{self.diagnosis}\nGradient evaluations: {self.gradient_evaluations:,}."
@@ -151,6 +204,26 @@ class Posterior:
     def _latent(self) -> dict[str, np.ndarray]:
         derived = self.diagnosis.deterministic
         return {site: draws for site, draws in self.samples.items() if site not in derived}
+
+    def _by_chain(self, name: str, draws: Any) -> dict[str, np.ndarray]:
+        """`draws` by site as `[chain, draw, ...]`. `Predictive` gives the two axes as one."""
+        shape = next(iter(self.samples.values())).shape[:2]
+        remedy = "Give the result of predict(), or of Predictive(model, posterior.get_samples())."
+        if not isinstance(draws, Mapping):
+            if draws is None or draws is False:
+                return {}
+            raise InputError(f"{name} is a {type(draws).__name__}, not draws by site. {remedy}")
+        arrays = {site: np.asarray(values) for site, values in draws.items()}
+        for site, values in arrays.items():
+            if values.shape[:2] == shape:
+                continue
+            if values.shape[:1] != (math.prod(shape),):
+                raise InputError(
+                    f"{name}[{site!r}] has the shape {values.shape}, but there are {shape[0]} "
+                    f"chains of {shape[1]} draws. {remedy}"
+                )
+            arrays[site] = values.reshape(*shape, *values.shape[1:])
+        return arrays
 
     def _bind(
         self,

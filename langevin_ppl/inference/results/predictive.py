@@ -14,6 +14,7 @@ from langevin_ppl._compat.numpyro_internals import mask_of
 from langevin_ppl.density.indices import require_indices_in_range
 from langevin_ppl.density.inspection import is_prior, marking_priors
 from langevin_ppl.density.replay import Site, WholeData, is_latent
+from langevin_ppl.density.seeds import key_of
 from langevin_ppl.density.tracing import trace_function
 from langevin_ppl.errors import InputError
 
@@ -64,7 +65,7 @@ def map_draws(function: Callable[..., Any], draws: SiteDraws, seed: Any) -> dict
         return jax.lax.map(lambda batch: jax.vmap(function)(*batch), (keys, values))
 
     with precision_of(draws):
-        results = run_all(jax.random.key(seed), flat)
+        results = run_all(key_of(seed), flat)
     return {
         site: np.array(x).reshape(rows.size, *x.shape[2:])[:count].reshape(*shape, *x.shape[2:])
         for site, x in results.items()

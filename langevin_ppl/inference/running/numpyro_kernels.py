@@ -4,10 +4,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro.infer import HMC, MCMC, Gibbs, init_to_uniform
+from numpyro.infer import AIES, ESS, HMC, MCMC, Gibbs, init_to_uniform
 from tqdm import tqdm
 
 from langevin_ppl.density import BatchedPotential, LogDensity, Randomness, site_values
+from langevin_ppl.density.seeds import key_of
 from langevin_ppl.density.values import unconstrained_values
 from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.errors import InputError
@@ -34,6 +35,9 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
             f"sampler gave a {type(kernel).__name__}, and composite kernels cannot be used here. "
             "Run it with numpyro.infer.MCMC, and pass the run to diagnose."
         )
+    is_ensemble = isinstance(kernel, AIES | ESS)
+    if is_ensemble:
+        _require_walkers(type(kernel).__name__, plan.num_chains, density.dimension)
     require_agreement(plan, density, None, -1, type(kernel).__name__)
     # NumPyro's own failure to start does not name the site.
     initial = initial_positions(density, init_to_uniform, plan.num_chains, Randomness(0))
@@ -47,12 +51,12 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
         num_warmup=warmup,
         num_samples=length,
         num_chains=plan.num_chains,
-        chain_method="vectorized" if counts_steps else "sequential",
+        chain_method="vectorized" if counts_steps or is_ensemble else "sequential",
         postprocess_fn=lambda z: z,
         progress_bar=False,
     )
-    fields = ("num_steps", "potential_energy") if counts_steps else ()
-    key, interrupted = jax.random.key(plan.seed), False
+    fields = ("num_steps", "potential_energy", "energy") if counts_steps else ()
+    key, interrupted = key_of(plan.seed), False
     chunks: list[dict[str, np.ndarray]] = []
 
     def run(index: int, action: Any, **options: Any) -> dict[str, np.ndarray]:
@@ -113,7 +117,8 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
         gradient_evaluations=sum(spent)
         + potential.evaluations
         + (_gradients(warming) if warming else 0),
-        sample_stats=stats | ({"lp": -kept("potential_energy")} if counts_steps else {}),
+        sample_stats=stats
+        | ({"lp": -kept("potential_energy"), "energy": kept("energy")} if counts_steps else {}),
         settings={
             "sampler": name,
             **plan.settings(),
@@ -125,6 +130,16 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
         density=density,
         positions=kept("position"),
     )
+
+
+def _require_walkers(name: str, num_chains: int, dimension: int) -> None:
+    """Each half of an ensemble moves along differences within the other half."""
+    fewest = max(2 * dimension, 4)
+    if num_chains % 2 or num_chains < fewest:
+        raise InputError(
+            f"num_chains={num_chains} does not suit {name}, whose chains move as an ensemble. For "
+            f"{dimension} parameters give an even number of {fewest} or more."
+        )
 
 
 def _gradients(chunk: dict[str, np.ndarray]) -> int:

@@ -1,5 +1,6 @@
 """Where chains begin: around the modes if those are typical, and otherwise at the starts."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, namespace, select
 from langevin_ppl.optimize.search.laplace import misfit
-from langevin_ppl.optimize.search.modes import START_RADII, find_modes
+from langevin_ppl.optimize.search.modes import START_RADII, Modes, find_modes
 from langevin_ppl.samplers.steps import Point
 from langevin_ppl.samplers.steps.preconditioner import Dense, Preconditioner
 
 BATCH = len(START_RADII)
+Search = Callable[[BatchedPotential, Array], Modes]
 
 
 class ModeStart(NamedTuple):
@@ -52,6 +54,7 @@ def start_from_modes(
     fallback: ModeStart,
     adapt: bool,
     randomness: Randomness,
+    search: Search = find_modes,
 ) -> ModeStart:
     """Deal the chains out over the significant modes, so that R-hat compares those.
 
@@ -59,13 +62,13 @@ def start_from_modes(
     comparison with its own Gaussian, and `fallback` is used. But if it has a rival, chains from
     the fallback might all end there, so they start at the modes all the same.
     """
-    modes = find_modes(potential, searched)
+    modes = search(potential, searched)
     xp, (count, dimension) = namespace(modes), fallback.position.shape
     main, num_modes = modes.log_mass.argmax(), modes.significant.sum()
     noise = randomness.stream(0).normal((BATCH, dimension))
     gap = misfit(potential, modes.position[main], modes.energy[main], modes.factor[main], noise)
     typical = modes.regular[main] & (gap < 3 + dimension / 4)
-    has_rival = (modes.regular & (xp.arange(BATCH) != main)).any()
+    has_rival = (modes.regular & (xp.arange(len(modes.regular)) != main)).any()
 
     # Numbered by place, not by mass, so that separate searches give a mode the same number.
     place = modes.position @ np.sqrt(np.arange(2, dimension + 2))

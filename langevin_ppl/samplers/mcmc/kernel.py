@@ -61,12 +61,18 @@ class LangevinKernel(ResumableKernel):
 
         Steps leave out the `check` of the model, which the start of a run has made.
         """
+        forward = self.method.forward_mode
         if self.model is not None:
             return LogDensity(
-                self.model, *model_args, model_kwargs=model_kwargs, jacobian=True, check=check
+                self.model,
+                *model_args,
+                model_kwargs=model_kwargs,
+                jacobian=True,
+                check=check,
+                forward_mode_differentiation=forward,
             )
         assert self.potential_fn is not None
-        return PotentialDensity(self.potential_fn, Layout.of(z))
+        return PotentialDensity(self.potential_fn, Layout.of(z), forward)
 
     def init(
         self,

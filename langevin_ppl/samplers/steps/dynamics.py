@@ -96,7 +96,9 @@ def advance(
     )
     with np.errstate(all="ignore"):
         point, record = restore(tuning.warp, chains.point), restore(tuning.warp, record)
-    return chains._replace(point=point), record, substeps * count
+    # A substep that follows a whole trajectory gives its gradients as `substeps`.
+    spent = namespace(rows).maximum(substeps * count, record.info.substeps.sum().astype(int))
+    return chains._replace(point=point), record, spent
 
 
 def as_device_dtypes(tree: Any) -> Any:
