@@ -15,6 +15,8 @@ def first_copies(X: Points, codes: np.ndarray) -> np.ndarray:
     direction = np.random.default_rng(0).normal(size=X.shape[1])
     # Unlike BLAS, these give equal rows equal rounding wherever they stand.
     keys = X @ direction if sparse.issparse(X) else np.einsum("ij,j->i", X, direction)
+    if np.diff(np.sort(keys)).all():
+        return np.arange(len(codes))
     _, first, groups = np.unique(keys + 1j * codes, return_index=True, return_inverse=True)
     originals = first[groups]
     copies = np.flatnonzero(originals != np.arange(len(codes)))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, Self
 
@@ -27,6 +28,11 @@ from langevin_ppl.svm.subproblem import require_solver
 
 _MOST_DECISIONS = 2**24
 _thread_pools = cache(ThreadpoolController)
+
+
+def _one_thread() -> AbstractContextManager[Any]:
+    """The blocks are small, and the thread pools of NumPy and SciPy would fight over them."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 class DualSVC(ClassifierMixin, BaseEstimator):
@@ -104,8 +110,7 @@ class DualSVC(ClassifierMixin, BaseEstimator):
         """Solve the dual. A row's bound is C times its sample weight and its class's weight."""
         earlier = dict(vars(self))
         try:
-            # The blocks are small, and the thread pools of NumPy and SciPy would fight over them.
-            with _thread_pools().limit(limits=1, user_api="blas"):
+            with _one_thread():
                 doubts = self._fit(X, y, sample_weight)
         except BaseException:
             self.__dict__ = earlier  # never half of one fit and half of another
@@ -278,7 +283,9 @@ class DualSVC(ClassifierMixin, BaseEstimator):
         inputs.require_finite(X)
         rows = max(_MOST_DECISIONS // len(self.intercept_), 1)
         for start in range(0, X.shape[0], rows):
-            yield self._pair_decisions(X[start : start + rows])
+            with _one_thread():
+                decisions = self._pair_decisions(X[start : start + rows])
+            yield decisions
 
     def _pair_decisions(self, X: Points) -> np.ndarray:
         if self._normals is not None:

@@ -18,6 +18,8 @@ KERNEL_NAMES = ("linear", "poly", "rbf", "sigmoid", "precomputed")
 # A block of this many entries stays in the processor's cache between the passes over it.
 _BLOCK_ENTRIES = 2**16
 _BLOCK_COLUMNS = 512
+# This floor keeps subnormal numbers, which are very slow, out of everything downstream.
+_LOWEST_EXPONENT = -100.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Gram:
 
     def subset(self, rows: np.ndarray) -> Self:
         return replace(self, left=self.left[rows], right=self.right[rows])
+
+    def rows(self, rows: np.ndarray) -> "Gram":
+        """K[rows, :]."""
+        return Gram(self.function, self.left[rows], self.right)
 
     def block(self, rows: np.ndarray) -> np.ndarray:
         """Return K[rows, rows] as a new array, made in strips so that no second copy is held."""
@@ -60,6 +66,28 @@ class Gram:
                 rows = slice(top, top + height)
                 product[rows] += self.function(self.left[rows], right) @ weights[part]
         return product
+
+
+@dataclass(frozen=True)
+class HeldGram(Gram):
+    """A symmetric matrix that is small enough to hold, which makes every method much faster."""
+
+    matrix: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> Self:
+        return cls(**vars(stored_gram(matrix)), matrix=matrix)
+
+    def subset(self, rows: np.ndarray) -> Self:
+        return self.of(self.block(rows))
+
+    def block(self, rows: np.ndarray) -> np.ndarray:
+        return self.matrix.take(rows, axis=0).take(rows, axis=1)
+
+    def times(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if 4 * len(columns) < len(self.matrix):
+            return weights @ self.matrix[columns]
+        return self.matrix @ np.bincount(columns, weights, len(self.matrix))
 
 
 def stored_gram(matrix: np.ndarray) -> Gram:
@@ -90,7 +118,7 @@ class Kernel:
         if self.form == "linear":
             return Gram(_dot, left, right)
         if self.form == "rbf":
-            return Gram(_exp_dot, *_rbf_factors(left, right, self.gamma))
+            return _rbf_gram(left, right, self.gamma)
         return Gram(self._call_user if callable(self.form) else self._of_dot, left, right)
 
     def _of_dot(self, left: Points, right: Points) -> np.ndarray:
@@ -163,21 +191,27 @@ def _dot(left: Points, right: Points) -> np.ndarray:
 
 def _exp_dot(left: Points, right: Points) -> np.ndarray:
     exponent = _dot(left, right)
-    # The floor keeps subnormal numbers, which are very slow, out of everything downstream.
-    return np.exp(exponent.clip(-100.0, 0.0, out=exponent), out=exponent)
+    return np.exp(exponent, out=exponent)
 
 
-def _rbf_factors(left: Points, right: Points, gamma: float) -> tuple[Points, Points]:
+def _clipped_exp_dot(left: Points, right: Points) -> np.ndarray:
+    exponent = _dot(left, right)
+    return np.exp(exponent.clip(_LOWEST_EXPONENT, 0.0, out=exponent), out=exponent)
+
+
+def _rbf_gram(left: Points, right: Points, gamma: float) -> Gram:
     """Extend the rows so that one matrix product gives −γ‖x − z‖² = 2γ x·z − γ‖x‖² − γ‖z‖²."""
     if not sparse.issparse(left):
         centre = right.mean(axis=0)  # far from the origin, the three terms would cancel
         left, right = left - centre, right - centre
 
-    def extend(points: Points, scale: float, order: int) -> Points:
-        norms = -gamma * row_norms(points, squared=True)
+    def extend(points: Points, norms: np.ndarray, scale: float, order: int) -> Points:
         extra = np.column_stack([norms, np.ones_like(norms)][::order])
         if sparse.issparse(points):
             return sparse.hstack([scale * points, sparse.csr_array(extra)], format="csr")
         return np.hstack([scale * points, extra])
 
-    return extend(left, 1.0, 1), extend(right, 2 * gamma, -1)
+    norms = [-gamma * row_norms(points, squared=True) for points in (left, right)]
+    all_near = 2 * sum(each.min(initial=0.0) for each in norms) > _LOWEST_EXPONENT
+    factors = extend(left, norms[0], 1.0, 1), extend(right, norms[1], 2 * gamma, -1)
+    return Gram(_exp_dot if all_near else _clipped_exp_dot, *factors)

@@ -30,7 +30,7 @@ def snap(state: DualState, balance: float) -> DualState:
     near_zero = alpha < C / 2
     snapped = np.where(at_zero & near_zero, 0.0, np.where(at_bound & ~near_zero, C, alpha))
     order = np.lexsort((np.abs(excess), snapped != alpha))
-    return state.moved(np.arange(len(alpha)), _rebalanced(snapped, state.y, C, balance, order))
+    return state.moved(np.arange(len(alpha)), rebalanced(snapped, state.y, C, balance, order))
 
 
 def polish(state: DualState, *, passes: int, capacity: int) -> DualState:
@@ -40,7 +40,7 @@ def polish(state: DualState, *, passes: int, capacity: int) -> DualState:
             break
         free = np.flatnonzero(state.free)
         violators = np.flatnonzero(~state.free & (state.violations > EXACT))
-        violators = _worst(state, violators, len(free) // 2 + 10)
+        violators = _worst(state, violators, len(free) // 4 + 10)
         rows = _worst(state, np.concatenate([free, violators]), capacity)
         rows = np.union1d(rows, [state.ceilings.argmin(), state.floors.argmax()])
         polished = state.moved(rows, _newton_walk(state, rows))
@@ -65,34 +65,37 @@ def _newton_walk(state: DualState, rows: np.ndarray) -> np.ndarray:
     if factor is None:
         return start
     size = len(rows)
-    alpha, moving = start.copy(), np.ones(size, dtype=bool)
+    signed, low, high = start * y, np.minimum(y * C, 0), np.maximum(y * C, 0)
     corrections = np.empty((min(size, _MOST_PINS), size))
     columns: dict[int, np.ndarray] = {}
     column, step = _solve(factor, np.column_stack([np.ones(size), state.b - state.offsets[rows]]))
     corrections[0] = column / np.sqrt(column.sum())
     step -= column * (step.sum() / column.sum())
+    moving, left = np.ones(size), 1.0  # The step that is left is `left` times `step`.
 
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         for pinned in range(1, len(corrections)):
-            change = np.where(moving, y * step, 0.0)
-            bound = np.where(change > 0, C, 0.0)
-            reach = np.where(change != 0, (bound - alpha) / change, np.inf)
+            reach = np.where(step > 0, high, low) - signed
+            reach /= step
+            reach[step == 0] = np.inf
             first = int(reach.argmin())
-            length = min(max(reach[first], 0.0), 1.0)
-            alpha += length * change
-            if length == 1:
+            length = min(max(float(reach[first]), 0.0), left)
+            if length:
+                signed += length * step
+            if not (left := left - length) > 0:
                 break
-            alpha[first], moving[first] = bound[first], False
+            signed[first], moving[first] = (high if step[first] > 0 else low)[first], 0
             if first not in columns:
-                columns = _inverse_columns(factor, np.argsort(reach, kind="stable"), columns)
+                columns = _inverse_columns(factor, reach, columns)
             column = columns[first] - corrections[:pinned, first] @ corrections[:pinned]
-            if not column[first] > 0:
+            if not (pivot := float(column[first])) > 0:
                 break
-            corrections[pinned] = column / np.sqrt(column[first])
-            step = (1 - length) * (step - column * (step[first] / column[first]))
+            column = np.multiply(column, pivot**-0.5, out=corrections[pinned])
+            step -= column * (float(step[first]) * pivot**-0.5)
+            step *= moving
 
-    alpha = alpha.clip(0, C)
-    return _rebalanced(alpha, y, C, y @ start, np.argsort(-np.minimum(alpha, C - alpha)))
+    alpha = (signed * y).clip(0, C)
+    return rebalanced(alpha, y, C, y @ start, np.argsort(-np.minimum(alpha, C - alpha)))
 
 
 def _ridged_cholesky(gram: Gram, rows: np.ndarray) -> np.ndarray | None:
@@ -112,9 +115,10 @@ def _solve(factor: np.ndarray, right_sides: np.ndarray) -> np.ndarray:
 
 
 def _inverse_columns(
-    factor: np.ndarray, order: np.ndarray, known: dict[int, np.ndarray]
+    factor: np.ndarray, reach: np.ndarray, known: dict[int, np.ndarray]
 ) -> dict[int, np.ndarray]:
     """Add the columns of H likely to be needed next: a batch costs little more than one."""
+    order = np.argsort(reach, kind="stable")
     known = known if len(known) < _MOST_PINS else {}  # bounds the memory
     wanted = list(islice((index for index in order.tolist() if index not in known), _BATCH))
     units = np.zeros((len(order), len(wanted)), order="F")
@@ -122,7 +126,7 @@ def _inverse_columns(
     return known | dict(zip(wanted, _solve(factor, units), strict=True))
 
 
-def _rebalanced(
+def rebalanced(
     alpha: np.ndarray, y: np.ndarray, C: np.ndarray, balance: float, order: np.ndarray
 ) -> np.ndarray:
     """Restore Σαy = balance within the bounds, moving the rows in the given order."""

@@ -7,8 +7,8 @@ import cvxpy as cp
 import numpy as np
 
 from langevin_ppl.errors import InputError
-from langevin_ppl.svm.dual import dual_problem
-from langevin_ppl.svm.kernels import stored_gram
+from langevin_ppl.svm.dual import dual_problem, reused_dual
+from langevin_ppl.svm.kernels import HeldGram
 from langevin_ppl.svm.polish import polish, snap
 from langevin_ppl.svm.state import DualState
 
@@ -24,7 +24,7 @@ def require_solver(solver: Any) -> str | None:
         return None
     name = str(solver).upper()
     try:
-        dual_problem(np.array([1.0, -1.0]), np.ones(2), gram=np.eye(2))[0].get_problem_data(name)
+        dual_problem(np.array([1.0, -1.0]), None, hessian=np.eye(2))[0].get_problem_data(name)
     except cp.SolverError:
         raise InputError(
             f"solver={solver!r} is not an installed CVXPY solver of quadratic programs. "
@@ -46,15 +46,15 @@ def solve_quietly(problem: cp.Problem, solver: str, **options: Any) -> str:
 
 def solve_rows(state: DualState, rows: np.ndarray, solver: str | None) -> np.ndarray:
     """Return the best multipliers for `rows` with the others fixed; never worse ones than now."""
-    start = state.subset(rows)
-    features = start.gram.factor
+    features = None if state.gram.factor is None else state.gram.factor[rows]
     attempts: list[tuple[str, dict[str, Any]]]
     if features is not None and features.shape[1] < len(rows) / 2:
+        start = state.subset(rows)
         quadratic, attempts = {"features": features}, [_CAREFUL]
         capacity = 4 * features.shape[1] + 100
     else:
         block = state.gram.block(rows)
-        start = state.subset(rows, stored_gram(block))
+        start = state.subset(rows, HeldGram.of(block))
         quadratic, attempts = {"gram": block}, [_QUICK, _CAREFUL]
         capacity = len(rows)
 
@@ -80,15 +80,17 @@ def _run_cvxpy(
     own_scores = state.gram.times(np.arange(len(y)), signed)
     # Solvers have absolute tolerances, so α is measured in units that bring it near 1.
     unit = min(state.C.max(), max(state.alpha.max(), 1.0))
-    scaled = {k: v * (unit if k == "gram" else np.sqrt(unit)) for k, v in quadratic.items()}
-    problem, alpha = dual_problem(
-        y,
-        state.C / unit,
-        reward=1 - y * (state.scores - own_scores - (state.b if state.alpha.any() else 0)),
-        balance=signed.sum() / unit,
-        **scaled,
-    )
-    solve_quietly(problem, solver, **options)
+    C = state.C / unit if np.isfinite(state.C).all() else None
+    linear: dict[str, Any] = {
+        "reward": 1 - y * (state.scores - own_scores - (state.b if state.alpha.any() else 0)),
+        "balance": signed.sum() / unit,
+    }
+    if "gram" in quadratic:
+        problem, alpha = reused_dual(y, C, gram=unit * quadratic["gram"], solver=solver, **linear)
+    else:
+        problem, alpha = dual_problem(y, C, features=unit**0.5 * quadratic["features"], **linear)
+    # A warm start would make this fit depend on the one before it.
+    solve_quietly(problem, solver, warm_start=False, **options)
     if alpha.value is None or not np.isfinite(alpha.value).all():
         return None
-    return np.clip(unit * np.asarray(alpha.value), 0, state.C)
+    return np.clip(unit * np.asarray(alpha.value)[: len(y)], 0, state.C)
