@@ -1,4 +1,4 @@
-"""`langevin-ppl predict`: predictions for new rows from a saved regression."""
+"""`langevin-ppl predict`: predictions for new rows from a saved regression or SVM."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +10,7 @@ from langevin_ppl.errors import InputError
 
 
 def command(
-    fit_file: Annotated[Path, typer.Argument(metavar="FIT", help="What `regress --save` wrote.")],
+    fit_file: Annotated[Path, typer.Argument(metavar="FIT", help="A saved regression or SVM.")],
     data: Annotated[str, typer.Argument(help="A table of new rows, or - for standard input.")],
     interval: Annotated[float, typer.Option(help="The probability within each interval.")] = 0.9,
     destination: Annotated[
@@ -21,25 +21,33 @@ def command(
     *,
     read_options: dict[str, Any],
 ) -> None:
-    """Predict from a saved regression. Prints the table as CSV, with the predictions added."""
-    from langevin_ppl import RegressionFit, load
-    from langevin_ppl.regression.observations import read_new_rows
-    from langevin_ppl.regression.results.prediction import predict_table
-    from langevin_ppl.regression.results.predictive import tail_probabilities
-    from langevin_ppl.tables import write_csv
-    from langevin_ppl.tables.names import describe_rows
+    """Predict from a saved regression or SVM. Prints the table as CSV, with predictions added."""
+    from langevin_ppl import load
     from langevin_ppl.tables.options import ReadOptions
 
     if destination is not None and str(destination) == "-":
         destination = None
     output.require_destinations(destination, inputs=(fit_file, Path(data)))
-    tails = tail_probabilities(interval)
     options = ReadOptions(**read_options)
     fit = load(fit_file)
+    if type(fit).__name__ in ("SVMFit", "DualSVC", "Pipeline"):  # These need no JAX.
+        from langevin_ppl.cli.svm_predictions import predict_saved
+
+        predict_saved(fit, data, options, destination, as_json)
+        return
+
+    from langevin_ppl import RegressionFit
+    from langevin_ppl.regression.observations import read_new_rows
+    from langevin_ppl.regression.results.prediction import predict_table
+    from langevin_ppl.regression.results.predictive import tail_probabilities
+    from langevin_ppl.tables import write_csv
+    from langevin_ppl.tables.names import describe_rows
+
+    tails = tail_probabilities(interval)
     if not isinstance(fit, RegressionFit):
         raise InputError(
-            f"{str(fit_file)!r} holds a {type(fit).__name__}, not a regression. "
-            "Give a file that `langevin-ppl regress --save` wrote."
+            f"{str(fit_file)!r} holds a {type(fit).__name__}, not a regression or an SVM. "
+            "Give a file that `langevin-ppl regress --save` or `svm --save` wrote."
         )
     table = read_new_rows(fit._design, data, options)
     predictions = predict_table(fit._design, fit._mixture(), table, tails)

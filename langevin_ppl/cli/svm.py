@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,11 +10,12 @@ import typer
 from langevin_ppl.cli import output
 from langevin_ppl.errors import InputError
 from langevin_ppl.files import replacing
-from langevin_ppl.text import escaped
 
 if TYPE_CHECKING:
     import numpy as np
     from sklearn.pipeline import Pipeline
+
+    from langevin_ppl.svm import SVMFit
 
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -34,9 +34,15 @@ def command(
         Literal["linear", "poly", "rbf", "sigmoid"], typer.Option(help="The kernel.")
     ] = "rbf",
     cost: Annotated[
-        float, typer.Option("-C", "--C", help="The price of slack; inf for a hard margin.")
-    ] = 1.0,
-    gamma: Annotated[str, typer.Option(help="The kernel's gamma: a number, or 'scale'.")] = "scale",
+        float | None,
+        typer.Option("-C", "--C", help="The price of slack; inf for a hard margin. Default: 1."),
+    ] = None,
+    gamma: Annotated[
+        str | None, typer.Option(help="The kernel's gamma: a number, or the default, 'scale'.")
+    ] = None,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Cross-validate C and gamma, unless they are given.")
+    ] = False,
     degree: Annotated[int, typer.Option(help="The polynomial kernel's degree.")] = 3,
     coef0: Annotated[float, typer.Option(help="The polynomial or sigmoid's constant.")] = 0.0,
     balanced: Annotated[
@@ -61,12 +67,14 @@ def command(
     ] = None,
     seed: output.SeedOption = 0,
     as_json: output.JsonOption = False,
+    report: output.ReportOption = None,
+    save: output.SaveOption = None,
     *,
     read_options: dict[str, Any],
 ) -> None:
     """Fit a support vector classifier, and print its certificate and held-out accuracy.
 
-    Accuracy comes from a fit without the held-out rows; everything else from a fit to all rows.
+    Tuning and accuracy come from fits without the held-out rows, and the rest from all rows.
     """
     if not 0 <= holdout < 1:
         raise InputError(f"--holdout {holdout} is not a share. Give one from 0 to below 1.")
@@ -75,72 +83,48 @@ def command(
     if plot and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"Cannot draw {str(plot)!r}. End its name in {', '.join(_PICTURES)}.")
     destination = None if str(destination) == "-" else destination
-    output.require_destinations(destination, plot, inputs=(table, predict))
+    output.require_destinations(destination, plot, report, save, inputs=(table, predict))
 
-    from sklearn.compose import make_column_transformer
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    from langevin_ppl.cli.svm_data import read_new, read_training, with_predictions
-    from langevin_ppl.svm import DualSVC
-    from langevin_ppl.svm.table import Encoding, class_labels, hold_out
-    from langevin_ppl.tables import write_csv
+    from langevin_ppl.cli.svm_predictions import classify, read_rows, write_predictions
+    from langevin_ppl.svm.fitting import fit_rows
+    from langevin_ppl.svm.rows import read_training
     from langevin_ppl.tables.options import ReadOptions
 
     options = ReadOptions(**read_options)
-    labels, features, dropped = read_training(table, options, target, feature, ignore or [])
-    y, layout = class_labels(labels), Encoding.learn(features)
-    X = layout.matrix(features)
-    if plot and not len(layout.numeric) == X.shape[1] == 2:
+    rows = read_training(table, options, target, feature, ignore or [])
+    for note in rows.notes:
+        output.note(note)
+    if plot and not len(rows.encoding.numeric) == rows.X.shape[1] == 2:
         raise InputError("--plot needs two columns of numbers. Name them: --feature A --feature B.")
     # The second table is read first, so that a fault in it wastes no fit.
-    new_rows = read_new(predict, options, layout) if predict else None
+    new = read_rows(predict, options, rows.encoding) if predict else None
 
-    svc = DualSVC(
-        C=cost,
-        kernel=kernel,
-        degree=degree,
-        gamma=_number_or_word(gamma),
-        coef0=coef0,
-        class_weight="balanced" if balanced else None,
-    )
-    scaler = (StandardScaler(), list(range(len(layout.numeric) if scale else 0)))
-    model = make_pipeline(make_column_transformer(scaler, remainder="passthrough"), svc).fit(X, y)
-    held_out = hold_out(model, X, y, holdout, seed)
-    trusted = svc.certificate_.ok and (held_out is None or held_out.certified)
+    settings = {
+        "C": cost,
+        "kernel": kernel,
+        "degree": degree,
+        "gamma": None if gamma is None else _number_or_word(gamma),
+        "coef0": coef0,
+        "class_weight": "balanced" if balanced else None,
+    }
+    given = {name: value for name, value in settings.items() if value is not None}
+    fit = fit_rows(rows, given, tune=tune, scale=scale, holdout=holdout, seed=seed)
 
-    predictions = with_predictions(model, *new_rows) if new_rows else None
+    labels = classify(fit.model, new) if new else None
     if plot:
         with output.writing(plot):
-            _draw(model, X, y, layout.numeric, plot)
-    if predictions is not None and destination:
-        with output.writing(destination):
-            write_csv(predictions, destination)
+            _draw(fit.model, rows.X, rows.y, rows.encoding.numeric, plot)
+    output.write_outputs(fit, report=report, save=save)
+    csv_takes_stdout = new and not (destination or as_json)
     if as_json:
-        result = {
-            "ok": trusted,
-            "target": labels.name,
-            "classes": svc.classes_,
-            "features": list(layout.levels),
-            "rows": len(y),
-            "dropped_rows": dropped,
-            "support_vectors": len(svc.support_),
-            "certificate": svc.certificate_.to_dict(),
-            "held_out": held_out and asdict(held_out),
-        }
-        if predictions is not None:
-            result["predictions"] = predictions.iloc[:, -1].tolist()
-        output.print_json(result)
+        output.print_json(
+            _record(fit) | ({} if labels is None else {"predictions": labels.tolist()})
+        )
     else:
-        csv_takes_stdout = predictions is not None and not destination
-        accuracy = held_out or "Held-out accuracy: no rows were held out"
-        heading = _heading(svc, str(labels.name), list(layout.levels), len(y))
-        show = output.print_aside if csv_takes_stdout else output.print_text
-        show(f"{heading}\n\n{svc.certificate_}\n\n{accuracy}")
-        if csv_takes_stdout:
-            with output.writing():
-                write_csv(predictions, None)
-    output.finish(trusted)
+        (output.print_aside if csv_takes_stdout else output.print_text)(fit)
+    if new and (destination or csv_takes_stdout):
+        write_predictions(new, labels, destination)
+    output.finish(fit.ok)
 
 
 def _number_or_word(text: str) -> float | str:
@@ -150,18 +134,33 @@ def _number_or_word(text: str) -> float | str:
         return text
 
 
-def _heading(svc: Any, target: str, features: list[str], rows: int) -> str:
-    from langevin_ppl.tables.names import listing
-
-    pairs = len(svc.certificates_)
-    return "\n".join(
-        [
-            f"{escaped(target)}: {len(svc.classes_)} classes in {rows} rows"
-            + (f", fitted as {pairs} pairs" if pairs > 1 else ""),
-            f"features: {listing(features, 12)}",
-            f"{svc.kernel} kernel, C = {svc.C:g}, {len(svc.support_)} support vectors",
-        ]
-    )
+def _record(fit: "SVMFit") -> dict[str, Any]:
+    rows, svc, tuning = fit._rows, fit.model[-1], fit.tuning
+    weights = {
+        name: None if table is None else table.T
+        for name, table in (
+            ("weights", fit.weights()),
+            ("unscaled_weights", fit.weights(scaled=False)),
+        )
+    }
+    return {
+        "ok": fit.ok,
+        "target": rows.target,
+        "classes": svc.classes_,
+        "features": list(rows.encoding.levels),
+        "rows": len(rows.y),
+        "dropped_rows": rows.num_dropped,
+        "kernel": svc.kernel,
+        "C": svc.C,
+        "gamma": None if svc.kernel == "linear" else svc._kernel.gamma,
+        "support_vectors": len(svc.support_),
+        "certificate": fit.certificate.to_dict(),
+        "held_out": fit.held_out and vars(fit.held_out),
+        "confusion": fit.confusion,
+        **weights,
+        "tuning": tuning
+        and {**vars(tuning), "table": tuning.table.to_dict("records"), "notes": tuning.notes},
+    }
 
 
 def _draw(

@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,20 +27,13 @@ from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.model.weights import checked_weights, one_by_one, weight_columns
 from langevin_ppl.tables.names import describe_rows, listing, match_column, require_column
-from langevin_ppl.tables.options import ReadOptions, Request
+from langevin_ppl.tables.options import ReadOptions, Request, checked_options as checked_options
 from langevin_ppl.tables.reading import column_names, read_columns, type_columns
 from langevin_ppl.tables.sources import read_cells
 from langevin_ppl.text import escaped
 
 # What . stands for until the table has been read. No cleaned name starts with a space.
 _STAND_INS = (" a", " b")
-
-
-def checked_options(options: Mapping[str, Any] | None) -> ReadOptions:
-    known = [each.name for each in fields(ReadOptions)]
-    if unknown := [name for name in options or {} if name not in known]:
-        raise InputError(f"read_options has no option {unknown[0]!r}. Choose from {known}.")
-    return ReadOptions(**(options or {}))
 
 
 def observe(

@@ -16,6 +16,9 @@ _MODULES = {
     "PointEstimate": "estimate",
     "Comparison": "comparison",
     "RegressionFit": "regression",
+    "SVMFit": "svm",
+    "DualSVC": "svm",
+    "Pipeline": "svm",
 }
 
 

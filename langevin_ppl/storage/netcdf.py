@@ -27,6 +27,9 @@ KINDS = {
     "PointEstimate": ".estimate",
     "Comparison": ".comparison",
     "RegressionFit": ".regression",
+    "SVMFit": ".svm",
+    "DualSVC": ".svm",
+    "Pipeline": ".svm",
 }
 _ARRAYS_GROUP = "langevin_ppl"
 _CHECKSUMS = "langevin_ppl_checksums"

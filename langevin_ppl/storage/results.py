@@ -22,7 +22,8 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
     """Write a result to a NetCDF file. An existing file is replaced whole or not at all.
 
     Args:
-        result: A `Posterior`, `RegressionFit`, `Diagnosis`, `PointEstimate` or `Comparison`.
+        result: A `Posterior`, `RegressionFit`, `Diagnosis`, `PointEstimate`, `Comparison` or
+            `SVMFit`, or a fitted `DualSVC`, alone or after scalers in a `Pipeline`.
         path: The file, by convention ending in `.nc`.
     """
     kind = next((each.__name__ for each in type(result).__mro__ if each.__name__ in KINDS), None)

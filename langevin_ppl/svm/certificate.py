@@ -2,6 +2,7 @@
 
 import html
 import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -50,6 +51,7 @@ class Certificate(PrintsAsText):
         alpha: Each row's multiplier.
         functional_margins: Each row's yᵢ f(xᵢ), which is 1 on the margin.
         positions: "outside" the margin (α = 0), "on" it (0 < α < C), or at the "bound" (α = C).
+        pairs: The pairs of classes that this joins. A row appears once for each of its pairs.
     """
 
     ok: bool
@@ -61,6 +63,7 @@ class Certificate(PrintsAsText):
     alpha: np.ndarray
     functional_margins: np.ndarray
     positions: np.ndarray
+    pairs: int = 1
 
     @property
     def gap(self) -> float:
@@ -77,14 +80,23 @@ class Certificate(PrintsAsText):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the arrays, as plain Python values."""
-        names = ("ok", "primal", "dual", "gap", "relative_gap", "margin", "counts")
+        names = ("ok", "primal", "dual", "gap", "relative_gap", "margin", "counts", "pairs")
         return {**{name: getattr(self, name) for name in names}, "kkt": asdict(self.kkt)}
+
+    def _about_pairs(self) -> list[str]:
+        if self.pairs == 1:
+            return []
+        return [
+            f"Values and counts are sums over {self.pairs} pairs of classes, so a row counts once "
+            "in each of its pairs. The margin and residuals are those of the worst pair."
+        ]
 
     def __str__(self) -> str:
         points = "{outside} outside the margin, {on} on it, {bound} at the bound"
         return "\n".join(
             [
                 "Certified optimal" if self.ok else "NOT certified optimal",
+                *(line for text in self._about_pairs() for line in textwrap.wrap(text, 88)),
                 f"primal value  {self.primal:.10g}",
                 f"dual value    {self.dual:.10g}",
                 f"duality gap   {self.gap:.1e} (relative {self.relative_gap:.1e})",
@@ -143,6 +155,7 @@ def combine(certificates: Sequence[Certificate]) -> Certificate:
         primal=sum(each.primal for each in certificates),
         dual=sum(each.dual for each in certificates),
         kkt=KKTResiduals(*residuals.tolist()),
+        pairs=sum(each.pairs for each in certificates),
         margin=min(each.margin for each in certificates),
         **{name: np.concatenate([getattr(each, name) for each in certificates]) for name in arrays},
     )

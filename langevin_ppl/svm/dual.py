@@ -80,7 +80,7 @@ def reused_dual(
 def _with_parameters(
     size: int, bounded: bool, solver: str, thread: int
 ) -> tuple[cp.Problem, cp.Variable]:
-    """A problem holds its values and one solver's compilation, so threads and solvers share none."""
+    """A problem holds values and one solver's compilation, so threads and solvers share none."""
     return dual_problem(
         cp.Parameter(size, name="y"),
         cp.Parameter(size, name="C") if bounded else None,

@@ -20,8 +20,8 @@ from langevin_ppl.svm import inputs
 from langevin_ppl.svm.certificate import certify, combine
 from langevin_ppl.svm.driver import solve_dual
 from langevin_ppl.svm.duplicates import first_copies, merge, share_out
-from langevin_ppl.svm.kernels import Gram, KernelFunction, Points, make_kernel
-from langevin_ppl.svm.mercer import require_mercer
+from langevin_ppl.svm.kernels import Gram, KernelFunction, Points, make_kernel, stored_gram
+from langevin_ppl.svm.mercer import mend_precomputed, require_mercer
 from langevin_ppl.svm.one_vs_one import class_pairs, pair_sums, require_few_classes, slot, tally
 from langevin_ppl.svm.state import DualState
 from langevin_ppl.svm.subproblem import require_solver
@@ -161,9 +161,15 @@ class DualSVC(ClassifierMixin, BaseEstimator):
         centre = weights @ X / weights.sum() if centred else np.zeros(X.shape[1])
         points = X - centre if centred else X
         gram = self._kernel.gram(points, points)
-        if not self._kernel.always_mercer:
+        mended = None
+        if self.kernel == "precomputed":
+            if mended := mend_precomputed(X, np.flatnonzero(weights)):
+                X, gram = mended.matrix, stored_gram(mended.matrix)
+        elif not self._kernel.always_mercer:
             require_mercer(gram, np.flatnonzero(weights))
         solved = self._solve_pairs(gram, codes, bounds, first_copies(X, codes))
+        if mended:
+            self.intercept_ -= [mended.row_means[rows] @ signed for rows, signed in solved]
         self._store_support(X, codes, solved)
         self._normals = None
         if self.kernel == "linear":
@@ -171,7 +177,7 @@ class DualSVC(ClassifierMixin, BaseEstimator):
             self.intercept_ -= self._normals @ centre
         if not self._kernel.always_mercer and len(self.support_):
             require_mercer(gram, self.support_)
-        return self._doubts(X)
+        return self._doubts(X) + (mended.doubts if mended else [])
 
     def _accepted(self) -> dict[str, Any]:
         precomputed = self.kernel == "precomputed"
@@ -249,10 +255,10 @@ class DualSVC(ClassifierMixin, BaseEstimator):
         support = np.flatnonzero(coefficients.any(axis=0))
         self.support_ = support[np.argsort(codes[support], kind="stable")]
         self.n_support_ = np.bincount(codes[support], minlength=count)
-        self.dual_coef_ = coefficients[:, self.support_]
-        self.support_vectors_ = (
-            np.empty((0, 0)) if self.kernel == "precomputed" else X[self.support_]
-        )
+        # Rounding depends on the layout in memory, which must survive saving.
+        self.dual_coef_ = np.ascontiguousarray(coefficients[:, self.support_])
+        vectors = np.empty((0, 0)) if self.kernel == "precomputed" else X[self.support_]
+        self.support_vectors_ = vectors if sparse.issparse(X) else np.ascontiguousarray(vectors)
 
     def _doubts(self, X: Points) -> list[str]:
         if not self.certificate_.ok:
@@ -278,6 +284,8 @@ class DualSVC(ClassifierMixin, BaseEstimator):
     def _decision_blocks(self, X: Any) -> Iterator[np.ndarray]:
         """Each pair's decision, for so many rows at a time that memory does not grow with them."""
         check_is_fitted(self)
+        if self.kernel == "precomputed":  # scikit-learn asks that NaN be named before the shape
+            inputs.as_points(X, accept_sparse=False)
         with inputs.as_input_errors():
             X = validate_data(self, X, reset=False, **self._accepted())
         inputs.require_finite(X)

@@ -62,7 +62,7 @@ def _projected(
         if abs(missing) <= 1e-5 * length:
             break
         below, above = (b, above) if missing > 0 else (below, b)
-        b += missing / (length * max(np.count_nonzero(clipped == shifted), 1))
+        b += missing / (length * max(int(np.count_nonzero(clipped == shifted)), 1))
         if not below < b < above:
             if np.isinf(above - below):  # the step was lost in rounding
                 break

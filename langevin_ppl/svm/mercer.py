@@ -9,7 +9,7 @@ from scipy import linalg
 from langevin_ppl.errors import InputError
 from langevin_ppl.svm.certificate import PrintsAsText
 from langevin_ppl.svm.inputs import as_points, require_square
-from langevin_ppl.svm.kernels import Gram, KernelFunction, make_kernel
+from langevin_ppl.svm.kernels import Gram, KernelFunction, make_kernel, stored_gram
 
 # Eigenvalues cost n³, so a fit tests at most this many rows at once.
 _TESTED_ROWS = 1500
@@ -72,15 +72,59 @@ def check_mercer(
 
 def require_mercer(gram: Gram, rows: np.ndarray) -> None:
     """Refuse a kernel that fails on `rows`, or on an even sample of them if they are many."""
-    if len(rows) > _TESTED_ROWS:
-        rows = rows[np.arange(_TESTED_ROWS) * len(rows) // _TESTED_ROWS]
-    check = _check_matrix(gram.block(rows))
-    if not check:
-        raise InputError(
-            f"The kernel breaks Mercer's condition on {len(rows)} of these rows. {check} The dual "
-            "is then not concave and no fit can be certified. Use a kernel such as 'rbf', or add "
-            "that eigenvalue's size to the diagonal of a symmetric precomputed matrix."
-        )
+    rows = _tested(rows)
+    if not (check := _check_matrix(gram.block(rows))):
+        raise _refusal(check, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Mended:
+    """A `matrix` that meets the condition, made by taking `row_means` from rows and columns."""
+
+    matrix: np.ndarray
+    row_means: np.ndarray
+    doubts: list[str]
+
+
+def mend_precomputed(matrix: np.ndarray, rows: np.ndarray) -> Mended | None:
+    """None if `matrix` meets the condition. If a matrix with the same dual does, return that.
+
+    As Σαy = 0, centring a kernel changes only b. That makes a kernel of, say, minus a distance.
+    """
+    rows = _tested(rows)
+    block = stored_gram(matrix).block(rows)
+    if check := _check_matrix(block):
+        return None
+    means = matrix[:, rows].mean(axis=1, dtype=float)
+    centred = matrix - means[:, None]
+    centred -= means - means[rows].mean()
+    if not check.symmetric:
+        raise _refusal(check, rows)
+    if again := _check_matrix(centred[np.ix_(rows, rows)]):
+        return Mended(centred, means, [])
+    # Rounding each entry to a whole number moves an eigenvalue by about 0.6 √n.
+    ridge = -again.smallest_eigenvalue
+    if (block % 1).any() or ridge > min(len(rows) ** 0.5, 0.02 * linalg.norm(block)):
+        raise _refusal(check, rows)
+    centred[np.diag_indices(len(centred))] += ridge
+    doubt = (
+        "The precomputed kernel holds whole numbers, and breaks Mercer's condition by no more than "
+        f"their rounding. The fit and its certificate are for that kernel with {ridge:.3g} added "
+        "to its diagonal. Give the unrounded values if you have them."
+    )
+    return Mended(centred, means, [doubt])
+
+
+def _tested(rows: np.ndarray) -> np.ndarray:
+    return rows[np.arange(min(len(rows), _TESTED_ROWS)) * len(rows) // min(len(rows), _TESTED_ROWS)]
+
+
+def _refusal(check: MercerCheck, rows: np.ndarray) -> InputError:
+    return InputError(
+        f"The kernel breaks Mercer's condition on {len(rows)} of these rows. {check} The dual "
+        "is then not concave and no fit can be certified. Use a kernel such as 'rbf', or add "
+        "that eigenvalue's size to the diagonal of a symmetric precomputed matrix."
+    )
 
 
 def _check_matrix(matrix: np.ndarray) -> MercerCheck:

@@ -1,13 +1,11 @@
-"""From a table's columns to the matrix that the SVM takes, and its accuracy on held-out rows."""
+"""From a table's columns to the matrix that the SVM takes."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 
 from langevin_ppl.errors import InputError
 from langevin_ppl.tables.columns import holds_dates, label_text
@@ -50,6 +48,12 @@ class Encoding:
         """The features that hold numbers. They are the matrix's first columns."""
         return [name for name, levels in self.levels.items() if levels is None]
 
+    @property
+    def columns(self) -> list[str]:
+        """A name for each column of the matrix."""
+        levels = ((name, level) for name, each in self.levels.items() for level in each or ())
+        return [*self.numeric, *(f"{name}[{level}]" for name, level in levels)]
+
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
         """Encode rows that have no blank cell."""
         blocks = [_numbers(table[name], self.origins.get(name)) for name in self.numeric]
@@ -68,23 +72,17 @@ class Encoding:
         return np.column_stack(blocks)
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    """Accuracy with its 95% Wilson interval, beside that of always naming the commonest class."""
+class NumberScaler(StandardScaler):
+    """Standardises the first `count` columns, and leaves the indicators after them as they are."""
 
-    rows: int
-    accuracy: float
-    interval: tuple[float, float]
-    baseline: float
-    certified: bool
+    def __init__(self, count: int = 0) -> None:
+        super().__init__()
+        self.count = count
 
-    def __str__(self) -> str:
-        low, high = self.interval
-        return (
-            f"Held-out accuracy {self.accuracy:.1%} on {self.rows} rows (95% interval {low:.1%} to "
-            f"{high:.1%}); the commonest class alone gives {self.baseline:.1%}"
-            + ("" if self.certified else "\nThe fit behind that accuracy is NOT certified optimal")
-        )
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        super().fit(X, y, sample_weight)
+        self.mean_[self.count :], self.scale_[self.count :] = 0, 1
+        return self
 
 
 def class_labels(column: pd.Series) -> np.ndarray:
@@ -101,30 +99,6 @@ def class_labels(column: pd.Series) -> np.ndarray:
         )
     warn_of_alike_labels(str(column.name), np.unique(labels).tolist())
     return labels
-
-
-def hold_out(
-    model: Pipeline, X: np.ndarray, y: np.ndarray, share: float, seed: int
-) -> HeldOut | None:
-    """Fit without a share of each class, and score on it. None if that leaves no row to score."""
-    rng = np.random.default_rng(seed)
-    held = np.zeros(len(y), dtype=bool)
-    for label in np.unique(y):
-        rows = rng.permutation(np.flatnonzero(y == label))
-        held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True
-    if not held.any():
-        return None
-    fitted = clone(model).fit(X[~held], y[~held])
-    test = binomtest(int((fitted.predict(X[held]) == y[held]).sum()), int(held.sum()))
-    low, high = test.proportion_ci(method="wilson")
-    commonest = pd.Series(y[~held]).mode()[0]
-    return HeldOut(
-        rows=test.n,
-        accuracy=test.statistic,
-        interval=(low, high),
-        baseline=float(np.mean(y[held] == commonest)),
-        certified=fitted[-1].certificate_.ok,
-    )
 
 
 def _holds_numbers(column: pd.Series) -> bool:

@@ -2,9 +2,10 @@
 
 import codecs
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
@@ -80,3 +81,10 @@ class Request:
 def option(name: str, value: object) -> str:
     """How to give an option, on the command line and in Python."""
     return f"--{name.replace('_', '-')} {value!r} ({name}={value!r} in Python)"
+
+
+def checked_options(options: Mapping[str, Any] | None) -> ReadOptions:
+    known = [each.name for each in fields(ReadOptions)]
+    if unknown := [name for name in options or {} if name not in known]:
+        raise InputError(f"read_options has no option {unknown[0]!r}. Choose from {known}.")
+    return ReadOptions(**(options or {}))

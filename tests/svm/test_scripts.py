@@ -40,3 +40,8 @@ def test_covers_theorem(run):
 def test_benchmark(run):
     row = run("diagnostics/validation/svm_speed.py", "--quick").splitlines()[2]
     assert float(row.split("|")[-2].strip(" %")) >= 99.5
+
+
+def test_race(run):
+    for row in run("diagnostics/validation/svm_race.py", "--quick").splitlines()[2:4]:
+        assert float(row.split("|")[-2].strip(" %")) >= 99.5
