@@ -27,7 +27,11 @@ from .inference import (
     sample_posterior as sample_posterior,
 )
 from .optimize import PointEstimate as PointEstimate, fit_map as fit_map, fit_mle as fit_mle
-from .regression import RegressionFit as RegressionFit, regress as regress
+from .regression import (
+    RegressionFit as RegressionFit,
+    compare_models as compare_models,
+    regress as regress,
+)
 from .report import write_report as write_report
 from .samplers import MALA as MALA, SGLD as SGLD, ULA as ULA, Langevin as Langevin
 from .storage import load as load, save as save

@@ -12,7 +12,7 @@ import statsmodels.formula.api as smf
 from scipy import stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
-from statsmodels.tools.numdiff import approx_fprime
+from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 LINKS = {
     "logit": sm.families.links.Logit,
@@ -49,6 +49,14 @@ class Case(NamedTuple):
         )
 
 
+class _Estimates(NamedTuple):
+    params: np.ndarray
+    covariance: np.ndarray
+
+    def cov_params(self):
+        return self.covariance
+
+
 def _polished(model):
     rough = model.fit(method="bfgs", maxiter=2000, disp=0)
     return model.fit(rough.params, method="newton", disp=0)
@@ -83,13 +91,16 @@ def _ordinal(formula, data, link):
 
 def _categorical(formula, data, link):
     result = smf.mnlogit(formula, data).fit(disp=0)
-    flat = {"params": result.params.to_numpy().ravel("F"), "cov_params": result.cov_params}
-    return type("Flat", (), flat), np.array
+    return _Estimates(result.params.to_numpy().ravel("F"), result.cov_params()), np.array
 
 
 def _zero_inflated_poisson(formula, data, link, kind=sm.ZeroInflatedPoisson):
-    result = _polished(kind.from_formula(formula, data))
-    return result, lambda x: np.append(x[1:], stats.logistic.cdf(x[0]))
+    model = kind.from_formula(formula, data)
+    params = _polished(model).params.to_numpy()
+    # The Hessian that statsmodels has for these models lacks some terms.
+    return _Estimates(
+        params, np.linalg.inv(-approx_hess(params, model.loglike))
+    ), lambda x: np.append(x[1:], stats.logistic.cdf(x[0]))
 
 
 def _zero_inflated_negative_binomial(formula, data, link):

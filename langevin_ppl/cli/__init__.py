@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from langevin_ppl import __version__
-from langevin_ppl.cli import diagnose, optimize, predict, regress, sample, svm
+from langevin_ppl.cli import compare, diagnose, effects, optimize, predict, regress, sample, svm
 from langevin_ppl.cli.output import guarded
 from langevin_ppl.cli.table_options import with_table_options
 
@@ -22,8 +22,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _module in (regress, predict, sample, optimize, diagnose, svm):
+for _module in (regress, predict, effects, sample, optimize, diagnose, svm):
     app.command(_module.__name__.rpartition(".")[2])(guarded(with_table_options(_module.command)))
+app.command("compare")(guarded(compare.command))
 
 
 def _print_version(wanted: bool) -> None:

@@ -5,19 +5,20 @@ from typing import Annotated, Any
 
 import typer
 
-from langevin_ppl.cli import output
+from langevin_ppl.cli import fits, output
 from langevin_ppl.errors import InputError
 
 
 def command(
     fit_file: Annotated[Path, typer.Argument(metavar="FIT", help="A saved regression or SVM.")],
     data: Annotated[str, typer.Argument(help="A table of new rows, or - for standard input.")],
-    interval: Annotated[float, typer.Option(help="The probability within each interval.")] = 0.9,
+    interval: fits.IntervalOption = 0.9,
     destination: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE.csv", help="Write here, not to stdout."),
     ] = None,
     as_json: output.JsonOption = False,
+    original_scale: fits.OriginalScaleOption = False,
     *,
     read_options: dict[str, Any],
 ) -> None:
@@ -50,12 +51,14 @@ def command(
             "Give a file that `langevin-ppl regress --save` or `svm --save` wrote."
         )
     table = read_new_rows(fit._design, data, options)
-    predictions = predict_table(fit._design, fit._mixture(), table, tails)
+    predictions = predict_table(fit._design, fit._mixture(original=original_scale), table, tails)
     if (blank := predictions.iloc[:, 0].isna().to_numpy()).any():
-        output.note(f"No prediction for {describe_rows(table.index[blank])}: a value is missing.")
+        output.note(
+            f"No prediction for {describe_rows(table.index[blank])}: a value is missing or out "
+            "of range."
+        )
     diagnosis = fit.posterior.diagnosis
-    for problem in diagnosis.problems:
-        output.note(f"Warning: this fit is not trusted. {problem}")
+    fits.warn_of_doubts(fit)
     if as_json:
         records = predictions.to_dict(orient="records")
         output.print_json({"ok": diagnosis.ok, "interval": interval, "predictions": records})

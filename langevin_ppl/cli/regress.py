@@ -1,6 +1,5 @@
 """`langevin-ppl regress`: from a table and a formula to a checked fit."""
 
-import logging
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,18 +7,10 @@ from typing import Annotated, Any
 import typer
 
 import langevin_ppl
-from langevin_ppl.cli import output
+from langevin_ppl.cli import fits, output
 from langevin_ppl.cli.diagnose import diagnosis_record
 from langevin_ppl.cli.runtime import start_jax
 from langevin_ppl.errors import InputError
-
-
-class _Remarks(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        output.note(record.getMessage())
-
-
-_REMARKS = _Remarks()
 
 
 def _split_prior(text: str) -> tuple[str, str]:
@@ -30,14 +21,23 @@ def _split_prior(text: str) -> tuple[str, str]:
     return parts[1].strip(), parts[2]
 
 
-def _record(fit: Any) -> dict[str, Any]:
+def _record(fit: Any, interval: float, ratios: Any) -> dict[str, Any]:
     names = ("formula", "family", "link", "num_observations", "num_dropped", "priors", "conflicts")
     compared = ("enough", "borderline", "conclusion", "table", "predictive")
-    verdict = diagnosis_record(fit.posterior.diagnosis)
+    verdict, checks = diagnosis_record(fit.posterior.diagnosis), fit.model_checks
     return {
         **{name: getattr(fit, name) for name in names},
         **verdict,
-        "summary": fit.summary(),
+        "interval": interval,
+        "summary": fit.summary(interval=interval),
+        **({} if ratios is None else {"ratios": ratios}),
+        "r_squared": None
+        if fit.levels or fit.prior_only
+        else fit.r_squared(interval=interval).to_dict(),
+        "model_checks": {
+            **{name: getattr(checks, name) for name in ("ok", "problems", "checked", "notes")},
+            "findings": [vars(finding) for finding in checks.findings],
+        },
         "notes": [*fit.notes, *verdict["notes"]],
         "comparison": {name: getattr(fit.comparison, name) for name in compared},
         "gradient_evaluations": fit.posterior.gradient_evaluations,
@@ -84,14 +84,25 @@ def command(
     weights: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="How many times each row was observed.")
     ] = None,
+    interval: fits.IntervalOption = 0.9,
+    ratios: Annotated[
+        bool, typer.Option("--ratios", help="Add odds or rate ratios, where the link has them.")
+    ] = False,
     *,
     read_options: dict[str, Any],
 ) -> None:
-    """Fit a Bayesian regression to a table, and say whether to trust it."""
+    """Fit a Bayesian regression to a table, and say whether to trust it.
+
+    The exit status is about the computation. Whether the model suits the data is printed beside it.
+    """
     output.require_destinations(report, save, inputs=(Path(data), held_out))
     priors = dict(map(_split_prior, prior or ()))
-    logging.getLogger("langevin_ppl").addHandler(_REMARKS)
+    fits.show_remarks()
     start_jax()
+    from langevin_ppl.regression.results import display
+    from langevin_ppl.regression.results.predictive import tail_probabilities
+
+    tail_probabilities(interval)
     fit = langevin_ppl.regress(
         formula,
         data,
@@ -108,9 +119,14 @@ def command(
         weights=weights,
         read_options=read_options,
     )
+    try:
+        table = fit.ratios(interval=interval) if ratios else None
+    except InputError as error:  # The fit is worth more than the option.
+        table = None
+        output.note(f"No ratios: {error}")
     if as_json:
-        output.print_json(_record(fit))
+        output.print_json(_record(fit, interval, table))
     else:
-        output.print_text(fit)
+        output.print_text(display.as_text(fit, interval, table))
     output.write_outputs(fit, report=report, save=save)
     output.finish(fit.posterior.diagnosis.ok)

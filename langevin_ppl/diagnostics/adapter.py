@@ -79,6 +79,13 @@ def loo(data: Any) -> dict[str, Any]:
     return {"elpd": np.asarray(elpd), "pareto_k": np.asarray(result.pareto_k), "p": float(p)}
 
 
+def leave_one_out_weights(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For `[row, draw]`: Pareto-smoothed log weights that leave the row out, and each row's k."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return array_stats().psislw(log_likelihood)
+
+
 def groups_of(data: Any) -> dict[str, "xr.Dataset"] | None:
     """The groups of ArviZ data of either generation, or None for anything else."""
     kinds = {kind.__name__ for kind in type(data).__mro__}

@@ -167,3 +167,9 @@ BORDERLINE_ERRORS, BORDERLINE_SHARE = 3.0, 0.25
 PRIOR_CONFLICT, RARE_STATISTIC = 1e-3, 0.01
 # Above this Pareto k, importance sampling cannot stand in for leaving a row out.
 RELIABLE_K = 0.7
+# The rate of false alarms of each check of a regression's model. At most five apply to a family.
+MISFIT = 0.008
+# With rows enough any model is wrong, so a fault must also be large enough to matter: a ratio of
+# variances, a ratio of SDs, the mean less the median in SDs, that of a t with 10 degrees of
+# freedom, and a shift of the coefficients in SDs.
+OVERDISPERSION, SPREAD_RATIO, SKEW, EXCESS_KURTOSIS, INFLUENTIAL_SHIFT = 1.2, 1.3, 0.08, 1.0, 1.0

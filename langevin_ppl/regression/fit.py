@@ -1,7 +1,8 @@
 """The result of `regress`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,17 +10,31 @@ import pandas as pd
 
 from langevin_ppl.diagnostics import adapter
 from langevin_ppl.diagnostics.datasets import to_dataset
+from langevin_ppl.errors import InputError
 from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.model.families import Family, find_family
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.source import Source
+from langevin_ppl.regression.model.weights import one_by_one
 from langevin_ppl.regression.observations import checked_options, read_new_rows
 from langevin_ppl.regression.results import by_term, display
 from langevin_ppl.regression.results.cutpoints import estimates_of, statistics_of, with_cutpoints
-from langevin_ppl.regression.results.prediction import predict_table
+from langevin_ppl.regression.results.effects import (
+    average_effects,
+    checked_names,
+    find_variable,
+    ratio_table,
+    rows_to_average,
+    summarise,
+)
+from langevin_ppl.regression.results.fitted_posterior import FittedPosterior
+from langevin_ppl.regression.results.model_checks import ModelChecks
+from langevin_ppl.regression.results.prediction import draws_for, predict_table, rows_of
 from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
+from langevin_ppl.regression.results.scores import r_squared_draws
+from langevin_ppl.regression.results.transforms import UNTRANSFORMED, undoable
 from langevin_ppl.tables.names import FILE_ROW
 
 if TYPE_CHECKING:
@@ -40,6 +55,7 @@ class RegressionFit:
         notes: Other things to know, such as why there is no MLE.
         num_dropped: How many rows were left out for missing values.
         link: The name of the link.
+        prior_only: Whether the draws are from the priors, and have not seen the response.
     """
 
     family: str
@@ -54,7 +70,11 @@ class RegressionFit:
     _observations: Observations
     _fixed: dict[str, float]
     link: str | None = None
+    prior_only: bool = False
     _source: Source | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "posterior", FittedPosterior.of(self.posterior, self))
 
     @property
     def formula(self) -> str:
@@ -64,6 +84,11 @@ class RegressionFit:
     def terms(self) -> list[str]:
         """The names of the coefficients."""
         return self._family.coefficient_names(self._design.names)
+
+    @property
+    def levels(self) -> list[str]:
+        """The labels of an ordinal or categorical response, in order. Otherwise none."""
+        return list(self._family.levels)
 
     @property
     def num_observations(self) -> int:
@@ -94,6 +119,7 @@ class RegressionFit:
         *,
         interval: float = 0.9,
         read_options: Mapping[str, Any] | None = None,
+        original_scale: bool = False,
     ) -> pd.DataFrame:
         """A row of predictions for each row of `new_data`, or for the fitted rows.
 
@@ -105,25 +131,121 @@ class RegressionFit:
         Args:
             new_data: Anything that `read_table` takes.
             read_options: Options of `read_table`, as in `regress`.
+            original_scale: For a response such as log(y), predict y itself.
         """
-        tails = tail_probabilities(interval)
+        tails, mixture = tail_probabilities(interval), self._mixture(original=original_scale)
         if new_data is None:
-            mixture = self._mixture()
             return mixture.as_table(mixture.predict(self._observations, tails))
         table = read_new_rows(self._design, new_data, checked_options(read_options))
-        result = predict_table(self._design, self._mixture(), table, tails)
+        result = predict_table(self._design, mixture, table, tails)
         return result.reset_index(drop=True) if table.index.name == FILE_ROW else result
+
+    def predict_draws(
+        self,
+        new: Any = None,
+        kind: str = "mean",
+        *,
+        seed: int = 0,
+        new_levels: str = "error",
+        original_scale: bool = False,
+        read_options: Mapping[str, Any] | None = None,
+    ) -> np.ndarray:
+        """Draws for each row of `new`, or each fitted row, as `[chain, draw, row]`.
+
+        They line up with those of `draws`. The other options are those of `predict`.
+
+        Args:
+            kind: "mean" for the expected response, "link" for the linear predictor, or "response"
+                for new observations, which use `seed`. If the response has several labels, "mean"
+                has a last axis of their probabilities, and "response" numbers them as in `levels`.
+        """
+        mixture = self._mixture(whole=True, original=original_scale)
+        count = len(self._observations.y)
+        parts: Any = [(np.arange(count), self._observations)]
+        if new is not None:
+            table = read_new_rows(self._design, new, checked_options(read_options))
+            count, parts = len(table), rows_of(self._design, self._family, table, new_levels)
+        draws = draws_for(mixture, parts, count, kind, seed)
+        return draws.reshape(*self.posterior.samples["coefficients"].shape[:2], *draws.shape[1:])
+
+    def effects(
+        self,
+        variable: str,
+        by: str | Sequence[str] | None = None,
+        *,
+        values: Sequence[Any] | None = None,
+        data: Any = None,
+        interval: float = 0.9,
+        new_levels: str = "error",
+        original_scale: bool = False,
+        read_options: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """How the expected response changes with a column, on average over the rows.
+
+        For numbers this is the slope, and for labels each one's contrast with the reference level.
+        The frame has `mean`, `sd`, and the central interval from `lower` to `upper`. The last
+        options are those of `predict`.
+
+        Args:
+            by: Average within each value of these columns.
+            values: Contrast each later one of these with the first.
+            data: The rows to average over, if not the fitted ones.
+        """
+        tails, design = tail_probabilities(interval), self._design
+        variable, by = find_variable(design, variable), checked_names(by)
+        table, counts = rows_to_average(
+            design, self._source, self._observations, data, by, new_levels, read_options
+        )
+        fitted = (table if self._source is None else self._source.table())[variable]
+        mixture = self._mixture(original=original_scale)
+        return average_effects(
+            design, mixture, table, counts, fitted, by, values, new_levels, tails
+        )
+
+    def ratios(self, *, interval: float = 0.9) -> pd.DataFrame:
+        """Odds ratios, rate ratios or the like: exp of each coefficient but the intercept.
+
+        The frame has their `median`, and the central interval from `lower` to `upper`. The name of
+        its index says which kind they are.
+        """
+        start, tails = self.posterior.diagnosis.burn_in, tail_probabilities(interval)
+        draws = np.concatenate(self.posterior.samples["coefficients"][:, start:])
+        return ratio_table(self._design, self._family, draws, tails)
+
+    def r_squared(self, *, interval: float = 0.9, original_scale: bool = False) -> pd.Series:
+        """Bayesian R², the share of the response's variance that the fitted means explain: its
+        `mean`, `sd`, `lower` and `upper`. Group effects count as explained."""
+        tails = tail_probabilities(interval)
+        self._require_data("There is no R²")
+        if self.levels:
+            raise InputError(
+                f"The response of the {self.family} family is labels, which have no variance to "
+                "explain. Use compare_models against a fit with no predictors."
+            )
+        draws = r_squared_draws(self._mixture(original=original_scale), self._observations)
+        return summarise(draws[None], tails, ["r_squared"]).iloc[0]
+
+    @cached_property
+    def model_checks(self) -> ModelChecks:
+        """Whether the model suits the data. `posterior.diagnosis` is about the computation."""
+        if self.prior_only:
+            return ModelChecks(notes=("The draws are from the priors alone.",))
+        from langevin_ppl.regression.results.checking import check_model
+
+        table = None if self._source is None else self._source.table()
+        return check_model(self._design, self._mixture(), self._observations, self._rows, table)
 
     def to_arviz(self, *, log_likelihood: bool = False) -> Any:
         """ArviZ data of the installed generation, with a variable for each term.
 
         Args:
             log_likelihood: Add the log density of each observation under each draw, which
-                `arviz.loo` and `arviz.compare` need.
+                `arviz.loo` and `arviz.compare` need. A weighted row is then repeated.
         """
-        groups = self._groups()
+        data = one_by_one(self._observations) if log_likelihood else self._observations
+        groups = self._groups(data)
         if log_likelihood:
-            groups["log_likelihood"] = self._log_likelihood(self._observations)
+            groups["log_likelihood"] = self._log_likelihood(data)
         return adapter.container(groups)
 
     def __repr__(self) -> str:
@@ -136,15 +258,27 @@ class RegressionFit:
     def _family(self) -> Family:
         return find_family(self.family, self.link).for_design(self._design)
 
-    def _mixture(self, *, whole: bool = False) -> Mixture:
+    @property
+    def _rows(self) -> pd.Index:
+        """The fitted rows, as messages name them."""
+        return (
+            pd.RangeIndex(len(self._observations.y)) if self._source is None else self._source.rows
+        )
+
+    def _require_data(self, lack: str) -> None:
+        if self.prior_only:
+            raise InputError(f"{lack}: the fit has only its priors. Fit it without prior_only.")
+
+    def _mixture(self, *, whole: bool = False, original: bool = False) -> Mixture:
         """The draws as one flat set, without the burn-in unless `whole`."""
         start = None if whole else self.posterior.diagnosis.burn_in
         flat = {site: np.concatenate(x[:, start:]) for site, x in self.posterior.samples.items()}
         fixed = {name: np.full(len(flat["coefficients"]), x) for name, x in self._fixed.items()}
-        return Mixture(self._family, flat | fixed)
+        transform = undoable(self._design, self._family) if original else UNTRANSFORMED
+        return Mixture(self._family, flat | fixed, transform)
 
-    def _groups(self) -> dict[str, "xr.Dataset"]:
-        observed = to_dataset({self._design.formula.response: self._observations.y}, leading=())
+    def _groups(self, data: Observations) -> dict[str, "xr.Dataset"]:
+        observed = to_dataset({self._design.formula.response: data.y}, leading=())
         groups = {"posterior": to_dataset(self.draws), "observed_data": observed}
         if self.posterior.sample_stats:
             groups["sample_stats"] = to_dataset(self.posterior.sample_stats)

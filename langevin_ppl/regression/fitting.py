@@ -13,7 +13,7 @@ from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.inference.results.comparison import compare_estimates
 from langevin_ppl.inference.sampling import reads_batches, sample_posterior
 from langevin_ppl.regression.fit import RegressionFit
-from langevin_ppl.regression.model.conflict import find_conflicts, weighty_defaults
+from langevin_ppl.regression.model.conflict import centring_advice, find_conflicts, weighty_defaults
 from langevin_ppl.regression.model.families import Family, find_family
 from langevin_ppl.regression.model.priors import default_priors, descriptions, with_user_priors
 from langevin_ppl.regression.model.program import Specification, approximate
@@ -101,8 +101,9 @@ def regress(
             compared = replace(posterior, density=LogDensity(on_rows))
         comparison = compare_estimates(compared, *points.estimates, held_out=scored, seed=seed)
         texts = descriptions(chosen, design, kind)
-        conflicts = find_conflicts(chosen, points.evidence, texts, seed)
-        notes += weighty_defaults(chosen, points.evidence, names)
+        centring = centring_advice(design, source.table())
+        conflicts = find_conflicts(chosen, points.evidence, texts, seed, centring)
+        notes += weighty_defaults(chosen, points.evidence, names, centring)
     # The comparison is saved and plotted with a site for each term. Its notes are the fit's.
     by_term = with_samples(posterior, split(posterior.samples, names))
     for doubt in (*conflicts, *points.doubts):

@@ -56,7 +56,10 @@ def _residuals(criticism: Criticism) -> Section:
 
 
 def _cross_validation(fit: RegressionFit, data: Observations) -> Section:
-    groups = {"posterior": fit._groups()["posterior"], "log_likelihood": fit._log_likelihood(data)}
+    groups = {
+        "posterior": fit._groups(data)["posterior"],
+        "log_likelihood": fit._log_likelihood(data),
+    }
     scores = adapter.loo(adapter.container(groups))
     elpd, total, share = scores["elpd"], fit.num_observations, len(data.y) / fit.num_observations
     unreliable = int(np.sum(~(scores["pareto_k"] <= RELIABLE_K)))

@@ -122,7 +122,7 @@ def test_a_prior_in_conflict_with_the_data_warns(fit, penguins):
 def test_default_priors_that_are_not_weak_are_pointed_out(fit, penguins):
     assert not fit.notes
     raw = regress("body_mass_g ~ year * sex + bill_depth_mm", penguins)
-    assert "center(...)" in raw.notes[0]
+    assert "center(year)" in raw.notes[0]
     assert not regress("body_mass_g ~ center(year) * sex + bill_depth_mm", penguins).notes
 
 

@@ -28,6 +28,11 @@ class Criticism:
     residuals: np.ndarray
 
 
+def normal_scores(shares: np.ndarray) -> np.ndarray:
+    """Φ⁻¹, short of where rounding would make it infinite."""
+    return special.ndtri(np.clip(shares, 1e-15, 1 - 1e-15))
+
+
 def criticise(mixture: Mixture, data: Observations, rng: np.random.Generator) -> Criticism:
     mixture = mixture.thinned(_REPLICATES)
     family, eta = mixture.family, data.eta(mixture.sites)
@@ -36,8 +41,8 @@ def criticise(mixture: Mixture, data: Observations, rng: np.random.Generator) ->
     if family.support.is_discrete:
         below = distribution.cdf(data.y[:, None] - 1).mean(axis=1)
         share = below + rng.uniform(size=len(share)) * (share - below)
-    residuals = special.ndtri(np.clip(share, 1e-12, 1 - 1e-12))
-    replicates = distribution.rvs(eta.shape[:2], random_state=rng)
+    residuals = normal_scores(share)
+    replicates = mixture.simulate(data, eta, rng)
     fitted = distribution.mean() if family.support.is_discrete else mixture.means(eta)
     return Criticism(family.support, data.y, fitted.mean(axis=1), replicates, residuals)
 

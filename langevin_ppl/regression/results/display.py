@@ -3,10 +3,12 @@
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics.diagnosis import verdict_lines
 from langevin_ppl.diagnostics.formatting import to_html, to_scale, to_text
+from langevin_ppl.regression.results.predictive import tail_probabilities
 from langevin_ppl.tables.names import listing
 from langevin_ppl.text import escaped
 
@@ -16,7 +18,11 @@ if TYPE_CHECKING:
 _WIDTH = 88
 _ROWS_PRINTED = 60
 _HELD_OUT = "On the held-out rows (coverage is of 90% intervals):"
-_HEADINGS = {"lower": "5%", "upper": "95%", "map": "MAP", "mle": "MLE"}
+
+
+def _headings(interval: float) -> dict[str, str]:
+    lower, upper = (f"{100 * tail:.4g}%" for tail in tail_probabilities(interval))
+    return {"lower": lower, "upper": upper, "map": "MAP", "mle": "MLE"}
 
 
 def title(fit: "RegressionFit") -> str:
@@ -32,6 +38,8 @@ def setting(fit: "RegressionFit") -> list[str]:
     family, data, labels = fit._family, fit._observations, design.levels.get(response, [""])
     weighted = f", weighted to {fit.num_observations:,}" * (data.weights is not None)
     lines = [f"{len(data.y):,} rows{weighted}{dropped}.", *design.remarks]
+    if fit.prior_only:
+        lines.append("PRIORS ONLY: the response set the scale of the default priors, and no more.")
     if family.link.scale:
         event = f"that {response} is {labels[-1]}" if labels[-1] else "of a success"
         words = {"event": event, "first": labels[0], "order": " < ".join(labels)}
@@ -44,11 +52,11 @@ def setting(fit: "RegressionFit") -> list[str]:
     return lines + [f"Reference levels: {', '.join(baselines)}."] * bool(baselines)
 
 
-def coefficient_table(fit: "RegressionFit") -> pd.DataFrame:
+def coefficient_table(fit: "RegressionFit", interval: float = 0.9) -> pd.DataFrame:
     """The summary as text, with the digits that each row deserves."""
-    table = fit.summary()
+    table, headings = fit.summary(interval=interval), _headings(interval)
     cells = {
-        _HEADINGS.get(name, name): list(map(to_scale, table[name], table["sd"]))
+        headings.get(name, name): list(map(to_scale, table[name], table["sd"]))
         for name in ("mean", "sd", "lower", "upper", "map", "mle")
     }
     cells["ESS"] = [f"{value:.0f}" for value in table["ess"]]
@@ -61,11 +69,53 @@ def _scores(fit: "RegressionFit") -> list[pd.DataFrame]:
     return [] if scores is None else [scores.map("{:z.3f}".format)]
 
 
+def _verdict(fit: "RegressionFit") -> list[str]:
+    if fit.posterior.diagnosis.ok:
+        return ["Verdict: OK. The computation passed every check."]
+    return verdict_lines(fit.posterior.diagnosis)
+
+
+def explained(fit: "RegressionFit", interval: float = 0.9) -> list[str]:
+    """A line for R², if there is one."""
+    if fit.levels or fit.prior_only or fit.terms == ["Intercept"] * (not fit._design.groupings):
+        return []
+    with np.errstate(all="ignore"):
+        mean, _, lower, upper = fit.r_squared(interval=interval)
+    return [f"Bayesian R²: {mean:.2f} ({100 * interval:.4g}% interval {lower:.2f} to {upper:.2f})."]
+
+
+def outcome(fit: "RegressionFit", original_scale: bool = False) -> str:
+    """What a fit's `mean` is of, in words."""
+    formula, labels = fit._design.formula, fit._design.levels.get(fit._design.formula.response)
+    name = formula.columns([formula.response])[0] if original_scale else formula.response
+    if fit.levels:
+        return f"probability of each level of {formula.columns([formula.response])[0]}"
+    if labels:
+        return f"probability that {formula.response} is {labels[-1]}"
+    return "probability of a success" if fit._family.support.has_trials else f"mean of {name}"
+
+
+def effect_title(fit: "RegressionFit", variable: str, original_scale: bool = False) -> str:
+    return f"Average change in the {outcome(fit, original_scale)} with {variable}:"
+
+
+def effect_text(table: pd.DataFrame, interval: float = 0.9) -> pd.DataFrame:
+    """A table of effects or ratios as text, with the digits that each row deserves."""
+    scale = (
+        table["sd"]
+        if "sd" in table
+        else np.minimum(table["upper"] - table["lower"], table["lower"])
+    )
+    cells = {name: list(map(to_scale, table[name], scale)) for name in table}
+    return pd.DataFrame(cells, table.index).rename(columns=_headings(interval))
+
+
 def _closing(fit: "RegressionFit") -> list[str]:
     hidden = list(fit.posterior.diagnosis.table.index[_ROWS_PRINTED:])
     return [
         *[f"The rows for {listing(hidden, 2)} are in summary() and --json."] * bool(hidden),
-        *verdict_lines(fit.posterior.diagnosis),
+        *_verdict(fit),
+        *fit.model_checks.lines(),
         *(f"Warning: {conflict}" for conflict in fit.conflicts),
         fit.comparison.conclusion,
         *(f"Note: {note}" for note in fit.notes),
@@ -74,16 +124,18 @@ def _closing(fit: "RegressionFit") -> list[str]:
 
 def _wrapped(lines: list[str]) -> list[str]:
     # Escaped first, or a line break in a name would pass for a space.
-    style: dict[str, Any] = {"subsequent_indent": "  ", "break_on_hyphens": False}
-    return [part for line in lines for part in textwrap.wrap(escaped(line), _WIDTH, **style)]
+    style: dict[str, Any] = {"width": _WIDTH, "break_on_hyphens": False}
+    indented = ((escaped(line), "    " if line.startswith("  - ") else "  ") for line in lines)
+    return [x for line, by in indented for x in textwrap.wrap(line, subsequent_indent=by, **style)]
 
 
-def as_text(fit: "RegressionFit") -> str:
+def as_text(fit: "RegressionFit", interval: float = 0.9, ratios: Any = None) -> str:
     priors = [(escaped(name), text) for name, text in fit.priors.items()][:_ROWS_PRINTED]
     width = max(len(name) for name, _ in priors)
     blocks = [
-        [title(fit), *_wrapped(setting(fit))],
-        coefficient_table(fit).head(_ROWS_PRINTED),
+        [title(fit), *_wrapped([*setting(fit), *explained(fit, interval)])],
+        coefficient_table(fit, interval).head(_ROWS_PRINTED),
+        *([] if ratios is None else [effect_text(ratios.head(_ROWS_PRINTED), interval)]),
         ["Priors:", *(f"  {name:{width}}  {text}" for name, text in priors)],
         *([_HELD_OUT, *table.to_string().splitlines()] for table in _scores(fit)),
         _wrapped(_closing(fit)),
@@ -96,4 +148,4 @@ def as_html(fit: "RegressionFit") -> str:
         coefficient_table(fit).assign(prior=pd.Series(fit.priors)).fillna("").head(_ROWS_PRINTED)
     )
     scores = [block for each in _scores(fit) for block in (_HELD_OUT, each)]
-    return to_html([title(fit), setting(fit), table, *scores, _closing(fit)])
+    return to_html([title(fit), [*setting(fit), *explained(fit)], table, *scores, _closing(fit)])

@@ -1,7 +1,8 @@
 """Predict the rows of a table, a block at a time and each in its place."""
 
+import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.errors import LangevinWarning
+from langevin_ppl.density.seeds import require_seed
+from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.memory import require_memory
 from langevin_ppl.regression.formula.design import Columns, Design, blocks
 from langevin_ppl.regression.formula.expressions import (
     Call,
@@ -62,6 +65,45 @@ def predict_table(
         values[positions] = mixture.predict(data, tails)
     has_y = _has(table, design.formula.columns([design.formula.response]))
     return mixture.as_table(values, with_density=has_y).set_axis(table.index)
+
+
+def draws_for(
+    mixture: Mixture,
+    parts: Iterable[tuple[np.ndarray, Observations]],
+    num_rows: int,
+    kind: str,
+    seed: Any,
+) -> np.ndarray:
+    """`[draw, row, ...]` for the rows in `parts`, as `rows_of` gives them, and NaN for the rest."""
+    family, rng = mixture.family, np.random.default_rng(require_seed(seed))
+    last = {"mean": len(family.levels), "link": family.num_predictors * family.has_eta_by_level}
+    if not isinstance(kind, str) or kind not in (*last, "response"):
+        raise InputError(f"kind={kind!r} is unknown. Choose from 'mean', 'link', 'response'.")
+    shape = (mixture.num_draws, num_rows, *[last.get(kind, 0)] * bool(last.get(kind)))
+    require_memory(
+        8 * math.prod(shape),
+        f"Keeping {shape[0]:,} draws for each of {num_rows:,} rows",
+        "Give the rows a part at a time, or use predict or effects, which keep only summaries.",
+    )
+    draws = np.full(shape, np.nan)
+    for positions, data in parts:
+        if kind == "response" and data.trials is not None and np.isnan(data.trials).any():
+            raise InputError(
+                "A new number of successes needs the number of trials, which some rows lack. Add "
+                "the columns that the response names, or use kind='mean' for probabilities."
+            )
+        for block, eta in mixture.linear_predictors(data):
+            with np.errstate(over="ignore"):
+                if kind == "response":
+                    values = mixture.simulate(data.take(block), eta, rng)
+                elif kind == "mean":
+                    values = mixture.means(eta)
+                else:  # The cutpoints hold the intercept.
+                    values = (
+                        eta - mixture.sites["coefficients"][:, 0] if family.has_cutpoints else eta
+                    )
+            draws[:, positions[block]] = values.swapaxes(0, 1).reshape(shape[0], -1, *shape[2:])
+    return draws
 
 
 def _has(table: pd.DataFrame, names: Sequence[str]) -> bool:

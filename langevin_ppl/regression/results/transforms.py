@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.expressions import Call, Column, evaluate, walk
+from langevin_ppl.regression.model.families import Family
 
 _AFFINE = ("I", "center", "scale", "standardize", ast.Add, ast.Sub, ast.Mult, ast.USub, ast.UAdd)
 # Each as a factor, a power (0 for the log), and what is first added to its argument.
@@ -94,6 +96,25 @@ def transform_of(design: Design) -> Transform | None:
             return None
         tree = inside[0]
     return found
+
+
+def undoable(design: Design, family: Family) -> Transform:
+    """The transform of the response, if the column inside it has a mean that can be predicted."""
+    name, transform = design.formula.response, transform_of(design)
+    if family.support.labels is not None:
+        return UNTRANSFORMED
+    if transform is None or transform.power < 0:
+        raise InputError(
+            f"The response {name!r} cannot be undone: that needs one column, under at most one log "
+            "or root and changes of units. Transform predict_draws(kind='response') yourself."
+        )
+    if not (transform.is_affine or (family.has_normal_noise and not family.link.scale)):
+        raise InputError(
+            f"Under the {family.name} family the column inside {name!r} may have no mean. Undo the "
+            "transform on the ends of the predictive interval, or on "
+            "predict_draws(kind='response'), and report medians."
+        )
+    return transform
 
 
 def _with_line(transform: Transform, line: Line) -> Transform:

@@ -1,0 +1,132 @@
+"""`compare_models`: which of several regressions would best predict a new row?"""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.diagnostics.thresholds import RELIABLE_K
+from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.regression.fit import RegressionFit
+from langevin_ppl.regression.results.scores import CrossValidation, cross_validate
+from langevin_ppl.regression.results.transforms import UNTRANSFORMED, Transform, transform_of
+from langevin_ppl.tables.names import describe_rows
+
+_SAME_ROWS = (
+    "Scores are sums over rows, so they compare only on the same ones. Drop the rows that any "
+    "formula lacks a value for, and fit each model to the rest, in the same order."
+)
+
+
+def compare_models(fits: Mapping[str, RegressionFit]) -> pd.DataFrame:
+    """Rank fits of the same rows by leave-one-out cross-validation (ArviZ's PSIS-LOO), best first.
+
+    A response such as log(y) is scored as y, so it can be set against y itself.
+
+    Returns:
+        A row for each name. `elpd` is the expected log predictive density of all rows, with its
+        standard error `se`. `elpd_diff` is that less the best one's, with `se_diff`; under twice
+        that, it may be chance. `p_loo` is the effective number of parameters, and `high_k` the
+        number of rows whose score is unreliable.
+    """
+    _require_fits(fits)
+    first, *others = fits
+    is_shared = len({fit._design.formula.response for fit in fits.values()}) == 1
+    transforms = {name: _transform(fit, is_shared) for name, fit in fits.items()}
+    for name in others:
+        _require_same_rows({each: (fits[each], transforms[each]) for each in (first, name)})
+    scores = {name: _score(name, fit, transforms[name]) for name, fit in fits.items()}
+    order = pd.Series({name: x.total(x.elpd)[0] for name, x in scores.items()})
+    order = order.sort_values(ascending=False, kind="stable")
+    best, rows = scores[order.index[0]], []
+    for score in map(scores.__getitem__, order.index):
+        totals = (*score.total(score.elpd), *score.total(score.elpd - best.elpd))
+        rows.append((*totals, score.effective_parameters, score.num_unreliable))
+    columns = ["elpd", "se", "elpd_diff", "se_diff", "p_loo", "high_k"]
+    return pd.DataFrame(rows, order.index, columns)
+
+
+def _require_fits(fits: object) -> None:
+    if not isinstance(fits, Mapping) or len(fits) < 2:
+        raise InputError(
+            "Give two or more fits by name, as in compare_models({'line': first, 'curve': second})."
+        )
+    for name, fit in fits.items():
+        if not isinstance(fit, RegressionFit):
+            remedy = "load(...) of a saved fit" if isinstance(fit, str | os.PathLike) else "regress"
+            raise InputError(f"{name!r} is a {type(fit).__name__}. Give the result of {remedy}.")
+        fit._require_data(f"{name!r} cannot be scored")
+
+
+def _transform(fit: RegressionFit, is_shared: bool) -> Transform:
+    """What to undo. A count keeps its probability under a shift, and labels have no transform."""
+    if is_shared or fit._family.support.labels is not None:
+        return UNTRANSFORMED
+    return transform_of(fit._design) or UNTRANSFORMED
+
+
+def _outcomes(fit: RegressionFit, transform: Transform) -> np.ndarray:
+    """The response. Labels are numbered as they first occur, whatever their order in the fit."""
+    y, data = transform.inverse(fit._observations.y), fit._observations
+    has_counts = data.trials is not None and data.trials.max() > 1
+    return y if fit._family.support.labels is None or has_counts else pd.factorize(y)[0]
+
+
+def _require_same_rows(pair: Mapping[str, tuple[RegressionFit, Transform]]) -> None:
+    both, (one, two) = " and ".join(map(repr, pair)), (fit for fit, _ in pair.values())
+    rows = one._observations, two._observations
+    if len(rows[0].y) != len(rows[1].y):
+        sizes = " and ".join(f"{len(each.y):,}" for each in rows)
+        raise InputError(f"{both} were fitted to different rows: {sizes} of them. {_SAME_ROWS}")
+    kept = [fit._source.kept for fit in (one, two) if fit._source is not None]
+    if len(kept) == 2 and len(kept[0]) == len(kept[1]) and (kept[0] != kept[1]).any():
+        raise InputError(f"{both} were fitted to different rows of the table. {_SAME_ROWS}")
+    if (rows[0].counts != rows[1].counts).any():
+        raise InputError(f"{both} weight their rows differently. Give both the same weights.")
+    if one._family.support.is_discrete != two._family.support.is_discrete:
+        raise InputError(
+            f"Of {both}, one gives the response a probability and the other a density "
+            f"({one.family}, {two.family}), and the two are in different units. Compare discrete "
+            "families with one another, or continuous ones."
+        )
+    first, second = (_outcomes(*each) for each in pair.values())
+    differs = ~np.isclose(first, second, rtol=1e-6, atol=1e-9 * np.abs(first).max())
+    if rows[0].trials is not None and rows[1].trials is not None:
+        differs |= rows[0].trials != rows[1].trials
+    if differs.any():
+        names = one._design.formula.response, two._design.formula.response
+        remedy = _SAME_ROWS
+        if names[0] != names[1]:
+            remedy = (
+                f"{names[0]!r} and {names[1]!r} compare only if both are one column, under at most "
+                "one log, root or reciprocal and changes of units."
+            )
+        raise InputError(
+            f"{both} were fitted to different rows or responses: they differ in "
+            f"{describe_rows(one._rows[differs])}. {remedy}"
+        )
+
+
+def _score(name: str, fit: RegressionFit, transform: Transform) -> CrossValidation:
+    data = fit._observations
+    with np.errstate(all="ignore"):
+        if (steep := ~np.isfinite(transform.log_slope(data.y))).any():
+            raise InputError(
+                f"{name!r} gives the untransformed response an infinite density in "
+                f"{describe_rows(fit._rows[steep])}, as a root does at zero, so it would win "
+                "whatever its fit. Add a constant inside the transform, or use a family for counts."
+            )
+    score = cross_validate(replace(fit._mixture(), transform=transform), data)
+    doubts = [] if fit.posterior.diagnosis.ok else ["its draws failed their own checks"]
+    if score.num_unreliable:
+        doubts.append(
+            f"{describe_rows(fit._rows[~score.is_reliable])} sway the fit too much to be left out "
+            f"by reweighting (Pareto k above {RELIABLE_K}), which tends to flatter a model"
+        )
+    if doubts:
+        message = f"The score of {name!r} is unreliable: {', and '.join(doubts)}."
+        warnings.warn(message, LangevinWarning, stacklevel=4)
+    return score

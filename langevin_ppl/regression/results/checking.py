@@ -1,0 +1,322 @@
+"""Run the tests of `misfit` that can fail for a family, and say what to try for each that does."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from langevin_ppl.diagnostics import thresholds
+from langevin_ppl.regression.formula.design import Design
+from langevin_ppl.regression.formula.expressions import holds_labels
+from langevin_ppl.regression.model.families import FAMILIES
+from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.model.weights import sample_rows
+from langevin_ppl.regression.results import misfit
+from langevin_ppl.regression.results.criticism import normal_scores
+from langevin_ppl.regression.results.effects import category_values, variables
+from langevin_ppl.regression.results.model_checks import Fault, Misfit, ModelChecks
+from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.tables.columns import holds_dates
+from langevin_ppl.tables.names import describe_rows, listing
+
+_ROWS, _DRAWS, _FEWEST_SPARE_ROWS = 10_000, 25, 12
+_STEP = 1e-4
+# A row with this share of a column's variation decides its coefficient alone.
+_WHOLE_VARIATION = 0.95
+
+
+class _Residuals(NamedTuple):
+    """Of variance 1, with their `slopes` in eta, and the distribution of the response `y`."""
+
+    values: np.ndarray
+    slopes: np.ndarray
+    y: np.ndarray
+    frozen: Any
+
+
+def _residuals(mixture: Mixture, data: Observations, eta: np.ndarray) -> Iterator[_Residuals]:
+    """Normal scores, or Pearson's if y is discrete. Labels with no order have a set for each."""
+    family, y, frozen = mixture.family, data.y[:, None], mixture.frozen(data, eta)
+    if not family.support.is_discrete:
+        scores = normal_scores(frozen.cdf(y))
+        # Other links than the log make a gamma's rows unequally informative.
+        slopes = np.ones(eta.shape)
+        if family.noise_scale is None:
+            slopes = np.abs(mixture.frozen(data, eta + _STEP * eta.std()).mean() - frozen.mean())
+            slopes = (slopes / frozen.std()).clip(1e-300) if slopes.any() else np.ones(eta.shape)
+        yield _Residuals(scores, slopes / slopes.mean(), y, frozen)
+    elif family.has_eta_by_level:
+        for level, chance in enumerate(np.moveaxis(frozen.probabilities, -1, 0)):
+            sd, event = np.sqrt(chance * (1 - chance)).clip(1e-8), (y == level).astype(float)
+            yield _Residuals((event - chance) / sd, sd, event, stats.bernoulli(chance))
+    else:
+        mean, sd = frozen.mean(), np.sqrt(frozen.var()).clip(1e-8)
+        slopes = (mixture.frozen(data, eta + _STEP).mean() - mean) / _STEP / sd
+        yield _Residuals((y - mean) / sd, slopes.clip(1e-8), y, frozen)
+
+
+@dataclass(frozen=True, eq=False)
+class _Case:
+    """A fit, with the `sample` of its rows that most checks use, and their predictors."""
+
+    design: Design
+    posterior: Mixture
+    whole: Observations
+    labels: pd.Index
+    sample: Observations
+    numbers: Mapping[str, np.ndarray]
+    categories: Mapping[str, np.ndarray]
+    rng: np.random.Generator
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return self.posterior.thinned(_DRAWS)
+
+    @cached_property
+    def eta(self) -> np.ndarray:
+        return self.sample.eta(self.mixture.sites)
+
+    @cached_property
+    def residuals(self) -> list[_Residuals]:
+        return list(_residuals(self.mixture, self.sample, self.eta))
+
+    def family_for(self, fault: Fault) -> str | None:
+        """The family to try, if there is one and it can take this response."""
+        name = self.mixture.family.remedies.get(fault)
+        if not name or FAMILIES[name].support.excludes(self.whole.y).any():
+            return None
+        return name
+
+
+def _influential_rows(case: _Case) -> Misfit | None:
+    data, family = case.whole, case.mixture.family
+    means = {site: x.mean(axis=0, keepdims=True) for site, x in case.posterior.sites.items()}
+    sets, shifts = max(len(family.levels) * family.has_eta_by_level, 1), np.zeros(len(data.y))
+    for values, slopes, y, frozen in _residuals(Mixture(family, means), data, data.eta(means)):
+        scores = None
+        if family.support.is_discrete:
+            tail = np.minimum(frozen.cdf(y), 1 - frozen.cdf(y - 1))[:, 0]
+            scores = -normal_scores(tail.clip(0, 0.5))
+        p, shift = misfit.influence(data.X, data.counts, slopes[:, 0], values[:, 0], scores)
+        is_odd = (sets * p < thresholds.MISFIT) & (shift > thresholds.INFLUENTIAL_SHIFT)
+        shifts = np.maximum(shifts, np.where(is_odd, shift, 0))
+    for name, column in zip(case.design.names, data.X.T, strict=True):
+        squares = (column - np.median(column[:: len(column) // _ROWS + 1])) ** 2
+        row = int(squares.argmax())
+        is_alone = squares[row] > _WHOLE_VARIATION * (data.counts @ squares)
+        if is_alone and len(np.unique(column)) > 2 * _FEWEST_SPARE_ROWS:
+            return Misfit(
+                "influential_rows",
+                f"Influential row: {name!r} is {column[row]:.6g} in "
+                f"{describe_rows(case.labels[[row]])}, so far from the rest that this row alone "
+                "decides its coefficient.",
+                "Check it for an error or a code for 'missing', and fit again without it, or "
+                "take the log of a skewed predictor.",
+                (name,),
+            )
+    if not shifts.any():
+        return None
+    rows = np.argsort(-shifts)[: np.count_nonzero(shifts)]
+    robust = case.family_for("heavy_tails") or case.family_for("overdispersion")
+    return Misfit(
+        "influential_rows",
+        f"Influential rows: the others would hardly predict {describe_rows(case.labels[rows])}. "
+        f"Leaving {'it' if len(rows) == 1 else 'the first'} out would move the coefficients by "
+        f"about {shifts.max():.1f} SDs.",
+        "Check for an error, and compare with a fit without."
+        + f" The family {robust!r} gives such rows less weight." * bool(robust),
+        family=robust,
+    )
+
+
+def _missing_curve(case: _Case) -> Misfit | None:
+    chances = dict.fromkeys(case.numbers, 1.0)
+    for values, slopes, *_ in case.residuals:
+        weights = slopes.mean(axis=1, keepdims=True)
+        fitted = misfit.orthonormal(weights * case.sample.X)
+        for name, x in case.numbers.items():
+            test = misfit.curve(values, weights * misfit.bends(x), fitted)
+            chances[name] = min(chances[name], test.p * len(case.residuals) * len(chances))
+    if not (
+        bent := sorted(
+            (x for x in chances if chances[x] < thresholds.MISFIT), key=chances.__getitem__
+        )
+    ):
+        return None
+    name, x = bent[0], case.numbers[bent[0]]
+    term = name if name.isidentifier() or name in case.design.names else f"`{name}`"
+    terms = [f"poly({term}, 2)", f"bs({term}, df=5)", *[f"log({term})"] * bool(x.min() > 0)]
+    if len(np.unique(x)) < 7:
+        terms[1] = f"C({term})"
+    if len(case.design.terms.get(name, ())) != 1 or sum(name in x for x in case.design.terms) > 1:
+        terms = [f"a freer term, such as {terms[1].replace('df=5', 'df=8')}"]
+    others = f" So they do along {listing(bent[1:], 3)}." * (len(bent) > 1)
+    return Misfit(
+        "missing_curve",
+        f"Missing curve: the residuals rise and fall along {name!r}, in a way that the terms do "
+        f"not follow.{others}",
+        f"In its place, try {' or '.join(terms)}.",
+        tuple(bent),
+    )
+
+
+def _overdispersion(case: _Case) -> Misfit | None:
+    pearson, _, y, frozen = case.residuals[0]
+    below = frozen.cdf(y - 1)
+    scores = normal_scores(below + case.rng.random(below.shape) * (frozen.cdf(y) - below))
+    test = misfit.dispersion(scores, pearson)
+    if test.p >= thresholds.MISFIT or test.size < thresholds.OVERDISPERSION:
+        return None
+    family = case.family_for("overdispersion")
+    remedy = "Give each row an effect of its own: number the rows in a column, and add (1 | row)."
+    return Misfit(
+        "overdispersion",
+        f"Overdispersion: the counts vary {test.size:.1f} times as much as the model allows, so "
+        "its intervals are too narrow.",
+        f"Try the family {family!r}." if family else remedy,
+        family=family,
+    )
+
+
+def _excess_zeros(case: _Case) -> Misfit | None:
+    mixture, y = case.mixture, case.sample.y
+    replicates = mixture.simulate(case.sample, case.eta, case.rng)
+    test = misfit.excess_zeros(y, replicates, mixture.family.frozen, case.eta, mixture.auxiliary)
+    seen, expected = np.mean(y == 0), test.size / len(y)
+    if test.p >= thresholds.MISFIT or seen <= expected:
+        return None
+    family = case.family_for("excess_zeros")
+    return Misfit(
+        "excess_zeros",
+        f"Excess zeros: {seen:.1%} of the counts are zero, and the model expects {expected:.1%}.",
+        f"Try the family {family!r}.",
+        family=family,
+    )
+
+
+def _unequal_spread(case: _Case) -> Misfit | None:
+    scores = case.residuals[0].values
+    tests = {name: misfit.spread(scores, misfit.trends(x)) for name, x in case.numbers.items()}
+    tests |= {
+        name: misfit.spread(scores, misfit.indicators(x)) for name, x in case.categories.items()
+    }
+    # The posterior mean of eta depends on the residuals, so each draw is set against its own.
+    by_draw = [misfit.spread(scores[:, [i]], misfit.trends(x)) for i, x in enumerate(case.eta.T)]
+    tests[""] = misfit.Test(*np.median(by_draw, axis=0))
+    name, (p, ratio) = min(tests.items(), key=lambda pair: pair[1].p)
+    if p * len(tests) >= thresholds.MISFIT or ratio < thresholds.SPREAD_RATIO:
+        return None
+    # The remedy's spread grows with the mean if the family's own does not, and the reverse.
+    growth = np.corrcoef(misfit.centred_ranks(case.eta[:, 0]), np.abs(scores[:, 0]))[0, 1]
+    growth *= 1 if case.mixture.family.link.name == "identity" else -1
+    is_of_mean = tests[""].p * len(tests) < thresholds.MISFIT and growth > 0
+    family = case.family_for("unequal_spread") if is_of_mean else None
+    apart = (
+        f"fit each level of {name!r} apart" if name in case.categories else "transform the response"
+    )
+    remedy = (
+        f"No family here has such a spread: {apart}, or add a missing term. The family "
+        "'student_t' limits the harm, and a NumPyro model can give the spread terms of its own."
+    )
+    return Misfit(
+        "unequal_spread",
+        f"Unequal spread: with {repr(name) if name else 'the fitted value'}, the residuals' spread "
+        f"changes by a factor of {ratio:.1f}, so intervals are too wide for some rows and too "
+        "narrow for others.",
+        f"Try the family {family!r}." if family else remedy,
+        (name,) * bool(name),
+        family,
+    )
+
+
+def _skew(case: _Case) -> Misfit | None:
+    test = misfit.skew(case.residuals[0].values)
+    if test.p >= thresholds.MISFIT / 2 or abs(test.size) < thresholds.SKEW:
+        return None
+    family = case.family_for("skew")
+    if family and (test.size > 0) != (FAMILIES[family].has_normal_noise):
+        family = None  # The log-normal has the longest right tail of all, and the gamma's is less.
+    return Misfit(
+        "skew",
+        f"Skew: the residuals have a long {'upper' if test.size > 0 else 'lower'} tail, so "
+        "predictive intervals are lopsided.",
+        f"Try the family {family!r}."
+        if family
+        else "Transform the response, or add a missing term.",
+        family=family,
+    )
+
+
+def _heavy_tails(case: _Case) -> Misfit | None:
+    test = misfit.heavy_tails(case.residuals[0].values)
+    if test.p >= thresholds.MISFIT or test.size < thresholds.EXCESS_KURTOSIS:
+        return None
+    family, name = case.family_for("heavy_tails"), case.design.formula.response
+    return Misfit(
+        "heavy_tails",
+        "Heavy tails: large residuals are commoner than the model allows (their excess kurtosis "
+        f"is {test.size:.1f}).",
+        f"Try the family 'student_t'{'' if family else f' on log({name})'}.",
+        family=family,
+    )
+
+
+_CHECKS: dict[Fault, Callable[[_Case], Misfit | None]] = {
+    "influential_rows": _influential_rows,
+    "missing_curve": _missing_curve,
+    "overdispersion": _overdispersion,
+    "excess_zeros": _excess_zeros,
+    "unequal_spread": _unequal_spread,
+    "skew": _skew,
+    "heavy_tails": _heavy_tails,
+}
+
+
+def _predictors(
+    design: Design, X: np.ndarray, table: pd.DataFrame | None
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Those with three or more values to bend along, and the codes of the others."""
+    if table is None:  # An early saved fit has only its design.
+        singles = [names[0] for names in design.terms.values() if len(names) == 1]
+        columns = {name: pd.Series(X[:, design.names.index(name)]) for name in singles}
+    else:
+        columns = {name: table[name] for name in variables(design)}
+    numbers, categories = {}, {}
+    for name, column in columns.items():
+        is_labels = table is not None and category_values(design, name, column) is not None
+        if is_labels or holds_labels(column) or column.nunique() < 3:
+            categories[name] = pd.factorize(column)[0]
+        else:
+            numbers[name] = (column.astype("int64") if holds_dates(column) else column).to_numpy(
+                float
+            )
+    return numbers, {name: codes for name, codes in categories.items() if codes.any()}
+
+
+@np.errstate(all="ignore")
+def check_model(
+    design: Design, mixture: Mixture, data: Observations, labels: pd.Index, table: Any
+) -> ModelChecks:
+    """The checks of a fit. `table` has the fitted rows' predictors as they were read, if known."""
+    if data.counts.sum() - data.X.shape[1] < _FEWEST_SPARE_ROWS:
+        return ModelChecks(notes=("There are too few rows for the terms to show a fault.",))
+    if not all(np.isfinite(draws).all() for draws in mixture.sites.values()):
+        return ModelChecks(notes=("The draws are not all finite.",))
+    rng = np.random.default_rng(0)
+    rows = sample_rows(data, _ROWS, rng)
+    sample = replace(data.take(rows), weights=None)
+    numbers, categories = _predictors(design, sample.X, None if table is None else table.iloc[rows])
+    case = _Case(design, mixture, data, labels, sample, numbers, categories, rng)
+    wanted = {"influential_rows", *["missing_curve"] * bool(numbers), *mixture.family.remedies}
+    if data.trials is not None and data.trials.max() <= 1:
+        wanted.discard("overdispersion")
+    checked = tuple(fault for fault in _CHECKS if fault in wanted)
+    found = (_CHECKS[fault](case) for fault in checked)
+    note = f"All checks but the first used {len(rows):,} random rows."
+    return ModelChecks(
+        tuple(filter(None, found)), checked, (note,) * bool(len(rows) < data.counts.sum())
+    )

@@ -1,0 +1,76 @@
+"""How well a fit predicts its own rows: Bayesian R², and leave-one-out cross-validation."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from langevin_ppl.diagnostics import adapter
+from langevin_ppl.diagnostics.thresholds import RELIABLE_K
+from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.results.predictive import Mixture, log_mean_exp
+
+# The more rows, the less R² varies between draws, and the fewer draws it needs.
+_R_SQUARED_CELLS, _FEWEST_DRAWS = 20_000_000, 40
+# Importance ratios whose logs span less than this have no tail to smooth.
+_NARROW_RATIOS = 0.5
+
+
+def r_squared_draws(mixture: Mixture, data: Observations) -> np.ndarray:
+    """Var(mean) / (Var(mean) + Var(y − mean)) over the rows, of Gelman et al. (2019)."""
+    count = min(max(_R_SQUARED_CELLS // len(data.y), _FEWEST_DRAWS), mixture.num_draws)
+    mixture, weights, y = mixture.thinned(count), data.counts, mixture.transform.inverse(data.y)
+    if data.trials is not None:
+        weights, y = weights * data.trials, y / np.maximum(data.trials, 1)
+    weights = weights / weights.sum()
+    centre, moments = weights @ y, np.zeros((2, 2, count))
+    for block, eta in mixture.linear_predictors(data):
+        means = mixture.means(eta)
+        for sums, part in zip(moments, (means - centre, y[block, None] - means), strict=True):
+            sums += weights[block] @ part, weights[block] @ part**2
+    explained, residual = (moments[:, 1] - moments[:, 0] ** 2).clip(0)
+    return explained / (explained + residual)
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """For each row, which occurs `counts` times: its log score when it is left out and when it
+    is not, and whether its Pareto k is low enough to trust the first."""
+
+    elpd: np.ndarray
+    in_sample: np.ndarray
+    is_reliable: np.ndarray
+    counts: np.ndarray
+
+    def total(self, values: np.ndarray) -> tuple[float, float]:
+        """The sum of a value for each observation, and its standard error."""
+        total, count = self.counts @ values, self.counts.sum()
+        return total, math.sqrt(self.counts @ (values - total / count) ** 2)
+
+    @property
+    def effective_parameters(self) -> float:
+        return self.counts @ (self.in_sample - self.elpd)
+
+    @property
+    def num_unreliable(self) -> int:
+        return int(self.counts @ ~self.is_reliable)
+
+
+@np.errstate(all="ignore")
+def cross_validate(mixture: Mixture, data: Observations) -> CrossValidation:
+    """ArviZ's Pareto-smoothed importance sampling, in blocks of rows."""
+    elpd, in_sample, reliable = (
+        np.empty(len(data.y)),
+        np.empty(len(data.y)),
+        np.ones(len(data.y), bool),
+    )
+    for block, eta in mixture.linear_predictors(data):
+        logs = mixture.log_likelihood(data.take(block), eta)
+        in_sample[block], elpd[block] = log_mean_exp(logs), -log_mean_exp(-logs)
+        spans = np.ptp(logs, axis=1)
+        reliable[block] = np.isfinite(spans)
+        if (wide := np.flatnonzero(np.isfinite(spans) & (spans > _NARROW_RATIOS))).size:
+            log_weights, pareto_k = adapter.leave_one_out_weights(logs[wide])
+            elpd[block][wide] = log_mean_exp(log_weights + logs[wide]) - log_mean_exp(log_weights)
+            reliable[block][wide] = pareto_k <= RELIABLE_K
+    return CrossValidation(elpd, in_sample, reliable, data.counts)
