@@ -19,6 +19,13 @@ def command(
     ] = None,
     as_json: output.JsonOption = False,
     original_scale: fits.OriginalScaleOption = False,
+    new_levels: Annotated[
+        str,
+        typer.Option(
+            metavar="error|sample|zero",
+            help="For a group that was not fitted: a new or a typical one.",
+        ),
+    ] = "error",
     *,
     read_options: dict[str, Any],
 ) -> None:
@@ -51,7 +58,8 @@ def command(
             "Give a file that `langevin-ppl regress --save` or `svm --save` wrote."
         )
     table = read_new_rows(fit._design, data, options)
-    predictions = predict_table(fit._design, fit._mixture(original=original_scale), table, tails)
+    mixture = fit._mixture(original=original_scale)
+    predictions = predict_table(fit._design, mixture, table, tails, new_levels)
     if (blank := predictions.iloc[:, 0].isna().to_numpy()).any():
         output.note(
             f"No prediction for {describe_rows(table.index[blank])}: a value is missing or out "

@@ -21,6 +21,10 @@ def _split_prior(text: str) -> tuple[str, str]:
     return parts[1].strip(), parts[2]
 
 
+def _group_records(fit: Any, interval: float) -> list[dict[str, Any]]:
+    return fit.group_effects(interval=interval).reset_index().to_dict(orient="records")
+
+
 def _record(fit: Any, interval: float, ratios: Any) -> dict[str, Any]:
     names = ("formula", "family", "link", "num_observations", "num_dropped", "priors", "conflicts")
     compared = ("enough", "borderline", "conclusion", "table", "predictive")
@@ -38,6 +42,7 @@ def _record(fit: Any, interval: float, ratios: Any) -> dict[str, Any]:
             **{name: getattr(checks, name) for name in ("ok", "problems", "checked", "notes")},
             "findings": [vars(finding) for finding in checks.findings],
         },
+        **({"group_effects": _group_records(fit, interval)} if fit._design.groupings else {}),
         "notes": [*fit.notes, *verdict["notes"]],
         "comparison": {name: getattr(fit.comparison, name) for name in compared},
         "gradient_evaluations": fit.posterior.gradient_evaluations,

@@ -17,7 +17,7 @@ _SAMPLE_AXES = ("chain", "draw")
 _FORBIDDEN = re.compile(r"[/\x00-\x1f\x7f\ud800-\udfff]")
 
 
-def _free_name(wanted: str, taken: set[str]) -> str:
+def free_name(wanted: str, taken: set[str]) -> str:
     name = _FORBIDDEN.sub(".", wanted).strip()
     while name in taken or not name.strip("."):
         name += "_"
@@ -39,7 +39,7 @@ def to_dataset(
     import xarray as xr
 
     taken = set(_SAMPLE_AXES)
-    names = {site: _free_name(site, taken) for site in arrays}
+    names = {site: free_name(site, taken) for site in arrays}
     variables = {}
     sizes: dict[str, int] = {}
     coordinates: dict[str, np.ndarray] = {}
@@ -53,7 +53,7 @@ def to_dataset(
             if axis and axis not in (*taken, *own) and sizes.setdefault(axis, size) == size:
                 own.append(_FORBIDDEN.sub(".", axis))
             else:
-                own.append(_free_name(f"{name}_dim_{i}", taken))
+                own.append(free_name(f"{name}_dim_{i}", taken))
         attributes: dict[str, str | int] = {} if name == site else {"site": json.dumps(site)}
         if site in deterministic:
             attributes["deterministic"] = 1

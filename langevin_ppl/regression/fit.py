@@ -1,7 +1,7 @@
 """The result of `regress`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,7 @@ from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.model.weights import one_by_one
 from langevin_ppl.regression.observations import checked_options, read_new_rows
-from langevin_ppl.regression.results import by_term, display
+from langevin_ppl.regression.results import by_term, display, group_effects
 from langevin_ppl.regression.results.cutpoints import estimates_of, statistics_of, with_cutpoints
 from langevin_ppl.regression.results.effects import (
     average_effects,
@@ -72,6 +72,7 @@ class RegressionFit:
     link: str | None = None
     prior_only: bool = False
     _source: Source | None = None
+    _group_draws: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "posterior", FittedPosterior.of(self.posterior, self))
@@ -113,6 +114,11 @@ class RegressionFit:
         table["r_hat"] = statistics["r_hat"]
         return table
 
+    def group_effects(self, *, interval: float = 0.9) -> pd.DataFrame:
+        """A row per `group`, `level` and `term`: the `mean`, `sd`, `lower` and `upper` of how far
+        that level's coefficient lies from the common one."""
+        return group_effects.table_of(self, tail_probabilities(interval))
+
     def predict(
         self,
         new_data: Any = None,
@@ -120,6 +126,7 @@ class RegressionFit:
         interval: float = 0.9,
         read_options: Mapping[str, Any] | None = None,
         original_scale: bool = False,
+        new_levels: str = "error",
     ) -> pd.DataFrame:
         """A row of predictions for each row of `new_data`, or for the fitted rows.
 
@@ -132,12 +139,14 @@ class RegressionFit:
             new_data: Anything that `read_table` takes.
             read_options: Options of `read_table`, as in `regress`.
             original_scale: For a response such as log(y), predict y itself.
+            new_levels: For a group that was not fitted, or is not given: "error"; "sample", a
+                new group, with the spread between groups; or "zero", a typical one.
         """
         tails, mixture = tail_probabilities(interval), self._mixture(original=original_scale)
         if new_data is None:
             return mixture.as_table(mixture.predict(self._observations, tails))
         table = read_new_rows(self._design, new_data, checked_options(read_options))
-        result = predict_table(self._design, mixture, table, tails)
+        result = predict_table(self._design, mixture, table, tails, new_levels)
         return result.reset_index(drop=True) if table.index.name == FILE_ROW else result
 
     def predict_draws(
@@ -274,12 +283,14 @@ class RegressionFit:
         start = None if whole else self.posterior.diagnosis.burn_in
         flat = {site: np.concatenate(x[:, start:]) for site, x in self.posterior.samples.items()}
         fixed = {name: np.full(len(flat["coefficients"]), x) for name, x in self._fixed.items()}
+        flat |= fixed
         transform = undoable(self._design, self._family) if original else UNTRANSFORMED
-        return Mixture(self._family, flat | fixed, transform)
+        return Mixture(self._family, flat | group_effects.sites_of(self, flat, start), transform)
 
     def _groups(self, data: Observations) -> dict[str, "xr.Dataset"]:
         observed = to_dataset({self._design.formula.response: data.y}, leading=())
-        groups = {"posterior": to_dataset(self.draws), "observed_data": observed}
+        posterior = group_effects.with_effects(self, to_dataset(self.draws))
+        groups = {"posterior": posterior, "observed_data": observed}
         if self.posterior.sample_stats:
             groups["sample_stats"] = to_dataset(self.posterior.sample_stats)
         return groups

@@ -9,14 +9,21 @@ from typing import Any
 import jax
 
 from langevin_ppl.density import LogDensity
-from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.inference.results.comparison import compare_estimates
 from langevin_ppl.inference.sampling import reads_batches, sample_posterior
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.model.conflict import centring_advice, find_conflicts, weighty_defaults
+from langevin_ppl.regression.model.covariances import covariance_priors
 from langevin_ppl.regression.model.families import Family, find_family
-from langevin_ppl.regression.model.priors import default_priors, descriptions, with_user_priors
-from langevin_ppl.regression.model.program import Specification, approximate
+from langevin_ppl.regression.model.priors import (
+    Priors,
+    default_priors,
+    descriptions,
+    with_user_priors,
+)
+from langevin_ppl.regression.model.program import Observations, Specification, approximate
+from langevin_ppl.regression.multilevel.fitting import Fitted, fit_multilevel, with_sd_priors
 from langevin_ppl.regression.observations import checked_options, observe, observe_again
 from langevin_ppl.regression.points import find_points
 from langevin_ppl.regression.results.by_term import split, terms_first, with_samples
@@ -46,7 +53,8 @@ def regress(
     """Fit a Bayesian regression, in float64, and set its MAP and MLE beside the posterior.
 
     Args:
-        formula: Such as "y ~ x + log(dose) * group". It may call only the listed functions.
+        formula: Such as "y ~ x + log(dose) * sex + (1 | site)". It may call only the listed
+            functions.
         data: Anything that `read_table` takes: a data frame, or the path of a file.
         family: The response's distribution, such as "bernoulli". docs/regression.md lists them.
         priors: A term, a column, or a parameter such as "sigma" to a NumPyro distribution in
@@ -66,8 +74,6 @@ def regress(
     kind, options = find_family(family, link), checked_options(read_options)
     design, rows, source = observe(formula, data, kind, missing, options, weights)
     kind = kind.for_design(design)
-    if design.groupings:
-        raise InputError("Group-level terms such as (1 | group) cannot be fitted yet.")
     new_rows = (
         None
         if held_out is None
@@ -76,33 +82,36 @@ def regress(
     rough = approximate(kind, rows, design.formula.response)
     defaults = default_priors(kind, rough.reduction, design.has_intercept, rough.level)
     names, by_rows = tuple(kind.coefficient_names(design.names)), reads_batches(sampler)
+    sampling = {
+        "sampler": sampler,
+        "seed": seed,
+        "num_chains": num_chains,
+        "target_ess": target_ess,
+    }
+    sampling |= {"max_steps": max_steps, "progress_bar": progress_bar}
     with jax.enable_x64(True):
+        unit = float(defaults.unit[0])
+        covariances, priors = covariance_priors(
+            design, kind, rows.groups, rows.weights, unit, priors
+        )
         chosen = with_user_priors(defaults, priors, design, kind)
         specification = Specification(kind, rows, rough, chosen, names)
-        notes = _advise_on_sampler(kind, len(rows.y), by_rows)
-        bound = specification.bind(by_rows=by_rows)
-        posterior = sample_posterior(
-            bound.func,
-            *bound.args,
-            model_kwargs=bound.keywords,
-            sampler=sampler,
-            seed=seed,
-            num_chains=num_chains,
-            target_ess=target_ess,
-            max_steps=max_steps,
-            progress_bar=progress_bar,
-        )
-        posterior = terms_first(posterior, names)
-        points = find_points(specification, defaults, seed)
-        compared, scored = posterior, None if new_rows is None else ()
-        if new_rows is not None:
-            # Predictions need the model on rows, which has the same sites as the reduced one.
-            on_rows = replace(specification, data=new_rows).bind(by_rows=True)
-            compared = replace(posterior, density=LogDensity(on_rows))
-        comparison = compare_estimates(compared, *points.estimates, held_out=scored, seed=seed)
-        texts = descriptions(chosen, design, kind)
+        if covariances:
+            notes: list[str] = []
+            fitted = fit_multilevel(
+                specification, defaults, design, covariances, new_rows, sampling
+            )
+        else:
+            notes = _advise_on_sampler(kind, len(rows.y), by_rows)
+            fitted = _fit_one_level(specification, defaults, new_rows, sampling)
+        posterior, points, comparison = fitted.posterior, fitted.points, fitted.comparison
+        texts, fixed = descriptions(chosen, design, kind), chosen.fixed
+        for each in covariances:
+            texts, fixed = texts | each.descriptions(), fixed | each.fixed
+        texts = {name: texts[name] for name in (*names, *points.table.index, *texts)}
         centring = centring_advice(design, source.table())
-        conflicts = find_conflicts(chosen, points.evidence, texts, seed, centring)
+        checked = with_sd_priors(chosen, covariances, points.evidence)
+        conflicts = find_conflicts(checked, points.evidence, texts, seed, centring)
         notes += weighty_defaults(chosen, points.evidence, names, centring)
     # The comparison is saved and plotted with a site for each term. Its notes are the fit's.
     by_term = with_samples(posterior, split(posterior.samples, names))
@@ -119,10 +128,30 @@ def regress(
         num_dropped=source.num_dropped,
         _design=design,
         _observations=rows,
-        _fixed=chosen.fixed,
+        _fixed=fixed,
         link=kind.link.name,
         _source=source,
+        _group_draws=fitted.effects,
     )
+
+
+def _fit_one_level(
+    specification: Specification,
+    defaults: Priors,
+    held_out: Observations | None,
+    options: Mapping[str, Any],
+) -> Fitted:
+    bound, seed = specification.bind(by_rows=reads_batches(options["sampler"])), options["seed"]
+    posterior = sample_posterior(bound.func, *bound.args, model_kwargs=bound.keywords, **options)
+    posterior = terms_first(posterior, specification.names)
+    points = find_points(specification, defaults, seed)
+    compared, scored = posterior, None if held_out is None else ()
+    if held_out is not None:
+        # Predictions need the model on rows, which has the same sites as the reduced one.
+        on_rows = replace(specification, data=held_out).bind(by_rows=True)
+        compared = replace(posterior, density=LogDensity(on_rows))
+    comparison = compare_estimates(compared, *points.estimates, held_out=scored, seed=seed)
+    return Fitted(posterior, points, comparison, {})
 
 
 def _advise_on_sampler(family: Family, num_rows: int, by_batches: bool) -> list[str]:

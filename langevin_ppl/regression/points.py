@@ -51,7 +51,7 @@ def find_points(specification: Specification, defaults: Priors, seed: int) -> Op
     # The MLE and the check for conflict must not depend on a prior, not even on its bounds.
     neutral = replace(defaults, auxiliary=specification.priors.fixed)
     plain = replace(specification, priors=neutral).bind() if chosen else model
-    obstacle = _why_no_mle(rough, specification.names, interpolates)
+    obstacle = why_no_mle(rough, specification.names, interpolates)
     mle = None if obstacle else search(LogDensity(plain, target="likelihood"))
     evidence = likeliest = _usable(mle)
     if chosen and evidence.empty:
@@ -85,7 +85,7 @@ def _arranged_for_search(specification: Specification) -> tuple[Specification, i
     return specification, min(max(_BATCH_NUMBERS // numbers, 1), _LARGEST_BATCH)
 
 
-def _why_no_mle(rough: Approximation, names: Sequence[str], interpolates: bool) -> str | None:
+def why_no_mle(rough: Approximation, names: Sequence[str], interpolates: bool) -> str | None:
     reduction = rough.reduction
     if interpolates or len(names) > reduction.num_rows:
         return (

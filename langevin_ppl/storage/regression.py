@@ -1,8 +1,12 @@
 """A `RegressionFit` as plain data. Its formula is kept as text, and checked again on loading."""
 
+from dataclasses import asdict
+
 from langevin_ppl.diagnostics.datasets import to_dataset
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.formula.design import Design
+from langevin_ppl.regression.formula.group_design import GroupRows
+from langevin_ppl.regression.formula.groupings import Grouping
 from langevin_ppl.regression.formula.parser import parse_formula
 from langevin_ppl.regression.model.families import find_family
 from langevin_ppl.regression.model.program import Observations
@@ -27,6 +31,10 @@ def to_stored(fit: RegressionFit) -> Stored:
         "link": fit.link,
         "source": None if fit._source is None else vars(fit._source),
         "fixed": fit._fixed,
+        "groups": [
+            {"grouping": asdict(grouping), "rows": vars(rows), "draws": fit._group_draws[rows.name]}
+            for grouping, rows in zip(design.groupings, data.groups, strict=True)
+        ],
     }
     return stored
 
@@ -35,7 +43,11 @@ def from_stored(stored: Stored) -> RegressionFit:
     record = stored.record["regression"]
     family = find_family(record["family"], record.get("link"))
     formula = parse_formula(record["formula"], record["dot"], family.reserved_names)
-    design = Design(formula, **record["design"])
+    groups = record.get("groups", ())
+    design = Design(
+        formula, **record["design"], groupings=[Grouping(**x["grouping"]) for x in groups]
+    )
+    rows = tuple(GroupRows(**each["rows"]) for each in groups)
     compared = comparison.from_stored(stored)
     samples = joined(
         compared.posterior.samples, family.for_design(design).coefficient_names(design.names)
@@ -46,7 +58,8 @@ def from_stored(stored: Stored) -> RegressionFit:
         posterior=with_samples(compared.posterior, samples),
         comparison=compared,
         _design=design,
-        _observations=Observations(**record["observations"]),
+        _observations=Observations(**record["observations"], groups=rows),
+        _group_draws={each["rows"]["name"]: each["draws"] for each in groups},
         _fixed=record["fixed"],
         link=family.link.name,
         _source=Source(**record["source"]) if record.get("source") else None,

@@ -1,7 +1,7 @@
 """`compare_estimates`: is a point estimate as good as the posterior here?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -141,6 +141,16 @@ def compare_estimates(
     return Comparison(
         table, tuple(points), predictive, enough, conclusion, notes, posterior, borderline
     )
+
+
+def with_scores(comparison: Comparison, estimate: PointEstimate) -> Comparison:
+    """The comparison, concluded anew for `predictive` scores that were added to it."""
+    posterior, table = comparison.posterior, comparison.table
+    errors = posterior.diagnosis.table.loc[table.index, ["mcse_mean", "mcse_sd"]]
+    label, scores = estimate.kind.lower(), comparison.predictive
+    answer, conclusion = _conclude(posterior, estimate, label, table, errors, scores)
+    enough, borderline = answer == "yes", answer == "borderline"
+    return replace(comparison, enough=enough, conclusion=conclusion, borderline=borderline)
 
 
 def _labelled(posterior: Any, estimates: Sequence[Any], seed: int) -> dict[str, PointEstimate]:

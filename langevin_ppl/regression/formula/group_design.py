@@ -27,6 +27,11 @@ MOST_GROUPINGS = 20
 MOST_VARYING_COLUMNS = 30
 MOST_CORRELATED_COLUMNS = 10
 NEW_LEVELS = ("error", "sample", "zero")
+NEW_LEVEL_ADVICE = (
+    "For a new group give new_levels='sample', or for a typical one new_levels='zero' "
+    "(--new-levels on the command line)."
+)
+_LARGEST_EXACT = 2.0**53
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +139,7 @@ def require_groups_not_measurements(formula: Formula, columns: Columns) -> None:
             if set(formula.columns([factor])) <= set(formula.in_category_calls()):
                 continue
             value = evaluate(formula.factors[factor], columns, {})
-            if getattr(getattr(value, "dtype", None), "kind", "") != "f" or not np.any(value % 1):
+            if _kind(value) != "f" or not np.any(value % 1):
                 continue
             slopes, distinct = _slopes(term), pd.unique(np.ravel(value))
             if 2 * len(distinct) > len(value) or any(
@@ -150,13 +155,23 @@ def require_groups_not_measurements(formula: Formula, columns: Columns) -> None:
 
 
 def _looks_like_groups(value: Any) -> bool:
-    is_whole = getattr(getattr(value, "dtype", None), "kind", "") in ("i", "u")
-    return holds_labels(value) or is_whole
+    return holds_labels(value) or _kind(value) in ("i", "u")
+
+
+def _kind(value: Any) -> str:
+    return getattr(getattr(value, "dtype", None), "kind", "")
 
 
 def _labelled(design: Design, factor: str, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
     """Each row's position among the factor's labels, and those labels, none of them twice."""
-    positions, labels = labels_of(evaluate(design.formula.factors[factor], columns, design.states))
+    value = evaluate(design.formula.factors[factor], columns, design.states)
+    if _kind(value) == "f" and (largest := np.abs(value).max()) > _LARGEST_EXACT:
+        raise InputError(
+            f"{factor!r} has ids such as {largest:g}, which were read as floating-point numbers "
+            "and have lost their last digits, so that groups could merge. Remove the rows where "
+            "it is blank, or store the ids as text."
+        )
+    positions, labels = labels_of(value)
     merged, labels = pd.factorize(labels)
     return merged[positions], labels
 
@@ -194,12 +209,6 @@ def _rows_of(
         seeds[unseen] = [_seed(grouping.name, *name) for name in names]
         seeds = seeds[kinds]
     return GroupRows(grouping.name, codes[kinds].astype(np.int32), np.hstack(values), seeds)
-
-
-NEW_LEVEL_ADVICE = (
-    "For a new group give new_levels='sample', or for a typical one new_levels='zero' "
-    "(--new-levels on the command line)."
-)
 
 
 def _or_blank(

@@ -36,7 +36,7 @@ def find_conflicts(
     for name, (estimate, error) in evidence.reindex(list(texts)).dropna().iterrows():
         prior, position = priors.chosen.get(name, (None, 0))
         if isinstance(prior, dist.Distribution) and type(prior) is not dist.Normal:
-            centres, spread = _draws(prior, position, seed), error
+            centres, spread = prior_draws(prior, position, seed), error
         elif name in normal:
             centres, spread = normal[name][0], np.hypot(normal[name][1], error)
         else:
@@ -94,7 +94,7 @@ def centring_advice(design: Design, table: pd.DataFrame) -> str:
     )
 
 
-def _draws(prior: dist.Distribution, position: int, seed: int) -> Any:
+def prior_draws(prior: dist.Distribution, position: int, seed: int) -> Any:
     try:
         draws = jax.jit(lambda: prior.sample(jax.random.key(seed), (_PRIOR_DRAWS,)))()
     except NotImplementedError:  # An improper prior predicts nothing, so nothing contradicts it.

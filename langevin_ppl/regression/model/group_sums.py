@@ -1,12 +1,13 @@
 """What the group effects add to the linear predictor of some rows, for many draws at once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import special
 
 from langevin_ppl.regression.formula.group_design import GroupRows
 from langevin_ppl.regression.formula.groupings import UNKNOWN
+from langevin_ppl.regression.model.covariances import Covariance
 
 
 def effects_site(grouping: str) -> str:
@@ -15,8 +16,18 @@ def effects_site(grouping: str) -> str:
 
 
 def root_site(grouping: str) -> str:
-    """The name of the Cholesky factor of their covariance, `[draw, effect, effect]`."""
+    """The name of a square root of their covariance, `[draw, effect, effect]`."""
     return f"root|{grouping}"
+
+
+def group_sites(
+    covariances: Sequence[Covariance],
+    draws: Mapping[str, np.ndarray],
+    effects: Mapping[str, np.ndarray],
+) -> dict[str, np.ndarray]:
+    """Both of each grouping, from flat draws of the SDs and correlations, and of the effects."""
+    sites = {effects_site(name): x for name, x in effects.items()}
+    return sites | {root_site(each.grouping): each.roots(draws) for each in covariances}
 
 
 def group_sum(sites: Mapping[str, np.ndarray], rows: GroupRows) -> np.ndarray:

@@ -16,7 +16,7 @@ from langevin_ppl.regression.model.prior_text import describe, number_text, pars
 from langevin_ppl.regression.model.reduction import Reduction
 from langevin_ppl.tables.names import listing
 
-_WIDTH = 2.5
+WIDTH = 2.5
 SLOPES = "slopes"
 
 
@@ -79,7 +79,7 @@ def default_priors(
     if has_intercept:
         center[1:] = root[0, 1:] / root[0, 0]
         loc[0], spreads[0] = level, 1
-    loc, scale = np.tile([loc, _WIDTH * unit / spreads], sets)
+    loc, scale = np.tile([loc, WIDTH * unit / spreads], sets)
     return Priors(np.tile(center, (sets, 1)) if sets > 1 else center, loc, scale, np.array([unit]))
 
 
@@ -91,9 +91,9 @@ def with_user_priors(
         raise InputError("Give priors as a dictionary, such as {'x': dist.Normal(0, 10)}.")
     names, targets = family.coefficient_names(design.names), _targets(design, family)
     chosen = {}
-    keyed = [(_find_target(key, targets), prior) for key, prior in (given or {}).items()]
+    keyed = [(find_target(key, targets), prior) for key, prior in (given or {}).items()]
     for key, prior in sorted(keyed, key=lambda pair: _precedence(pair[0], targets, design)):
-        prior = _checked(key, prior, len(targets[key]), key in family.auxiliary)
+        prior = checked_prior(key, prior, len(targets[key]), key in family.auxiliary)
         if key in family.auxiliary:
             _require_below_one(key, prior, family.auxiliary[key](1.0))
         chosen.update({name: (prior, position) for position, name in enumerate(targets[key])})
@@ -145,7 +145,7 @@ def _require_below_one(key: str, prior: Any, default: dist.Distribution) -> None
         )
 
 
-def _find_target(key: str, targets: Mapping[str, Any]) -> str:
+def find_target(key: str, targets: Mapping[str, Any]) -> str:
     def bare(name: str) -> str:
         return str(name).replace("`", "").replace(" ", "").casefold()
 
@@ -163,7 +163,7 @@ def _find_target(key: str, targets: Mapping[str, Any]) -> str:
     )
 
 
-def _checked(key: str, prior: Any, count: int, is_auxiliary: bool) -> Any:
+def checked_prior(key: str, prior: Any, count: int, is_auxiliary: bool) -> Any:
     prior = parse_prior(prior) if isinstance(prior, str) else prior
     if is_auxiliary and isinstance(prior, int | float | np.number):
         return require_positive(key, prior)

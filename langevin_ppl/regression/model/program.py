@@ -11,6 +11,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
+from numpyro.distributions.transforms import AffineTransform
 
 from langevin_ppl.density.inspection import LABELS
 from langevin_ppl.errors import InputError
@@ -23,7 +24,7 @@ from langevin_ppl.regression.model.reduction import Reduction, reduce_rows
 from langevin_ppl.regression.model.whitening import (
     CoefficientPrior,
     LikelihoodAxes,
-    PositivePrior,
+    RecentredPrior,
     principal_axes,
 )
 
@@ -139,7 +140,7 @@ class Setup:
             prior = self.family.auxiliary[name](jnp.asarray(self.priors.unit)[0])
         unbounded = isinstance(prior, dist.Distribution) and prior.support in _HALF_LINES
         if unbounded and name == self.family.noise_scale:
-            return PositivePrior(prior, jnp.asarray(self.noise)[0])
+            return RecentredPrior(prior, AffineTransform(jnp.log(jnp.asarray(self.noise)[0]), 1.0))
         return prior
 
 
@@ -179,11 +180,13 @@ class Specification:
     priors: Priors
     names: tuple[str, ...]
 
+    def setup(self) -> Setup:
+        axes = principal_axes(self.priors, self.rough.reduction.root, self.rough.reduction.target)
+        return Setup(self.family, self.priors, axes, np.array([self.rough.noise]), self.names)
+
     def bind(self, *, by_rows: bool = False) -> partial[None]:
         """The model for these data. With Normal noise it reads rows only if `by_rows` asks."""
-        data, reduction = self.data, self.rough.reduction
-        axes = principal_axes(self.priors, reduction.root, reduction.target)
-        setup = Setup(self.family, self.priors, axes, np.array([self.rough.noise]), self.names)
+        data, reduction, setup = self.data, self.rough.reduction, self.setup()
         if by_rows or not self.family.has_normal_noise:
             rows = (data.X, data.y, data.offset, data.trials, data.weights)
             return partial(regression, *rows, setup=setup)

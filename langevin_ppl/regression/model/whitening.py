@@ -27,6 +27,7 @@ class LikelihoodAxes:
         free: The columns with no bounds. The `bounded` ones keep NumPyro's own map.
         directions: With `strengths`, the SVD of the centred and scaled design's free columns.
         target: The response along those axes, less `coupling` times the bounded coefficients.
+        projection: From the response to those axes.
     """
 
     free: np.ndarray
@@ -35,6 +36,7 @@ class LikelihoodAxes:
     strengths: np.ndarray
     target: np.ndarray
     coupling: np.ndarray
+    projection: np.ndarray
 
 
 def principal_axes(priors: Priors, root: np.ndarray, target: np.ndarray) -> LikelihoodAxes:
@@ -47,7 +49,7 @@ def principal_axes(priors: Priors, root: np.ndarray, target: np.ndarray) -> Like
     left, strengths, right = np.linalg.svd(centred[:, free] * priors.scale[free], False)
     rest = target - centred[:, free] @ priors.loc[free]
     return LikelihoodAxes(
-        free, bounded, right.T, strengths, left.T @ rest, left.T @ centred[:, held]
+        free, bounded, right.T, strengths, left.T @ rest, left.T @ centred[:, held], left.T
     )
 
 
@@ -56,6 +58,12 @@ def _shift_intercept(values: Any, center: np.ndarray) -> Any:
     sets = values.reshape(*values.shape[:-1], *center.shape)
     shifts = (sets * center).sum(-1, keepdims=True) * np.eye(1, center.shape[-1])[0]
     return values + shifts.reshape(values.shape)
+
+
+def prior_rows(priors: Priors) -> tuple[np.ndarray, np.ndarray]:
+    """A root and a target, for the Normal priors as exp(−|target − root · w|² / 2)."""
+    shifted = _shift_intercept(np.eye(len(priors.loc)), priors.center)
+    return (shifted / priors.scale).T, priors.loc / priors.scale
 
 
 def _near_prior_mean(prior: dist.Distribution) -> transforms.Transform:
@@ -114,7 +122,7 @@ class _CoefficientMap(transforms.Transform):
         return (), ((), dict(vars(self)))
 
 
-class _Image(constraints.Constraint):
+class Image(constraints.Constraint):
     """A support, together with the map onto it."""
 
     def __init__(self, support: constraints.Constraint, transform: transforms.Transform) -> None:
@@ -134,8 +142,8 @@ class _Image(constraints.Constraint):
         return (self.support, self.transform), (("support", "transform"), {})
 
 
-@biject_to.register(_Image)
-def _onto_image(constraint: _Image) -> transforms.Transform:
+@biject_to.register(Image)
+def _onto_image(constraint: Image) -> transforms.Transform:
     return constraint.transform
 
 
@@ -146,7 +154,7 @@ class CoefficientPrior(dist.Distribution):
 
     def __init__(self, priors: Priors, axes: LikelihoodAxes, sigma: Any) -> None:
         self.priors = priors
-        self.support = _Image(constraints.real_vector, _CoefficientMap(priors, axes, sigma))
+        self.support = Image(constraints.real_vector, _CoefficientMap(priors, axes, sigma))
         super().__init__(event_shape=priors.loc.shape, validate_args=False)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Any:
@@ -166,15 +174,16 @@ class CoefficientPrior(dist.Distribution):
         return _shift_intercept(values, -priors.center)
 
 
-class PositivePrior(dist.Distribution):
-    """`prior` on (0, ∞), with the coordinate log(value / `typical`)."""
+class RecentredPrior(dist.Distribution):
+    """`prior` of one number, whose usual coordinate is `first` of the new one."""
 
     support: Any = None
 
-    def __init__(self, prior: dist.Distribution, typical: Any) -> None:
+    def __init__(self, prior: dist.Distribution, first: transforms.Transform) -> None:
         self.prior = prior
-        parts = [transforms.AffineTransform(jnp.log(typical), 1.0), transforms.ExpTransform()]
-        self.support = _Image(constraints.positive, transforms.ComposeTransform(parts))
+        parts = [first, biject_to(prior.support)]
+        support = prior.support.support if isinstance(prior.support, Image) else prior.support
+        self.support = Image(support, transforms.ComposeTransform(parts))
         super().__init__(validate_args=False)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Any:

@@ -9,6 +9,7 @@ import pandas as pd
 from langevin_ppl.diagnostics.diagnosis import verdict_lines
 from langevin_ppl.diagnostics.formatting import to_html, to_scale, to_text
 from langevin_ppl.regression.results.predictive import tail_probabilities
+from langevin_ppl.regression.results import group_effects
 from langevin_ppl.tables.names import listing
 from langevin_ppl.text import escaped
 
@@ -37,7 +38,11 @@ def setting(fit: "RegressionFit") -> list[str]:
     dropped = f"; {fit.num_dropped:,} more dropped for missing values" * bool(fit.num_dropped)
     family, data, labels = fit._family, fit._observations, design.levels.get(response, [""])
     weighted = f", weighted to {fit.num_observations:,}" * (data.weights is not None)
-    lines = [f"{len(data.y):,} rows{weighted}{dropped}.", *design.remarks]
+    lines = [
+        f"{len(data.y):,} rows{weighted}{dropped}.",
+        *group_effects.remarks(fit),
+        *design.remarks,
+    ]
     if fit.prior_only:
         lines.append("PRIORS ONLY: the response set the scale of the default priors, and no more.")
     if family.link.scale:

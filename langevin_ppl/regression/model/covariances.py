@@ -1,0 +1,211 @@
+"""The SDs and correlations of group effects: their names, their priors, and the matrix of them."""
+
+import functools
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+
+from langevin_ppl.errors import InputError, require_positive
+from langevin_ppl.regression.formula.design import Design
+from langevin_ppl.regression.formula.group_design import GroupRows
+from langevin_ppl.regression.formula.groupings import Grouping, runs
+from langevin_ppl.regression.model.conflict import prior_draws
+from langevin_ppl.regression.model.families import Family
+from langevin_ppl.regression.model.prior_text import describe, number_text
+from langevin_ppl.regression.model.priors import WIDTH, checked_prior, find_target
+from langevin_ppl.tables.names import listing
+
+# A little more than uniform, which keeps the mode of a correlation away from ±1.
+_CONCENTRATION = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """Of the effects of one grouping. Those in different `blocks` are independent.
+
+    Attributes:
+        effects: Their names, such as "Intercept".
+        scales: Those of the default half-Normal priors of the SDs.
+        concentrations: That of the LKJ prior on each block's correlations.
+        chosen: The user's priors or fixed values, by the name of the SD.
+    """
+
+    grouping: str
+    effects: tuple[str, ...]
+    blocks: tuple[slice, ...]
+    scales: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    concentrations: tuple[float, ...] = ()
+    chosen: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, grouping: Grouping, family: Family) -> "Covariance":
+        """Each linear predictor of the family has effects of its own."""
+        effects = tuple(family.coefficient_names(grouping.columns))
+        return cls(grouping.name, effects, tuple(runs(grouping.blocks * family.num_predictors)))
+
+    @property
+    def sd_names(self) -> list[str]:
+        return [f"sd({effect}|{self.grouping})" for effect in self.effects]
+
+    def pairs(self) -> Iterator[tuple[str, int, int, int]]:
+        """Each correlation's name, its block, and its column and row below the diagonal."""
+        for index, block in enumerate(self.blocks):
+            for column, row in itertools.combinations(range(block.start, block.stop), 2):
+                name = f"cor({self.effects[column]},{self.effects[row]}|{self.grouping})"
+                yield name, index, column, row
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.sd_names, *(pair[0] for pair in self.pairs())]
+
+    @property
+    def fixed(self) -> dict[str, float]:
+        return {name: x for name, x in self.chosen.items() if isinstance(x, float)}
+
+    @functools.cached_property
+    def likely_ranges(self) -> dict[str, np.ndarray]:
+        """For each chosen prior, the central range of all but 0.2% of it."""
+        ranges = {name: np.array([x, x]) for name, x in self.fixed.items()}
+        for name in self.chosen.keys() - ranges.keys():
+            ends = np.quantile(prior_draws(self.chosen[name], 0, 0), [0.001, 0.999])
+            ranges[name] = ends.clip(1e-100) if np.isfinite(ends).all() else np.array([0, np.inf])
+        return ranges
+
+    def sd_prior(self, position: int, scales: Any) -> Any:
+        """A distribution or a number. `scales` is this one's, in NumPy or in JAX."""
+        chosen = self.chosen.get(self.sd_names[position])
+        return dist.HalfNormal(scales[position], validate_args=False) if chosen is None else chosen
+
+    def partial_shape(self, block: int, column: int) -> float:
+        """Under LKJ, a partial correlation of this column is a Beta(shape, shape) on (−1, 1).
+
+        Lewandowski, Kurowicka and Joe (2009), the C-vine.
+        """
+        return self.concentrations[block] + (self.blocks[block].stop - 2 - column) / 2
+
+    def descriptions(self) -> dict[str, str]:
+        texts = {
+            name: describe(self.sd_prior(at, self.scales)) for at, name in enumerate(self.sd_names)
+        }
+        for name, block, *_ in self.pairs():
+            texts[name] = f"LKJ({number_text(self.concentrations[block])})"
+        return texts
+
+    def roots(self, draws: Mapping[str, np.ndarray]) -> np.ndarray:
+        """A square root of the covariance for each of the flat draws, `[draw, effect, effect]`."""
+        sds = np.stack([draws[name] for name in self.sd_names], -1)
+        matrix = np.tile(np.eye(len(self.effects)), (len(sds), 1, 1))
+        for name, _, column, row in self.pairs():
+            matrix[:, row, column] = matrix[:, column, row] = draws[name]
+        # The symmetric root, which unlike Cholesky's exists at a correlation of 1.
+        values, axes = np.linalg.eigh(np.nan_to_num(matrix))
+        return sds[..., None] * (axes * np.sqrt(values.clip(0))[:, None]) @ axes.swapaxes(1, 2)
+
+
+def covariance_priors(
+    design: Design,
+    family: Family,
+    rows: Sequence[GroupRows],
+    weights: np.ndarray | None,
+    unit: float,
+    given: Any,
+) -> tuple[list[Covariance], Any]:
+    """Each grouping's covariance with its priors, and the rest of the `given` priors."""
+    covariances = []
+    for grouping, own in zip(design.groupings, rows, strict=True):
+        means = np.average(own.values, 0, weights)
+        spreads = np.sqrt(np.average((own.values - means) ** 2, 0, weights))
+        moments = np.tile([means, spreads], family.num_predictors)
+        covariances.append(_with_defaults(Covariance.of(grouping, family), *moments, unit=unit))
+    return _with_given(covariances, given, [*design.terms, *design.names]) if rows else ([], given)
+
+
+def _with_defaults(covariance: Covariance, means: Any, spreads: Any, *, unit: float) -> Covariance:
+    """HalfNormal(2.5 s_y / s_x) for each SD, as wide as the prior of a coefficient.
+
+    The intercept is taken at x = 0, so beside correlated slopes it also gets what they could add
+    on the way there. A slope that has no intercept to absorb its mean is scaled about zero.
+    """
+    sizes = np.hypot(means, spreads)
+    is_constant = spreads <= 1e-13 * sizes
+    scales = 1 / np.where(sizes > 0, sizes, 1)
+    for block in covariance.blocks:
+        if is_constant[block.start]:
+            slopes = block.start + np.flatnonzero(~is_constant[block])
+            scales[slopes] = 1 / spreads[slopes]
+            scales[block.start] *= math.hypot(1, *(means[slopes] / spreads[slopes]))
+    concentrations = (_CONCENTRATION,) * len(covariance.blocks)
+    return replace(covariance, scales=WIDTH * unit * scales, concentrations=concentrations)
+
+
+def _with_given(
+    covariances: Sequence[Covariance], given: Any, others: Sequence[str]
+) -> tuple[list[Covariance], Any]:
+    """Take the priors of SDs and correlations out of `given`, and return the rest of it too.
+
+    "sd" and "cor" stand for all of them, unless one of the `others` has that name.
+    """
+    if not isinstance(given, Mapping):
+        return list(covariances), given
+    targets = {name: [name] for each in covariances for name in each.names}
+    for kind in {"sd", "cor"}.difference(others):
+        if names := [name for name in targets if name.startswith(f"{kind}(")]:
+            targets[kind] = names
+    keyed, rest = [], {}
+    for key, prior in given.items():
+        if key not in others and (key in targets or re.match(r"(?i)\s*(sd|cor)\s*\(", str(key))):
+            keyed.append((find_target(key, targets), prior))
+        else:
+            rest[key] = prior
+    general = {
+        name: prior for key, prior in keyed if targets[key] != [key] for name in targets[key]
+    }
+    own = {key: prior for key, prior in keyed if targets[key] == [key]}
+    return [_with_chosen(each, general, own) for each in covariances], rest
+
+
+def _with_chosen(
+    covariance: Covariance, general: Mapping[str, Any], own: Mapping[str, Any]
+) -> Covariance:
+    given, concentrations = {**general, **own}, list(covariance.concentrations)
+    chosen = {x: checked_prior(x, given[x], 1, True) for x in covariance.sd_names if x in given}
+    for index, block in enumerate(covariance.blocks):
+        names = [name for name, at, *_ in covariance.pairs() if at == index]
+        named = [x for x in names if x in own] or [x for x in names if x in general]
+        values = {_concentration(x, given[x], block.stop - block.start) for x in named}
+        if len(values) > 1:
+            raise InputError(
+                f"{listing(named)} belong to one matrix, and have different priors. Give one LKJ "
+                "prior for any of them, which then holds for all."
+            )
+        concentrations[index] = next(iter(values), concentrations[index])
+    return replace(covariance, chosen=chosen, concentrations=tuple(concentrations))
+
+
+def _concentration(name: str, prior: Any, size: int) -> float:
+    if isinstance(prior, dist.LKJ | dist.LKJCholesky) and not prior.batch_shape:
+        return require_positive(f"The concentration for {name}", float(prior.concentration))
+    text = re.sub(
+        r"\s",
+        "",
+        prior
+        if isinstance(prior, str)
+        else describe(prior)
+        if isinstance(prior, dist.Distribution)
+        else "",
+    )
+    if call := re.fullmatch(r"(?i)(?:dist\.)?LKJ\((?:\w+=)?(\d+\.?\d*|\.\d+)\)", text):
+        return require_positive(f"The concentration for {name}", float(call[1]))
+    if size == 2 and re.fullmatch(r"(?i)(?:dist\.)?Uniform\(-1(\.0*)?,1(\.0*)?\)", text):
+        return 1.0
+    raise InputError(
+        f"The prior for {name!r} is {text or prior!r}. Give 'LKJ(1)', which is uniform over "
+        "correlation matrices, or a larger number for weaker correlations. For none at all, write "
+        "|| in the formula."
+    )

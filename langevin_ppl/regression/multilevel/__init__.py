@@ -1,0 +1,1 @@
+"""Fit a regression with group terms: coordinates for the sampler, and the Laplace fit."""

@@ -1,0 +1,80 @@
+"""Refuse or question groups from which a model could not learn what it asks."""
+
+import itertools
+
+import numpy as np
+
+from langevin_ppl.errors import InputError
+from langevin_ppl.regression.formula.groupings import combinations
+from langevin_ppl.regression.multilevel.layout import Multilevel
+
+MOST_EFFECTS = 1_000_000
+# A predictor this many SDs from zero makes the intercept an extrapolation.
+_FAR_FROM_ZERO = 8
+
+
+def require_identified(model: Multilevel, response: str) -> None:
+    fixed, data = model.fixed, model.fixed.data
+    if (count := sum(model.sizes)) > MOST_EFFECTS:
+        raise InputError(
+            f"The model has {count:,} group effects, and the limit is {MOST_EFFECTS:,}. Let fewer "
+            "terms vary, or fit a sample of the groups."
+        )
+    noise = fixed.family.noise_scale
+    if noise is None or noise in fixed.priors.fixed:
+        return
+    for grouping, covariance, rows in zip(
+        model.groupings, model.covariances, data.groups, strict=True
+    ):
+        if "Intercept" not in grouping.columns:
+            continue
+        name, sd = grouping.name, covariance.sd_names[grouping.columns.index("Intercept")]
+        if grouping.num_levels == len(data.y) and sd not in covariance.fixed:
+            raise InputError(
+                f"{name!r} has as many groups as there are rows ({len(data.y):,}), so {sd} and "
+                f"{noise} are unidentified: the data cannot tell one from the other. Remove the "
+                f"term, or fix {noise} by giving a number as its prior."
+            )
+        y = fixed.family.link.function(data.y) - model.offset[:, 0]
+        last = np.empty(grouping.num_levels)
+        last[rows.codes] = y
+        if grouping.num_levels < data.counts.sum() and np.array_equal(last[rows.codes], y):
+            raise InputError(
+                f"The response {response!r} is the same in all rows of each {name!r}, so there is "
+                "no noise to estimate. Keep one row of each group, and remove the term."
+            )
+
+
+def doubts_about(model: Multilevel) -> list[str]:
+    """Where the posterior is proper, but leans on the priors."""
+    fixed, data, doubts = model.fixed, model.fixed.data, []
+    triples = list(zip(model.groupings, model.covariances, data.groups, strict=True))
+    for grouping, covariance, rows in triples:
+        name, width = grouping.name, len(grouping.columns)
+        if fixed.family.support.is_binary and grouping.num_levels == data.counts.sum():
+            doubts.append(
+                f"{name!r} has as many groups as there are rows, so for a yes-or-no response its "
+                "SD is unidentified, and only inflates the coefficients. Remove the term."
+            )
+        elif fixed.family.noise_scale and width > 1 and np.bincount(rows.codes).max() <= width:
+            doubts.append(
+                f"No {name!r} has more rows than the {width} effects that vary by it, so their SDs "
+                f"may be unidentified beside {fixed.family.noise_scale}. Let fewer terms vary."
+            )
+        means, spreads = np.abs(rows.values.mean(0)), rows.values.std(0)
+        far = (means > _FAR_FROM_ZERO * spreads) & (spreads > 1e-13 * means)
+        if far.any() and "Intercept" in grouping.columns and not covariance.fixed:
+            column = grouping.columns[far.argmax()]
+            doubts.append(
+                f"{column!r} lies far from zero, where the intercepts of {name!r} are taken, so "
+                "their SD and correlations describe an extrapolation, and the priors weigh on "
+                f"them. Write center({column}) in its place."
+            )
+    for (first, _, rows), (second, _, others) in itertools.combinations(triples, 2):
+        alike = first.num_levels == second.num_levels and set(first.columns) & set(second.columns)
+        if alike and len(combinations([rows.codes, others.codes])[1]) == first.num_levels:
+            doubts.append(
+                f"{first.name!r} and {second.name!r} make the same groups, so only the sum of "
+                "their variances is identified. Remove one of them."
+            )
+    return doubts

@@ -1,0 +1,301 @@
+"""The MAP and MLE of the coefficients, SDs and correlations, with the group effects integrated out.
+
+The search gives each SD a sign, and takes each partial correlation as the sine of an angle. So an
+SD of zero and a correlation of ±1 are ordinary stationary points, which it reaches like any other.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+from numpyro.distributions import biject_to
+
+from langevin_ppl.density import trace_function
+from langevin_ppl.optimize.estimate import PointEstimate
+from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.model.whitening import CoefficientPrior
+from langevin_ppl.regression.multilevel.laplace import Laplace, work_of_an_evaluation
+from langevin_ppl.regression.multilevel.layout import Multilevel
+from langevin_ppl.regression.multilevel.program import (
+    Program,
+    correlation_root,
+    partial_correlations,
+)
+from langevin_ppl.regression.multilevel.scores import call
+from langevin_ppl.tables.names import listing
+
+MOST_WORK = 1e10
+_MOST_STEPS, _HALVINGS, _LONGEST_STEP = 200, 25, 3.0
+# Lengths are in the pilot's standard errors, and the decrement is the square of such a length.
+_DIFFERENCE, _SETTLED, _GOOD_ENOUGH, _AT_EDGE, _FLAT = 1e-4, 1e-9, 1e-5, 5e-3, 50.0
+_SMOOTHING = 1e-3
+
+
+def work_of_search(model: Multilevel) -> float:
+    """Two optima take about 30 evaluations, and one for each parameter of each."""
+    return (30 + 2 * len(model.free_names)) * work_of_an_evaluation(model)
+
+
+class Parameters(NamedTuple):
+    """`reported` has the coefficients, and then the SDs and correlations that are not fixed."""
+
+    coefficients: Any
+    roots: list[Any]
+    reported: Any
+    log_prior: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """An estimate, with its `table` by name.
+
+    Attributes:
+        values: Where the search ended, by site, with the modes of the `effects` there.
+        edges: The parameters at an end of their range, with that end.
+    """
+
+    estimate: PointEstimate
+    table: pd.DataFrame
+    values: dict[str, np.ndarray]
+    effects: list[np.ndarray]
+    edges: dict[str, float]
+
+
+def _root_and_prior(
+    covariance: Covariance, guess: np.ndarray, errors: np.ndarray, free: Any
+) -> tuple[Any, list[Any], Any]:
+    """The root, the reported values and their log prior, at the next of the `free` coordinates."""
+    typical, scales = jnp.asarray(np.linalg.norm(guess, axis=1)), jnp.asarray(covariance.scales)
+    angles, widths = jnp.asarray(np.arcsin(partial_correlations(guess))), jnp.asarray(errors)
+    sds, values, terms = [], [], []
+    for at in range(len(covariance.effects)):
+        sd = prior = covariance.sd_prior(at, scales)
+        if isinstance(prior, dist.Distribution):
+            if _reaches_zero(prior):
+                sd = typical[at] * (1 + widths[at] * next(free))
+                # Smoothed, since a prior that falls from zero would otherwise have a kink there.
+                terms.append(prior.log_prob(jnp.hypot(sd, _SMOOTHING * typical[at] * widths[at])))
+            else:
+                onto = biject_to(prior.support)
+                sd = onto(jnp.nan_to_num(onto.inv(typical[at]), posinf=0, neginf=0) + next(free))
+                terms.append(prior.log_prob(sd))
+            values.append(jnp.abs(sd))
+        sds.append(sd)
+
+    def partial(pair: tuple[str, int, int, int], middle: Any, reach: Any) -> tuple[Any, Any]:
+        _, block, j, i = pair
+        angle = angles[i, j] + jnp.hypot(widths[i], widths[j]) * jnp.cos(angles[i, j]) * next(free)
+        values.append(jnp.sign(sds[i] * sds[j]) * (middle + reach * jnp.sin(angle)))
+        terms.append((covariance.concentrations[block] - 1) * jnp.log(jnp.cos(angle) ** 2))
+        return jnp.sin(angle), jnp.cos(angle)
+
+    root = jnp.stack(sds)[:, None] * correlation_root(covariance, partial)
+    return root, values, sum(terms, 0.0)
+
+
+def _reaches_zero(prior: dist.Distribution) -> bool:
+    support = prior.support
+    return not hasattr(support, "upper_bound") and bool(np.all(support.lower_bound == 0))
+
+
+class Search:
+    """Over the coordinates of the coefficients, the covariances and the family's parameters."""
+
+    def __init__(self, program: Program) -> None:
+        model, pilot, scorer = program.model, program.pilot, program.scorer
+        self.program, self.scorer, self.laplace = program, scorer, Laplace(model, scorer)
+        self.width, self.names = len(model.fixed.names), model.free_names
+        self.split = len(self.names) - scorer.size
+
+        def parameters(free: Any) -> Parameters:
+            prior = CoefficientPrior(model.fixed.priors, program.coordinates.overall_axes, 1.0)
+            coefficients, rest = (
+                prior.support.transform(free[: self.width]),
+                iter(free[self.width :]),
+            )
+            triples = zip(model.covariances, pilot.roots, pilot.shapes, strict=True)
+            parts = [
+                _root_and_prior(each, root, shape.errors, rest) for each, root, shape in triples
+            ]
+            reported = jnp.concatenate(
+                [coefficients, jnp.array([x for part in parts for x in part[1]])]
+            )
+            log_prior = prior.log_prob(coefficients) + sum(part[2] for part in parts)
+            return Parameters(coefficients, [part[0] for part in parts], reported, log_prior)
+
+        def with_slopes(free: Any) -> tuple[Parameters, Parameters]:
+            return parameters(free), jax.jacfwd(parameters)(free)
+
+        self.function = trace_function(with_slopes, np.zeros(self.split))
+        self.start: tuple[np.ndarray, np.ndarray] | None = None
+
+    def find(self, kind: str) -> Found:
+        """The "MAP" or the "MLE". A second search starts from the first one's optimum."""
+
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            return self._objective(point, kind == "MAP")
+
+        with np.errstate(all="ignore"):
+            if self.start is None or not np.isfinite(objective(self.start[0])[0]):
+                point, hessian = np.zeros(len(self.names)), np.eye(len(self.names))
+                columns = _hessian_columns(objective, point, range(self.width, len(point)))
+                hessian[self.width :], hessian[:, self.width :] = columns, columns.T
+                self.start = point, hessian
+            point = _minimise(objective, *self.start)
+            hessian = _hessian_columns(objective, point, range(len(point)))
+            found = self._judged(kind, point, (hessian + hessian.T) / 2, *objective(point))
+        if found.estimate.converged:
+            self.start = point, hessian
+        return found
+
+    def _at(self, point: np.ndarray) -> tuple[Parameters, Parameters, np.ndarray]:
+        values, slopes = jax.device_get(call(self.function, point[: self.split]))
+        pilot = self.program.pilot
+        return values, slopes, pilot.position + pilot.position_errors * point[self.split :]
+
+    def _objective(self, point: np.ndarray, with_prior: bool) -> tuple[float, np.ndarray]:
+        values, slopes, position = self._at(point)
+        marginal = self.laplace(values.coefficients, values.roots, position, with_prior)
+        if marginal is None:
+            return math.inf, np.full(len(point), np.nan)
+        value, gradient = marginal.value, marginal.coefficients @ slopes.coefficients
+        gradient += sum(map(np.tensordot, marginal.roots, slopes.roots))
+        if with_prior:
+            value, gradient = value + values.log_prior, gradient + slopes.log_prior
+        return -value, -np.append(gradient, marginal.position * self.program.pilot.position_errors)
+
+    def _judged(
+        self, kind: str, point: np.ndarray, hessian: np.ndarray, value: float, gradient: np.ndarray
+    ) -> Found:
+        (values, slopes, position), pilot = self._at(point), self.program.pilot
+        own, shifted = (
+            self.scorer(pilot.eta, position + x * pilot.position_errors, prior=False).parameters
+            for x in (0, _DIFFERENCE)
+        )
+        estimates = np.append(values.reported, own)
+        jacobian = np.diag(np.append(np.zeros(self.split), (shifted - own) / _DIFFERENCE))
+        jacobian[: self.split, : self.split] = slopes.reported
+        curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian))
+        factor = axes / np.sqrt(np.abs(curvatures).clip(1e-6))
+        errors = np.linalg.norm(jacobian @ factor, axis=1)
+        is_flat = pd.Series(np.linalg.norm(factor, axis=1) > _FLAT, self.names)
+        table = pd.DataFrame({"estimate": estimates, "standard_error": errors}, self.names)
+
+        edges, ended = (
+            self._edges(table["estimate"]),
+            _by_site(table["estimate"].copy(), self.width),
+        )
+        at_edge = [name for name, edge in edges.items() if not np.isnan(edge)]
+        flat = [name for name in is_flat.index[is_flat] if name not in edges]
+        outcome, message = "converged", "The optimum was checked by its gradient and curvature."
+        if not (np.sum((gradient @ factor) ** 2) < _GOOD_ENOUGH and curvatures[0] > -1e-2):
+            outcome, message = (
+                "out of steps",
+                "The search for it did not settle, so it is left out.",
+            )
+        elif is_flat.iloc[: self.width].any():
+            outcome = "no optimum"
+            message = (
+                "The likelihood has no peak for the coefficients, as when a term separates the "
+                "outcomes. There the posterior leans on the priors."
+            )
+        elif flat:
+            outcome = "boundary"
+            message = (
+                f"The likelihood has no peak for {listing(flat)}, which is left out. There the "
+                "posterior leans on the priors."
+            )
+        elif edges:
+            outcome = "boundary"
+            message = f"The optimum has {listing(at_edge)} at the edge of its range."
+        table.loc[[*edges, *flat], "standard_error"] = np.nan
+        table.loc[[*edges, *flat], "estimate"] = [*edges.values(), *[np.nan] * len(flat)]
+        if outcome not in ("converged", "boundary"):
+            table[:], edges = np.nan, {}
+        estimate = point_estimate(self.program.model, kind, table, outcome, message, -value)
+        return Found(estimate, table, ended, self.laplace.effects(values.roots), edges)
+
+    def _edges(self, estimates: pd.Series) -> dict[str, float]:
+        """The parameters at an end of their range, with that end. The correlations of an effect
+        whose SD is zero have no value."""
+        edges: dict[str, float] = {}
+        pilot = self.program.pilot
+        for each, root, shape in zip(
+            self.program.model.covariances, pilot.roots, pilot.shapes, strict=True
+        ):
+            small = _AT_EDGE * np.linalg.norm(root, axis=1) * shape.errors
+            pairs = zip(each.sd_names, small, strict=True)
+            edges |= {name: 0.0 for name, limit in pairs if estimates.get(name, np.inf) < limit}
+            guess = root @ root.T / np.outer(*[np.linalg.norm(root, axis=1)] * 2)
+            for name, _, column, row in each.pairs():
+                if {each.sd_names[column], each.sd_names[row]} & edges.keys():
+                    edges[name] = np.nan
+                elif 1 - estimates[name] ** 2 < _AT_EDGE**2 * (1 - guess[row, column] ** 2):
+                    edges[name] = float(np.sign(estimates[name]))
+        return edges
+
+
+def _by_site(column: pd.Series, width: int) -> dict[str, np.ndarray]:
+    others = {str(name): np.asarray(x) for name, x in column.iloc[width:].items()}
+    return {"coefficients": column.to_numpy()[:width], **others}
+
+
+def point_estimate(
+    model: Multilevel, kind: str, table: pd.DataFrame, outcome: str, message: str, value: float
+) -> PointEstimate:
+    """From a table of `estimate` and `standard_error`, by the posterior's sites."""
+    width = len(model.fixed.names)
+    return PointEstimate(
+        params=_by_site(table["estimate"], width),
+        standard_errors=_by_site(table["standard_error"], width),
+        outcome=outcome,
+        message=message,
+        log_density=float(value),
+        history=pd.DataFrame(),
+        kind=kind,
+        method="newton",
+        deterministic=(),
+        position=np.zeros(0),
+    )
+
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+def _hessian_columns(objective: Objective, point: np.ndarray, columns: range) -> np.ndarray:
+    gradient, steps = objective(point)[1], _DIFFERENCE * np.eye(len(point))[columns]
+    changes = [objective(point + step)[1] - gradient for step in steps]
+    return np.reshape(changes, steps.shape) / _DIFFERENCE
+
+
+def _minimise(objective: Objective, point: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """BFGS from a known curvature, with backtracking, which unlike SciPy's search survives the
+    infinite values beyond a prior's support."""
+    curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian + hessian.T) / 2)
+    inverse, (value, gradient) = (axes / np.abs(curvatures).clip(0.1)) @ axes.T, objective(point)
+    for _ in range(_MOST_STEPS):
+        step = -inverse @ gradient
+        if not -gradient @ step > _SETTLED:
+            break
+        step *= min(_LONGEST_STEP * max(1, math.hypot(*point)) / math.hypot(*step), 1)
+        for _ in range(_HALVINGS):
+            reached, slope = objective(point + step)
+            if reached <= value + 1e-4 * (gradient @ step) + 1e-13 * abs(value):
+                break
+            step /= 2
+        else:
+            break
+        change = slope - gradient
+        if (curvature := change @ step) > 0:
+            shear = np.eye(len(step)) - np.outer(step, change) / curvature
+            inverse = shear @ inverse @ shear.T + np.outer(step, step) / curvature
+        else:  # Along a concave stretch, longer steps lead out of it.
+            inverse = inverse + np.outer(step, step) / -(gradient @ step)
+        point, value, gradient = point + step, reached, slope
+    return point

@@ -1,0 +1,99 @@
+"""The part of `regress` that is different with group terms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from langevin_ppl.errors import InputError
+from langevin_ppl.inference.results.comparison import Comparison
+from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.inference.sampling import reads_batches
+from langevin_ppl.regression.formula.design import Design
+from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.model.priors import Priors
+from langevin_ppl.regression.model.program import Observations, Specification
+from langevin_ppl.regression.multilevel.checks import doubts_about, require_identified
+from langevin_ppl.regression.multilevel.coordinates import coordinates_from
+from langevin_ppl.regression.multilevel.layout import Multilevel
+from langevin_ppl.regression.multilevel.pilot import fit_pilot
+from langevin_ppl.regression.multilevel.points import compare_group_points, find_group_points
+from langevin_ppl.regression.multilevel.program import Program
+from langevin_ppl.regression.multilevel.sampling import checked_plan, sample_with_effects
+from langevin_ppl.regression.multilevel.scores import scorer_for
+from langevin_ppl.regression.points import Optima
+
+# An estimate of so many scales is beyond what a half-Normal prior would hardly ever produce.
+_SURPRISING = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """`effects` has each grouping's draws, `[chain, draw, level, effect]`."""
+
+    posterior: Posterior
+    points: Optima
+    comparison: Comparison
+    effects: dict[str, np.ndarray]
+
+
+def program_for(model: Multilevel) -> Program:
+    setup = model.fixed.setup()
+    scorer = scorer_for(setup, model.fixed.data)
+    pilot = fit_pilot(model, scorer)
+    return Program(model, setup, scorer, pilot, coordinates_from(model, pilot))
+
+
+def fit_multilevel(
+    specification: Specification,
+    defaults: Priors,
+    design: Design,
+    covariances: list[Covariance],
+    held_out: Observations | None,
+    options: Mapping[str, Any],
+) -> Fitted:
+    """`options` are those of `sample_posterior`."""
+    if reads_batches(options["sampler"]):
+        raise InputError(
+            "SGLD cannot fit group terms, since a batch of rows leaves most groups out. Leave "
+            "sampler out."
+        )
+    model = Multilevel(specification, design.groupings, covariances)
+    require_identified(model, design.formula.response)
+    plan = checked_plan(model, options)
+
+    def neutral() -> Program:
+        priors = replace(defaults, auxiliary=specification.priors.fixed)
+        plain = [replace(each, chosen=each.fixed) for each in covariances]
+        return program_for(
+            Multilevel(replace(specification, priors=priors), design.groupings, plain)
+        )
+
+    has_chosen = specification.priors.chosen or any(each.chosen for each in covariances)
+    # The matrices are small, and threads that wait for them can cost a hundred times the work.
+    with threadpool_limits(1, "blas"):
+        program = program_for(model)
+        posterior, draws = sample_with_effects(program, plan, options)
+        points, found = find_group_points(program, neutral if has_chosen else None)
+    effects = {each.name: x for each, x in zip(design.groupings, draws, strict=True)}
+    comparison = compare_group_points(
+        model, posterior, effects, (points, found), held_out, plan.seed
+    )
+    points = replace(points, doubts=[*doubts_about(model), *points.doubts])
+    return Fitted(posterior, points, comparison, effects)
+
+
+def with_sd_priors(priors: Priors, covariances: list[Covariance], evidence: pd.DataFrame) -> Priors:
+    """The priors, with those of the SDs that might conflict with the `evidence` as chosen."""
+    chosen = dict(priors.chosen)
+    for each in covariances:
+        for at, name in enumerate(each.sd_names):
+            if (
+                name in each.chosen
+                or evidence["estimate"].get(name, 0) > _SURPRISING * each.scales[at]
+            ):
+                chosen[name] = (each.sd_prior(at, each.scales), 0)
+    return replace(priors, chosen=chosen)

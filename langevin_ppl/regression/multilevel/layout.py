@@ -1,0 +1,87 @@
+"""A model with group terms as its parts, and which groupings are few enough to be dense."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from langevin_ppl.regression.formula.groupings import Grouping
+from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.model.program import Specification
+
+# With more levels an SD is known to about a tenth, so other coordinates need not follow it.
+_FEW_LEVELS = 30
+# A step factors the dense block, and multiplies it with each large grouping.
+_MOST_DENSE_EFFECTS, _CHEAP_PRODUCTS = 72, 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Multilevel:
+    """A regression's specification, with the groupings and the covariance of each."""
+
+    fixed: Specification
+    groupings: list[Grouping]
+    covariances: list[Covariance]
+
+    @property
+    def num_predictors(self) -> int:
+        return self.fixed.family.num_predictors
+
+    @property
+    def fixed_values(self) -> dict[str, float]:
+        """The parameters that a number was given for, in place of a prior."""
+        return self.fixed.priors.fixed | {
+            k: x for each in self.covariances for k, x in each.fixed.items()
+        }
+
+    @property
+    def free_names(self) -> list[str]:
+        """The other parameters: coefficients, SDs and correlations, and the family's own."""
+        own = [*(x for each in self.covariances for x in each.names), *self.fixed.family.auxiliary]
+        return [*self.fixed.names, *(name for name in own if name not in self.fixed_values)]
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, int]]:
+        """Of each grouping's effects, `[effect, level]`."""
+        pairs = zip(self.covariances, self.groupings, strict=True)
+        return [(len(covariance.effects), each.num_levels) for covariance, each in pairs]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [width * count for width, count in self.shapes]
+
+    @cached_property
+    def small(self) -> list[int]:
+        """The positions of the groupings in the dense block."""
+        products = max(_CHEAP_PRODUCTS, 2 * len(self.fixed.data.y))
+        room, chosen = min(_MOST_DENSE_EFFECTS, products // sum(self.sizes)), []
+        for at in self._by_levels:
+            if self.shapes[at][1] <= _FEW_LEVELS and self.sizes[at] <= room:
+                chosen.append(at)
+                room -= self.sizes[at]
+        return chosen
+
+    @cached_property
+    def large(self) -> list[int]:
+        """The positions of the others, with the most levels last."""
+        return [at for at in self._by_levels if at not in self.small]
+
+    @property
+    def integrated(self) -> int | None:
+        """The grouping that is integrated out while sampling, which Normal noise allows."""
+        return self.large[-1] if self.large and self.fixed.family.has_normal_noise else None
+
+    @property
+    def offset(self) -> np.ndarray:
+        """As a column, to add to eta."""
+        offset = self.fixed.data.offset
+        return np.zeros((1, 1)) if offset is None else offset[:, None]
+
+    @property
+    def _by_levels(self) -> list[int]:
+        return sorted(range(len(self.shapes)), key=lambda at: self.shapes[at][1])
+
+    def labels(self, at: int) -> list[str]:
+        """A name for each of a grouping's flattened effects, such as "Days|Subject[308]"."""
+        name, levels = self.groupings[at].name, self.groupings[at].levels
+        return [f"{x}|{name}[{level}]" for x in self.covariances[at].effects for level in levels]

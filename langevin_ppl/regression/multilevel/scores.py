@@ -1,0 +1,93 @@
+"""A family's log likelihood with its derivatives, as one compiled function for NumPy to call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import biject_to
+
+from langevin_ppl._compat.compiling import quick_jit
+from langevin_ppl.density import trace_function
+from langevin_ppl.regression.model.program import Observations, Setup
+
+
+class Scores(NamedTuple):
+    """At some eta, `[row, predictor]`, and some coordinates of the family's own parameters.
+
+    Attributes:
+        slopes: The derivative of `value` by eta. `weights` is minus the second, for each row.
+        gradient: That by the coordinates.
+        parameters: Their values at those coordinates.
+    """
+
+    value: Any
+    slopes: Any
+    weights: Any
+    gradient: Any
+    parameters: Any
+
+
+@quick_jit
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """`names` are those of the family's parameters that are not fixed."""
+
+    function: Callable[..., Any]
+    names: list[str]
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    def __call__(
+        self, eta: np.ndarray, position: np.ndarray, *, prior: bool, jacobian: bool = False
+    ) -> Scores:
+        """With `prior` and `jacobian`, those of the family's parameters are added to the value."""
+        counted = np.array([prior, jacobian])
+        return Scores(*map(np.asarray, call(self.function, eta, position, counted)))
+
+
+def scorer_for(setup: Setup, data: Observations) -> Scorer:
+    num_predictors = setup.family.num_predictors
+    names = [name for name in setup.family.auxiliary if name not in setup.priors.fixed]
+
+    def total(eta: Any, position: Any, counted: Any) -> tuple[Any, Any]:
+        values = {name: setup.auxiliary(name) for name in setup.family.auxiliary}
+        added = jnp.zeros(())
+        for name, own in zip(names, position, strict=True):
+            prior = values[name]
+            values[name] = (onto := biject_to(prior.support))(own)
+            terms = prior.log_prob(values[name]), onto.log_abs_det_jacobian(own, values[name])
+            added += jnp.where(counted, jnp.stack(terms), 0.0).sum()
+        value = log_likelihood(setup, data, eta, list(values.values())) + added
+        return value, [values[name] for name in names]
+
+    def scores(eta: Any, position: Any, counted: Any) -> Scores:
+        def slopes_at(eta: Any) -> tuple[Any, Any]:
+            both = jax.value_and_grad(total, (0, 1), has_aux=True)
+            (value, parameters), (slopes, gradient) = both(eta, position, counted)
+            return slopes, (value, gradient, jnp.array(parameters))
+
+        slopes, change, (value, gradient, parameters) = jax.linearize(slopes_at, eta, has_aux=True)
+        weights = jax.vmap(lambda unit: -change(jnp.broadcast_to(unit, eta.shape)), out_axes=2)
+        return Scores(value, slopes, weights(np.eye(num_predictors)), gradient, parameters)
+
+    examples = np.zeros((len(data.y), num_predictors)), np.zeros(len(names)), np.zeros(2, bool)
+    return Scorer(trace_function(scores, *examples), names)
+
+
+def log_likelihood(setup: Setup, data: Observations, eta: Any, auxiliary: list[Any]) -> Any:
+    """Of all rows, at `eta` as `[row, predictor]`."""
+    family = setup.family
+    given = family.given(
+        eta if family.has_eta_by_level else eta[:, 0], *auxiliary, trials=data.trials
+    )
+    logs = given.log_prob(jnp.asarray(data.y))
+    return jnp.sum(logs if data.weights is None else logs * data.weights)

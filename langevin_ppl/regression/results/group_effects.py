@@ -1,0 +1,80 @@
+"""The effects of each level: as a table, for ArviZ, and beside what a level's own rows say."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.diagnostics.datasets import free_name, to_dataset
+from langevin_ppl.errors import InputError
+from langevin_ppl.regression.formula.design import blocks
+from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.model.group_sums import group_sites
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from langevin_ppl.regression.fit import RegressionFit
+
+
+def covariances_of(fit: "RegressionFit") -> list[Covariance]:
+    return [Covariance.of(each, fit._family) for each in fit._design.groupings]
+
+
+def sites_of(
+    fit: "RegressionFit", flat: dict[str, np.ndarray], start: int | None
+) -> dict[str, np.ndarray]:
+    """What the groups add to the `flat` draws of the other sites, from draw `start` on."""
+    effects = {name: x[:, start:].reshape(-1, *x.shape[2:]) for name, x in fit._group_draws.items()}
+    return group_sites(covariances_of(fit), flat, effects)
+
+
+def table_of(fit: "RegressionFit", tails: np.ndarray) -> pd.DataFrame:
+    if not fit._design.groupings:
+        raise InputError(
+            f"The formula {fit.formula!r} has no group terms, so there are no group effects. Add "
+            "one, such as (1 | group)."
+        )
+    parts = []
+    for grouping, covariance in zip(fit._design.groupings, covariances_of(fit), strict=True):
+        draws = fit._group_draws[grouping.name][:, fit.posterior.diagnosis.burn_in :]
+        size = draws[:, :, 0].size
+        values = np.vstack(
+            [_statistics(draws[:, :, x], tails) for x in blocks(draws.shape[2], size)]
+        )
+        names = [grouping.name], grouping.levels, covariance.effects
+        index = pd.MultiIndex.from_product(names, names=["group", "level", "term"])
+        parts.append(pd.DataFrame(values, index, ["mean", "sd", "lower", "upper"]))
+    return pd.concat(parts)
+
+
+def _statistics(draws: np.ndarray, tails: np.ndarray) -> np.ndarray:
+    # Sorting is several times faster than np.quantile's selection.
+    rows = np.ascontiguousarray(draws.reshape(draws.shape[0] * draws.shape[1], -1).T).copy()
+    rows.sort(axis=1)
+    low, share = np.divmod(tails * (rows.shape[1] - 1), 1)
+    below, above = (rows[:, np.minimum(low + x, rows.shape[1] - 1).astype(int)] for x in (0, 1))
+    moments = rows.mean(1, dtype=float), rows.std(1, dtype=float, ddof=1)
+    return np.column_stack([*moments, below + share * (above - below)])
+
+
+def with_effects(fit: "RegressionFit", posterior: "xr.Dataset") -> "xr.Dataset":
+    """A variable such as "Days|Subject" for each effect, with the levels as its coordinates."""
+    taken = {*map(str, posterior.variables)}
+    for grouping, covariance in zip(fit._design.groupings, covariances_of(fit), strict=True):
+        draws, axis = fit._group_draws[grouping.name], free_name(grouping.name, taken)
+        own = to_dataset(
+            {f"{x}|{grouping.name}": draws[..., at] for at, x in enumerate(covariance.effects)}
+        )
+        dims = ("chain", "draw", axis)
+        variables = {
+            free_name(str(name), taken): (dims, x.data, x.attrs) for name, x in own.items()
+        }
+        posterior = posterior.assign(variables).assign_coords({axis: grouping.levels})
+    return posterior
+
+
+def remarks(fit: "RegressionFit") -> list[str]:
+    """How many groups there are."""
+    counts = [f"{each.num_levels:,} of {each.name}" for each in fit._design.groupings]
+    return [f"Groups: {', '.join(counts)}."] * bool(counts)

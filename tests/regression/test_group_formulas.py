@@ -1,0 +1,177 @@
+"""Group terms from text to rows, without fitting."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from grouped import simulated
+
+from langevin_ppl import InputError, LangevinWarning, regress
+from langevin_ppl.regression.formula.groupings import UNKNOWN
+from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.model.families import find_family
+from langevin_ppl.regression.observations import as_rows, observe, predictor_columns, read_new_rows
+from langevin_ppl.tables.options import ReadOptions
+
+TABLE, GAUSSIAN = simulated(), find_family("gaussian")
+
+
+def build(formula, table=TABLE):
+    return observe(formula, table, GAUSSIAN, "drop", ReadOptions())[:2]
+
+
+def parameters(formula):
+    return [x for each in build(formula)[0].groupings for x in Covariance.of(each, GAUSSIAN).names]
+
+
+def new_rows(design, source, new_levels="error"):
+    table = read_new_rows(design, source, ReadOptions())
+    columns, _ = predictor_columns(design, table, new_levels)
+    return as_rows(design, columns, table.index, np.zeros(len(table)), new_levels).groups
+
+
+@pytest.mark.parametrize(
+    ("terms", "names"),
+    [
+        ("(1|g)", "sd(Intercept|g)"),
+        ("(x | g)", "sd(Intercept|g) sd(x|g) cor(Intercept,x|g)"),
+        ("(1 + x || g)", "sd(Intercept|g) sd(x|g)"),
+        ("(x - 1 | g)", "sd(x|g)"),
+        ("(-1 + x | g)", "sd(x|g)"),
+        ("(1 | a/b)", "sd(Intercept|a) sd(Intercept|a:b)"),
+        ("(1 | a/b/f)", "sd(Intercept|a) sd(Intercept|a:b) sd(Intercept|a:b:f)"),
+        ("(1 | a:b)", "sd(Intercept|a:b)"),
+        ("((1 | g) + (1 | h))", "sd(Intercept|g) sd(Intercept|h)"),
+        ("(0 + f || g)", "sd(f[p]|g) sd(f[q]|g) sd(f[r]|g)"),
+        ("(f || g)", "sd(Intercept|g) sd(f[T.q]|g) sd(f[T.r]|g)"),
+        ("(1 + x*z || g)", "sd(Intercept|g) sd(x|g) sd(z|g) sd(x:z|g)"),
+        ("(0 + exp(x) | g)", "sd(exp(x)|g)"),
+    ],
+)
+def test_the_parameters_of_a_term(terms, names):
+    assert parameters(f"y ~ x + {terms}") == names.split()
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("(x | a/b)", "(x | a) + (x | a:b)"),
+        ("(1 | g) + (0 + x | g)", "(x || g)"),
+        ("(1 | C(g))", "(1 | g)"),
+        ("(1 | a) + (1 | a/b)", "(1 | a/b)"),
+        ("(1 | a:b) + (0 + x | b:a)", "(x || a:b)"),
+    ],
+)
+def test_two_ways_to_write_one_model(first, second):
+    assert parameters(f"y ~ {first}") == parameters(f"y ~ {second}")
+    for one, other in zip(*(build(f"y ~ {x}")[1].groups for x in (first, second)), strict=True):
+        np.testing.assert_array_equal(one.codes, other.codes)
+        np.testing.assert_array_equal(one.values, other.values)
+
+
+def test_labels_that_are_reused_within_parents_are_different_groups():
+    design, rows = build("y ~ (1 | a/b)")
+    assert [each.num_levels for each in design.groupings] == [5, 40]
+    levels = np.array(design.groupings[1].levels)[rows.groups[1].codes]
+    assert list(levels) == list(TABLE["a"] + ":" + TABLE["b"].astype(str))
+
+
+def test_labels_with_colons_stay_apart():
+    table = TABLE.assign(a=["p:q", "p"] * 200, b=["r", "q:r"] * 200)
+    assert len(set(build("y ~ (1 | a:b)", table)[0].groupings[0].levels)) == 2
+
+
+def test_the_dot_leaves_the_groups_out():
+    assert build("y ~ . + (1 | g)", TABLE[["y", "x", "g"]])[0].names == ["Intercept", "x"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ (g | x)", r"write \(x \| g\)"),
+        ("y ~ (a | x)", r"write \(x \| a\)"),
+        ("y ~ (C(g) | b)", r"write \(b \| C\(g\)\)"),
+        ("y ~ x + 1 | g", "round brackets"),
+        ("y ~ (1 | g | h)", "one bar"),
+        ("y ~ ((1 | g) | h)", "one bar"),
+        ("y ~ ( | g)", "one bar"),
+        ("y ~ (0 | g)", "something that varies"),
+        ("y ~ (x | 1)", "a column of groups"),
+        ("y ~ x * (1 | g)", "part of an interaction"),
+        ("y ~ x - (1 | g)", "added with"),
+        ("y ~ (1 | g) + (x | g)", r"twice.*\(0 \+ x \| g\)"),
+        ("y ~ (1 | y)", "both response and predictor"),
+        ("y ~ (offset(x) | g)", "term of its own"),
+        ("y ~ (1 | nowhere)", "no column 'nowhere'"),
+        ("y ~ (1 | I(x > 99))", "same value in all"),
+        ("y ~ (1 | __import__('os'))", "cannot run code"),
+        ("y ~ (eval('1') | g)", "cannot run code"),
+    ],
+)
+def test_a_term_that_makes_no_sense(formula, message):
+    with pytest.raises(InputError, match=message):
+        build(formula)
+
+
+def test_doses_may_name_groups():
+    assert (
+        build("y ~ (x | dose)", TABLE.assign(dose=TABLE["b"] / 4))[0].groupings[0].num_levels == 8
+    )
+    with pytest.warns(LangevinWarning, match="same within each group"):
+        build("y ~ (b | b)")
+
+
+@pytest.mark.parametrize("label", [10, "10", 10.0, " 10", "10.0", np.float32(10)])
+@pytest.mark.parametrize("fitted", [[1, 2, 10], ["1", "2", "10"], [1.0, 2.0, 10.0]])
+def test_an_id_is_the_same_however_it_is_written(fitted, label):
+    design = build("y ~ (1 | g)", TABLE[:30].assign(g=fitted * 10))[0]
+    code = design.groupings[0].levels.index("10")
+    assert new_rows(design, {"g": [label]})[0].codes.tolist() == [code]
+    assert new_rows(design, {"g": [label, "new"]}, "zero")[0].codes.tolist() == [code, UNKNOWN]
+
+
+def test_long_ids_in_a_file_stay_apart(tmp_path):
+    ids = [str(2**62 + each) for each in range(4)]
+    TABLE.assign(g=ids * 100).to_csv(path := tmp_path / "long.csv", index=False)
+    assert build("y ~ (1 | g)", path)[0].groupings[0].levels == ids
+    TABLE.assign(g=[*ids * 99, *ids[:3], ""]).to_csv(path, index=False)
+    with pytest.raises(InputError, match="last digits"):
+        build("y ~ (1 | g)", path)
+
+
+def test_all_below_a_new_ancestor_is_new():
+    design = build("y ~ (1 | a/b/f)")[0]
+    table = pd.DataFrame({"a": ["v", "new", "v"], "b": [0, 0, 99], "f": [TABLE["f"][0]] * 3})
+    known = [(each.codes != UNKNOWN).tolist() for each in new_rows(design, table, "sample")]
+    assert known == [[True, False, True], [True, False, False], [True, False, False]]
+    with pytest.raises(
+        InputError, match=r"'a' has the level 'new' in the row with index 1.*sample"
+    ):
+        new_rows(design, table)
+
+
+def test_an_unseen_level_of_a_slope_is_refused_even_for_a_new_group():
+    with pytest.raises(InputError, match="'f' has the level 's'"):
+        new_rows(build("y ~ (0 + f | g)")[0], {"g": [999], "f": ["s"]}, "sample")
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ (1 | row)", {}, r"sd\(Intercept\|row\) and sigma are unidentified"),
+        ("b ~ x + (1 | g)", {}, "same in all rows of each 'g'"),
+        ("y ~ (1 | g)", {"sampler": "sgld"}, "SGLD cannot"),
+        ("y ~ (1 | g)", {"target_ess": 1e12}, "of memory"),
+        ("y ~ (1 | g)", {"num_chains": 0}, "num_chains"),
+        ("y ~ (1 | g)", {"priors": {"sd(x|g)": 1}}, r"Choose from 'sd\(Intercept\|g\)'"),
+        ("y ~ (1 | g)", {"priors": {"sd": "Normal(0, 1)"}}, "is positive"),
+        ("y ~ (x | g)", {"priors": {"cor": "Normal(0, 1)"}}, r"LKJ\(1\)"),
+        (
+            "y ~ (x + z | g)",
+            {"priors": {"cor(x,z|g)": "LKJ(1)", "cor(Intercept,x|g)": "LKJ(3)"}},
+            "one matrix",
+        ),
+    ],
+)
+def test_a_model_that_cannot_be_fitted(formula, options, message):
+    with pytest.raises(InputError, match=message):
+        regress(formula, TABLE.assign(row=range(len(TABLE))), **options)
