@@ -8,8 +8,8 @@ import pandas as pd
 
 from langevin_ppl.diagnostics.diagnosis import verdict_lines
 from langevin_ppl.diagnostics.formatting import to_html, to_scale, to_text
-from langevin_ppl.regression.results.predictive import tail_probabilities
 from langevin_ppl.regression.results import group_effects
+from langevin_ppl.regression.results.predictive import tail_probabilities
 from langevin_ppl.tables.names import listing
 from langevin_ppl.text import escaped
 
