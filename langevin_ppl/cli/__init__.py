@@ -22,7 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _module in (regress, predict, effects, sample, optimize, diagnose, svm):
+for _module in (regress, predict, effects, sample, optimize, descend, diagnose, svm):
     app.command(_module.__name__.rpartition(".")[2])(guarded(with_table_options(_module.command)))
 app.command("compare")(guarded(compare.command))
 

@@ -13,7 +13,7 @@ from langevin_ppl.cli.runtime import start_jax
 from langevin_ppl.errors import InputError
 
 
-def _split_prior(text: str) -> tuple[str, str]:
+def split_prior(text: str) -> tuple[str, str]:
     # The term may hold = itself, as bs(x, df=4) does, and so may the distribution's arguments.
     parts = re.fullmatch(r"(.+)[=~]\s*([\w.-]+\s*\([^()]*\)|[\d.eE+-]+)\s*", text)
     if parts is None:
@@ -101,7 +101,7 @@ def command(
     The exit status is about the computation. Whether the model suits the data is printed beside it.
     """
     output.require_destinations(report, save, inputs=(Path(data), held_out))
-    priors = dict(map(_split_prior, prior or ()))
+    priors = dict(map(split_prior, prior or ()))
     fits.show_remarks()
     start_jax()
     from langevin_ppl.regression.results import display

@@ -1,23 +1,18 @@
 """`langevin-ppl svm`: classify a table's rows with a certified support vector machine."""
 
-import io
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from langevin_ppl.cli import output
+from langevin_ppl.cli.pictures import require_picture, write_picture
 from langevin_ppl.errors import InputError
-from langevin_ppl.files import replacing
 
 if TYPE_CHECKING:
-    import numpy as np
-    from sklearn.pipeline import Pipeline
+    from matplotlib.figure import Figure
 
     from langevin_ppl.svm import SVMFit
-
-_PICTURES = (".png", ".svg", ".pdf")
 
 
 def command(
@@ -80,8 +75,7 @@ def command(
         raise InputError(f"--holdout {holdout} is not a share. Give one from 0 to below 1.")
     if destination and not predict:
         raise InputError("--output is the file for predictions. Give --predict TABLE too.")
-    if plot and plot.suffix.lower() not in _PICTURES:
-        raise InputError(f"Cannot draw {str(plot)!r}. End its name in {', '.join(_PICTURES)}.")
+    require_picture(plot)
     destination = None if str(destination) == "-" else destination
     output.require_destinations(destination, plot, report, save, inputs=(table, predict))
 
@@ -112,8 +106,7 @@ def command(
 
     labels = classify(fit.model, new) if new else None
     if plot:
-        with output.writing(plot):
-            _draw(fit.model, rows.X, rows.y, rows.encoding.numeric, plot)
+        write_picture(lambda: _boundary(fit), plot)
     output.write_outputs(fit, report=report, save=save)
     csv_takes_stdout = new and not (destination or as_json)
     if as_json:
@@ -163,19 +156,12 @@ def _record(fit: "SVMFit") -> dict[str, Any]:
     }
 
 
-def _draw(
-    model: "Pipeline", X: "np.ndarray", y: "np.ndarray", names: list[str], path: Path
-) -> None:
+def _boundary(fit: "SVMFit") -> "Figure":
     from matplotlib.figure import Figure
 
     from langevin_ppl.svm import plot_boundary
 
-    figure = Figure(figsize=(7.5, 5), layout="constrained")
-    # Drawn in memory, since the PDF writer hides a failed write behind an error of its own.
-    picture = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        plot_boundary(model, X, y, feature_names=names, ax=figure.subplots())
-        figure.savefig(picture, format=path.suffix[1:].lower(), dpi=150)
-    with replacing(path) as scratch:
-        scratch.write_bytes(picture.getvalue())
+    figure, rows = Figure(figsize=(7.5, 5), layout="constrained"), fit._rows
+    names = rows.encoding.numeric
+    plot_boundary(fit.model, rows.X, rows.y, feature_names=names, ax=figure.subplots())
+    return figure

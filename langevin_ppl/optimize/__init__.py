@@ -1,6 +1,21 @@
 """MAP, MLE, gradient descent and SGD on the log densities that the samplers use."""
 
+from importlib import import_module
+from typing import Any
+
 import lazy_loader
 
-# The kernels share the search for modes, and must not load pandas.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_from_stub, _, _own = lazy_loader.attach_stub(__name__, __file__)
+# Public here, but defined above `regression`, whose formulas they take.
+_DESCENTS = ["gradient_descent", "stochastic_gradient_descent"]
+__all__ = sorted([*_own, *_DESCENTS])
+
+
+def __getattr__(name: str) -> Any:
+    if name in _DESCENTS:
+        return getattr(import_module("langevin_ppl.descent.methods"), name)
+    return _from_stub(name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,4 +1,5 @@
 from .comparison import plot_comparison as plot_comparison
+from .descent import plot_descent as plot_descent
 from .plots import (
     plot_autocorrelation as plot_autocorrelation,
     plot_bias as plot_bias,

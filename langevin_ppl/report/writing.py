@@ -6,9 +6,11 @@ its own `Section`s. Blocks are escaped when they are rendered, so they hold plai
 """
 
 import os
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
+from langevin_ppl.errors import InputError
 from langevin_ppl.files import replacing, require_writable
 from langevin_ppl.report.page import render
 
@@ -19,19 +21,30 @@ _MODULES = {
     "SVMFit": "svm",
     "DualSVC": "svm",
     "Pipeline": "svm",
+    "DescentRun": "descent",
 }
 
 
-def write_report(result: Any, path: str | os.PathLike[str]) -> None:
+def write_report(
+    result: Any, path: str | os.PathLike[str], *, parameters: Sequence[str] | None = None
+) -> None:
     """Write one HTML file that opens offline: the verdict first, then the evidence.
 
     Args:
-        result: Any result of this package, or anything that `diagnose` takes.
+        result: Any result of this package, or anything that `diagnose` takes. Several
+            descents may come as a list, or as a dictionary that names them.
         path: The file. An existing one is replaced whole or not at all.
+        parameters: For descents, the two scalars over which their paths are drawn.
     """
     require_writable(path)
-    kinds = (kind.__name__ for kind in type(result).__mro__)
+    members = result.values() if isinstance(result, dict) else result
+    members = members if isinstance(result, dict | list | tuple) else ()
+    first = next((x for x in members if type(x).__name__ == "DescentRun"), result)
+    kinds = (kind.__name__ for kind in type(first).__mro__)
     module = next((_MODULES[kind] for kind in kinds if kind in _MODULES), "posterior")
-    text = render(import_module(f"{__package__}.{module}").page(result))
+    options = {} if parameters is None else {"parameters": parameters}
+    if options and module != "descent":
+        raise InputError("parameters chooses the axes of a descent's path. Leave it out.")
+    text = render(import_module(f"{__package__}.{module}").page(result, **options))
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")

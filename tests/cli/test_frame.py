@@ -13,7 +13,7 @@ import pytest
 from langevin_ppl import __version__
 from langevin_ppl.cli import output
 
-COMMANDS = ["regress", "predict", "sample", "optimize", "diagnose", "svm"]
+COMMANDS = ["regress", "predict", "sample", "optimize", "descend", "diagnose", "svm"]
 COMPILE = """
 from langevin_ppl.cli.runtime import start_jax
 start_jax()

@@ -3,6 +3,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -81,3 +82,14 @@ def test_sgd_overtakes_gd_as_the_rows_grow(table, tmp_path):
 def test_the_scaling_benchmark_runs(table):
     (row,) = table("validation/sgd_scaling.py")
     assert all(float(cell) > 0 for cell in row)
+
+
+@pytest.mark.slow
+def test_descents_end_at_the_map_and_langevin_spreads(table, tmp_path):
+    rows = np.array([row[1:] for row in table("three_paths.py", "--output", tmp_path)], float)
+    mode, gd, sgd, mean, chain_mean, sd, chain_sd = rows
+    np.testing.assert_allclose(gd, mode, atol=1e-3)
+    np.testing.assert_allclose(sgd, mode, atol=0.1)
+    # Steps of 0.04 in a posterior of variance 0.8 leave 500 effective draws of 20,000.
+    assert (abs(chain_mean - mean) < 4 * sd / 500**0.5).all()
+    np.testing.assert_allclose(chain_sd, sd, rtol=4 / 1000**0.5)

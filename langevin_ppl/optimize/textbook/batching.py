@@ -82,10 +82,25 @@ class Batcher:
 
     def smoothness(self, factor: np.ndarray | None, point: Iterate, whole: float) -> float:
         """The L that a batch meets, E‖Hv‖² / E vᵀHv, which is well above `whole` for few rows."""
-        direction = self.random.standard_normal(len(point.position if factor is None else factor.T))
-        direction *= 0.01 / (np.linalg.norm(direction) * whole**0.5)
-        move = direction if factor is None else factor @ direction
-        before, after = self._gradients(factor, point.position, point.position + move)
-        change = after - before
-        found = (change**2).sum(1).mean() / max(abs((change @ direction).mean()), 1e-300)
-        return max(whole, float(np.nan_to_num(found, posinf=0.0)))
+        return max(whole, self.stiffest(factor, point.position, whole, rounds=1))
+
+    def stiffest(
+        self, factor: np.ndarray | None, position: np.ndarray, guess: float, rounds: int = 3
+    ) -> float:
+        """The same from batches alone: each round turns v toward the steepest direction."""
+        direction = self.random.standard_normal(len(position if factor is None else factor.T))
+        # In float32, a move much shorter than this would be lost in rounding.
+        shortest = 100 * np.finfo(self.density.dtype).eps * np.linalg.norm(position)
+        found = 0.0
+        for _ in range(rounds):
+            with np.errstate(all="ignore"):
+                direction *= 0.01 / (np.linalg.norm(direction) * guess**0.5)
+                move = direction if factor is None else factor @ direction
+                stretch = max(1.0, shortest / np.linalg.norm(move))
+                before, after = self._gradients(factor, position, position + stretch * move)
+                change = (after - before) / stretch
+                ratio = (change**2).sum(1).mean() / np.abs(change @ direction).mean()
+            if not np.isfinite(ratio):
+                break
+            found, direction = max(found, float(ratio)), change.mean(0)
+        return found

@@ -1,17 +1,13 @@
-"""`gradient_descent`, with its guarantees set beside what it achieved."""
+"""Gradient descent, with its guarantees set beside what it achieved."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.density import LogDensity
-from langevin_ppl.errors import require_count, require_positive
 from langevin_ppl.memory import require_memory
-from langevin_ppl.optimize.objective import Objective, as_objective
 from langevin_ppl.optimize.search.oracle import Iterate, Oracle
 from langevin_ppl.optimize.textbook import guarantees, loops, run as runs
 from langevin_ppl.optimize.textbook.spectrum import Curvature, Geometry
@@ -20,53 +16,8 @@ BLOCK = 1000
 # What a step adds to the log and to the columns of `history`.
 _HISTORY_NUMBERS = 20
 _DEFAULT_STEPS = 100_000
-
-
-def gradient_descent(
-    density: LogDensity | Objective,
-    initial: Any = None,
-    *,
-    step_size: float | Callable[[int], float] | None = None,
-    num_steps: int | None = None,
-    tolerance: float | None = None,
-    whiten: bool = False,
-    curvature: Curvature | None = None,
-    measure_gap: bool = True,
-    keep_path: bool = False,
-) -> runs.DescentRun:
-    """Minimise F = −`density`, or an `Objective`, by w' = w − η ∇F(w).
-
-    Args:
-        initial: Site values or a flat vector. The default is 0, or a `numpyro.param`'s value.
-        step_size: η, or a function from the step's number to η. The default is 1/L where L is
-            global, and else backtracking.
-        num_steps: The most steps to take; 100,000 by default.
-        tolerance: Stop when ‖∇F‖²/2μ certifies a gap F − min F below this. The default is the
-            square root of the machine's precision, in nats. With 0, all `num_steps` are taken.
-        whiten: Work in the coordinates in which the Hessian at the start is the identity.
-        curvature: L and μ in those coordinates, if you know them already.
-        measure_gap: Find min F by Newton's method afterwards, to fill the history's `gap`.
-        keep_path: Keep every iterate.
-
-    >>> import numpyro, numpyro.distributions as dist
-    >>> run = gradient_descent(LogDensity(lambda: numpyro.sample("x", dist.Normal(3.0, 2.0))))
-    >>> run.converged, len(run.history) - 1, round(float(run.params["x"]), 4)
-    (True, 1, 3.0)
-    """
-    objective = as_objective(density)
-    only_counted_steps = tolerance == 0 or (tolerance is None and num_steps is not None)
-    limit = _DEFAULT_STEPS if num_steps is None else require_count("num_steps", num_steps)
-    if tolerance is None:
-        tolerance = float(
-            np.finfo(objective.density.dtype).eps ** 0.5 * objective.function.weights[1]
-        )
-    elif tolerance != 0:
-        tolerance = require_positive("tolerance", tolerance)
-    schedule = None if step_size is None else runs.as_schedule(step_size)
-    geometry = Geometry(objective, initial, whiten)
-    descent = _Descent(geometry, geometry.measure(curvature), schedule, tolerance, keep_path)
-    outcome = descent.run(limit)
-    return runs.warn_if_short(descent.result(outcome, measure_gap), only_counted_steps)
+# Up to this many parameters, noting each step for a plot costs next to nothing.
+_TRACED_DIMENSION = 200
 
 
 def run_block(
@@ -91,24 +42,32 @@ def run_block(
     return end, block
 
 
-class _Descent:
+class Descent:
+    """One run: call `run`, and give its outcome to `result`."""
+
     def __init__(
         self,
         geometry: Geometry,
         constants: Curvature,
-        schedule: runs.Schedule | None,
-        tolerance: float,
+        step_size: Any,
+        tolerance: float | None,
         keep_path: bool,
     ) -> None:
+        if tolerance is None:
+            tolerance = float(geometry.oracle.eps**0.5 * geometry.objective.function.weights[1])
+        schedule = None if step_size is None else runs.as_schedule(step_size)
         self.geometry, self.tolerance, self.point = geometry, tolerance, geometry.start
         self.constants = self.local = constants
         self.backtrack = schedule is None and not (constants.is_global and constants.smoothness)
         self.schedule = schedule or runs.as_schedule(1 / (constants.smoothness or 1.0))
         self.log = [np.array([[self.point.value, geometry.gradient_norm(self.point), math.nan, 0]])]
         self.path = [self.point.position[None]] if keep_path else None
+        self.trail = [self.point.position[None]]
+        self.traced = keep_path or geometry.objective.dimension <= _TRACED_DIMENSION
         self.steps = 0
 
-    def run(self, limit: int) -> str:
+    def run(self, limit: int | None) -> str:
+        limit = limit or _DEFAULT_STEPS
         warned, trial_size, idle = self.backtrack, None, 0
         while True:
             count = min(BLOCK, limit - self.steps)
@@ -127,13 +86,15 @@ class _Descent:
                 self.point,
                 sizes if trial_size is None else trial_size,
                 loops.Limits(count, level if self.tolerance else -1, ceiling, self.backtrack),
-                self.path is not None,
+                self.traced,
             )
             trial_size = block.trial_size if self.backtrack else None
             self._record(block)
             idle = 0 if block.steps else idle + 1
             ended = block.stuck or block.blown_up or self.steps == limit or not block.steps
-            paused = ended or block.steps < count
+            # A μ from far back may ask for too small a gradient, so it is renewed as runs double.
+            blocks = len(self.log) - 1
+            paused = ended or block.steps < count or (self.tolerance and blocks.bit_count() == 1)
             if paused and not (self.constants.is_global and self.constants.strong_convexity > 0):
                 self.local = self.geometry.at(self.point)
             if block.blown_up or (ended and self._has_risen()):
@@ -160,6 +121,13 @@ class _Descent:
             self.log.append(block.log[: block.steps].astype(float) + np.array([0, 0, 0, spent]))
             if self.path is not None:
                 self.path.append(block.path[: block.steps])
+            if self.traced:  # Later steps are short, so a plot needs fewer of them.
+                stride = 1 + self.steps // 100
+                self.trail.append(
+                    block.path[(block.steps - 1) % stride : block.steps : stride].copy()
+                )
+            else:
+                self.trail.append(block.position[None])
         self.steps += int(block.steps)
 
     def result(self, outcome: str, measure_gap: bool) -> runs.DescentRun:
@@ -228,6 +196,9 @@ class _Descent:
             curvature=constants,
             tolerance=self.tolerance,
             path=None if self.path is None else np.concatenate(self.path),
+            method="GD",
+            _objective=self.geometry.objective,
+            _trail=np.concatenate(self.trail),
         )
 
     def _message(self, outcome: str) -> str:

@@ -27,12 +27,27 @@ def gap_bounds(first_gap: float, factors: np.ndarray, strong_convexity: float) -
 def expected_gap_bound(
     gap: float, step_sizes: np.ndarray, smoothness: float, strong_convexity: float, variance: float
 ) -> float:
-    """The mean gap after steps of SGD with η ≤ 1 / L: each is gap' ≤ (1 − ημ) gap + Lη²σ² / 2."""
-    if strong_convexity <= 0 or step_sizes.max() * smoothness > 1 + 1e-6:
+    """The mean gap after steps of SGD with η ≤ 1 / L: each is gap' ≤ (1 − ημ) gap + Lη²σ² / 2.
+
+    A longer step gains less, or loses, since ‖∇F‖² lies between 2μ and 2L times the gap.
+    """
+    if strong_convexity <= 0:
         return math.nan
-    rates = (1 - strong_convexity * step_sizes).clip(0)
-    remaining = np.cumprod(np.concatenate([[1.0], rates[::-1]]))[::-1]
-    return float(remaining[0] * gap + remaining[1:] @ step_sizes**2 * smoothness * variance / 2)
+    factors = np.minimum(decrease_factor(step_sizes, smoothness), step_sizes / 2)
+    rates = (1 - 2 * factors * np.where(factors < 0, smoothness, strong_convexity)).clip(0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        remaining = np.cumprod(np.concatenate([[1.0], rates[::-1]]))[::-1]
+        return float(remaining[0] * gap + remaining[1:] @ step_sizes**2 * smoothness * variance / 2)
+
+
+def averaged_bounds(bounds: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """From bounds on the iterates at `steps` to bounds on their mean weighted by step number.
+
+    F is convex, so it is no higher at the mean. Each stretch takes the worse of its two ends.
+    """
+    totals = steps * (steps + 1.0) / 2
+    sums = np.cumsum(np.diff(totals) * np.maximum(bounds[1:], bounds[:-1]))
+    return np.concatenate([bounds[:1], sums / totals[1:]])
 
 
 def stochastic_step_size(

@@ -11,6 +11,8 @@ import pandas as pd
 
 from langevin_ppl.diagnostics.formatting import Shown
 from langevin_ppl.errors import InputError, LangevinWarning, require_positive
+from langevin_ppl.optimize.estimate import ROWS_SHOWN, by_scalar
+from langevin_ppl.optimize.objective import Objective
 from langevin_ppl.optimize.search.newton import aim, newton_step, settle
 from langevin_ppl.optimize.search.oracle import Iterate, Oracle
 from langevin_ppl.optimize.textbook.spectrum import Curvature
@@ -26,7 +28,8 @@ class DescentRun(Shown):
         params: Site name to constrained value at the end.
         position: The same as a flat unconstrained vector.
         objective: F there.
-        outcome: "converged", "out of steps", "out of precision" or "diverged".
+        outcome: "converged", "out of steps", "out of precision" or "diverged". For a likelihood,
+            also "no optimum" or "not identified".
         message: The outcome in words, with a remedy.
         history: By `step`: `example_gradients` spent so far, `step_size`, `objective`,
             `gradient_norm`, the `gap` to the minimum and its `gap_bound`.
@@ -36,6 +39,7 @@ class DescentRun(Shown):
         tolerance: The gap ε that was aimed for.
         gradient_variance: σ², for SGD.
         path: With `keep_path`, the position at each row of `history`.
+        method: "GD" or "SGD".
     """
 
     params: dict[str, np.ndarray]
@@ -49,16 +53,36 @@ class DescentRun(Shown):
     tolerance: float
     gradient_variance: float = 0.0
     path: np.ndarray | None = None
+    method: str = "GD"
+    # What a plot of the path needs: the function, and positions along the way.
+    _objective: Objective | None = None
+    _trail: np.ndarray | None = None
 
     @property
     def converged(self) -> bool:
         """Whether the gap was shown to be within `tolerance`."""
         return self.outcome == "converged"
 
-    def _blocks(self) -> list[str | pd.DataFrame]:
+    def summary(self) -> pd.DataFrame:
+        """A row for each scalar, with its `estimate`."""
+        labels = self._objective.density.sites.labels if self._objective else None
+        return by_scalar(self.params, labels).to_frame("estimate")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_objective": None}  # A model may not pickle.
+
+    def _guarantee_table(self) -> pd.DataFrame:
         table = self.guarantees[["bound", "achieved"]].map("{:.4g}".format).replace("nan", "-")
         table["holds"] = self.guarantees["holds"].astype("string").fillna("-")
-        return [f"F = {self.objective:.10g}; {self.curvature}", table, self.message]
+        return table
+
+    def _blocks(self) -> list[str | pd.DataFrame]:
+        estimates = self.summary()
+        heading = f"{self.method}: {self.outcome}; F = {self.objective:.10g}; {self.curvature}"
+        hidden = len(estimates[ROWS_SHOWN:])
+        rest = f"{hidden:,} more rows are in summary(). " * bool(hidden)
+        shown = estimates[:ROWS_SHOWN].map("{:.6g}".format)
+        return [heading, shown, self._guarantee_table(), rest + self.message]
 
 
 def as_schedule(step_size: Any) -> Schedule:
@@ -125,10 +149,3 @@ def first_within(history: pd.DataFrame, tolerance: float) -> tuple[float, float]
     if reached.empty:
         return math.nan, math.nan
     return float(reached.index[0]), float(reached["example_gradients"].iloc[0])
-
-
-def warn_if_short(run: DescentRun, only_counted_steps: bool) -> DescentRun:
-    """A user who gave a number of steps and no tolerance hears only of divergence."""
-    if run.outcome == "diverged" or not (run.converged or only_counted_steps):
-        warnings.warn(run.message, LangevinWarning, stacklevel=3)
-    return run

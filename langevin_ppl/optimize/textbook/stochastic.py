@@ -1,75 +1,49 @@
-"""`stochastic_gradient_descent`, with its guarantees set beside what it achieved."""
+"""Stochastic gradient descent, with its guarantees set beside what it achieved."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.density import LogDensity
-from langevin_ppl.errors import InputError, require_count, require_positive
+from langevin_ppl.errors import InputError, require_count
 from langevin_ppl.memory import require_memory
-from langevin_ppl.optimize.objective import Objective, as_objective
+from langevin_ppl.optimize.search.oracle import Iterate
 from langevin_ppl.optimize.textbook import guarantees, run as runs
 from langevin_ppl.optimize.textbook.batching import Batcher
+from langevin_ppl.optimize.textbook.schedules import MeasuredSteps
 from langevin_ppl.optimize.textbook.spectrum import Curvature, Geometry
 
 _MOST_STEPS = 1_000_000
+_DEFAULT_EPOCHS, _DEFAULT_STEPS = 100, 10_000
+_LEAST_BATCH, _LONGEST_EPOCH = 32, 1000
 
 
-def stochastic_gradient_descent(
-    density: LogDensity | Objective,
-    initial: Any = None,
-    *,
-    batch_size: int | None = None,
-    step_size: float | Callable[[int], float] | Literal["decay"] | None = None,
-    num_steps: int | None = None,
-    tolerance: float | None = None,
-    average: bool = False,
-    optimizer: Any = None,
-    plate: str | None = None,
-    seed: int = 0,
-    whiten: bool = False,
-    curvature: Curvature | None = None,
-    measure_gap: bool = True,
-    num_records: int = 30,
-    keep_path: bool = False,
-) -> runs.DescentRun:
-    """Minimise F by w' = w − η g, where g is an unbiased gradient from uniformly drawn rows.
+@dataclass(frozen=True)
+class Plan:
+    """What the user asked for. None leaves a choice to the run."""
 
-    The options that `gradient_descent` has too mean the same here.
+    step_size: Any
+    optimizer: Any
+    average: bool | None
+    batch_size: int | None
+    num_steps: int | None
+    epochs: float | None
+    tolerance: float | None
+    num_records: int
 
-    Args:
-        batch_size: Rows a step, from 1 up; 32 by default.
-        step_size: η, a function from the step's number to η, or "decay" for 2 / μ(t + t₀). The
-            default is min(με / Lσ², 1/L), with the variance σ² of g estimated at the start.
-        num_steps: The steps to take. By default, those that theory asks for, up to a million,
-            and fewer if ‖∇F‖²/2μ certifies the tolerance earlier.
-        tolerance: The gap ε to aim for; by default a thousandth of ‖∇F‖²/2L at the start.
-        average: Report the mean of the iterates, weighted by their step numbers.
-        optimizer: An Optax optimiser, to take the steps in place of `step_size`.
-        plate: The name of the data plate, if it is not the largest around an observed site.
-        num_records: The rows of `history`. Each reads all the data once, and is not counted.
-    """
-    objective = as_objective(density)
-    only_counted_steps = tolerance is None and num_steps is not None
-    limit = None if num_steps is None else require_count("num_steps", num_steps)
-    records = require_count("num_records", num_records)
-    # Every step's size is kept for the bounds, and each record's position and gradient.
-    steps = limit or _MOST_STEPS
-    numbers = 3 * (steps + records) + 2 * min(steps, records) * objective.dimension
-    request = f"SGD with {steps:,} steps and {records:,} records"
-    require_memory(8 * numbers, request, "Lower num_steps or num_records.")
-    if optimizer is not None:
-        optimizer = _checked_optimizer(optimizer, step_size)
-    batcher = Batcher(objective, batch_size, plate, seed)
-    geometry = Geometry(objective, initial, whiten)
-    descent = _Descent(geometry, batcher, geometry.measure(curvature), tolerance, optimizer)
-    schedule = descent.schedule(step_size)
-    descent.run(schedule, limit or descent.steps_needed(), records, average, stop_early=not limit)
-    return runs.warn_if_short(descent.result(measure_gap, keep_path), only_counted_steps)
+    @property
+    def has_length(self) -> bool:
+        return self.num_steps is not None or self.epochs is not None
+
+
+class _Progress(NamedTuple):
+    steps: int
+    position: np.ndarray
+    mean: np.ndarray
+    state: Any
 
 
 def _checked_optimizer(optimizer: Any, step_size: Any) -> Any:
@@ -82,45 +56,60 @@ def _checked_optimizer(optimizer: Any, step_size: Any) -> Any:
     return optax.with_extra_args_support(optimizer)
 
 
-class _Descent:
+class StochasticDescent:
+    """One run: call `run`, and then `result`."""
+
     def __init__(
-        self,
-        geometry: Geometry,
-        batcher: Batcher,
-        constants: Curvature,
-        tolerance: float | None,
-        optimizer: Any,
+        self, geometry: Geometry, given: Curvature | None, plan: Plan, plate: str | None, seed: int
     ) -> None:
-        self.geometry, self.batcher, self.constants = geometry, batcher, constants
-        self.optimizer, self.diverged_by = optimizer, 0
-        self.variance = batcher.variance(geometry.factor, geometry.start)
+        objective, size = geometry.objective, plan.batch_size
+        if size is None and plan.tolerance is None:
+            size = objective.num_rows // _LONGEST_EPOCH
+            size = size if size > _LEAST_BATCH else None
+        self.geometry, self.plan, self.diverged_by = geometry, plan, 0
+        self.records = require_count("num_records", plan.num_records)
+        self.optimizer = plan.optimizer
+        if plan.optimizer is not None:
+            self.optimizer = _checked_optimizer(plan.optimizer, plan.step_size)
+        self.batcher = Batcher(objective, size, plate, seed)
+        self.constants = self.local = geometry.measure(given)
+        self.variance = self.batcher.variance(geometry.factor, geometry.start)
         self.points, self.steps, self.sizes = [geometry.start], [0], [np.array([math.nan])]
-        if tolerance is None:
-            first_fall = self.geometry.gradient_norm(geometry.start) ** 2 / (
-                2 * constants.smoothness or 1.0
+        self.tolerance = plan.tolerance or self._default_tolerance()
+        self.schedule = self._schedule(plan.step_size)
+        self.measured = self.schedule if isinstance(self.schedule, MeasuredSteps) else None
+        self.average = bool(self.measured if plan.average is None else plan.average)
+
+    def _default_tolerance(self) -> float:
+        objective, start = self.geometry.objective, self.geometry.start
+        # A draw from the posterior is half a nat from the mode for each parameter.
+        tolerance = 0.1 + 0.02 * objective.dimension
+        if objective.kind == "loss":  # It has no natural unit.
+            first_fall = self.geometry.gradient_norm(start) ** 2 / (
+                2 * self.constants.smoothness or 1.0
             )
-            tolerance = max(
-                1e-3 * first_fall, geometry.oracle.eps * (1 + abs(geometry.start.value))
-            )
-        self.tolerance = require_positive("tolerance", tolerance)
+            tolerance = max(1e-3 * first_fall, self.geometry.oracle.eps * (1 + abs(start.value)))
+        return tolerance
 
     def _theoretical_step(self) -> float:
         smoothness, convexity = self.constants.smoothness, self.constants.strong_convexity
         return guarantees.stochastic_step_size(smoothness, convexity, self.variance, self.tolerance)
 
-    def schedule(self, step_size: Any) -> runs.Schedule:
+    def _schedule(self, step_size: Any) -> runs.Schedule:
         if self.optimizer is not None:
             return lambda steps: np.full(len(steps), math.nan)
         decays = isinstance(step_size, str) and step_size == "decay"
         if step_size is not None and not decays:
             return runs.as_schedule(step_size)
-        if self.constants.strong_convexity <= 0:
-            self.constants = self.geometry.at(self.geometry.start)
+        by_theory = decays or (self.plan.tolerance is not None and self.plan.epochs is None)
+        if by_theory and self.constants.strong_convexity <= 0:
+            self.constants = self.local = self.geometry.at(self.geometry.start)
+        if not decays and not (by_theory and self.constants.strong_convexity > 0):
+            return MeasuredSteps(self.geometry, self.batcher, self.constants)
         if (convexity := self.constants.strong_convexity) <= 0:
             raise InputError(
                 f"This step size needs a strongly convex objective, and here μ = {convexity:.3g}. "
-                "Give a step_size or an optimizer, start nearer the optimum, or use "
-                "fit_map(method='sgd')."
+                "Leave it out, or start nearer the optimum."
             )
         if not decays:
             return runs.as_schedule(self._theoretical_step())
@@ -128,7 +117,15 @@ class _Descent:
         stiffest = self.batcher.smoothness(self.geometry.factor, start, whole)
         return lambda steps: 1 / (stiffest + convexity * steps / 2)
 
-    def steps_needed(self) -> int:
+    def _length(self) -> int:
+        plan, epoch = self.plan, self.batcher.count / self.batcher.size
+        if plan.has_length:
+            return plan.num_steps or math.ceil(min((plan.epochs or 0) * epoch, 1e18))
+        if plan.tolerance is None:
+            return min(max(math.ceil(_DEFAULT_EPOCHS * epoch), _DEFAULT_STEPS), _MOST_STEPS)
+        return self._steps_needed()
+
+    def _steps_needed(self) -> int:
         """Those at the constant step of the theory: log(2 gap₀ / ε) / ημ."""
         if self.constants.strong_convexity <= 0:
             return _MOST_STEPS
@@ -137,43 +134,87 @@ class _Descent:
         needed = guarantees.gd_steps(per_e_fold, 2 * first_gap, self.tolerance)
         return math.ceil(np.clip(needed, 1000, _MOST_STEPS))
 
-    def run(
-        self, schedule: runs.Schedule, limit: int, records: int, average: bool, stop_early: bool
-    ) -> None:
-        oracle, position = self.geometry.oracle, self.geometry.start.position
-        mean, state, warned, done = position, None, self.optimizer is not None, 0
+    def run(self) -> None:
+        oracle, start, limit = self.geometry.oracle, self.geometry.start, self._length()
+        # Every step's size is kept for the bounds, and each record's position and gradient.
+        numbers = 3 * (limit + self.records) + 2 * min(limit, self.records) * len(start.position)
+        request = f"SGD with {limit:,} steps and {self.records:,} records"
+        require_memory(8 * numbers, request, "Lower num_steps, epochs or num_records.")
+        now = _Progress(0, start.position, start.position, None)
         if self.optimizer is not None:
             with oracle.density.precision():
-                state = jax.jit(self.optimizer.init)(position.astype(oracle.dtype))
-        for record in np.unique(np.geomspace(limit, 1, records).round().astype(int)):
-            sizes = schedule(np.arange(done, record))
+                state = jax.jit(self.optimizer.init)(start.position.astype(oracle.dtype))
+            now = now._replace(state=state)
+        records = set(np.geomspace(limit, 1, self.records).round().astype(int).tolist())
+        stages = set(MeasuredSteps.stage_ends(limit).tolist() if self.measured else ())
+        warned, taken = bool(self.optimizer or self.measured), []
+        for end in sorted(records | stages):
+            sizes = self.schedule(np.arange(now.steps, end))
             warned = warned or runs.is_unstable(sizes, self.constants)
-            for block in self.batcher.blocks(sizes):
-                numbers = np.arange(done + 1, done + len(block) + 1.0)
-                weights, done = numbers / (numbers[-1] * (numbers[-1] + 1) / 2), done + len(block)
-                end, state, pull = self.batcher.steps(
-                    self.geometry.factor,
-                    position,
-                    block,
-                    weights,
-                    optimizer=self.optimizer,
-                    state=state,
-                )
-                if not np.isfinite(end).all():
-                    self.diverged_by = done
+            later = self._advanced(now, sizes)
+            if self.measured and not self._is_sound(later.position):
+                self.measured.back_off()
+                later, sizes = now._replace(steps=end), 0 * sizes
+            elif self.measured and end in stages and not self.constants.is_global:
+                self.measured.measure(later.position)
+            now = later
+            taken.append(sizes)
+            if end in records:
+                if not self._record(now, np.concatenate(taken)):
                     return
-                mean, position = mean + weights.sum() * (position - mean) + pull, end
-            with np.errstate(over="ignore"):
-                point = oracle.at(mean if average else position)
-            if not point.value < runs.blow_up_level(self.geometry.start):
-                self.diverged_by = done
-                return
-            self.points.append(point)
-            self.steps.append(done)
-            self.sizes.append(sizes)
-            certified = self.geometry.gap_bound(point, self.constants) <= self.tolerance
-            if stop_early and certified and self.constants.is_global:
-                return
+                taken = []
+                if not self.plan.has_length and self._is_certified(self.points[-1]):
+                    return
+
+    def _advanced(self, now: _Progress, sizes: np.ndarray) -> _Progress:
+        """After these steps, or after the block in which they left the finite numbers."""
+        for block in self.batcher.blocks(sizes):
+            numbers = np.arange(now.steps + 1, now.steps + len(block) + 1.0)
+            weights = numbers / (numbers[-1] * (numbers[-1] + 1) / 2)
+            end, state, pull = self.batcher.steps(
+                self.geometry.factor,
+                now.position,
+                block,
+                weights,
+                optimizer=self.optimizer,
+                state=now.state,
+            )
+            mean = now.mean + weights.sum() * (now.position - now.mean) + pull
+            now = _Progress(now.steps + len(block), end, mean, state)
+            if not np.isfinite(end).all():
+                break
+        return now
+
+    def _is_sound(self, position: np.ndarray) -> bool:
+        with np.errstate(over="ignore"):
+            value = self.geometry.oracle.at(position).value
+        return value < runs.blow_up_level(min(self.points, key=lambda point: point.value))
+
+    def _record(self, now: _Progress, sizes: np.ndarray) -> bool:
+        """Add a row to the history, or return False if the run has diverged."""
+        with np.errstate(over="ignore"):
+            point = self.geometry.oracle.at(now.mean if self.average else now.position)
+        if not point.value < runs.blow_up_level(self.geometry.start):
+            self.diverged_by = now.steps
+            return False
+        self.points.append(point)
+        self.steps.append(now.steps)
+        self.sizes.append(sizes)
+        return True
+
+    def _is_certified(self, point: Iterate) -> bool:
+        """Whether ‖∇F‖²/2μ is within the tolerance, with μ here unless theory set the step."""
+        geometry, constants = self.geometry, self.constants
+        if constants.is_global and geometry.gap_bound(point, constants) <= self.tolerance:
+            return True
+        # A local μ costs a Hessian, so wait until even a μ as large as L would do.
+        if not self.measured or geometry.gradient_norm(point) ** 2 > 2 * self.tolerance * (
+            self.local.strong_convexity if self.local is not constants else self.measured.smoothness
+        ):
+            return False
+        local = geometry.at(point)
+        self.local = local if local.strong_convexity > 0 else self.local
+        return geometry.gap_bound(point, local) <= self.tolerance
 
     def result(self, measure_gap: bool, keep_path: bool) -> runs.DescentRun:
         oracle, end, constants = self.geometry.oracle, self.points[-1], self.constants
@@ -195,6 +236,8 @@ class _Descent:
             bounds.append(
                 guarantees.expected_gap_bound(bounds[-1], sizes, smoothness, convexity, variance)
             )
+        if self.average:
+            bounds = guarantees.averaged_bounds(np.array(bounds), np.array(self.steps)).tolist()
         columns = {
             "example_gradients": np.array(self.steps) * self.batcher.size,
             "step_size": [sizes[-1] for sizes in self.sizes],
@@ -221,7 +264,11 @@ class _Descent:
                 pd.NA,
             ),
         }
-        outcome, message = self._verdict(certificate if np.isnan(lowest) else gaps[-1], constants)
+        gap = gaps[-1]
+        if np.isnan(lowest):  # A run may have stopped on the sharper μ of its last point.
+            stopped = self.measured and not self.diverged_by and constants.is_global
+            gap = self.geometry.gap_bound(end, self.geometry.at(end)) if stopped else certificate
+        outcome, message = self._verdict(gap, constants)
         return runs.DescentRun(
             params=oracle.sites(end.position),
             position=end.position,
@@ -234,6 +281,9 @@ class _Descent:
             tolerance=self.tolerance,
             gradient_variance=self.variance,
             path=np.array([point.position for point in self.points]) if keep_path else None,
+            method="SGD",
+            _objective=self.geometry.objective,
+            _trail=np.array([point.position for point in self.points]),
         )
 
     def _verdict(self, gap: float, constants: Curvature) -> tuple[str, str]:
@@ -247,13 +297,16 @@ class _Descent:
                 f"step {steps:,}. Use a step_size below {1 / stiffest:.3g}, a larger batch_size, "
                 "or step_size='decay'."
             )
+        length = f"{steps:,} steps ({steps * self.batcher.size / self.batcher.count:,.4g} epochs)"
         if gap <= self.tolerance:
+            errors = f" That is about {(2 * gap) ** 0.5:.2g} standard errors from the optimum."
             return "converged", (
-                f"After {steps:,} steps the gap is at most {gap:.2g}, within the tolerance of "
-                f"{self.tolerance:.2g}."
+                f"After {length} the gap is at most {gap:.2g}, within the tolerance of "
+                f"{self.tolerance:.2g}." + errors * (self.geometry.objective.kind != "loss")
             )
         return "out of steps", (
-            f"SGD ran out of steps: after {steps:,} the gap may be {gap:.2g}, above the tolerance "
-            f"of {self.tolerance:.2g}. Raise num_steps or batch_size, or use step_size='decay' "
-            "with average=True and whiten=True."
+            f"SGD ran out of steps: after {length} the gap may be {gap:.2g}, above the tolerance "
+            f"of {self.tolerance:.2g}. Raise epochs or batch_size, or lower κ = "
+            f"{constants.condition_number:.3g} by standardising the data or with whiten=True. "
+            "fit_map(method='sgd') needs neither."
         )
