@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 from langevin_ppl import __version__
-from langevin_ppl.cli import compare, diagnose, effects, optimize, predict, regress, sample, svm
+from langevin_ppl.cli import (
+    compare,
+    descend,
+    diagnose,
+    effects,
+    optimize,
+    predict,
+    regress,
+    sample,
+    svm,
+)
 from langevin_ppl.cli.output import guarded
 from langevin_ppl.cli.table_options import with_table_options
 

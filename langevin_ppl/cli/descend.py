@@ -1,6 +1,5 @@
 """`langevin-ppl descend`: gradient descent and SGD on a formula or a model."""
 
-import logging
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -8,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from langevin_ppl.cli import output
+from langevin_ppl.cli.fits import show_remarks
 from langevin_ppl.cli.model_file import DataOption, load_model, running
 from langevin_ppl.cli.pictures import require_picture, write_picture
-from langevin_ppl.cli.regress import REMARKS, split_prior
+from langevin_ppl.cli.regress import split_prior
 from langevin_ppl.cli.runtime import start_jax
 from langevin_ppl.errors import InputError
 
@@ -71,7 +71,7 @@ def command(
     if formula is not None and data:
         raise InputError("A formula reads the table before it. Leave out --data.")
     require_picture(plot)
-    logging.getLogger("langevin_ppl").addHandler(REMARKS)
+    show_remarks()
     start_jax()
 
     from langevin_ppl.descent.methods import gradient_descent, stochastic_gradient_descent

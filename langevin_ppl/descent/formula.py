@@ -16,7 +16,7 @@ from langevin_ppl.density.inspection import LABELS
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.model.distributions import centred_cutpoints
 from langevin_ppl.regression.model.families import find_family
-from langevin_ppl.regression.model.priors import Priors, default_priors, with_user_priors
+from langevin_ppl.regression.model.priors import default_priors, with_user_priors
 from langevin_ppl.regression.model.program import Setup, Specification, approximate, regression
 from langevin_ppl.regression.model.whitening import CoefficientPrior
 from langevin_ppl.regression.observations import observe
