@@ -68,6 +68,7 @@ class StochasticDescent:
             size = size if size > _LEAST_BATCH else None
         self.geometry, self.plan, self.diverged_by = geometry, plan, 0
         self.records = require_count("num_records", plan.num_records)
+        self._require_room(plan.num_steps or _MOST_STEPS)
         self.optimizer = plan.optimizer
         if plan.optimizer is not None:
             self.optimizer = _checked_optimizer(plan.optimizer, plan.step_size)
@@ -134,12 +135,18 @@ class StochasticDescent:
         needed = guarantees.gd_steps(per_e_fold, 2 * first_gap, self.tolerance)
         return math.ceil(np.clip(needed, 1000, _MOST_STEPS))
 
-    def run(self) -> None:
-        oracle, start, limit = self.geometry.oracle, self.geometry.start, self._length()
+    def _require_room(self, limit: int) -> None:
         # Every step's size is kept for the bounds, and each record's position and gradient.
-        numbers = 3 * (limit + self.records) + 2 * min(limit, self.records) * len(start.position)
+        numbers = (
+            3 * (limit + self.records)
+            + 2 * min(limit, self.records) * self.geometry.objective.dimension
+        )
         request = f"SGD with {limit:,} steps and {self.records:,} records"
         require_memory(8 * numbers, request, "Lower num_steps, epochs or num_records.")
+
+    def run(self) -> None:
+        oracle, start, limit = self.geometry.oracle, self.geometry.start, self._length()
+        self._require_room(limit)
         now = _Progress(0, start.position, start.position, None)
         if self.optimizer is not None:
             with oracle.density.precision():
