@@ -163,8 +163,8 @@ BORDERLINE_ERRORS, BORDERLINE_SHARE = 3.0, 0.25
 
 # A regression's model
 
-# Data from a right prior are this extreme once in 1,000 fits, and from a right model once in 100.
-PRIOR_CONFLICT, RARE_STATISTIC = 1e-3, 0.01
+# Data from a right prior are this extreme once in 1,000 fits.
+PRIOR_CONFLICT = 1e-3
 # Above this Pareto k, importance sampling cannot stand in for leaving a row out.
 RELIABLE_K = 0.7
 # The rate of false alarms of each check of a regression's model. At most five apply to a family.

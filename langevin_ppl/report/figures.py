@@ -10,6 +10,9 @@ from matplotlib.ticker import MaxNLocator
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#555555", "#c9b800")
+# Each estimate keeps its colour in every picture.
+POSTERIOR, DATA = COLOURS[0], "#333333"
+ESTIMATES = {"map": COLOURS[1], "mle": COLOURS[2]}
 ALERT = "#c0392b"
 GUIDE = "#8793a0"
 _LONGEST_LABEL = 36
@@ -25,12 +28,29 @@ class NotebookFigure(Figure):
         return buffer.getvalue()
 
 
-def label(text: object) -> str:
+def label(text: object, longest: int = _LONGEST_LABEL) -> str:
     """A user's name for a plot: short, printable, and never read as mathematics."""
     shown = "".join(each if each.isprintable() else "?" for each in str(text))
-    if len(shown) > _LONGEST_LABEL:
-        shown = f"{shown[: _LONGEST_LABEL - 11]}…{shown[-10:]}"
+    if len(shown) > longest:
+        end = 10 * longest // _LONGEST_LABEL
+        shown = f"{shown[: longest - end - 1]}…{shown[-end:]}"
     return shown.replace("$", r"\$")
+
+
+def small_panel(x_label: object, y_label: object, height: float = 2.6) -> tuple[Figure, Axes]:
+    """A figure of one panel, as wide as a phone."""
+    figure = NotebookFigure(figsize=(3.7, height), facecolor="white")
+    figure.subplots_adjust(0.18, 0.47 / height, 0.97, 1 - 0.25 / height)
+    panel = figure.subplots()
+    panel.set_xlabel(label(x_label), fontsize=9.5, labelpad=2)
+    panel.set_ylabel(label(y_label, 28), fontsize=9, labelpad=2)
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.tick_params(labelsize=8.5, length=2.5, pad=2)
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.get_offset_text().set_fontsize(8)
+    panel.ticklabel_format(scilimits=(-3, 5))
+    return figure, panel
 
 
 def panels(titles: Sequence[object], x_label: str = "") -> tuple[Figure, list[Axes]]:

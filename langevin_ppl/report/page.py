@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
-from typing import Any
+from typing import Any, TypeAlias
 
 import jinja2
 import matplotlib as mpl
@@ -18,6 +18,7 @@ from langevin_ppl.text import escaped
 
 # A drawing with more marks than this is smaller as pixels.
 _LARGEST_DRAWING = 600_000
+_WIDE = 7
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,40 @@ class Picture:
     figure: Figure
     caption: str
 
+    @property
+    def is_wide(self) -> bool:
+        """If so, a phone scrolls it sideways rather than shrink its text to nothing."""
+        return self.figure.get_figwidth() > _WIDE
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Small figures by their descriptions, as many to a row as the screen has room for."""
+
+    figures: Mapping[str, Figure]
+    caption: str
+
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, then paragraphs, tables, pictures and lists of `label: value` in any order."""
+    """A heading, then paragraphs, tables, pictures, lists of `label: value` and sections."""
 
     title: str
-    blocks: Sequence[str | pd.DataFrame | Picture | Mapping[str, Any]]
+    blocks: Sequence["Block"]
+    is_folded: bool = False
+
+
+Block: TypeAlias = str | pd.DataFrame | Picture | Gallery | Section | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Banner:
+    """A judgement at the top of a page. Its `kind` is "good", "bad", "caution" or "neutral"."""
+
+    heading: str
+    kind: str
+    problems: Sequence[str]
+    paragraphs: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -45,6 +73,15 @@ class Page:
     sections: list[Section]
     assurance: str = "Every check passed."
     notes: Sequence[str] = field(default_factory=tuple)
+    banners: Sequence[Banner] = ()
+
+    @property
+    def all_banners(self) -> list[Banner]:
+        """The verdict, and then the others."""
+        notes = [f"Note: {note}" for note in self.notes]
+        if self.problems:
+            return [Banner("Verdict: NOT OK", "bad", self.problems, notes), *self.banners]
+        return [Banner("Verdict: OK", "good", (), [self.assurance, *notes]), *self.banners]
 
 
 def _data_address(figure: Figure) -> str:
@@ -81,6 +118,8 @@ def render(page: Page) -> str:
     environment.filters.update(data_address=_data_address, cell=_cell)
     environment.tests.update(
         picture=lambda block: isinstance(block, Picture),
+        gallery=lambda block: isinstance(block, Gallery),
+        section=lambda block: isinstance(block, Section),
         table=lambda block: isinstance(block, pd.DataFrame),
     )
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")

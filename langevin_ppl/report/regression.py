@@ -1,4 +1,4 @@
-"""The report on a regression: the posterior's, with the coefficients and checks of the model."""
+"""The report on a regression: what it found, whether the model suits, and last how it was made."""
 
 import math
 from dataclasses import replace
@@ -6,92 +6,112 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.diagnostics import adapter
-from langevin_ppl.diagnostics.thresholds import RARE_STATISTIC, RELIABLE_K
+from langevin_ppl.diagnostics.thresholds import RELIABLE_K
 from langevin_ppl.regression.fit import RegressionFit
-from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.model.weights import sample_rows
 from langevin_ppl.regression.results import display
-from langevin_ppl.regression.results.criticism import Criticism, check_statistics, criticise
-from langevin_ppl.report import comparison, posterior, regression_plots
-from langevin_ppl.report.page import Page, Picture, Section
+from langevin_ppl.regression.results.criticism import check_statistics, criticise
+from langevin_ppl.regression.results.scores import cross_validate
+from langevin_ppl.report import comparison, posterior, regression_findings, regression_plots
+from langevin_ppl.report.page import Banner, Block, Gallery, Page, Section
 
-# The checks cost rows times draws, so a larger table is checked on a random sample of its rows.
-_ROWS_CHECKED = 2_000
-
-
-def _coefficients(fit: RegressionFit) -> Section:
-    caption = "Each term has its own axis, in the units of the data. The grey line is zero."
-    if len(fit.terms) > regression_plots.MOST_TERMS:
-        caption += f" These are the {regression_plots.MOST_TERMS} terms furthest from it, in SDs."
-    blocks = [
-        " ".join(display.setting(fit)),
-        display.coefficient_table(fit),
-        Picture(regression_plots.plot_coefficients(fit), caption),
-    ]
-    return Section("Coefficients", blocks)
+# Pictures and scores cost rows times draws, so of a larger table they use a random sample.
+_ROWS_DRAWN, _ROWS_SCORED = 2_000, 10_000
+_STATISTICS = {
+    "data": "Data",
+    "lower": "Simulated, 5%",
+    "upper": "Simulated, 95%",
+    "higher": "Share simulated higher",
+}
 
 
-def _predictive_check(fit: RegressionFit, criticism: Criticism) -> Section:
-    table = check_statistics(criticism)
-    rare = list(table.index[np.minimum(table["higher"], 1 - table["higher"]) < RARE_STATISTIC])
-    finding = "Data simulated from the fit resemble the real data in every statistic below."
-    if rare:
-        finding = (
-            f"Data simulated from the fit rarely match the real data in: {', '.join(rare)}. "
-            "Another family, a transform or a further term may describe them better."
+def _banner(fit: RegressionFit) -> Banner:
+    checks = fit.model_checks
+    kind = "caution" if not checks.ok else "good" if checks.checked else "neutral"
+    return Banner(f"Model checks: {checks.headline}", kind, checks.problems, checks.remarks)
+
+
+def _against_the_data(fit: RegressionFit, rows: np.ndarray) -> Section:
+    response, rng = fit._design.formula.response, np.random.default_rng(0)
+    criticism = criticise(fit._mixture(), fit._observations.take(rows), rng)
+    support, residuals = criticism.support, criticism.residuals
+    labels = fit._design.levels.get(response, [])
+    figures = {"simulations": regression_plots.plot_replicates(criticism, response, labels)}
+    caption = "If the model suits, the data look like one more of its simulations."
+    if not fit.prior_only and not fit._family.has_eta_by_level:
+        along = {"fitted value": criticism.fitted}
+        if fit._source is not None:
+            table = fit._source.table().iloc[rows]
+            named = (name for each in fit.model_checks.findings for name in each.columns[:1])
+            along |= {
+                x: table[x].to_numpy() for x in named if x in table and table[x].dtype.kind in "iuf"
+            }
+        for name, x in along.items():
+            figures[f"residuals along {name}"] = regression_plots.plot_residuals(residuals, x, name)
+        figures["sorted residuals"] = regression_plots.plot_normal_quantiles(residuals)
+        caption += (
+            " Its residuals, which are standard Normal in every family, then form a level band "
+            "between the dotted lines, and when sorted follow the straight one."
         )
-    headings = {"lower": "replicates 5%", "upper": "replicates 95%", "higher": "share higher"}
-    figure = regression_plots.plot_predictive_check(criticism, fit._design.formula.response)
-    caption = "If the model is right, the data in black look like one more of the blue replicates."
-    blocks = [finding, Picture(figure, caption), table.rename(columns=headings)]
-    return Section("Posterior predictive check", blocks)
+    if len(rows) < fit.num_observations:
+        caption += f" These are {len(rows):,} random rows."
+    blocks: list[Block] = [Gallery(figures, caption)]
+    if support.statistics and not labels:
+        table = check_statistics(criticism).rename(columns=_STATISTICS)
+        blocks.append(
+            Section("Statistics of the data and the simulations", [table], not fit.prior_only)
+        )
+    if fit.prior_only:
+        return Section("What the priors predict", blocks)
+    return Section("Model checks", [*blocks, _cross_validation(fit)])
 
 
-def _residuals(criticism: Criticism) -> Section:
-    caption = (
-        "Each residual is the Normal score of a row's place in its predictive distribution. If the "
-        "model is right, they form a level band on the left and follow the line on the right."
-    )
-    return Section("Residuals", [Picture(regression_plots.plot_residuals(criticism), caption)])
-
-
-def _cross_validation(fit: RegressionFit, data: Observations) -> Section:
-    groups = {
-        "posterior": fit._groups(data)["posterior"],
-        "log_likelihood": fit._log_likelihood(data),
-    }
-    scores = adapter.loo(adapter.container(groups))
-    elpd, total, share = scores["elpd"], fit.num_observations, len(data.y) / fit.num_observations
-    unreliable = int(np.sum(~(scores["pareto_k"] <= RELIABLE_K)))
-    error = elpd.std() * total / math.sqrt(len(elpd))
+def _cross_validation(fit: RegressionFit) -> Section:
+    data, total, label = fit._observations, fit.num_observations, ""
+    if len(data.y) > _ROWS_SCORED:
+        rows = sample_rows(data, _ROWS_SCORED, np.random.default_rng(0))
+        data = replace(data.take(rows), weights=None)
+        label = f", estimated from {_ROWS_SCORED:,} random rows of {total:,}"
+    scores = cross_validate(fit._mixture(), data)
+    (elpd, error), scale = scores.total(scores.elpd), total / data.counts.sum()
     figures = {
-        "Expected log predictive density": f"{total * elpd.mean():,.1f} ± {error:,.1f}",
-        "Effective number of parameters": f"{scores['p'] / share:,.1f}",
-        f"Rows with Pareto k above {RELIABLE_K}": f"{unreliable:,} of {len(elpd):,}",
+        f"Log score (elpd){label}": f"{scale * elpd:,.1f} ± {scale * error:,.1f}",
+        "Effective number of parameters": f"{scale * scores.effective_parameters:,.1f}",
+        f"Rows with Pareto k above {RELIABLE_K}": (
+            f"{scores.num_unreliable:,} of {math.ceil(data.counts.sum()):,}"
+        ),
     }
     guide = (
-        "ArviZ's estimate of how well each row would be predicted from the others. Among models "
-        "of the same rows and response, higher is better."
+        f"How well each row's {fit._design.formula.response} would be predicted from the other "
+        "rows. Higher is better; compare_models ranks fits by it, on all rows."
     )
-    if unreliable:
+    if scores.num_unreliable:
         guide += " Rows with a high Pareto k sway the fit, and make this estimate unreliable."
     return Section("Leave-one-out cross-validation (LOO)", [guide, figures])
 
 
 def page(fit: RegressionFit) -> Page:
-    """The answer first, then the checks of the model, then those of the sampler."""
-    rng, data = np.random.default_rng(0), fit._observations
-    notes = [*fit.conflicts, *fit.notes]
-    if len(data.y) > _ROWS_CHECKED:
-        data = data.take(np.sort(rng.choice(len(data.y), _ROWS_CHECKED, replace=False)))
-        notes.append(f"The predictive check, residuals and LOO use {_ROWS_CHECKED:,} random rows.")
-    priors = pd.Series(fit.priors, name="prior").to_frame()
-    sections = [_coefficients(fit), Section("Priors", [priors, *fit.conflicts])]
+    """The findings, the checks of the model, the MAP, and folded away, the priors and sampler."""
+    rows = sample_rows(fit._observations, _ROWS_DRAWN, np.random.default_rng(0))
+    whole = posterior.page(fit.comparison.posterior)
+    sections = [Section("Coefficients", [display.coefficient_table(fit)])]
     if all(np.isfinite(draws).all() for draws in fit.posterior.samples.values()):
         with np.errstate(all="ignore"):
-            criticism = criticise(fit._mixture(), data, rng)
-            sections += [_predictive_check(fit, criticism), _residuals(criticism)]
-            sections += [_cross_validation(fit, data), comparison.section(fit.comparison)]
-    whole = posterior.page(fit.comparison.posterior)
-    sections += [replace(whole.sections[0], title="Sampling"), *whole.sections[1:]]
-    return replace(whole, title=display.title(fit), sections=sections, notes=[*notes, *whole.notes])
+            sections = [
+                regression_findings.findings(fit, rows),
+                regression_findings.coefficients(fit),
+                _against_the_data(fit, rows),
+            ]
+            if fit.comparison.labels:
+                sections.append(comparison.brief_section(fit.comparison))
+    priors = pd.Series(fit.priors, name="Prior").to_frame()
+    sections.append(Section("Priors", [priors], is_folded=not fit.prior_only))
+    assurance = "These are independent draws from the priors."
+    if not fit.prior_only:
+        sections.append(Section("Sampler details", whole.sections, is_folded=True))
+        assurance = (
+            "The computation passed every check: the chains agree, and are worth at least "
+            f"{fit.posterior.diagnosis.ess:,.0f} independent draws."
+        )
+    notes = [*fit.conflicts, *fit.notes, *whole.notes]
+    return Page(display.title(fit), whole.problems, sections, assurance, notes, [_banner(fit)])

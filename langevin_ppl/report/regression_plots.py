@@ -1,90 +1,116 @@
-"""The pictures of a regression report."""
+"""The pictures of a regression report. Each is one small panel, so that they reflow on a phone."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from scipy import special
 
-from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.results.criticism import Criticism
-from langevin_ppl.report.figures import ALERT, COLOURS, GUIDE, NotebookFigure, label
+from langevin_ppl.regression.results.curves import Curve
+from langevin_ppl.report.figures import COLOURS, DATA, GUIDE, POSTERIOR, label, small_panel
 
-MOST_TERMS = 30
-_REPLICATES_DRAWN = 40
-_LEGEND = {"frameon": False, "fontsize": 8.5}
-_LEGEND_ABOVE = {**_LEGEND, "loc": "lower right", "bbox_to_anchor": (1, 0.98), "ncols": 2}
-
-
-def _pair(*labels: tuple[str, str]) -> tuple[Figure, list[Axes]]:
-    figure = NotebookFigure(figsize=(10, 3.3), facecolor="white")
-    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.16, top=0.91, wspace=0.22)
-    axes = list(figure.subplots(1, 2))
-    for panel, (across, up) in zip(axes, labels, strict=True):
-        panel.set_xlabel(across, fontsize=9)
-        panel.set_ylabel(up, fontsize=9)
-        panel.tick_params(labelsize=8)
-        panel.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+_REPLICATES_DRAWN = 30
+_PALE = COLOURS[4]
 
 
-def plot_coefficients(fit: RegressionFit) -> Figure:
-    """Each term's 50% and 90% interval, MAP and MLE, on an axis of its own that includes zero."""
-    table, half = fit.summary().loc[fit.terms], fit.summary(interval=0.5)
-    clearest = np.argsort(-np.abs(table["mean"] / table["sd"]).to_numpy())[:MOST_TERMS]
-    table = table.iloc[np.sort(clearest)]
-    height = 0.52 * len(table) + 0.7
-    figure = NotebookFigure(figsize=(10, height), facecolor="white")
-    figure.subplots_adjust(0.28, 0.3 / height, 0.97, 1 - 0.4 / height, hspace=0.85)
-    axes = figure.subplots(len(table), squeeze=False)[:, 0]
-    for panel, (name, row) in zip(axes, table.iterrows(), strict=True):
-        panel.axvline(0, color=GUIDE, linewidth=1)
-        for ends, width, text in ((row, 1.5, "90%"), (half.loc[name], 5, "50%")):
-            panel.hlines(0, ends["lower"], ends["upper"], COLOURS[0], linewidth=width, label=text)
-        panel.plot(row["mean"], 0, "o", color="white", mec=COLOURS[0], ms=5, label="mean")
-        panel.plot(row["map"], 0.65, "v", color=COLOURS[1], ms=5, label="MAP")
-        panel.plot(row["mle"], -0.6, "^", color=COLOURS[2], ms=5, label="MLE")
-        panel.set_ylim(-1.1, 1.1)
-        panel.set_yticks([0], [label(name)])
-        panel.tick_params("y", length=0, labelsize=9, pad=8)
-        panel.tick_params("x", length=2, labelsize=7.5, pad=1, colors="#555555")
-        panel.locator_params("x", nbins=6)
-        panel.xaxis.set_major_formatter("{x:.6g}")
-        panel.spines[["top", "right", "left"]].set_visible(False)
-        panel.spines["bottom"].set_color("#cccccc")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="upper right", ncols=5, **_LEGEND)
+def _legend(panel: Axes) -> None:
+    place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 0.97), "ncols": 4}
+    panel.legend(frameon=False, fontsize=8, handlelength=1.2, columnspacing=0.9, **place)
+
+
+def _dots(count: int) -> dict[str, Any]:
+    size, alpha = (4, 0.8) if count < 60 else (2.8, 0.45) if count < 600 else (2, 0.3)
+    return {"marker": "o", "linestyle": "", "color": DATA, "ms": size, "mew": 0, "alpha": alpha}
+
+
+def _name_places(panel: Axes, names: Any) -> None:
+    texts = [label(name, 12) for name in names]
+    is_crowded = len(texts) * max(map(len, texts)) > 36
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    panel.set_xticks(range(len(texts)), texts, **(slant if is_crowded else {}))
+    panel.set_xlim(-0.6, len(texts) - 0.4)
+    if is_crowded:
+        panel.tick_params("x", labelsize=7.5 if len(texts) < 14 else 6)
+        panel.figure.subplots_adjust(bottom=0.22 + 0.013 * max(map(len, texts)))
+
+
+def plot_curve(curve: Curve, outcome: str, levels: list[str]) -> Figure:
+    """The expected response along one predictor, with its 90% band, among the data."""
+    figure, panel = small_panel(curve.variable, outcome)
+    count, rng = curve.mean.shape[1], np.random.default_rng(0)
+    for at in range(count):
+        colour = COLOURS[at % len(COLOURS)] if levels else POSTERIOR
+        mean, lower, upper, y = (x[:, at] for x in (curve.mean, curve.lower, curve.upper, curve.y))
+        dots: dict[str, Any] = _dots(len(y)) | ({"color": colour, "ms": 3} if levels else {})
+        name = label(levels[at], 9) if levels else ""
+        if curve.labels:
+            half, shift = 0.36 / count, 0.72 * (at - (count - 1) / 2) / count
+            jitter = 0.7 * rng.uniform(-half, half, len(y)) * (len(y) > len(mean))
+            places = curve.grid + shift
+            panel.plot(curve.x + shift + jitter, y, **dots)
+            panel.bar(places, upper - lower, 2 * half, lower, color=colour, alpha=0.3, zorder=3)
+            panel.hlines(mean, places - half, places + half, colour, lw=1.8, zorder=4, label=name)
+            panel.use_sticky_edges = False
+        else:
+            panel.plot(curve.x, y, **dots)
+            panel.fill_between(curve.grid, lower, upper, color=colour, alpha=0.3, lw=0, zorder=3)
+            panel.plot(curve.grid, mean, color=colour, linewidth=1.8, zorder=4, label=name)
+    if curve.labels:
+        _name_places(panel, curve.labels)
+    elif curve.grid.dtype.kind == "M":
+        panel.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))
+        panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    if levels:
+        figure.subplots_adjust(top=0.95 - 0.07 * -(-count // 4))
+        _legend(panel)
     return figure
 
 
-def plot_predictive_check(criticism: Criticism, response: str) -> Figure:
-    """The data among its replicates: as a whole, and within groups of like fitted values."""
-    y, replicates, name = criticism.y, criticism.replicates, label(response)
-    is_binary = criticism.support.is_binary
-    figure, (whole, grouped) = _pair(
-        (f"mean of {name}", "replicates") if is_binary else (name, "share of rows"),
-        ("fitted mean, by tenths of the rows", f"mean of {name}"),
-    )
-    if is_binary:
-        whole.hist(replicates.mean(axis=0), 15, color=COLOURS[4], label="replicates")
-        whole.axvline(y.mean(), color="black", label="data")
+def plot_term(term: str, rows: pd.DataFrame) -> Figure:
+    """The columns of one term on one axis that includes zero, from their five `quantiles`."""
+    height = 0.24 * len(rows) + 0.62
+    figure, panel = small_panel("", "", height)
+    names = [label(name, 18) for name in rows.index]
+    left = 0.06 + 0.019 * max(map(len, names))
+    figure.subplots_adjust(left, 0.28 / height, 0.95, 1 - 0.3 / height)
+    figure.text(0.02, 1 - 0.2 / height, label(term, 44), fontsize=9.5, weight="bold")
+    lower, low, middle, high, upper = rows.to_numpy().T
+    places = np.arange(len(rows))
+    panel.axvline(0, color=GUIDE, linewidth=1)
+    panel.hlines(places, lower, upper, POSTERIOR, linewidth=1.5)
+    panel.hlines(places, low, high, POSTERIOR, linewidth=5)
+    panel.plot(middle, places, "o", color="white", mec=POSTERIOR, ms=5)
+    panel.set(yticks=places, yticklabels=names, ylim=(len(rows) - 0.4, -0.6))
+    panel.tick_params("y", length=0)
+    panel.xaxis.set_major_formatter("{x:.6g}")
+    panel.spines["left"].set_visible(False)
+    return figure
+
+
+def plot_replicates(criticism: Criticism, response: str, levels: list[str]) -> Figure:
+    """The distribution of the response, among those of data simulated from the fit."""
+    y, replicates = criticism.y, criticism.replicates
+    figure, panel = small_panel(response, "share of rows")
+    if levels:
+        places = np.arange(len(levels))
+        shares = np.array([np.mean(replicates == place, axis=0) for place in places])
+        ends = np.quantile(shares, [0.05, 0.95], axis=1)
+        panel.vlines(places, ends[0], ends[1], _PALE, linewidth=7, label="90% of simulations")
+        panel.plot(places, [np.mean(y == place) for place in places], **_dots(1), label="data")
+        _name_places(panel, levels)
+        panel.set_ylim(bottom=0)
     else:
-        edges = _bin_edges(y)
-        step = replicates.shape[1] // _REPLICATES_DRAWN
+        edges, step = _bin_edges(y), replicates.shape[1] // _REPLICATES_DRAWN
         for number, copy in enumerate(replicates.T[::step]):
-            shares, text = np.histogram(copy, edges)[0] / len(y), "" if number else "replicates"
-            whole.stairs(shares, edges, color=COLOURS[4], alpha=0.35, label=text)
+            shares, text = np.histogram(copy, edges)[0] / len(y), "" if number else "simulations"
+            panel.stairs(shares, edges, color=_PALE, alpha=0.35, label=text)
         shares = np.histogram(y, edges)[0] / len(y)
-        whole.stairs(shares, edges, color="black", linewidth=1.6, label="data")
-    whole.legend(**_LEGEND_ABOVE)
-    groups = np.array_split(np.argsort(criticism.fitted, kind="stable"), min(10, len(y)))
-    across = [criticism.fitted[rows].mean() for rows in groups]
-    low, high = np.quantile(
-        [replicates[rows].mean(axis=0) for rows in groups], [0.05, 0.95], axis=1
-    )
-    grouped.vlines(across, low, high, COLOURS[4], linewidth=5, label="90% of replicates")
-    grouped.plot(across, [y[rows].mean() for rows in groups], "o", color="k", ms=3.5, label="data")
-    grouped.legend(**_LEGEND_ABOVE)
+        panel.stairs(shares, edges, color=DATA, linewidth=1.6, label="data")
+    _legend(panel)
     return figure
 
 
@@ -97,17 +123,22 @@ def _bin_edges(y: np.ndarray) -> np.ndarray:
     return np.linspace(low - margin, high + margin, 26)
 
 
-def plot_residuals(criticism: Criticism) -> Figure:
-    """Quantile residuals against the fitted mean, and against Normal quantiles."""
-    residuals, count = criticism.residuals, len(criticism.y)
-    figure, (scatter, normal) = _pair(
-        ("fitted mean", "quantile residual"), ("Normal quantile", "sorted residual")
-    )
-    alpha = 0.7 if count < 1000 else 0.3
-    dots: dict[str, Any] = {"color": COLOURS[0], "ms": 3.5, "mew": 0, "alpha": alpha}
-    scatter.plot(criticism.fitted, residuals, "o", **dots)
+def plot_residuals(residuals: np.ndarray, x: np.ndarray, name: str) -> Figure:
+    """Quantile residuals along `x`, with their mean in each tenth of the rows."""
+    figure, panel = small_panel(name, "residual")
+    panel.plot(x, residuals, **_dots(len(x)))
     for level, style in ((0, "-"), (-2, ":"), (2, ":")):
-        scatter.axhline(level, color=GUIDE, linewidth=1, linestyle=style)
-    normal.plot(special.ndtri((np.arange(count) + 0.5) / count), np.sort(residuals), "o", **dots)
-    normal.axline((0, 0), slope=1, color=ALERT, linewidth=1)
+        panel.axhline(level, color=GUIDE, linewidth=1, linestyle=style)
+    tenths = np.array_split(np.argsort(x, kind="stable"), np.clip(len(x) // 12, 1, 10))
+    means = [(np.median(x[rows]), residuals[rows].mean()) for rows in tenths]
+    panel.plot(*np.transpose(means), color=POSTERIOR, linewidth=2, label="running mean")
+    _legend(panel)
+    return figure
+
+
+def plot_normal_quantiles(residuals: np.ndarray) -> Figure:
+    count = len(residuals)
+    figure, panel = small_panel("as the model expects", "sorted residuals")
+    panel.plot(special.ndtri((np.arange(count) + 0.5) / count), np.sort(residuals), **_dots(count))
+    panel.axline((0, 0), slope=1, color=POSTERIOR, linewidth=1.5)
     return figure

@@ -131,7 +131,7 @@ def test_from_a_file_to_a_report_and_predictions_in_a_new_process(fit, penguins,
     assert record["summary"]["sigma"]["mle"] == pytest.approx(fit.summary().loc["sigma", "mle"])
     assert "Dropped 11 of 344" in run.stderr
     html = report.read_text(encoding="utf-8")
-    for part in ("Coefficients", "predictive check", "Residuals", "(LOO)", "Point estimates"):
+    for part in ("Findings", "Coefficients", "Model checks", "(LOO)", "MAP against"):
         assert part in html
     assert "<b>sex" not in html and "&lt;b&gt;sex" in html
 

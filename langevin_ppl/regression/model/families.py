@@ -298,7 +298,8 @@ _ROWS = (
         likelihood=lambda odds, *gaps: distributions.cumulative(odds),
         distribution=lambda shares, *gaps: Levels.from_cumulative(shares),
         meaning="The order is {order}. The {scale} of a level or a lower one is its cutpoint "
-        "less the terms, so a positive coefficient favours higher levels.",
+        "less the terms, so a positive coefficient favours higher levels. The cutpoints are "
+        "sampled as their mean, which is minus the Intercept, and the gaps between them.",
         variance=_of_a_trial,
         has_cutpoints=True,
         aliases=("cumulative",),

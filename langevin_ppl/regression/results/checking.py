@@ -149,10 +149,19 @@ def _missing_curve(case: _Case) -> Misfit | None:
         return None
     name, x = bent[0], case.numbers[bent[0]]
     term = name if name.isidentifier() or name in case.design.names else f"`{name}`"
-    terms = [f"poly({term}, 2)", f"bs({term}, df=5)", *[f"log({term})"] * bool(x.min() > 0)]
+    terms = [
+        f"poly({term}, 2)",
+        f"bs({term}, df=5)",
+        *[f"log({term})"]
+        * bool(x.max() > 3 * x.min() > 0 and f"log({term})" not in case.design.terms),
+    ]
     if len(np.unique(x)) < 7:
         terms[1] = f"C({term})"
-    if len(case.design.terms.get(name, ())) != 1 or sum(name in x for x in case.design.terms) > 1:
+    formula = case.design.formula
+    own = [
+        x.name for x in formula.terms if len(x.factors) == 1 and name in formula.columns(x.factors)
+    ]
+    if sum(len(case.design.terms[each]) for each in own) > 1:
         terms = [f"a freer term, such as {terms[1].replace('df=5', 'df=8')}"]
     others = f" So they do along {listing(bent[1:], 3)}." * (len(bent) > 1)
     return Misfit(
@@ -267,9 +276,9 @@ def _heavy_tails(case: _Case) -> Misfit | None:
 
 _CHECKS: dict[Fault, Callable[[_Case], Misfit | None]] = {
     "influential_rows": _influential_rows,
-    "missing_curve": _missing_curve,
     "overdispersion": _overdispersion,
     "excess_zeros": _excess_zeros,
+    "missing_curve": _missing_curve,
     "unequal_spread": _unequal_spread,
     "skew": _skew,
     "heavy_tails": _heavy_tails,

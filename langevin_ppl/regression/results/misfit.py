@@ -176,5 +176,6 @@ def influence(
     else:
         rest = (1 - leverage).clip(0.1)
         noise = np.sqrt(np.maximum((counts @ scores**2 - scores**2) / max(freedom, 1), 1))
-        p = 2 * special.ndtr(-scores / noise / np.sqrt(rest))
+        # If the other rows are overdispersed too, their tail is far longer than a wider Normal's.
+        p = 2 * special.ndtr(-scores / noise**2 / np.sqrt(rest))
     return p / share, np.abs(pearson) / noise * np.sqrt(leverage) / rest

@@ -42,7 +42,7 @@ class ModelChecks(Shown):
     """What was found when the model was set against its data.
 
     Attributes:
-        findings: The `Misfit` behind each of `problems`. An early one can cause the later ones.
+        findings: The `Misfit` behind each of `problems`.
         checked: The faults that were looked for, which depend on the family and the terms.
         notes: Limits of the checks, such as that they used a sample of the rows.
     """
@@ -71,7 +71,7 @@ class ModelChecks(Shown):
     def remarks(self) -> list[str]:
         """What to say besides the `problems`."""
         looked = f"Looked for: {', '.join(fault.replace('_', ' ') for fault in self.checked)}."
-        order = "One fault can cause the later ones, so mend the first and fit again."
+        order = "One fault can cause another, so mend one at a time."
         first = [looked] if self.ok and self.checked else [order] * (len(self.findings) > 1)
         return [*first, *self.notes]
 

@@ -1,0 +1,87 @@
+"""The expected response along one predictor, and the data as they would be along it alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from langevin_ppl.regression.formula.design import Design
+from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.results.effects import Population, category_values
+from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.tables.columns import holds_dates, label_text
+
+MOST_LABELS = 20
+_POINTS, _ROWS_AVERAGED, _BINS = 30, 150, 10
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """`mean`, `lower` and `upper` are `[place on the grid, outcome]`, and `y` is `[x, outcome]`.
+
+    For a predictor of `labels`, the grid and `x` count them.
+    """
+
+    variable: str
+    labels: list[str]
+    grid: np.ndarray
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+
+
+def curve_of(
+    design: Design, mixture: Mixture, data: Observations, table: pd.DataFrame, variable: str
+) -> Curve:
+    """Averaged over the other predictors of some rows. `table` has the columns behind `data`."""
+    column = table[variable]
+    known = category_values(design, variable, column)
+    if known is not None:
+        commonest = set(column.value_counts().index[:MOST_LABELS])
+        values = pd.Series([each for each in known if each in commonest])
+        grid, x = np.arange(len(values)), pd.Index(values).get_indexer(column)
+        shown = x >= 0
+    else:
+        values = column.drop_duplicates().sort_values()
+        if len(values) > _POINTS:
+            # Evenly spaced, and also where the rows are, which a skewed column needs.
+            even = pd.Series(values.iloc[[0, -1]]).quantile(np.linspace(0, 1, _POINTS // 2))
+            values = pd.concat([even, column.quantile(np.linspace(0, 1, _POINTS // 2))])
+            values = values.clip(column.min(), column.max()).drop_duplicates().sort_values()
+        grid, x, shown = values.to_numpy(), column.to_numpy(), np.ones(len(column), bool)
+    rows = np.random.default_rng(0).permutation(len(table))[:_ROWS_AVERAGED]
+    place = np.repeat(np.arange(len(grid)), len(rows))
+    copies = table.iloc[np.tile(rows, len(grid))]
+    population = Population(design, mixture, copies, place, np.full(len(place), 1 / len(rows)))
+    draws = np.atleast_3d(population.average(variable, values.to_numpy()[place]))
+    ends = np.quantile(draws, [0.05, 0.95], axis=1)
+    labels = [] if known is None else list(map(label_text, values))
+    curve = Curve(variable, labels, grid, draws.mean(axis=1), ends[0], ends[1], x[shown], x[shown])
+    return _with_data(curve, mixture, data.take(shown), holds_dates(column) and not labels)
+
+
+def _with_data(curve: Curve, mixture: Mixture, data: Observations, is_dates: bool) -> Curve:
+    """Each row is put as far from the curve as it is from its own fitted mean."""
+    family, x = mixture.family, curve.x
+    fitted = np.atleast_3d(mixture.means(data.eta(mixture.sites))).mean(axis=1)
+    at, grid = (
+        each.astype("datetime64[us]").astype(float) if is_dates else each
+        for each in (x, curve.grid)
+    )
+    along = np.column_stack([np.interp(at, grid, each) for each in curve.mean.T])
+    if family.support.labels is None:
+        link = family.link.function
+        with np.errstate(all="ignore"):
+            moved = family.link.inverse(link(data.y[:, None]) + link(along) - link(fitted))
+        return replace(curve, y=moved)
+    # Single labels show nothing, so they are pooled.
+    trials = np.ones((len(x), 1)) if data.trials is None else data.trials[:, None]
+    events = data.y[:, None] == np.arange(len(family.levels)) if family.levels else data.y[:, None]
+    moved, order = events + trials * (along - fitted), np.argsort(at, kind="stable")
+    pools = np.array_split(order, min(_BINS, len(order)))
+    if len(distinct := np.unique(at)) <= MOST_LABELS:
+        pools = [np.flatnonzero(at == each) for each in distinct]
+    shares = np.array([moved[rows].sum(0) / max(trials[rows].sum(), 1) for rows in pools])
+    return replace(curve, x=x[[rows[len(rows) // 2] for rows in pools]], y=shares.clip(0, 1))
