@@ -26,7 +26,16 @@ def _group_records(fit: Any, interval: float) -> list[dict[str, Any]]:
 
 
 def _record(fit: Any, interval: float, ratios: Any) -> dict[str, Any]:
-    names = ("formula", "family", "link", "num_observations", "num_dropped", "priors", "conflicts")
+    names = (
+        "formula",
+        "family",
+        "link",
+        "prior_only",
+        "num_observations",
+        "num_dropped",
+        "priors",
+        "conflicts",
+    )
     compared = ("enough", "borderline", "conclusion", "table", "predictive")
     verdict, checks = diagnosis_record(fit.posterior.diagnosis), fit.model_checks
     return {
@@ -93,6 +102,9 @@ def command(
     ratios: Annotated[
         bool, typer.Option("--ratios", help="Add odds or rate ratios, where the link has them.")
     ] = False,
+    prior_only: Annotated[
+        bool, typer.Option("--prior-only", help="Draw from the priors, to see what they predict.")
+    ] = False,
     *,
     read_options: dict[str, Any],
 ) -> None:
@@ -122,6 +134,7 @@ def command(
         max_steps=max_steps,
         link=link,
         weights=weights,
+        prior_only=prior_only,
         read_options=read_options,
     )
     try:

@@ -251,6 +251,8 @@ class RegressionFit:
             log_likelihood: Add the log density of each observation under each draw, which
                 `arviz.loo` and `arviz.compare` need. A weighted row is then repeated.
         """
+        if log_likelihood:
+            self._require_data("There is nothing for LOO to score")
         data = one_by_one(self._observations) if log_likelihood else self._observations
         groups = self._groups(data)
         if log_likelihood:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from langevin_ppl.density import LogDensity
-from langevin_ppl.errors import LangevinWarning
+from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.inference.results.comparison import compare_estimates
 from langevin_ppl.inference.sampling import reads_batches, sample_posterior
 from langevin_ppl.regression.fit import RegressionFit
@@ -26,6 +26,7 @@ from langevin_ppl.regression.model.program import Observations, Specification, a
 from langevin_ppl.regression.multilevel.fitting import Fitted, fit_multilevel, with_sd_priors
 from langevin_ppl.regression.observations import checked_options, observe, observe_again
 from langevin_ppl.regression.points import find_points
+from langevin_ppl.regression.prior_draws import fit_priors
 from langevin_ppl.regression.results.by_term import split, terms_first, with_samples
 
 # From about here, a step on all rows costs far more than one on a batch.
@@ -49,6 +50,7 @@ def regress(
     max_steps: int | None = None,
     link: str | None = None,
     weights: str | None = None,
+    prior_only: bool = False,
 ) -> RegressionFit:
     """Fit a Bayesian regression, in float64, and set its MAP and MLE beside the posterior.
 
@@ -66,11 +68,14 @@ def regress(
         read_options: Options of `read_table` for an ambiguous file, such as `{"decimal": ","}`.
         link: Another than the family's first, such as "probit" or "cloglog".
         weights: The name of a column that says how many times each row was observed.
+        prior_only: Draw from the priors alone, to see what they predict.
 
     >>> fit = regress("y ~ x", {"x": range(40), "y": [2 * x + x % 2 for x in range(40)]})
     >>> fit.posterior.diagnosis.ok, round(float(fit.summary().loc["x", "mean"]), 1)
     (True, 2.0)
     """
+    if prior_only and held_out is not None:
+        raise InputError("held_out scores estimates, and prior_only makes none. Leave one out.")
     kind, options = find_family(family, link), checked_options(read_options)
     design, rows, source = observe(formula, data, kind, missing, options, weights)
     kind = kind.for_design(design)
@@ -96,8 +101,10 @@ def regress(
         )
         chosen = with_user_priors(defaults, priors, design, kind)
         specification = Specification(kind, rows, rough, chosen, names)
-        if covariances:
-            notes: list[str] = []
+        notes: list[str] = []
+        if prior_only:
+            fitted = fit_priors(specification, design.groupings, covariances, sampling)
+        elif covariances:
             fitted = fit_multilevel(
                 specification, defaults, design, covariances, new_rows, sampling
             )
@@ -130,6 +137,7 @@ def regress(
         _observations=rows,
         _fixed=fixed,
         link=kind.link.name,
+        prior_only=bool(prior_only),
         _source=source,
         _group_draws=fitted.effects,
     )

@@ -29,6 +29,7 @@ def to_stored(fit: RegressionFit) -> Stored:
         "design": {"levels": design.levels, "states": design.states, "terms": design.terms},
         "observations": {k: x for k, x in vars(data).items() if k != "groups" and x is not None},
         "link": fit.link,
+        "prior_only": fit.prior_only,
         "source": None if fit._source is None else vars(fit._source),
         "fixed": fit._fixed,
         "groups": [
@@ -62,5 +63,6 @@ def from_stored(stored: Stored) -> RegressionFit:
         _group_draws={each["rows"]["name"]: each["draws"] for each in groups},
         _fixed=record["fixed"],
         link=family.link.name,
+        prior_only=record.get("prior_only", False),
         _source=Source(**record["source"]) if record.get("source") else None,
     )

@@ -5,14 +5,23 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from real_models import CASES
 
 from langevin_ppl import InputError, load, regress, save
 from langevin_ppl.regression.model.families import find_family
 from langevin_ppl.regression.observations import observe
 from langevin_ppl.tables.options import ReadOptions
 
-QUICK = ("binomial-logit", "ordinal-logit")
+CASES = [
+    "binomial-logit",
+    *(
+        pytest.param(name, marks=pytest.mark.slow)
+        for name in (
+            *("bernoulli-probit", "binomial-cloglog", "beta-logit", "gamma-log", "gamma-inverse"),
+            *("ordinal-logit", "ordinal-cloglog", "categorical-logit"),
+            *("zero_inflated_poisson-log", "zero_inflated_negative_binomial-log"),
+        )
+    ),
+]
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
     {
@@ -30,12 +39,9 @@ def build(formula, family, table=TABLE, weights=None):
     return observe(formula, table, find_family(family), "drop", ReadOptions(), weights)[:2]
 
 
-@pytest.mark.parametrize(
-    "case",
-    [x if str(x) in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in CASES],
-    ids=str,
-)
-def test_the_mle_is_that_of_statsmodels_and_the_fit_can_be_saved(case, tmp_path):
+@pytest.mark.parametrize("name", CASES)
+def test_the_mle_is_that_of_statsmodels_and_the_fit_can_be_saved(name, studies, tmp_path):
+    case = studies("real_models").CASES[name]
     fit = regress(case.formula, data := case.data(), family=case.family, link=case.link)
     assert fit.posterior.diagnosis.ok, fit
     estimates, errors = case.reference()

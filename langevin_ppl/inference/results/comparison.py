@@ -61,6 +61,8 @@ class Comparison(Shown):
         return table.iloc[np.sort(np.argsort(-gaps.to_numpy(), kind="stable")[:count])]
 
     def _blocks(self) -> list[str | pd.DataFrame]:
+        if not self.labels:
+            return [self.conclusion]
         shown = self._most_different(ROWS_SHOWN)
         cells = {}
         for column in shown:

@@ -107,7 +107,7 @@ def _zero_inflated_negative_binomial(formula, data, link):
     return _zero_inflated_poisson(formula, data, link, sm.ZeroInflatedNegativeBinomialP)
 
 
-CASES = [
+_CASES = [
     *(Case("bernoulli", link, "anes96", "vote ~ selfLR + age") for link in ERRORS),
     *(
         Case("binomial", link, "star98", "cbind(NABOVE, NBELOW) ~ LOWINC + PTRATIO")
@@ -120,3 +120,4 @@ CASES = [
     Case("zero_inflated_poisson", "log", "randhie", "mdvis ~ idp + disea"),
     Case("zero_inflated_negative_binomial", "log", "committee", "BILLS104 ~ SUBS + PRESTIGE"),
 ]
+CASES = {str(case): case for case in _CASES}
