@@ -13,7 +13,7 @@ from langevin_ppl._compat.jaxprs import apply
 
 # Linear in all float operands together. An index or a condition that depends on the position
 # has an infinite degree already, and passes it on.
-_LINEAR = {
+LINEAR = {
     *("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "select_n", "copy", "device_put"),
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "pad", "tile", "slice"),
     *("concatenate", "split", "stack", "unstack", "gather", "dynamic_slice", "scatter-add"),
@@ -61,7 +61,7 @@ def _degree(equation: Any, degrees: list[float]) -> float:
     if not any(degrees):
         return 0
     to_float = jnp.issubdtype(equation.params.get("new_dtype", int), jnp.floating)
-    if name in _LINEAR or (name == "convert_element_type" and to_float):
+    if name in LINEAR or (name == "convert_element_type" and to_float):
         return max(degrees)
     if name in ("mul", "dot_general"):
         return sum(degrees)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -17,9 +17,11 @@ from langevin_ppl._compat.jax_internals import is_traced
 from langevin_ppl._compat.numpyro_internals import scan_step
 from langevin_ppl.density.discrete import varying_with_states, with_deterministic_sites
 from langevin_ppl.density.forward_mode import has_reverse_gradient
+from langevin_ppl.density.hierarchy import Hierarchy
 from langevin_ppl.density.indices import require_indices_in_range
 from langevin_ppl.density.inspection import explain_not_finite, inspect_model, tracing_explained
 from langevin_ppl.density.layout import Layout
+from langevin_ppl.density.levels import find_hierarchy
 from langevin_ppl.density.replay import LogTerms, Site, WholeData, at_values, replay, transform_of
 from langevin_ppl.density.sharding import (
     model_facts,
@@ -185,6 +187,14 @@ class LogDensity:
             LogDensity.__init__(
                 self, state.pop("model"), *state.pop("model_args"), check=False, **state
             )
+
+    @cached_property
+    def _hierarchy(self) -> Hierarchy:
+        # A prior that is set by a discrete site has no one location or scale.
+        if self.sites.summed_out:
+            return Hierarchy()
+        with self.precision(), tracing_explained():
+            return find_hierarchy(self._bound_model, self.layout, self.dtype, self.function.data)
 
     def _bound_model(self) -> Any:
         return self.model(*self.model_args, **self.model_kwargs)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from langevin_ppl.density.forward_mode import has_reverse_gradient
+from langevin_ppl.density.hierarchy import Hierarchy
 from langevin_ppl.density.inspection import Sites
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.log_density import LogDensity
@@ -53,3 +54,8 @@ class PotentialDensity:
 
 
 Density = LogDensity | PotentialDensity
+
+
+def hierarchy_of(density: Density) -> Hierarchy:
+    """A model's levels, found on first use. A bare potential shows none."""
+    return density._hierarchy if isinstance(density, LogDensity) else Hierarchy()

@@ -24,7 +24,7 @@ from langevin_ppl._compat.numpyro_internals import (
 )
 from langevin_ppl.errors import InputError
 
-_JACOBIAN_PREFIX = "_log_jacobian/"
+JACOBIAN_PREFIX = "_log_jacobian/"
 
 
 class LogTerms(NamedTuple):
@@ -84,7 +84,7 @@ def site_value(unconstrained: Mapping[str, Any], site: Site) -> Any:
         log_jacobian = transform.log_abs_det_jacobian(free, value)
         batch_ndim = jnp.ndim(value) - len(site["fn"].event_shape)
         event_axes = tuple(range(batch_ndim, jnp.ndim(log_jacobian)))
-        numpyro.factor(_JACOBIAN_PREFIX + site["name"], jnp.sum(log_jacobian, event_axes))
+        numpyro.factor(JACOBIAN_PREFIX + site["name"], jnp.sum(log_jacobian, event_axes))
     return value
 
 
@@ -121,7 +121,7 @@ def sort_terms(
 ) -> LogTerms:
     prior = likelihood = jacobian = jnp.zeros(())
     for name, log_prob in log_probs.items():
-        if _JACOBIAN_PREFIX in name:
+        if JACOBIAN_PREFIX in name:
             jacobian += log_prob
         elif is_latent(trace[name]) or name in prior_factors:
             prior += log_prob

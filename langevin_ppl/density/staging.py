@@ -67,6 +67,19 @@ def fetch(tree: State) -> State:
         return jax.tree.map(to_host, tree)
 
 
+def as_device_dtypes(tree: Any) -> Any:
+    """Give every leaf one fixed dtype for its kind, so that nothing compiles twice."""
+    real = jnp.result_type(float)
+
+    def cast(leaf: Array) -> Array:
+        xp = namespace(leaf)
+        kind = xp.asarray(leaf).dtype.kind
+        return xp.asarray(leaf, {"f": real, "b": bool}.get(kind, np.int32))
+
+    with np.errstate(over="ignore"):
+        return jax.tree.map(cast, tree)
+
+
 class Randomness:
     """Independent streams named by integers, from a seed on the host or from a traced key."""
 

@@ -1,6 +1,6 @@
 """Kinetic Langevin dynamics: BAOAB steps at the length that warm-up chose."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 from langevin_ppl.density import Array, BatchedPotential, Density, Randomness, namespace
@@ -8,7 +8,7 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.samplers.adaptation import TunedChains
 from langevin_ppl.samplers.adaptation.warmup import Goal
 from langevin_ppl.samplers.method import Method
-from langevin_ppl.samplers.steps import Dense, Dynamics, Tuning, Warp, transitions
+from langevin_ppl.samplers.steps import Dynamics, Tuning, transitions
 
 # A whitened Gaussian forgets its position in this time, about that of a NUTS trajectory.
 _DRAW_TIME, _MOST_STEPS_PER_DRAW = 2.0, 64
@@ -18,12 +18,11 @@ _DRAW_TIME, _MOST_STEPS_PER_DRAW = 2.0, 64
 class LangevinMethod(Method):
     name = "langevin"
     bias_order = 2
+    takes_map = True
 
     tolerance: float | None = None
     friction: float | None = None
     steps_per_draw: int | None = field(default=None, compare=False)
-    # A warp is tied to where the posterior lies, and `MCMC` may change the data after tuning.
-    may_warp: bool = field(default=False, compare=False)
 
     @property
     def has_momentum(self) -> bool:
@@ -34,7 +33,7 @@ class LangevinMethod(Method):
         return self.tolerance is None
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
-        return Dynamics(density.function, transitions.langevin_substep)
+        return Dynamics.on(density, tuning, transitions.langevin_substep)
 
     def goal(self, dimension: int) -> Goal:
         usual = super().goal(dimension)
@@ -51,14 +50,7 @@ class LangevinMethod(Method):
                 f"steps_per_draw={steps} is for NumPyro's MCMC. Leave it out, and give "
                 f"thinning={steps} to sample_posterior."
             )
-        return replace(self, may_warp=True)
-
-    def first_tuning(self, density: Density) -> Tuning:
-        tuning = super().first_tuning(density)
-        if self.may_warp and self.adapt_mass_matrix and isinstance(tuning.preconditioner, Dense):
-            # It is there from the start, so that a fitted one compiles nothing.
-            return tuning._replace(warp=Warp.identity(density.dimension))
-        return tuning
+        return super().for_sample_posterior()
 
     def _finish(
         self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness

@@ -17,11 +17,12 @@ from langevin_ppl.samplers.steps import Chain, Dynamics, Tuning, transitions
 class MalaMethod(Method):
     name = "mala"
     bias_order = None
+    takes_map = True
 
     target_accept_prob: float = 0.574
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
-        return Dynamics(density.function, transitions.mala_substep, Randomness.uniform)
+        return Dynamics.on(density, tuning, transitions.mala_substep, Randomness.uniform)
 
     def describe(self, tuning: Tuning, totals: StepTotals) -> dict[str, Any]:
         return {"acceptance_rate": float(totals.per_step().acceptance)}

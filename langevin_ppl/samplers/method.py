@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from numpyro.infer import init_to_uniform
 
-from langevin_ppl.density import Array, BatchedPotential, Density, Randomness
 from langevin_ppl.optimize.search.modes import find_modes
+from langevin_ppl.density import Array, BatchedPotential, Density, Randomness, hierarchy_of
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
 from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.adaptation.initial import InitialPositions, first_preconditioner
@@ -27,7 +27,8 @@ from langevin_ppl.samplers.adaptation.warmup import (
     default_tolerance,
     error_limit,
 )
-from langevin_ppl.samplers.steps import Chain, Dynamics, Tuning
+from langevin_ppl.samplers.maps import Reparameterization, Warp
+from langevin_ppl.samplers.steps import Chain, Dense, Dynamics, Tuning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +40,7 @@ class Method(ABC):
     Attributes:
         bias_order: The power of a step's duration that bias grows with, or None if it is exact.
         reads_batches: Whether energies and gradients are noisy estimates from a batch of rows.
+        takes_map: Whether its steps can move in coordinates that warm-up learns.
         inflation_cause: What widens even a Gaussian, as the subject of a sentence.
         bias_remedy: What to use if the tuned step is too long.
     """
@@ -46,6 +48,7 @@ class Method(ABC):
     name: ClassVar[str]
     bias_order: ClassVar[int | None]
     reads_batches: ClassVar[bool] = False
+    takes_map: ClassVar[bool] = False
     inflation_cause: ClassVar[str] = "The step"
     bias_remedy: ClassVar[str] = "a smaller tolerance"
 
@@ -55,7 +58,9 @@ class Method(ABC):
     dense_mass: bool | None = None
     adapt_mass_matrix: bool = True
     forward_mode: bool = field(default=False, compare=False)
+    reparameterize: bool = True
     longest_length: float = field(default=LONGEST_LENGTH, compare=False)
+    has_fixed_data: bool = field(default=False, compare=False)
 
     @abstractmethod
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
@@ -90,7 +95,7 @@ class Method(ABC):
 
     def for_sample_posterior(self) -> Self:
         """The method for a run whose data are fixed, and whose every step is a draw."""
-        return self
+        return replace(self, has_fixed_data=True)
 
     def follow_data(
         self, density: Density, dynamics: Dynamics, tuning: Tuning
@@ -114,7 +119,15 @@ class Method(ABC):
             metric = first_preconditioner(density.layout, None, dense=False)
         goal = self.goal(density.dimension)
         limit, friction = error_limit(goal.tolerance, 0.0), goal.friction or LEAST_FRICTION
-        return Tuning(self.step_size or 0.5, friction, metric, limit, MOST_SUBSTEPS)
+        tuning = Tuning(self.step_size or 0.5, friction, metric, limit, MOST_SUBSTEPS)
+        adapts = self.step_size is None and self.adapt_mass_matrix
+        if not (self.takes_map and self.reparameterize and adapts):
+            return tuning
+        hierarchy = hierarchy_of(density)
+        # A regression's posterior can move by many SDs with new data, away from a warp's centre.
+        may_warp = isinstance(metric, Dense) and (self.has_fixed_data or hierarchy.levels)
+        warp = Warp.identity(density.dimension) if may_warp else None
+        return tuning._replace(reparameterization=Reparameterization.blank(hierarchy, warp))
 
     def prepare(
         self, potential: BatchedPotential, initial: InitialPositions, randomness: Randomness

@@ -9,13 +9,13 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from checking import assert_moments
+from langevin_ppl.samplers.steps.warp import Warp, restore, straighten
 from scipy import special
 
 from langevin_ppl import Langevin, sample_posterior
 from langevin_ppl.samplers.adaptation import warmup
 from langevin_ppl.samplers.adaptation.warp_fit import fit_warp
 from langevin_ppl.samplers.steps.integrators import Point
-from langevin_ppl.samplers.steps.warp import Warp, restore, straighten
 
 WARP = Warp(np.array([1.0, -2.0, 30.0]), np.array([0.0, 1.0, 0.0]), np.array([0.5, 0.0, -0.3]), 2.0)
 pytestmark = pytest.mark.usefixtures("float64")

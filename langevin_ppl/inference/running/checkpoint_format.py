@@ -9,7 +9,8 @@ from typing import Any
 from langevin_ppl.inference.running.run import Draws, Run
 from langevin_ppl.records import TYPE, Tags
 from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
-from langevin_ppl.samplers.steps import Dense, LowRank, Point, Tuning, Warp
+from langevin_ppl.samplers.maps import Curves, PseudoObservation, Reparameterization, Warp
+from langevin_ppl.samplers.steps import Dense, LowRank, Point, Tuning
 from langevin_ppl.samplers.steps.control_variate import ControlVariate
 
 FORMAT_VERSION = 2
@@ -20,6 +21,9 @@ TAGS: Tags = {
     "tuning": Tuning,
     "dense": Dense,
     "low_rank": LowRank,
+    "reparameterization": Reparameterization,
+    "pseudo_observation": PseudoObservation,
+    "curves": Curves,
     "warp": Warp,
     "control_variate": ControlVariate,
     "tuning_report": TuningReport,

@@ -188,6 +188,7 @@ class Driver:
             "step_reductions": run.attempt,
             "sampling_gradient_evaluations": run.sampling_gradients,
             "precision": str(self.density.dtype),
+            "reparameterized": run.tuning.reparameterization.sites(density),
             **method.describe(run.tuning, run.totals),
         }
         stats = {"diverging": draws.diverging.T}

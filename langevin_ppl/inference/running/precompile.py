@@ -17,6 +17,8 @@ from langevin_ppl.samplers.steps.transitions import Chain, langevin_substep
 def compile_ahead(method: Method, density: LogDensity, num_chains: int) -> threading.Thread:
     """Start a thread that calls each program with nothing to do. XLA releases the GIL."""
 
+    tuning = method.first_tuning(density)
+
     def work() -> None:
         # Programs on sharded data hold collectives, which every process must start in one order.
         if any(len(array.sharding.device_set) > 1 for array in density.function.data):
@@ -25,10 +27,10 @@ def compile_ahead(method: Method, density: LogDensity, num_chains: int) -> threa
         with suppress(Exception), density.precision():
             zeros = np.zeros((num_chains, density.dimension))
             if method.step_size is None:
-                dynamics = Dynamics(density.function, langevin_substep)
+                dynamics = Dynamics.on(density, tuning, langevin_substep)
                 chains = Chain.at(Point(zeros, zeros, zeros[:, 0], zeros))
                 noise = dynamics.noise(Randomness(0), (0, *zeros.shape))
-                advance(dynamics, chains, method.first_tuning(density), noise, 0)
+                advance(dynamics, chains, tuning, noise, 0)
             site_values(density, zeros)
 
     thread = threading.Thread(target=work, name="langevin_ppl compiler")

@@ -4,8 +4,8 @@ import numpy as np
 
 from langevin_ppl.density import Array, BatchedPotential, Randomness, namespace
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
-from langevin_ppl.samplers.steps import Point
-from langevin_ppl.samplers.steps.preconditioner import Preconditioner
+from langevin_ppl.samplers.maps import to_model, to_sampler
+from langevin_ppl.samplers.steps import Point, Tuning
 
 
 def least_rounding(dtype: np.dtype, points: Point) -> Array:
@@ -15,20 +15,27 @@ def least_rounding(dtype: np.dtype, points: Point) -> Array:
     return np.finfo(dtype).eps * xp.median(xp.where(xp.isfinite(size), size, 0.0))
 
 
+def mapped_points(potential: BatchedPotential, tuning: Tuning, mapped: Array) -> Point:
+    """U and ∇U in the sampler's coordinates, at positions in those."""
+    chosen = tuning.reparameterization
+    hierarchy = chosen.hierarchy_for(potential.density)
+    position = to_model(hierarchy, chosen, Point(mapped, None, mapped[:, 0], mapped)).position
+    return to_sampler(hierarchy, chosen, Point(position, None, *potential(position)))
+
+
 def measured_rounding(
-    potential: BatchedPotential, points: Point, metric: Preconditioner, randomness: Randomness
+    potential: BatchedPotential, points: Point, tuning: Tuning, randomness: Randomness
 ) -> Array:
     """The same with the error of long sums, seen over moves too short for any other error."""
     xp, least = namespace(points), least_rounding(potential.dtype, points)
     if potential.dtype == np.float64:
         return least
-    centres = points.position[np.arange(BATCH) % len(points.position)]
-    move = metric.colour(0.02 * randomness.normal(centres.shape))
-    (below, slope_below), (above, slope_above) = (
-        potential(centres - move),
-        potential(centres + move),
-    )
-    errors = above - below - ((slope_below + slope_above) * move).sum(-1)
+    chosen = tuning.reparameterization
+    mapped = to_sampler(chosen.hierarchy_for(potential.density), chosen, points).position
+    centres = mapped[np.arange(BATCH) % len(mapped)]
+    move = tuning.preconditioner.colour(0.02 * randomness.normal(centres.shape))
+    below, above = (mapped_points(potential, tuning, centres + x) for x in (-move, move))
+    errors = above.energy - below.energy - ((below.gradient + above.gradient) * move).sum(-1)
     typical = 1.5 * xp.median(xp.where(xp.isfinite(errors), abs(errors), 0.0))
     return typical.clip(least, 30 * least)
 

@@ -1,5 +1,6 @@
 """Where the step is tuned, with the preconditioner: in windows, until both stop changing."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,17 +11,16 @@ from langevin_ppl.density.staging import Array, Randomness, loop, namespace
 from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
 from langevin_ppl.optimize.search.modes import START_RADII
 from langevin_ppl.samplers.adaptation.precision import least_rounding, measured_rounding
-from langevin_ppl.samplers.adaptation.warp_fit import fit_warp
 from langevin_ppl.samplers.adaptation.windows import (
     StepTotals,
     Window,
     highest_frequency,
     run_window,
 )
-from langevin_ppl.samplers.steps import Chain, Dynamics, Point, Tuning
+from langevin_ppl.samplers.maps import to_sampler
+from langevin_ppl.samplers.steps import Chain, Dynamics, Tuning
 from langevin_ppl.samplers.steps.preconditioner import diagonal_scale
 from langevin_ppl.samplers.steps.transitions import unpack
-from langevin_ppl.samplers.steps.warp import straighten
 
 DEFAULT_TOLERANCE = 0.04
 # With less friction, means would gain and variances lose, the more so at long steps.
@@ -33,7 +33,6 @@ _FIRST_TIME, _LAST_TIME = 16.0, 256.0
 _MOST_WINDOWS, _MOST_WINDOW_STEPS = 14, 1500
 # For each chain. Hard posteriors that can be sampled at all need about a third of this.
 _MOST_GRADIENTS = 100_000
-_LEAST_GAIN = 1.15
 _DESCENT_STEPS, _MOST_DESCENT_WINDOWS = 16, 60
 
 
@@ -83,6 +82,13 @@ def next_length(length: Array, totals: StepTotals, tolerance: float, rounding: A
     return xp.minimum(wanted, xp.cbrt(_RESONANCE_BEGINS**2 * wanted))
 
 
+def is_steady(window: Window) -> Array:
+    """Whether the energy has stopped falling."""
+    half, dimension = len(window.energy) // 2, window.position.shape[-1]
+    fall = (window.energy[:half].mean(0) - window.energy[half:].mean(0)).mean()
+    return abs(fall) < 1 + np.sqrt(dimension / 2)
+
+
 def without_stragglers(chains: Chain) -> Chain:
     """Put the best chain in the place of any that is far above it and cannot take a step."""
     xp, energy = namespace(chains), chains.point.energy
@@ -108,6 +114,8 @@ def descend(
     """
     xp, dimension = namespace(chains, needed), chains.point.position.shape[-1]
 
+    mapped = partial(to_sampler, dynamics.hierarchy, tuning.reparameterization)
+
     def go(state: tuple[Array, Array, Chain, Tuning]) -> tuple[Array, Array, Chain, Tuning]:
         index, calm, before, tuning = state
         rounding = least_rounding(potential.dtype, before.point)
@@ -122,8 +130,8 @@ def descend(
         if goal.adapt_preconditioner:
             variance = metric.inverse_mass_matrix
             scale = xp.sqrt(xp.diag(variance) if variance.ndim == 2 else variance)
-            metric = metric.with_scale(diagonal_scale(*window.centred(), scale))
-        fall = (before.point.energy - chains.point.energy).max()
+            metric = metric.with_scale(diagonal_scale(*mapped(window).centred(), scale))
+        fall = (mapped(before.point).energy - mapped(chains.point).energy).max()
         quiet = (fall < 3 + 2 * np.sqrt(dimension)) & (subdivided < 0.5)
         tuning = tuning._replace(step_size=length**2 / 2, preconditioner=metric)
         return index + 1, xp.where(quiet, calm + 1, 0), without_stragglers(chains), tuning
@@ -158,15 +166,15 @@ def warm_up(
         stream = randomness.stream(state.index)
         chains, window = run_window(dynamics, potential, before, tuning, steps, stream)
 
-        straight = straighten(tuning.warp, window)
+        mapped = to_sampler(dynamics.hierarchy, tuning.reparameterization, window)
         metric, change = tuning.preconditioner, xp.asarray(0.0)
         if goal.adapt_preconditioner:
-            draws, gradients = (xp.nan_to_num(x, posinf=0, neginf=0) for x in straight.centred())
+            draws, gradients = (xp.nan_to_num(x, posinf=0, neginf=0) for x in mapped.centred())
             metric, change = metric.refined(draws, gradients, count * steps * length / 2)
         tuning = tuning._replace(preconditioner=metric)
-        probes = straight.spread_out(len(START_RADII))
+        probes = mapped.spread_out(len(START_RADII))
         frequency, directions = highest_frequency(potential, *probes, tuning, state.directions)
-        rounding = measured_rounding(potential, chains.point, metric, stream.stream(steps))
+        rounding = measured_rounding(potential, chains.point, tuning, stream.stream(steps))
         wanted = next_length(length, window.totals, goal.tolerance, rounding)
         stable = goal.longest_length * xp.minimum(1.2 / frequency, 1.0)
         new_length = xp.minimum(wanted, stable)
@@ -176,14 +184,11 @@ def warm_up(
             error_limit=error_limit(goal.tolerance, rounding, new_length),
         )
 
-        half = len(window.energy) // 2
-        fall = (window.energy[:half].mean(0) - window.energy[half:].mean(0)).mean()
-        steady = abs(fall) < 1 + np.sqrt(dimension / 2)
         # Errors have heavy tails, so a step that they limit needs a long window to be known.
         gaussian = (wanted > 1.05 * stable) & (new_length < 1.15 * length)
         step_known = (abs(xp.log(new_length / length)) < 0.2) & (gaussian | (state.time >= 64))
         last = state.time >= _LAST_TIME
-        finished = steady & step_known & (change < xp.where(last, 0.7, 0.15))
+        finished = is_steady(mapped) & step_known & (change < xp.where(last, 0.7, 0.15))
         # A step that diverges costs hundreds of gradients, and more windows would not mend it.
         finished |= (state.index >= 2) & (window.totals.per_step().diverged > 0.2)
         finished |= potential.evaluations > _MOST_GRADIENTS * count
@@ -195,25 +200,3 @@ def warm_up(
     warmup = WarmupResult(chains, tuning, Window.blank(chains), xp.asarray(1.0), xp.asarray(0.0))
     first = _State(warmup, directions, xp.asarray(_FIRST_TIME), xp.asarray(0), xp.asarray(False))
     return loop(lambda s: ~s.finished & (s.index < _MOST_WINDOWS), go, first).warmup
-
-
-def warm_up_warped(
-    dynamics: Dynamics,
-    potential: BatchedPotential,
-    warmup: WarmupResult,
-    goal: Goal,
-    randomness: Randomness,
-) -> WarmupResult:
-    """Tune again under a fitted warp, and keep the result if its steps are clearly longer."""
-    length = np.sqrt(2 * warmup.tuning.step_size)
-    if length > 0.98 * goal.longest_length:
-        return warmup
-    position, gradient, energies, _ = warmup.window
-    warp = fit_warp(Point(position, 0 * position, energies, gradient))
-    if warp is None:
-        return warmup
-    guess = min(1.3 * length, goal.longest_length)
-    tuning = warmup.tuning._replace(warp=warp, step_size=guess**2 / 2)
-    warped = warm_up(dynamics, potential, warmup.chains, tuning, goal, randomness)
-    enough = min(_LEAST_GAIN * length, (length + goal.longest_length) / 2)
-    return warped if warped.tuning.step_size > enough**2 / 2 else warmup

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from langevin_ppl.samplers.maps import Warp
 from langevin_ppl.samplers.steps.integrators import Point, non_gaussian_error
-from langevin_ppl.samplers.steps.warp import Warp, straighten
 
 _CANDIDATES, _ITERATIONS = 3, 4
 _REACH_IN_SDS = 2.0
@@ -17,13 +17,23 @@ def fit_warp(draws: Point) -> Warp | None:
     Half the chains choose the slopes, and the other half judge them.
     """
     centre, reach = draws.position.mean((0, 1)), _REACH_IN_SDS * draws.position.std((0, 1))
-    seen, unseen = (Point(*(field[:, half::2] for field in draws)) for half in (0, 1))
+    seen, unseen = halves(draws)
     flat = [Warp(centre, axis, 0 * axis, reach @ axis) for axis in _likely_drivers(seen)]
     fitted = [_refined(warp, seen) for warp in flat]
-    best = min(fitted, key=lambda warp: _typical_error(straighten(warp, unseen)))
-    if not _typical_error(straighten(best, unseen)) < _WORTHWHILE * _typical_error(unseen):
+    best = min(fitted, key=lambda warp: typical_error(_straightened(warp, unseen)))
+    if not typical_error(_straightened(best, unseen)) < _WORTHWHILE * typical_error(unseen):
         return None
     return _refined(best, draws)
+
+
+def halves(draws: Point) -> list[Point]:
+    """The even chains and the odd ones."""
+    return [Point(*(field[:, half::2] for field in draws)) for half in (0, 1)]
+
+
+def _straightened(warp: Warp, draws: Point) -> Point:
+    position, energy, gradient = warp.straightened(draws.position, draws.energy, draws.gradient)
+    return Point(position, draws.momentum, energy, gradient)
 
 
 def _moves(draws: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -36,7 +46,7 @@ def _moves(draws: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return non_gaussian_error(start, end).ravel(), shift, shift * turn
 
 
-def _typical_error(draws: Point) -> float:
+def typical_error(draws: Point) -> float:
     return float(np.nan_to_num(abs(_moves(draws)[0]).mean(), nan=np.inf))
 
 
@@ -52,7 +62,7 @@ def _refined(warp: Warp, draws: Point) -> Warp:
     """Gauss-Newton steps on Σ e², for as long as they help."""
     driven = warp.driver == 0
     for _ in range(_ITERATIONS):
-        error, _, work = _moves(straighten(warp, draws))
+        error, _, work = _moves(_straightened(warp, draws))
         effect = (
             np.concatenate(np.diff(warp.drive(draws.position)[0], axis=0)) * work[:, driven] / 2
         )
@@ -61,7 +71,7 @@ def _refined(warp: Warp, draws: Point) -> Warp:
         slope = warp.slope.copy()
         slope[driven] += np.linalg.lstsq(effect, error)[0]
         trial = warp._replace(slope=slope)
-        if not _typical_error(straighten(trial, draws)) < abs(error).mean():
+        if not typical_error(_straightened(trial, draws)) < abs(error).mean():
             break
         warp = trial
     return warp

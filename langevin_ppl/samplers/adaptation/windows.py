@@ -6,9 +6,9 @@ import numpy as np
 
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace, select
-from langevin_ppl.samplers.steps import Dynamics, Point, advance
+from langevin_ppl.samplers.adaptation.precision import mapped_points
+from langevin_ppl.samplers.steps import Dynamics, advance
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning
-from langevin_ppl.samplers.steps.warp import straighten
 
 _ROWS = 512
 _POWER_ITERATIONS = 5
@@ -94,9 +94,9 @@ def run_window(
         chains, record, spent = advance(dynamics, chains, tuning, noise, count)
         if xp is np:
             potential.evaluations += int(spent)
-        picked = tuple(field[(wanted - done).clip(0, block_steps - 1)] for field in record[:3])
+        picked = tuple(field[(wanted - done).clip(0, count - 1)] for field in record[:3])
         kept = select((wanted >= done) & (wanted < done + count), picked, tuple(window[:3]))
-        counted = (np.arange(block_steps) < count)[:, None]
+        counted = (np.arange(drawn) < count)[:, None]
         totals = window.totals.plus(StepTotals.of(record.info, tuning), counted)
         return done + block_steps, chains, Window(kept[0], kept[1], kept[2], totals)
 
@@ -114,11 +114,10 @@ def highest_frequency(
 
     Power iteration on gradient differences. The directions are returned, to go on from.
     """
-    xp, metric, warp = namespace(positions, directions), tuning.preconditioner, tuning.warp
+    xp, metric = namespace(positions, directions), tuning.preconditioner
 
-    def gradient_at(straight: Array) -> Array:
-        position = straight if warp is None else warp.bend(straight)[0]
-        return straighten(warp, Point(position, None, *potential(position))).gradient
+    def gradient_at(mapped: Array) -> Array:
+        return mapped_points(potential, tuning, mapped).gradient
 
     def iterate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, directions, _ = state

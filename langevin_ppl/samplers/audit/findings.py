@@ -15,10 +15,10 @@ from langevin_ppl.samplers.audit.jumps import unexplained_change
 from langevin_ppl.samplers.audit.necks import neck_stiffness
 from langevin_ppl.samplers.audit.tails import tail_ratios
 from langevin_ppl.samplers.audit.unvisited import Lines, unseen_spikes, unseen_variance
+from langevin_ppl.samplers.maps import to_sampler
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import USE_FLOAT64
 from langevin_ppl.samplers.steps import Point, Tuning
-from langevin_ppl.samplers.steps.warp import straighten
 
 _MOST_COORDINATES, _MOST_DRAWS, _MOST_NUMBERS = 64, 4000, 2**23
 _CHORDS_OF_EACH_KIND = 8, 16
@@ -45,7 +45,8 @@ def audit(
     sample = Sample(*(field[-_affordable_rows(sample.position) :] for field in sample))
     if not all(np.isfinite(field).all() for field in sample):
         return []
-    layout, straight = potential.density.layout, straighten(tuning.warp, sample)
+    layout, chosen = potential.density.layout, tuning.reparameterization
+    straight = to_sampler(chosen.hierarchy_for(potential.density), chosen, sample)
     has_tails = sample.energy.size >= _FEWEST_DRAWS and not method.reads_batches
     rows, single = sample.position.reshape(-1, layout.dimension), potential.dtype == np.float32
     noise = cancellation_noise(potential, rows) if single else 0.0
@@ -111,7 +112,7 @@ def _jumps(
     spread = rows * chains + np.arange(far + 1) % chains
     starts, ends = position[np.r_[steps, spread[:-1]]], position[np.r_[steps + chains, spread[1:]]]
     points = Point(position[spread], None, energy[spread], gradient[spread])
-    rounding = measured_rounding(potential, points, tuning.preconditioner, Randomness(0))
+    rounding = measured_rounding(potential, points, tuning, Randomness(0))
     tolerance = thresholds.LEAST_JUMP + 8 * max(rounding, noise)
     if change := unexplained_change(potential, starts, ends, tolerance):
         yield Problem(

@@ -8,6 +8,7 @@ import numpy as np
 from langevin_ppl._compat.jax_internals import eagerly, is_traced
 from langevin_ppl._compat.numpyro_internals import is_prng_key
 from langevin_ppl.density import Array, BatchedPotential, Density, LogDensity, Randomness, namespace
+from langevin_ppl.density.staging import as_device_dtypes
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TuningReport, points_at
@@ -18,7 +19,6 @@ from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import tuning_problems
 from langevin_ppl.samplers.steps import Chain
-from langevin_ppl.samplers.steps.dynamics import as_device_dtypes
 
 # Parallel chains choose their starts among this many; untuned ones cost nothing, so get more.
 _TUNED_POOL, _UNTUNED_POOL = 8, 64

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential, Density
-from langevin_ppl.density.staging import Array, Randomness, select, when
+from langevin_ppl.density.staging import Array, Randomness, as_device_dtypes, select, when
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart, StepTotals, TuningReport
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import divergence_problem
-from langevin_ppl.samplers.steps.dynamics import Dynamics, as_device_dtypes
+from langevin_ppl.samplers.steps.dynamics import Dynamics
 from langevin_ppl.samplers.steps.integrators import potential_of
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning, unpack
 

@@ -4,4 +4,3 @@ from langevin_ppl.samplers.steps.dynamics import Dynamics, advance
 from langevin_ppl.samplers.steps.integrators import Point
 from langevin_ppl.samplers.steps.preconditioner import Dense, LowRank
 from langevin_ppl.samplers.steps.transitions import Chain, Noise, Tuning
-from langevin_ppl.samplers.steps.warp import Warp

@@ -11,10 +11,18 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from langevin_ppl._compat.compiling import quick_jit
-from langevin_ppl.density import TracedFunction
-from langevin_ppl.density.staging import Array, Randomness, fetch, namespace, select
+from langevin_ppl.density import Density, TracedFunction
+from langevin_ppl.density.hierarchy import Hierarchy
+from langevin_ppl.density.staging import (
+    Array,
+    Randomness,
+    as_device_dtypes,
+    fetch,
+    namespace,
+    select,
+)
+from langevin_ppl.samplers.maps import to_model, to_sampler
 from langevin_ppl.samplers.steps.transitions import Chain, Noise, StepInfo, Tuning, unpack
-from langevin_ppl.samplers.steps.warp import restore, straighten
 
 Substep = Callable[[Any, Chain, Tuning, Noise], Chain]
 ExtraNoise = Callable[[Randomness, tuple[int, ...]], Array]
@@ -45,6 +53,19 @@ class Dynamics:
     extra_noise: ExtraNoise | None = field(default=None, metadata={"static": True})
     extra_size: int = field(default=0, metadata={"static": True})
     mesh: Mesh | None = field(default=None, metadata={"static": True})
+    hierarchy: Hierarchy = field(default_factory=Hierarchy)
+
+    @classmethod
+    def on(
+        cls,
+        density: Density,
+        tuning: Tuning,
+        substep: Substep,
+        extra_noise: ExtraNoise | None = None,
+    ) -> "Dynamics":
+        """With the levels that the tuning's reparameterisation needs."""
+        hierarchy = tuning.reparameterization.hierarchy_for(density)
+        return cls(density.function, substep, extra_noise, hierarchy=hierarchy)
 
     def noise(self, randomness: Randomness, shape: tuple[int, ...]) -> Noise:
         """The randomness for positions of `shape`, whose last axis is the dimension."""
@@ -58,10 +79,11 @@ class Dynamics:
         return int(np.clip(_BLOCK_NUMBERS // numbers // 2 * 2, 8, _BLOCK_STEPS))
 
     def step(self, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
-        """One whole step of one chain, inside a trace."""
+        """One whole step of one chain in the sampler's coordinates, inside a trace."""
+        function = tuning.reparameterization.mapped(self.hierarchy, self.function)
 
         def substep(state: tuple[Array, Chain]) -> tuple[Array, Chain]:
-            chain = self.substep(self.function, state[1], tuning, noise)
+            chain = self.substep(function, state[1], tuning, noise)
             return unpack(chain.info).remaining > 0, chain
 
         with jax.default_matmul_precision("highest"):
@@ -71,10 +93,10 @@ class Dynamics:
 def advance(
     dynamics: Dynamics, chains: Chain, tuning: Tuning, noise: Noise, steps: Array
 ) -> tuple[Chain, Record, Array]:
-    """Take `steps` steps. Returns the chains, a block-long record, and the gradients spent.
+    """Take `steps` steps. Returns the chains, their record, and the gradients spent.
 
     The noise comes from outside. On the host that saves compiling a generator, and lets the
-    bias check couple two chains. A warp is undone here, so callers see the model's coordinates.
+    bias check couple two chains. Callers give and get points in the model's coordinates.
     """
     block_steps = dynamics.block_steps(chains)
 
@@ -84,34 +106,23 @@ def advance(
             [leaf, xp.zeros((block_steps - len(leaf), *leaf.shape[1:]), leaf.dtype)]
         )
 
-    chains = chains._replace(point=straighten(tuning.warp, chains.point))
+    coordinates = dynamics.hierarchy, tuning.reparameterization
+    chains = chains._replace(point=to_sampler(*coordinates, chains.point))
     arguments = as_device_dtypes((chains, tuning, jax.tree.map(padded, noise), steps))
     chains, rows, substeps = fetch(_advance(dynamics, *arguments))
     count, dimension = chains.point.position.shape
+    # On the host, only the steps that were taken are carried back.
+    rows = rows if namespace(rows) is jnp else rows[: max(steps, 1)]
     record = Record(
         position=rows[..., :dimension],
         gradient=rows[..., dimension : 2 * dimension],
         energy=rows[..., 2 * dimension],
         info=unpack(rows[..., 2 * dimension + 1 :]),
     )
-    with np.errstate(all="ignore"):
-        point, record = restore(tuning.warp, chains.point), restore(tuning.warp, record)
+    point, record = (to_model(*coordinates, draws) for draws in (chains.point, record))
     # A substep that follows a whole trajectory gives its gradients as `substeps`.
     spent = namespace(rows).maximum(substeps * count, record.info.substeps.sum().astype(int))
     return chains._replace(point=point), record, spent
-
-
-def as_device_dtypes(tree: Any) -> Any:
-    """Give every leaf one fixed dtype for its kind, so that nothing compiles twice."""
-    real = jnp.result_type(float)
-
-    def cast(leaf: Array) -> Array:
-        xp = namespace(leaf)
-        kind = xp.asarray(leaf).dtype.kind
-        return xp.asarray(leaf, {"f": real, "b": bool}.get(kind, np.int32))
-
-    with np.errstate(over="ignore"):
-        return jax.tree.map(cast, tree)
 
 
 @quick_jit
@@ -121,8 +132,7 @@ def _advance(
     """Each chain keeps its own count, so one that subdivides a step holds no other back."""
     block_steps, count, dimension = noise.normal.shape
     lanes = jnp.arange(count)
-    warp = tuning.warp
-    function = dynamics.function if warp is None else warp.straightened(dynamics.function)
+    function = tuning.reparameterization.mapped(dynamics.hierarchy, dynamics.function)
     substep = jax.vmap(lambda chain, noise: dynamics.substep(function, chain, tuning, noise))
     chains = _placed(chains, dynamics.mesh, "chains")
 

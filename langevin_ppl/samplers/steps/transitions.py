@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from langevin_ppl.density.staging import Array, namespace, select
 from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
+from langevin_ppl.samplers.maps import Reparameterization
 from langevin_ppl.samplers.steps.control_variate import ControlVariate, minibatch_potential
 from langevin_ppl.samplers.steps.integrators import (
     Point,
@@ -18,7 +19,6 @@ from langevin_ppl.samplers.steps.integrators import (
     stiffness,
 )
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
-from langevin_ppl.samplers.steps.warp import Warp
 
 _SMALLEST_FRACTION = 2.0**-10
 
@@ -26,7 +26,7 @@ _SMALLEST_FRACTION = 2.0**-10
 class Tuning(NamedTuple):
     """All that tuning decides. `step_size` is η, in whitened units.
 
-    With a `warp`, the preconditioner whitens the straightened coordinates.
+    The preconditioner is for the coordinates that `reparameterization` gives.
     """
 
     step_size: Array
@@ -35,7 +35,7 @@ class Tuning(NamedTuple):
     error_limit: Array
     most_substeps: Array
     control_variate: ControlVariate | None = None
-    warp: Warp | None = None
+    reparameterization: Reparameterization = Reparameterization()
 
     @property
     def inverse_mass_matrix(self) -> Array:

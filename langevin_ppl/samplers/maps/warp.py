@@ -1,4 +1,4 @@
-"""A change of coordinates for posteriors in which one parameter sets the spread of others.
+"""The stage of the map for one parameter that sets the spread of others through the likelihood.
 
 In a regression the coefficients spread in proportion to sigma. No linear map removes that, and
 it is most of the non-Gaussian error. With s a function of one driving coordinate,
@@ -12,15 +12,11 @@ s is the driver's distance from the centre, levelling off where the fit has seen
 spread may stop changing there, as in a non-centred hierarchy, and the warp would make a funnel.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from langevin_ppl.density import Array, namespace
-
-# A named tuple with the fields `position`, `energy` and `gradient`.
-Draws = TypeVar("Draws")
 
 
 class Warp(NamedTuple):
@@ -35,6 +31,9 @@ class Warp(NamedTuple):
     def identity(cls, dimension: int) -> "Warp":
         return cls(np.zeros(dimension), np.zeros(dimension), np.zeros(dimension), 1.0)
 
+    def idle(self) -> "Warp":
+        return Warp.identity(len(self.slope))
+
     def drive(self, position: Array) -> tuple[Array, Array]:
         """s and its derivative, with a last axis of length 1."""
         distance = ((position - self.centre) * self.driver).sum(-1, keepdims=True)
@@ -47,35 +46,18 @@ class Warp(NamedTuple):
         exponent = self.slope * self.drive(straight)[0]
         return straight + offset * xp.expm1(exponent), exponent.sum(-1)
 
-    def straightened(self, log_density: Callable[[Array], Array]) -> Callable[[Array], Array]:
-        """The log density of y, from that of x."""
+    def restored(self, straight: Array, energy: Array, gradient: Array) -> tuple[Array, ...]:
+        """Positions, U and ∇U in x, from those in y."""
+        xp, (drive, rate) = namespace(self, straight), self.drive(straight)
+        position, log_jacobian = self.bend(straight)
+        along_driver = (((straight - self.centre) * gradient - 1) * self.slope).sum(-1)
+        gradient = gradient * xp.exp(-self.slope * drive)
+        return (
+            position,
+            energy + log_jacobian,
+            gradient - rate * along_driver[..., None] * self.driver,
+        )
 
-        def of_straight(straight: Array) -> Array:
-            position, log_jacobian = self.bend(straight)
-            return log_density(position) + log_jacobian
-
-        return of_straight
-
-    def inverse(self) -> "Warp":
-        return self._replace(slope=-self.slope)
-
-
-def restore(warp: Warp | None, rows: Draws) -> Draws:
-    """Positions, energies and gradients in the model's coordinates, from those in y."""
-    if warp is None or not warp.slope.any():
-        return rows
-    given: Array = rows
-    offset, (drive, rate) = given.position - warp.centre, warp.drive(given.position)
-    position, log_jacobian = warp.bend(given.position)
-    along_driver = (offset * given.gradient - 1) @ warp.slope
-    gradient = given.gradient * np.exp(-warp.slope * drive)
-    return given._replace(
-        position=position,
-        energy=given.energy + log_jacobian,
-        gradient=gradient - rate * along_driver[..., None] * warp.driver,
-    )
-
-
-def straighten(warp: Warp | None, rows: Draws) -> Draws:
-    """The inverse of `restore`."""
-    return restore(warp and warp.inverse(), rows)
+    def straightened(self, position: Array, energy: Array, gradient: Array) -> tuple[Array, ...]:
+        """The inverse of `restored`."""
+        return self._replace(slope=-self.slope).restored(position, energy, gradient)

@@ -1,0 +1,6 @@
+"""The reparameterisation: a change of coordinates under which the posterior is more Gaussian."""
+
+from langevin_ppl.samplers.maps.reparameterization import Reparameterization, to_model, to_sampler
+from langevin_ppl.samplers.maps.straightening import Curves
+from langevin_ppl.samplers.maps.warp import Warp
+from langevin_ppl.samplers.maps.whitening import PseudoObservation

@@ -1,0 +1,114 @@
+"""The whole map from the sampler's coordinates y to the model's, and states carried both ways.
+
+    y → warp → straightened scales → whitened levels → x
+
+Each stage is triangular and its Jacobian is included, so any map gives the same posterior.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from langevin_ppl.density import Array, Density, hierarchy_of, namespace
+from langevin_ppl.density.hierarchy import Hierarchy
+from langevin_ppl.samplers.maps.straightening import Curves
+from langevin_ppl.samplers.maps.warp import Warp
+from langevin_ppl.samplers.maps.whitening import (
+    PseudoObservation,
+    colour,
+    coloured_states,
+    whitened_states,
+)
+
+# A named tuple with the fields `position`, `energy` and `gradient`.
+Draws = TypeVar("Draws")
+
+
+class Reparameterization(NamedTuple):
+    """What warm-up learns of each stage. There is an observation for each level, or none."""
+
+    observations: tuple[PseudoObservation, ...] = ()
+    curves: Curves | None = None
+    warp: Warp | None = None
+
+    @classmethod
+    def blank(cls, hierarchy: Hierarchy, warp: Warp | None) -> "Reparameterization":
+        """Every stage is there from the start, so that a fitted one compiles nothing."""
+        count = len(hierarchy.top)
+        observations = tuple(PseudoObservation.blank(level, count) for level in hierarchy.levels)
+        curves = Curves.identity(hierarchy.skewed) if hierarchy.skewed else None
+        return cls(observations, curves, warp)
+
+    def hierarchy_for(self, density: Density) -> Hierarchy:
+        """The model is searched for levels only if this map has any."""
+        return hierarchy_of(density) if self.observations else Hierarchy()
+
+    def position(self, hierarchy: Hierarchy, mapped: Array) -> tuple[Array, Array]:
+        """x at one y, and the log of the Jacobian determinant."""
+        log_jacobian = 0.0
+        for stage in filter(None, (self.warp, self.curves)):
+            mapped, term = stage.bend(mapped)
+            log_jacobian += term
+        if not self.observations:
+            return mapped, log_jacobian
+        position, term = colour(hierarchy, self.observations, mapped)
+        return position, log_jacobian + term
+
+    def mapped(self, hierarchy: Hierarchy, log_density: Callable[[Array], Array]) -> Any:
+        """The log density of y, from that of x."""
+
+        def of_mapped(mapped: Array) -> Array:
+            position, log_jacobian = self.position(hierarchy, mapped)
+            return log_density(position) + log_jacobian
+
+        return of_mapped if any(self) else log_density
+
+    def sites(self, density: Density) -> dict[str, list[str]]:
+        """The sites that each stage changes, for the stages that change any."""
+        layout, levels = density.layout, self.hierarchy_for(density).levels
+        pairs = zip(levels, self.observations, strict=True)
+        changed = {
+            "whitened": [x.place.start for x, observation in pairs if observation.active],
+            "straightened": self.curves.coordinates[self.curves.bent] if self.curves else [],
+            "rescaled": np.flatnonzero(self.warp.slope) if self.warp else [],
+        }
+        starts = [part.start for part in layout.slices.values()]
+        owners = {k: np.unique(np.searchsorted(starts, v, "right") - 1) for k, v in changed.items()}
+        return {k: [layout.names[x] for x in found] for k, found in owners.items() if len(found)}
+
+
+def to_model(hierarchy: Hierarchy, chosen: Reparameterization, draws: Draws) -> Draws:
+    """Draws in the model's coordinates, from those in the sampler's."""
+    state = _state(draws)
+    with np.errstate(all="ignore"):
+        for stage in _stages(chosen, state):
+            state = stage.restored(*state)
+    if chosen.observations:
+        state = coloured_states(hierarchy, chosen.observations, state)
+    return _with_state(draws, state)
+
+
+def to_sampler(hierarchy: Hierarchy, chosen: Reparameterization, draws: Draws) -> Draws:
+    """The inverse of `to_model`, on the host."""
+    state = _state(draws)
+    if chosen.observations:
+        state = whitened_states(hierarchy, chosen.observations, state)[0]
+    with np.errstate(all="ignore"):
+        for stage in _stages(chosen, state)[::-1]:
+            state = stage.straightened(*state)
+    return _with_state(draws, state)
+
+
+def _stages(chosen: Reparameterization, state: Any) -> list[Warp | Curves]:
+    warp = chosen.warp
+    is_idle = warp is None or (namespace(warp, state) is np and not warp.slope.any())
+    return [*filter(None, (None if is_idle else warp, chosen.curves))]
+
+
+def _state(draws: Any) -> Any:
+    return draws.position, draws.energy, draws.gradient
+
+
+def _with_state(draws: Any, state: Any) -> Any:
+    return draws._replace(position=state[0], energy=state[1], gradient=state[2])

@@ -1,0 +1,87 @@
+"""Increasing maps x = h(y) of single coordinates, which make a skewed scale a standard Normal.
+
+h is a line whose slope changes smoothly at a few knots. It is straight again beyond them, so it
+assumes no more of unseen tails than of the last that were seen.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl.density import Array, namespace
+
+KNOTS, _WIDTH = np.linspace(-3.0, 3.0, 7), 1.0
+
+
+class Curves(NamedTuple):
+    """One map for each of the `coordinates`, with a positive slope before and after each knot."""
+
+    coordinates: Array
+    offset: Array
+    slopes: Array
+
+    @classmethod
+    def identity(cls, coordinates: tuple[int, ...]) -> "Curves":
+        count = len(coordinates)
+        return cls(np.array(coordinates, int), np.zeros(count), np.ones((count, len(KNOTS) + 1)))
+
+    @property
+    def bent(self) -> Array:
+        return np.ptp(self.slopes, axis=-1) > 0
+
+    def bend(self, straight: Array) -> tuple[Array, Array]:
+        """The position at `straight`, and the log of the Jacobian determinant."""
+        value, slope, _ = curve(self.offset, self.slopes, straight[..., self.coordinates])
+        return self._with(straight, value), namespace(slope).log(slope).sum(-1)
+
+    def restored(self, straight: Array, energy: Array, gradient: Array) -> tuple[Array, ...]:
+        """Positions, U and ∇U in x, from those in y."""
+        value, slope, turn = curve(self.offset, self.slopes, straight[..., self.coordinates])
+        own = (gradient[..., self.coordinates] + turn / slope) / slope
+        energy = energy + namespace(slope).log(slope).sum(-1)
+        return self._with(straight, value), energy, self._with(gradient, own)
+
+    def straightened(self, position: Array, energy: Array, gradient: Array) -> tuple[Array, ...]:
+        """The inverse of `restored`, on the host."""
+        straight = inverse_curve(self.offset, self.slopes, position[..., self.coordinates])
+        _, slope, turn = curve(self.offset, self.slopes, straight)
+        own = gradient[..., self.coordinates] * slope - turn / slope
+        energy = energy - np.log(slope).sum(-1)
+        return self._with(position, straight), energy, self._with(gradient, own)
+
+    def _with(self, position: Array, values: Array) -> Array:
+        if namespace(position, values) is not np:
+            return position.at[..., self.coordinates].set(values, unique_indices=True)
+        position = position.astype(float)
+        position[..., self.coordinates] = values
+        return position
+
+
+def curve(offset: Array, slopes: Array, straight: Array) -> tuple[Array, Array, Array]:
+    """h and its first two derivatives."""
+    xp, changes = namespace(slopes, straight), slopes[..., 1:] - slopes[..., :-1]
+    distance = straight[..., None] - xp.asarray(KNOTS, straight.dtype)
+    root = xp.sqrt(distance**2 + _WIDTH**2)
+    return (
+        offset + slopes[..., 0] * straight + (changes * (distance + root)).sum(-1) / 2,
+        slopes[..., 0] + (changes * (1 + distance / root)).sum(-1) / 2,
+        (changes * _WIDTH**2 / root**3).sum(-1) / 2,
+    )
+
+
+def inverse_curve(offset: np.ndarray, slopes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The least slope bounds how far from 0 the root can lie."""
+
+    def gap(straight: np.ndarray, shift: np.ndarray, *slopes: np.ndarray) -> np.ndarray:
+        return curve(shift, np.stack(slopes, axis=-1), straight)[0]
+
+    straight, bent = (values - offset) / slopes[:, 0], np.ptp(slopes, axis=-1) > 0
+    if bent.any():
+        from scipy.optimize.elementwise import find_root
+
+        shift, slopes = offset[bent] - values[..., bent], slopes[bent]
+        reach = 1 + abs(curve(shift, slopes, 0 * shift)[0]) / slopes.min(-1)
+        tolerances = {"xatol": 1e-14}
+        found = find_root(gap, (-reach, reach), args=(shift, *slopes.T), tolerances=tolerances)
+        straight[..., bent] = found.x
+    return straight

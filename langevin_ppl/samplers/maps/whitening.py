@@ -1,0 +1,214 @@
+"""Whiten each level given its parents, with the rest of the model as a pseudo-observation of it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from langevin_ppl._compat.compiling import quick_jit
+from langevin_ppl.density import Array
+from langevin_ppl.density.hierarchy import Hierarchy, Level
+from langevin_ppl.density.staging import as_device_dtypes, fetch, namespace
+from langevin_ppl.samplers.maps import conditionals
+
+# A map of positions, which also gives the log of its Jacobian determinant.
+Bijection = Callable[[Array], tuple[Array, Array]]
+# Positions, with U and ∇U there.
+State = tuple[Array, Array, Array]
+_MOST_ROWS, _MOST_NUMBERS = 64, 2**16
+
+
+class PseudoObservation(NamedTuple):
+    """The rest of the model as the energy exp(exponents · t) (θ·Qθ / 2 − θ·r) of a level's effects.
+
+    t holds the top coordinates less `centre`. Q is `precision`, a matrix for each cell, which is a
+    narrow block or one element. r is `pull` times (1, t). A level that is not `active` is left as
+    it is, by the same compiled program.
+    """
+
+    precision: Array
+    pull: Array
+    exponents: Array
+    centre: Array
+    active: Array
+
+    @classmethod
+    def blank(cls, level: Level, num_top: int) -> "PseudoObservation":
+        """With no information, the level is non-centred."""
+        width = cell_width(level)
+        shape, top = (level.place.size // width, width), np.zeros(num_top)
+        return cls(np.zeros((*shape, width)), np.zeros((*shape, 1 + num_top)), top, top, np.True_)
+
+    def idle(self) -> "PseudoObservation":
+        return PseudoObservation(*map(np.zeros_like, self))
+
+
+class Evidence(NamedTuple):
+    """What a draw shows of a level, by cell: θ, the rest's ∇U there, and the prior's variance."""
+
+    effects: Array
+    gradient: Array
+    variance: Array
+
+
+def cell_width(level: Level) -> int:
+    is_narrow = level.in_blocks and level.place.width <= conditionals.NARROW
+    return level.place.width if is_narrow else 1
+
+
+def colour(
+    hierarchy: Hierarchy, observations: Sequence[PseudoObservation], position: Array
+) -> tuple[Array, Array]:
+    """The model's position at one whitened position, and the log Jacobian."""
+    log_jacobian = 0.0
+    for level, observation in zip(hierarchy.levels, observations, strict=True):
+        position, term = _colour_level(level, hierarchy.top, observation, position)
+        log_jacobian += term
+    return position, log_jacobian
+
+
+def coloured_states(
+    hierarchy: Hierarchy, observations: Sequence[PseudoObservation], states: State
+) -> State:
+    """Whitened states, with any leading axes, in the model's coordinates."""
+    if namespace(states) is jnp:
+        return _colour_state(hierarchy, observations, states)
+    return _by_rows(_colour_rows, hierarchy, observations, states)
+
+
+def whitened_states(
+    hierarchy: Hierarchy, observations: Sequence[PseudoObservation], states: State
+) -> tuple[State, list[Evidence]]:
+    """The inverse of `coloured_states`, with what the states show of each level."""
+    return _by_rows(_whiten_rows, hierarchy, observations, states)
+
+
+def _observed(
+    level: Level, top: tuple[int, ...], observation: PseudoObservation, position: Array
+) -> tuple[Array, Array]:
+    """Q and r at this position, in the level's rows."""
+    offsets = position[np.array(top, int)] - observation.centre
+    weight = jnp.exp((observation.exponents * offsets).sum())
+    pull = observation.pull[..., 0] + (observation.pull[..., 1:] * offsets).sum(-1)
+    precision, shape = observation.precision, (-1, level.place.width)
+    precision = precision if cell_width(level) > 1 else precision.reshape(shape)
+    return weight * precision, weight * pull.reshape(shape)
+
+
+def _colour_level(
+    level: Level, top: tuple[int, ...], observation: PseudoObservation, position: Array
+) -> tuple[Array, Array]:
+    (prior, site), white = _read(level, observation, position), level.place.take(position)
+    observed = _observed(level, top, observation, position)
+    standard, value, log_jacobian = conditionals.coloured(prior, *observed, white)
+    if site is not None:
+        value = conditionals.effects_of(site, standard)
+    log_jacobian += conditionals.log_determinant(site or prior)
+    return level.place.put(position, value), log_jacobian
+
+
+def _whiten_level(
+    level: Level, top: tuple[int, ...], observation: PseudoObservation, position: Array
+) -> tuple[Array, Array]:
+    (prior, site), value = _read(level, observation, position), level.place.take(position)
+    observed = _observed(level, top, observation, position)
+    standard = conditionals.standardized(site or prior, value)
+    effects = value if site is None else conditionals.effects_of(prior, standard)
+    white, log_jacobian = conditionals.whitened(prior, *observed, standard, effects)
+    log_jacobian -= conditionals.log_determinant(site or prior)
+    return level.place.put(position, white), log_jacobian
+
+
+def _read(level: Level, observation: PseudoObservation, position: Array) -> Array:
+    """The level's prior or, if it is not active, a standard Normal, which changes nothing."""
+
+    def unless_idle(prior: Array) -> Array:
+        unit = jnp.eye(prior.scale.shape[-1]) if prior.scale.ndim == 3 else 1
+        idle = prior._replace(loc=0, scale=unit, slope=None if prior.slope is None else 0)
+        return jax.tree.map(partial(jnp.where, observation.active), prior, idle)
+
+    prior, site = level.read(position)
+    return unless_idle(prior), site and unless_idle(site)
+
+
+def _transported(forward: Bijection, backward: Bijection, state: State) -> State:
+    """The same distribution in the coordinates that `forward` gives and `backward` undoes."""
+    position, energy, gradient = state
+    position = forward(position)[0]
+    (_, log_jacobian), pull_back = jax.vjp(backward, position)
+    return position, energy - log_jacobian, *pull_back((gradient, -jnp.ones_like(log_jacobian)))
+
+
+def _maps(
+    hierarchy: Hierarchy, observations: Sequence[PseudoObservation]
+) -> list[tuple[Bijection, Bijection]]:
+    pairs = zip(hierarchy.levels, observations, strict=True)
+    return [
+        (partial(_colour_level, x, hierarchy.top, y), partial(_whiten_level, x, hierarchy.top, y))
+        for x, y in pairs
+    ]
+
+
+def _colour_state(
+    hierarchy: Hierarchy, observations: Sequence[PseudoObservation], state: State
+) -> State:
+    for colour, whiten in _maps(hierarchy, observations):
+        state = _transported(colour, whiten, state)
+    return state
+
+
+def _whiten_state(
+    hierarchy: Hierarchy, observations: Sequence[PseudoObservation], state: State
+) -> tuple[State, list[Evidence]]:
+    """The last level goes first, so that each one's gradient is free of the levels below it."""
+    evidence: list[Evidence] = []
+    for level, (colour, whiten) in [
+        *zip(hierarchy.levels, _maps(hierarchy, observations), strict=True)
+    ][::-1]:
+        evidence.insert(0, _evidence(level, state))
+        state = _transported(whiten, colour, state)
+    return state, evidence
+
+
+def _evidence(level: Level, state: State) -> Evidence:
+    position, _, gradient = state
+    (prior, site), effects = level.read(position), level.place.take(position)
+    rest = level.place.take(gradient + jax.grad(level.log_prior)(position))
+    if site is not None:
+        effects = conditionals.effects_of(prior, conditionals.standardized(site, effects))
+        rest = conditionals.effect_gradient(prior, site.scale * rest)
+    variance = (prior.scale**2).sum(-1) if level.in_blocks else prior.scale**2
+    return Evidence(*(x.reshape(-1, cell_width(level)) for x in (effects, rest, variance)))
+
+
+@quick_jit
+def _colour_rows(hierarchy: Hierarchy, observations: Array, states: State) -> State:
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(partial(_colour_state, hierarchy, observations))(states)
+
+
+@quick_jit
+def _whiten_rows(hierarchy: Hierarchy, observations: Array, states: State) -> Array:
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(partial(_whiten_state, hierarchy, observations))(states)
+
+
+def _by_rows(program: Array, hierarchy: Hierarchy, observations: Array, states: State) -> Array:
+    """Rows go in batches of one size, which compiles once and bounds the memory of a batch."""
+    shape, dimension = states[1].shape, states[0].shape[-1]
+    numbers = dimension + sum(x.place.size * x.place.width for x in hierarchy.levels if x.in_blocks)
+    size, count = int(np.clip(_MOST_NUMBERS // numbers, 4, _MOST_ROWS)), states[1].size
+    rows = [field.reshape(count, *field.shape[len(shape) :]) for field in states]
+    observations = jax.device_put(as_device_dtypes(tuple(observations)))
+    parts = []
+    for first in range(0, count, size):
+        batch = tuple(field[np.arange(first, first + size) % count] for field in rows)
+        parts.append(fetch(program(hierarchy, observations, as_device_dtypes(batch))))
+
+    def joined(*leaves: np.ndarray) -> np.ndarray:
+        return np.concatenate(leaves)[:count].reshape(shape + leaves[0].shape[1:])
+
+    return jax.tree.map(joined, *parts)
