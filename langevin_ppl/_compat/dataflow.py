@@ -56,8 +56,8 @@ class Program:
         """The part that computes a pytree of variables."""
         whole, (leaves, tree) = self._jaxpr, jax.tree.flatten(variables)
         equations, needed = self._leading_to(leaves)
-        kept = {var: x for var, x in zip(whole.constvars, self._constants, strict=True)}
-        kept = {var: x for var, x in kept.items() if var in needed}
+        constants = zip(whole.constvars, self._constants, strict=True)
+        kept = {var: x for var, x in constants if var in needed}
         effects = set().union(*(equation.effects for equation in equations))
         jaxpr = core.Jaxpr([*kept], whole.invars, leaves, equations, effects, whole.debug_info)
 

@@ -95,6 +95,10 @@ def find_hierarchy(
         functions = (trace_function(f, position, reuse=data) for f in (read, log_prior))
         levels.append(Level(*functions, level.place, level.in_blocks))  # type: ignore[call-arg]
 
+    if any(level.read.has_open_loop or level.log_prior.has_open_loop for level in levels):
+        # The map needs their gradients in reverse mode.
+        return Hierarchy()
+
     scales = {name for level in ordered for name in level.scales if name not in found}
     scales |= {name for name in kinds if kinds[name].constrained and name not in found}
     others = sorted((x for x in places.values() if x.name not in found), key=lambda x: x.size)

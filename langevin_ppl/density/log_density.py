@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import itemgetter
@@ -191,10 +191,13 @@ class LogDensity:
     @cached_property
     def _hierarchy(self) -> Hierarchy:
         # A prior that is set by a discrete site has no one location or scale.
-        if self.sites.summed_out:
-            return Hierarchy()
-        with self.precision(), tracing_explained():
-            return find_hierarchy(self._bound_model, self.layout, self.dtype, self.function.data)
+        if not self.sites.summed_out:
+            # A user's own distribution or rule may not show its parts, and is then left as it is.
+            with suppress(Exception), self.precision(), tracing_explained():
+                return find_hierarchy(
+                    self._bound_model, self.layout, self.dtype, self.function.data
+                )
+        return Hierarchy()
 
     def _bound_model(self) -> Any:
         return self.model(*self.model_args, **self.model_kwargs)

@@ -8,6 +8,7 @@ arguments, and equal programs share compiled code.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -75,11 +76,17 @@ def trace_function(
     # A fresh lambda defeats JAX's own cache of traces, which would hold stale data.
     closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
     jaxpr = jaxprs.without_constants(closed)
-    structure = jaxprs.structure_of(jaxpr)
+    structure = _shared(jaxprs.structure_of(jaxpr))
     program = _Program(structure, hash(structure), jax.tree.structure(shapes), jaxpr)
     with eagerly():
         data = tuple(_on_device(x, reuse) for x in closed.consts)
     return TracedFunction(data, program)
+
+
+@lru_cache(maxsize=256)
+def _shared(structure: Hashable) -> Hashable:
+    """The first of equal structures. Every compiled call compares them, and `is` is quick."""
+    return structure
 
 
 def _on_device(array: Any, reuse: Sequence[Any]) -> jax.Array:

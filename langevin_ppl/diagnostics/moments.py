@@ -5,7 +5,7 @@ bounded or deterministic site, it only tells which summaries to report.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +25,7 @@ def judge_moments(
     unconstrained: Mapping[str, np.ndarray],
     by_logarithm: bool,
     target_ess: float | None,
+    log_scales: Collection[str] = (),
 ) -> tuple[list[Problem], list[str]]:
     """Problems and notes. `table` says of each scalar in which `column` it is, and if `excused`.
 
@@ -38,12 +39,13 @@ def judge_moments(
     ):
         if by_logarithm and not row["excused"] and (draws.min() > 0 or draws.max() < 0):
             logs[name] = statistics.describe(np.log(abs(draws)))
-    on_logs = _table(logs, poor.loc[poor.index.isin(logs), "site"].tolist())
+    on_logs = _capped(_table(logs, poor.loc[poor.index.isin(logs), "site"].tolist()), log_scales)
     excused = poor["excused"] | poor.index.isin(
         on_logs.index.difference(_poorly_known(on_logs, target_ess).index)
     )
     problems = list(_problems(poor[~excused]))
-    for problem in _problems(_poorly_known(_long_tailed(unconstrained), target_ess)):
+    long_tailed = _capped(_long_tailed(unconstrained), log_scales)
+    for problem in _problems(_poorly_known(long_tailed, target_ess)):
         problems.append(replace(problem, from_draws=False))
     notes = [_rare_note(rare, columns)] if len(rare) else []
     if excused.any():
@@ -54,6 +56,11 @@ def judge_moments(
 def _table(rows: Mapping[str, statistics.Row], sites: list[str]) -> pd.DataFrame:
     values = np.reshape(list(rows.values()), (len(rows), len(statistics.Row._fields)))
     return pd.DataFrame(values, list(rows), list(statistics.Row._fields)).assign(site=sites)
+
+
+def _capped(table: pd.DataFrame, log_scales: Collection[str]) -> pd.DataFrame:
+    most = np.where(table["site"].isin(log_scales), thresholds.LOG_SCALE_TAIL, np.inf)
+    return table.assign(tail_index=np.minimum(table["tail_index"], most))
 
 
 def _long_tailed(unconstrained: Mapping[str, np.ndarray]) -> pd.DataFrame:

@@ -75,6 +75,9 @@ _PRECISE_ESS, _PRECISE_ERROR = 4000, 0.035
 LONG_TAIL = 0.12
 # With a kurtosis below this, moments are about as well known as a Normal's.
 LONG_KURTOSIS = 4.5
+# The log of a scale falls off exponentially towards zero. Near the bulk that can pass for a power
+# tail of index 0.4, and this index gives what such a tail really holds beyond the draws.
+LOG_SCALE_TAIL = 0.25
 # A run that has missed the rare values also understates the tail that they lie in.
 UNSEEN_MARGIN = 1.2
 

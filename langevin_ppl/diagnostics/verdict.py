@@ -20,6 +20,7 @@ from langevin_ppl.diagnostics.diagnosis import Diagnosis
 from langevin_ppl.diagnostics.moments import judge_moments
 from langevin_ppl.diagnostics.problem import Problem, listed
 from langevin_ppl.diagnostics.statistics import Row
+from langevin_ppl.diagnostics.tails import kurtosis
 from langevin_ppl.diagnostics.thinning import independence_lag
 from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS, FEWEST_DRAWS_FOR_BURN_IN
 
@@ -95,6 +96,8 @@ def diagnose_arrays(
     labels: Labels | None = None,
     unconstrained: Mapping[str, np.ndarray] | None = None,
     by_logarithm: bool = False,
+    scale_mixtures: Collection[str] = (),
+    log_scales: Collection[str] = (),
     advise: Callable[[Problem], Problem] = lambda problem: problem,
 ) -> Diagnosis:
     """Judge draws given as site name to `[chain, draw, ...]`.
@@ -110,6 +113,9 @@ def diagnose_arrays(
         labels: For some sites, the names of their elements.
         unconstrained: For bounded sites, their draws on the scale that the sampler moves in.
         by_logarithm: Whether draws of one sign count as bounded, for a run that kept no others.
+        scale_mixtures: Sites that were sampled as standard Normals times a latent scale. A heavy
+            tail in one is a note, since the scale is judged itself.
+        log_scales: Bounded sites that were sampled with an exponential tail once unconstrained.
         advise: Fits the remedy of a problem in the draws to what the caller knows of the run.
     """
     samples, unconstrained = checked_samples(samples), unconstrained or {}
@@ -147,10 +153,15 @@ def diagnose_arrays(
                 *checks.disagreement(moving, limits),
                 *checks.too_few_effective(moving, target_ess),
             ]
-            scalars = table.assign(column=np.arange(len(table)), excused=derived | bounded)
+            mixed = np.flatnonzero(table["site"].isin(scale_mixtures))
+            heavy = np.zeros(len(table), bool)
+            heavy[mixed] = [
+                kurtosis(x.ravel()) > thresholds.HEAVY_KURTOSIS for x in each_scalar(columns, mixed)
+            ]
+            scalars = table.assign(column=np.arange(len(table)), excused=derived | bounded | heavy)
             free = {site: draws[:, burn_in:] for site, draws in unconstrained.items()}
             poor, notes = judge_moments(
-                scalars[varying], columns[:, burn_in:], free, by_logarithm, target_ess
+                scalars[varying], columns[:, burn_in:], free, by_logarithm, target_ess, log_scales
             )
             found += poor
             if moves.constant.any():

@@ -132,6 +132,8 @@ def assemble_verdict(
         labels=sites.labels,
         unconstrained=unconstrained,
         by_logarithm=unconstrained is None,
+        scale_mixtures=evidence.advise.scale_mixtures,
+        log_scales=evidence.advise.changed_sites.get("straightened", ()),
         advise=evidence.advise,
     )
 

@@ -106,6 +106,10 @@ def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:
     # The totals cover every run since warm-up, and the draws only the last.
     total_ess = ess * (chosen.i - chosen.num_warmup) / mcmc.num_samples
     advise = Advisor(
-        density=density, sampler=method.name, in_mcmc=True, num_modes=int(run.report.num_modes)
+        density=density,
+        sampler=method.name,
+        in_mcmc=True,
+        num_modes=int(run.report.num_modes),
+        reparameterization=tuning.reparameterization,
     )
     return density.sites, own_evidence(method, advise, run, total_ess, audited, measure)

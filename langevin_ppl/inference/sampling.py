@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from inspect import signature
 from typing import Any
 
@@ -29,7 +30,7 @@ from langevin_ppl.inference.running.numpyro_kernels import sample_numpyro_kernel
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.progress import progress_bar_for
 from langevin_ppl.samplers import MALA, SGLD, ULA, Langevin
-from langevin_ppl.samplers.kernels import require_strategy
+from langevin_ppl.samplers.kernels import may_reparameterize, require_strategy
 from langevin_ppl.samplers.keywords import refuse_keywords
 from langevin_ppl.samplers.mala import MalaMethod
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
@@ -61,6 +62,7 @@ def sample_posterior(
     checkpoint: str | os.PathLike[str] | None = None,
     chain_devices: Sequence[Any] | None = None,
     init_strategy: Callable[..., Any] | None = None,
+    reparameterize: bool | None = None,
     forward_mode_differentiation: bool = False,
     **unknown: Any,
 ) -> Posterior:
@@ -87,6 +89,7 @@ def sample_posterior(
         checkpoint: A file to save progress in. If it exists, the run resumes from it.
         chain_devices: JAX devices to spread the chains over.
         init_strategy: One of NumPyro's, for where the search for the posterior starts.
+        reparameterize: False keeps the model's own coordinates, as it does for `Langevin`.
         forward_mode_differentiation: As for `NUTS`. A `lax.while_loop` gets it in any case.
         unknown: Any other keyword is refused, with its equivalent.
 
@@ -126,6 +129,8 @@ def sample_posterior(
         if isinstance(kernel, LangevinKernel):
             mesh = chain_mesh(chain_devices, plan.num_chains, density)
             method = kernel.method.for_sample_posterior()
+            if not may_reparameterize(reparameterize):
+                method = replace(method, reparameterize=False)
             saved = Checkpoint(checkpoint, density, method, plan) if checkpoint else None
             posterior = Driver(method, density, plan, mesh, saved, bar).sample()
             if sampler is None:

@@ -7,6 +7,7 @@ from functools import cached_property
 from langevin_ppl.density import Density
 from langevin_ppl.density.structure import Structure, structure_of
 from langevin_ppl.diagnostics.problem import IF_HIERARCHICAL, Problem, listed
+from langevin_ppl.samplers.maps import IDENTITY, Reparameterization
 
 _SLOW = {"low_ess", "high_r_hat", "not_settled"}
 _BIASED = {"large_bias", "unclear_bias", "short_tail"}
@@ -23,6 +24,7 @@ class Advisor:
         in_mcmc: Whether the user ran NumPyro's `MCMC`, which has no argument `sampler`.
         ending: Why sampling ended short of its target, and what would let it go on.
         num_modes: How many modes that matter the search found.
+        reparameterization: The coordinates that the sampler moved in.
     """
 
     density: Density | None
@@ -30,6 +32,7 @@ class Advisor:
     in_mcmc: bool = False
     ending: str = ""
     num_modes: int = 1
+    reparameterization: Reparameterization = IDENTITY
 
     def __call__(self, problem: Problem) -> Problem:
         code, remedies = problem.code, [problem.remedy]
@@ -63,6 +66,14 @@ class Advisor:
             remedies.append(f"Or use {self._kernel('nuts')}.")
         return replace(problem, remedy=" ".join(filter(None, remedies)))
 
+    @property
+    def changed_sites(self) -> dict[str, list[str]]:
+        return self.reparameterization.sites(self.density) if self.density else {}
+
+    @property
+    def scale_mixtures(self) -> list[str]:
+        return self.reparameterization.scale_mixtures(self.density) if self.density else []
+
     @cached_property
     def _structure(self) -> Structure:
         # A user's own distribution may not show its parts, and advice must never cost the draws.
@@ -77,6 +88,8 @@ class Advisor:
     def _non_centred(self, problem: Problem) -> str:
         """For a centred term that the problem touches, if there is one."""
         for name, scales in self._structure.centred.items():
+            if name in self.changed_sites.get("whitened", ()):
+                continue
             if not problem.sites or {name, *scales} & set(problem.sites):
                 return (
                     f"The scale of {name} is set by {listed(scales)}: write {name} in non-centred "

@@ -36,6 +36,8 @@ class Langevin(LangevinKernel):
         dense_mass: True for a dense preconditioner and False for a diagonal one. The default is
             dense up to 256 dimensions, and diagonal plus low rank above.
         adapt_mass_matrix: False keeps `inverse_mass_matrix` as it is.
+        reparameterize: False keeps the model's own coordinates. By default warm-up whitens the
+            levels of a hierarchy and straightens its scales, where that helps.
         forward_mode_differentiation: As for `NUTS`. A `lax.while_loop` gets it in any case.
         unknown: Any other keyword, such as one of `NUTS`'s, is refused with its equivalent.
 
@@ -62,6 +64,7 @@ class Langevin(LangevinKernel):
         inverse_mass_matrix: Any = None,
         dense_mass: Any = None,
         adapt_mass_matrix: bool = True,
+        reparameterize: bool | None = None,
         forward_mode_differentiation: bool = False,
         **unknown: Any,
     ) -> None:
@@ -70,6 +73,7 @@ class Langevin(LangevinKernel):
             tolerance=_optional("tolerance", tolerance),
             friction=_optional("friction", friction),
             steps_per_draw=optional_count("steps_per_draw", steps_per_draw),
+            reparameterize=may_reparameterize(reparameterize),
             forward_mode=bool(forward_mode_differentiation),
             **_shared(init_strategy, inverse_mass_matrix, dense_mass, adapt_mass_matrix),
         )
@@ -124,6 +128,7 @@ class MALA(LangevinKernel):
         inverse_mass_matrix: Any = None,
         dense_mass: Any = None,
         adapt_mass_matrix: bool = True,
+        reparameterize: bool | None = None,
         forward_mode_differentiation: bool = False,
         **unknown: Any,
     ) -> None:
@@ -136,6 +141,7 @@ class MALA(LangevinKernel):
         method = MalaMethod(
             step_size=_optional("step_size", step_size),
             target_accept_prob=float(target_accept_prob),
+            reparameterize=may_reparameterize(reparameterize),
             forward_mode=bool(forward_mode_differentiation),
             **_shared(init_strategy, inverse_mass_matrix, dense_mass, adapt_mass_matrix),
         )
@@ -198,6 +204,12 @@ def require_strategy(init_strategy: Any) -> None:
             f"init_strategy={init_strategy!r} is not callable. Give one of NumPyro's, such as "
             "init_to_median or init_to_value(values=...)."
         )
+
+
+def may_reparameterize(value: Any) -> bool:
+    if not isinstance(value, bool | None):
+        raise InputError(f"reparameterize={value!r} is unknown. Give True, False or None.")
+    return value is not False
 
 
 def _shared(

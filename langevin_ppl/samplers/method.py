@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Self
 
 from numpyro.infer import init_to_uniform
 
-from langevin_ppl.optimize.search.modes import find_modes
 from langevin_ppl.density import Array, BatchedPotential, Density, Randomness, hierarchy_of
+from langevin_ppl.optimize.search.modes import find_modes
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
 from langevin_ppl.samplers.adaptation import StepTotals
+from langevin_ppl.samplers.adaptation.hierarchy_start import start_in_hierarchy
 from langevin_ppl.samplers.adaptation.initial import InitialPositions, first_preconditioner
 from langevin_ppl.samplers.adaptation.mode_start import (
     ModeStart,
@@ -146,11 +147,23 @@ class Method(ABC):
     ) -> ModeStart:
         """The first half of `prepare`. `sample_posterior` looks at the modes before the second."""
         searched, positions = finite_positions(potential, initial, randomness.stream(0))
-        start = ModeStart.at(positions, self.first_tuning(potential.density).preconditioner)
+        tuning, whitened = self.first_tuning(potential.density), None
+        if tuning.reparameterization.observations:
+            arguments = (
+                None if initial.pinned else searched,
+                tuning,
+                self._goal_for(potential.density, tuning),
+            )
+            whitened = start_in_hierarchy(potential, positions, *arguments, randomness.stream(4))
+            if whitened.num_modes == 1:
+                return whitened
+        start = ModeStart.at(positions, tuning.preconditioner)
         if self.step_size is not None or potential.density.dimension > DENSE_LIMIT:
             return start
         adapt = self.adapt_mass_matrix
-        return start_from_modes(potential, searched, start, adapt, randomness.stream(2), search)
+        start = start_from_modes(potential, searched, start, adapt, randomness.stream(2), search)
+        # Several modes are best handled in the model's coordinates, if those show them too.
+        return whitened if whitened and start.num_modes == 1 else start
 
     def prepare_from(
         self, potential: BatchedPotential, start: ModeStart, randomness: Randomness
@@ -164,6 +177,10 @@ class Method(ABC):
     def tune(
         self, potential: BatchedPotential, start: ModeStart, tuning: Tuning, randomness: Randomness
     ) -> TunedChains:
-        goal = self.goal(potential.density.dimension)
+        goal = self._goal_for(potential.density, tuning)
         tuned = tune_langevin(potential, start, tuning, goal, randomness)
         return self._finish(potential, tuned, randomness.stream(3))
+
+    def _goal_for(self, density: Density, tuning: Tuning) -> Goal:
+        """Whitened levels leave their errors to a few scales, so their size earns little leeway."""
+        return self.goal(density.dimension // (32 if tuning.reparameterization.observations else 1))

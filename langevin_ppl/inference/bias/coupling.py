@@ -48,7 +48,7 @@ def coupled_bias(
     steps_per_effective = steps * len(chains.point.energy) / max(ess, 10)
     batch_steps = math.ceil(max(min(12 * steps_per_effective, steps / _BATCHES), 32))
     stride = max(int(steps_per_effective / 8), 1)
-    summaries = Summaries(density, reference)
+    summaries = Summaries(density, reference, tuning.reparameterization.scale_mixtures(density))
     noise_limit = np.where(summaries.strict, thresholds.bias_noise_limit(ess), np.inf)
     pair = _Pair(method, summaries, dynamics, chains, tuning, stride, randomness)
     # The half-step chains must first forget the bias of their start.

@@ -1,5 +1,7 @@
 """What the bias check compares: every scalar that users report, and bounded ones unconstrained."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from langevin_ppl.density import Density, site_values
@@ -18,9 +20,12 @@ class Summaries:
     Attributes:
         names, sites: Each scalar's name, and the site that it belongs to.
         strict: `[scalar, 4]`, false for the moments of a heavy tail that is not the sampler's own.
+            That of an `excused` latent site is not, since it comes from the site's parents.
     """
 
-    def __init__(self, density: Density, reference: np.ndarray) -> None:
+    def __init__(
+        self, density: Density, reference: np.ndarray, excused: Collection[str] = ()
+    ) -> None:
         rows = reference.reshape(1, -1, reference.shape[-1])
         rows = rows[
             :, np.linspace(0, rows.shape[1] - 1, min(rows.shape[1], _MOST_DRAWS)).astype(int)
@@ -36,6 +41,7 @@ class Summaries:
         sites = scalar_sites(values, labels)[self.varying]
         self.sites = np.array([site.removesuffix(_SUFFIX) for site in sites], object)
         own = [name + _SUFFIX * (name in self.bounded) for name in density.sites.latent]
+        own = [name for name in own if name not in excused]
         is_own = np.isin(scalar_sites(values, {})[self.varying], own)
         with np.errstate(all="ignore"):
             self.centre = draws.mean(0)

@@ -1,5 +1,6 @@
 """The result of sampling."""
 
+import html
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ import pandas as pd
 
 from langevin_ppl.diagnostics import Diagnosis, adapter
 from langevin_ppl.diagnostics.diagnosis import scalar_positions, verdict_lines
+from langevin_ppl.diagnostics.problem import listed
 from langevin_ppl.errors import InputError, LangevinWarning, require_positive
 from langevin_ppl.inference.results.expectation import Expectation, evaluate, integrate
 from langevin_ppl.inference.results.export import Observations, labelled_groups, observe
@@ -196,10 +198,21 @@ class Posterior:
         return adapter.container(labelled_groups(groups, seen.plates, dims, coords, derived))
 
     def __repr__(self) -> str:
-        return f"{self.diagnosis}\nGradient evaluations: {self.gradient_evaluations:,}."
+        lines = (
+            self.diagnosis,
+            self._reparameterized(),
+            f"Gradient evaluations: {self.gradient_evaluations:,}.",
+        )
+        return "\n".join(filter(None, map(str, lines)))
 
     def _repr_html_(self) -> str:
-        return self.diagnosis._repr_html_()
+        line = html.escape(self._reparameterized())
+        return self.diagnosis._repr_html_() + (line and f"<p>{line}</p>")
+
+    def _reparameterized(self) -> str:
+        changes = self.settings.get("reparameterized", {}).items()
+        said = "; ".join(f"{change} {listed(sites)}" for change, sites in changes)
+        return said and f"Reparameterised for sampling: {said}."
 
     def _latent(self) -> dict[str, np.ndarray]:
         derived = self.diagnosis.deterministic

@@ -13,7 +13,7 @@ from langevin_ppl.samplers.maps import Curves, PseudoObservation, Reparameteriza
 from langevin_ppl.samplers.steps import Dense, LowRank, Point, Tuning
 from langevin_ppl.samplers.steps.control_variate import ControlVariate
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TAGS: Tags = {
     "run": Run,
     "draws": Draws,
@@ -55,6 +55,13 @@ def upgraded(header: dict[str, Any]) -> dict[str, Any]:
         if "inflation" in identity:
             identity["tolerance"] = identity.pop("inflation")
         header = {"format_version": 2, "identity": identity, "run": {TYPE: "run", **run}}
+    if header["format_version"] == 2:
+        tuning = dict(header["run"]["tuning"])
+        tuning["reparameterization"] = {
+            TYPE: "reparameterization",
+            "warp": tuning.pop("warp", None),
+        }
+        header = header | {"format_version": 3, "run": header["run"] | {"tuning": tuning}}
     return header
 
 

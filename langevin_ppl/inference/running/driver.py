@@ -162,7 +162,13 @@ class Driver:
         if run.hopeless and ending:
             ending = "Sampling ended early because of the divergences: mend those first."
         modes = int(run.report.num_modes)
-        advise = Advisor(density=density, sampler=method.name, ending=ending, num_modes=modes)
+        advise = Advisor(
+            density=density,
+            sampler=method.name,
+            ending=ending,
+            num_modes=modes,
+            reparameterization=run.tuning.reparameterization,
+        )
         audited = audit(method, potential, Sample(*draws[:3]), run.tuning, whole_run=True)
         skipped = "the run was interrupted" * interrupted
         # Such a run fails for its ESS, which explains unvisited parts. Modes may differ in width.

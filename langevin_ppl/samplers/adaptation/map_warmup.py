@@ -1,5 +1,7 @@
 """Learn the reparameterisation in warm-up, each time from draws in the coordinates so far."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential, Randomness
@@ -7,6 +9,7 @@ from langevin_ppl.samplers.adaptation.map_fit import fit_map
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
 from langevin_ppl.samplers.adaptation.precision import least_rounding
 from langevin_ppl.samplers.adaptation.warmup import (
+    LAST_TIME,
     LEAST_FRICTION,
     Goal,
     WarmupResult,
@@ -22,71 +25,115 @@ from langevin_ppl.samplers.maps import Reparameterization, to_sampler
 from langevin_ppl.samplers.steps import Chain, Dynamics, Point, Tuning
 from langevin_ppl.samplers.steps.preconditioner import diagonal_scale
 
-_FIRST_TIME, _CURVES_TIME, _LAST_TIME = 16.0, 64.0, 256.0
-_MOST_ROUNDS, _MOST_ROWS, _MOST_NUMBERS = 16, 1024, 2**22
+_ARRIVAL_TIME, _FIRST_TIME = 16.0, 64.0
+_MOST_ARRIVAL_WINDOWS, _MOST_WINDOWS = 24, 7
+_MOST_ROWS, _MOST_NUMBERS = 2048, 2**21
+# A new map must cut the errors, or lengthen the step, by this factor to be worth another window.
 _LEAST_GAIN = 1.15
+# Errors below this limit no step, so they all count the same.
+_NEGLIGIBLE_ERROR = 0.01
 
 
-def learn_hierarchy(
-    dynamics: Dynamics,
-    potential: BatchedPotential,
-    chains: Chain,
-    tuning: Tuning,
-    goal: Goal,
-    several_modes: bool,
-    randomness: Randomness,
-) -> tuple[Chain, Tuning]:
-    """Refit after each window. Windows double once the chains have arrived, until little changes."""
-    hierarchy, (count, dimension) = dynamics.hierarchy, chains.point.position.shape
-    directions, time = randomness.stream(_MOST_ROUNDS).normal((BATCH, dimension)), _FIRST_TIME
-    for index in range(_MOST_ROUNDS):
-        length, rounding = (
-            np.sqrt(2 * tuning.step_size),
-            least_rounding(potential.dtype, chains.point),
-        )
-        steps = int(np.clip(time / length, 32, 3 * time))
-        rows = min(steps * count, _MOST_ROWS, max(_MOST_NUMBERS // dimension, 256))
-        brief = tuning._replace(most_substeps=32.0)
+@dataclass
+class MapLearner:
+    """Chains and their tuning, while a hierarchy's map is refitted window by window."""
+
+    dynamics: Dynamics
+    potential: BatchedPotential
+    goal: Goal
+    chains: Chain
+    tuning: Tuning
+
+    def arrive(self, randomness: Randomness) -> None:
+        """Refit the whitening after short windows, until two in a row are steady."""
+        calm = 0
+        for index in range(_MOST_ARRIVAL_WINDOWS):
+            window, mapped = self._run(_ARRIVAL_TIME, randomness.stream(index))
+            self._refit(window, _points(window), randomness.stream(index), whitening_only=True)
+            calm = calm + 1 if is_steady(mapped) else 0
+            if calm == 2:
+                return
+
+    def refine(self, randomness: Randomness, *, whitening_only: bool) -> WarmupResult:
+        """Refit all stages to the draws of ever longer windows, then tune under the best map."""
+        time, draws = _FIRST_TIME, None
+        for index in range(_MOST_WINDOWS):
+            window, mapped = self._run(time, randomness.stream(index))
+            is_gaussian = self._wanted_length(window) > 1.05 * self.goal.longest_length
+            if is_gaussian and index:
+                break
+            pooled = [_points(window)] if draws is None else [draws, _points(window)]
+            kept = slice(-self._rows // len(self.chains.point.energy), None)
+            draws = Point(*(np.concatenate(parts)[kept] for parts in zip(*pooled, strict=True)))
+            before = self.tuning
+            gain = self._refit(
+                window, draws, randomness.stream(index), whitening_only=whitening_only
+            )
+            if index and gain < 1:
+                self.tuning = before
+            if not is_steady(mapped):
+                draws = None
+            elif time >= LAST_TIME and gain < _LEAST_GAIN:
+                break
+            else:
+                time = min(2 * time, LAST_TIME)
+        arguments = (self.chains, self.tuning, self.goal, randomness.stream(_MOST_WINDOWS))
+        return warm_up(self.dynamics, self.potential, *arguments, time)
+
+    @property
+    def _rows(self) -> int:
+        return int(np.clip(_MOST_NUMBERS // self.potential.density.dimension, 256, _MOST_ROWS))
+
+    def _run(self, time: float, randomness: Randomness) -> tuple[Window, Window]:
+        """A window in the model's coordinates and in the sampler's. A poor map gets little work."""
+        tuning = self.tuning._replace(most_substeps=32.0)
+        steps = int(np.clip(time / np.sqrt(2 * tuning.step_size), 32, 3 * time))
+        rows = min(steps * len(self.chains.point.energy), self._rows // 2)
         chains, window = run_window(
-            dynamics, potential, chains, brief, steps, randomness.stream(index), rows
+            self.dynamics, self.potential, self.chains, tuning, steps, randomness, rows
         )
-        chains, before = (
-            without_stragglers(chains),
-            to_sampler(hierarchy, tuning.reparameterization, window),
-        )
-        early = several_modes or time < _CURVES_TIME
-        fitted = fit_map(
-            hierarchy, tuning.reparameterization, _points(window), whitening_only=early
-        )
-        after = to_sampler(hierarchy, fitted, window)
-        effective = count * steps * length / 2
-        tuning = _with_map(tuning, fitted, after, effective)
-        frequency, directions = highest_frequency(
-            potential, *after.spread_out(BATCH), tuning, directions
-        )
-        gain = (typical_error(_points(before)) + 1e-3) / (typical_error(_points(after)) + 1e-3)
-        wanted = next_length(length, window.totals, goal.tolerance, rounding) * np.cbrt(gain)
-        stable = goal.longest_length * min(1.2 / frequency, 1.0)
-        new_length = min(max(wanted, 0.5) if gain > 2 or wanted >= 2 * length else wanted, stable)
-        tuning = tuning._replace(
-            step_size=new_length**2 / 2,
-            friction=goal.friction or 2 * LEAST_FRICTION,
-            error_limit=error_limit(goal.tolerance, rounding, new_length),
-        )
+        self.chains = without_stragglers(chains)
+        return window, to_sampler(self.dynamics.hierarchy, tuning.reparameterization, window)
+
+    def _wanted_length(self, window: Window) -> float:
+        length, tolerance = np.sqrt(2 * self.tuning.step_size), self.goal.tolerance
+        rounding = least_rounding(self.potential.dtype, self.chains.point)
+        return next_length(length, window.totals, tolerance, rounding)
+
+    def _refit(
+        self, window: Window, draws: Point, randomness: Randomness, *, whitening_only: bool
+    ) -> float:
+        """Take up the map that fits `draws`, and say by what factor it cuts the window's errors."""
+        hierarchy, old, goal = self.dynamics.hierarchy, self.tuning.reparameterization, self.goal
+        new = fit_map(hierarchy, old, draws, whitening_only=whitening_only)
+        before, after = (to_sampler(hierarchy, chosen, window) for chosen in (old, new))
+        errors = [typical_error(_points(x)) + _NEGLIGIBLE_ERROR for x in (before, after)]
+        gain = np.nan_to_num(errors[0] / errors[1], nan=1.0, posinf=1e3)
+        effective = window.totals.steps * np.sqrt(2 * self.tuning.step_size) / 2
+        tuning = _with_map(self.tuning, new, after, effective)
+        directions = randomness.stream(_MOST_ROWS).normal((BATCH, draws.position.shape[-1]))
+        frequency = highest_frequency(self.potential, *after.spread_out(BATCH), tuning, directions)[
+            0
+        ]
+        # The old step says little under a much better map, or if errors did not limit it.
+        wanted = self._wanted_length(window) * np.cbrt(gain)
+        wanted = max(wanted, 0.5) if gain > 2 or wanted**2 >= 7 * self.tuning.step_size else wanted
+        length = min(wanted, goal.longest_length * min(1.2 / frequency, 1.0))
+        rounding = least_rounding(self.potential.dtype, self.chains.point)
         import os
 
         if os.environ.get("DEBUG"):
             print(
-                f"   round {index} T={time} h={length:.2f} steps={steps} sub={window.totals.per_step().subdivided:.2f} e2={window.totals.per_step().squared_error:.3f} gain={gain:.2f} freq={frequency:.2f} steady={is_steady(before)} evals={potential.evaluations}",
-                fitted.sites(potential.density),
-                [o.exponents.round(1)[o.exponents != 0].tolist() for o in fitted.observations],
+                f"   h={np.sqrt(2 * self.tuning.step_size):.2f} steps={window.totals.steps / 4} sub={window.totals.per_step().subdivided:.2f} e2={window.totals.per_step().squared_error:.3f} gain={gain:.2f} freq={frequency:.2f} steady={is_steady(before)} evals={self.potential.evaluations}",
+                new.sites(self.potential.density),
+                [o.exponents.round(1)[o.exponents != 0].tolist() for o in new.observations],
             )
-        if is_steady(before):
-            settled = gain < _LEAST_GAIN and steps * length > 0.7 * time
-            if settled and time >= (_CURVES_TIME if wanted > stable else _LAST_TIME):
-                break
-            time = min(2 * time, _LAST_TIME)
-    return chains, tuning
+        self.tuning = tuning._replace(
+            step_size=length**2 / 2,
+            friction=goal.friction or 2 * LEAST_FRICTION,
+            error_limit=error_limit(goal.tolerance, rounding, length),
+        )
+        return gain
 
 
 def warm_up_refitted(

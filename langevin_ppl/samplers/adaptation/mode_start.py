@@ -1,7 +1,7 @@
 """Where chains begin: around the modes if those are typical, and otherwise at the starts."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,15 +9,20 @@ from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, namespace, select
 from langevin_ppl.optimize.search.laplace import misfit
 from langevin_ppl.optimize.search.modes import START_RADII, Modes, find_modes
+from langevin_ppl.optimize.search.quasi_newton import Evaluate
+from langevin_ppl.samplers.maps import Reparameterization
 from langevin_ppl.samplers.steps import Point
 from langevin_ppl.samplers.steps.preconditioner import Dense, Preconditioner
 
 BATCH = len(START_RADII)
-Search = Callable[[BatchedPotential, Array], Modes]
+Search = Callable[[Any, Array], Modes]
 
 
 class ModeStart(NamedTuple):
-    """`mode_index` says in which of the `num_modes` significant modes each chain begins."""
+    """`mode_index` says in which of the `num_modes` significant modes each chain begins.
+
+    With a `reparameterization`, the chains have arrived and the preconditioner is for that.
+    """
 
     position: Array
     preconditioner: Preconditioner
@@ -25,6 +30,7 @@ class ModeStart(NamedTuple):
     from_mode: Array
     mode_index: Array
     num_modes: Array
+    reparameterization: Reparameterization | None = None
 
     @classmethod
     def at(cls, positions: Array, preconditioner: Preconditioner) -> "ModeStart":
@@ -33,7 +39,7 @@ class ModeStart(NamedTuple):
         return cls(positions, preconditioner, positions[0], xp.asarray(False), first, xp.asarray(1))
 
 
-def evaluate_rows(potential: BatchedPotential, positions: Array) -> tuple[Array, Array]:
+def evaluate_rows(potential: Evaluate, positions: Array) -> tuple[Array, Array]:
     """U and ∇U for any number of rows, in batches of the one size that is compiled."""
     xp, count = namespace(positions), len(positions)
     padded = positions[np.arange(-(-count // BATCH) * BATCH) % count]
@@ -49,7 +55,7 @@ def points_at(potential: BatchedPotential, positions: Array, randomness: Randomn
 
 
 def start_from_modes(
-    potential: BatchedPotential,
+    potential: Evaluate,
     searched: Array,
     fallback: ModeStart,
     adapt: bool,

@@ -4,7 +4,7 @@ import numpy as np
 
 from langevin_ppl.density import Array, BatchedPotential, Randomness, namespace
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
-from langevin_ppl.samplers.maps import to_model, to_sampler
+from langevin_ppl.samplers.maps import mapped_potential, to_sampler
 from langevin_ppl.samplers.steps import Point, Tuning
 
 
@@ -13,14 +13,6 @@ def least_rounding(dtype: np.dtype, points: Point) -> Array:
     xp = namespace(points)
     size = abs(points.energy) + xp.linalg.norm(points.position * points.gradient, axis=-1)
     return np.finfo(dtype).eps * xp.median(xp.where(xp.isfinite(size), size, 0.0))
-
-
-def mapped_points(potential: BatchedPotential, tuning: Tuning, mapped: Array) -> Point:
-    """U and ∇U in the sampler's coordinates, at positions in those."""
-    chosen = tuning.reparameterization
-    hierarchy = chosen.hierarchy_for(potential.density)
-    position = to_model(hierarchy, chosen, Point(mapped, None, mapped[:, 0], mapped)).position
-    return to_sampler(hierarchy, chosen, Point(position, None, *potential(position)))
 
 
 def measured_rounding(
@@ -34,8 +26,9 @@ def measured_rounding(
     mapped = to_sampler(chosen.hierarchy_for(potential.density), chosen, points).position
     centres = mapped[np.arange(BATCH) % len(mapped)]
     move = tuning.preconditioner.colour(0.02 * randomness.normal(centres.shape))
-    below, above = (mapped_points(potential, tuning, centres + x) for x in (-move, move))
-    errors = above.energy - below.energy - ((below.gradient + above.gradient) * move).sum(-1)
+    evaluate = mapped_potential(potential, chosen)
+    (below, slope_below), (above, slope_above) = evaluate(centres - move), evaluate(centres + move)
+    errors = above - below - ((slope_below + slope_above) * move).sum(-1)
     typical = 1.5 * xp.median(xp.where(xp.isfinite(errors), abs(errors), 0.0))
     return typical.clip(least, 30 * least)
 

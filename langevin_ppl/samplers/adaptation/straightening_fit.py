@@ -21,7 +21,7 @@ _BASIS = curve(0.0, np.eye(len(KNOTS) + 1), _SCORES[:, None])[0]
 _GRID = np.sinh(np.linspace(-4, 4, 801))
 # In SDs: the least slope of a curve, and of the energy in a tail.
 _LEAST_SLOPE, _LEAST_DECAY = 0.05, 0.3
-_MOST_CONTROLS = 64
+_MOST_CONTROLS, _SMOOTHING = 64, 0.3
 # The squared error of the gradient must fall by this much on draws that the fit has not seen.
 _WORTHWHILE = 0.01
 
@@ -35,7 +35,9 @@ def fit_curves(draws: Point, coordinates: np.ndarray, top: tuple[int, ...]) -> C
     offset, bends = _fitted(*seen)
     straight = inverse_curve(offset, bends, unseen[0])
     _, slope, turn = curve(offset, bends, straight)
-    smooth = np.column_stack([_smoothed(x, g)(x) for x, g in zip(*(x.T for x in unseen), strict=True)])
+    smooth = np.column_stack(
+        [_smoothed(x, g)(x) for x, g in zip(*(x.T for x in unseen), strict=True)]
+    )
     gain = _misfit(unseen[0], smooth) - _misfit(straight, smooth * slope - turn / slope)
     kept, curves = gain > _WORTHWHILE, Curves.identity(tuple(coordinates))
     if kept.any():
@@ -85,17 +87,29 @@ def _smoothed(values: np.ndarray, slopes: np.ndarray) -> Callable[[np.ndarray], 
     """The regression of the slopes on the values, which is level beyond the outer knots."""
     knots = np.unique(np.quantile(values, _SHARES))
     hats = np.column_stack([np.interp(values, knots, unit) for unit in np.eye(len(knots))])
-    heights = np.linalg.lstsq(hats.T @ hats, hats.T @ np.nan_to_num(slopes))[0]
+    # The outer knots rest on a few draws, so each knot leans a little towards its neighbours.
+    steps = np.diff(np.eye(len(knots)), axis=0)
+    heights = np.linalg.lstsq(
+        hats.T @ hats + _SMOOTHING * steps.T @ steps, hats.T @ np.nan_to_num(slopes)
+    )[0]
     return lambda at: np.interp(at, knots, heights)
 
 
 def _quantiles(values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """At `_SCORES`. A tail that is getting steeper goes on doing so, and others are exponential."""
-    smooth, (low, inner_low, inner_high, high) = _smoothed(values, slopes), np.quantile(values, _SHARES[[0, 1, -2, -1]])
+    smooth, (low, inner_low, inner_high, high) = (
+        _smoothed(values, slopes),
+        np.quantile(values, _SHARES[[0, 1, -2, -1]]),
+    )
     slope = smooth(_GRID)
-    for end, inner, beyond, sign in ((low, inner_low, low > _GRID, -1), (high, inner_high, high < _GRID, 1)):
+    for end, inner, beyond, sign in (
+        (low, inner_low, low > _GRID, -1),
+        (high, inner_high, high < _GRID, 1),
+    ):
         steepening = max((smooth(end) - smooth(inner)) / (end - inner or 1), 0)
-        slope[beyond] = sign * max(sign * smooth(end), _LEAST_DECAY) + steepening * (_GRID[beyond] - end)
+        slope[beyond] = sign * max(sign * smooth(end), _LEAST_DECAY) + steepening * (
+            _GRID[beyond] - end
+        )
     energy = scipy.integrate.cumulative_trapezoid(slope, _GRID, initial=0)
     mass = scipy.integrate.cumulative_trapezoid(np.exp(energy.min() - energy), _GRID, initial=0)
     return np.interp(scipy.special.ndtr(_SCORES), mass / mass[-1], _GRID)

@@ -9,7 +9,7 @@ from langevin_ppl.density import Array, BatchedPotential, Randomness, namespace
 from langevin_ppl.errors import InputError
 from langevin_ppl.optimize.search.modes import finite_starts
 from langevin_ppl.samplers.adaptation.initial import InitialPositions
-from langevin_ppl.samplers.adaptation.map_warmup import learn_hierarchy, warm_up_refitted
+from langevin_ppl.samplers.adaptation.map_warmup import MapLearner, warm_up_refitted
 from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, points_at
 from langevin_ppl.samplers.adaptation.precision import grid_coarseness, least_rounding
 from langevin_ppl.samplers.adaptation.warmup import Goal, descend, warm_up
@@ -71,20 +71,19 @@ def tune_langevin(
     chains = Chain.at(points_at(potential, start.position, randomness.stream(0)))
     length = xp.where(start.from_mode & goal.adapt_preconditioner, 0.9 * goal.longest_length, 0.1)
     tuning = tuning._replace(step_size=length**2 / 2, preconditioner=start.preconditioner)
-    chosen = tuning.reparameterization
-    if chosen.observations and start.from_mode:
-        # The mode's preconditioner is for the model's own coordinates.
-        idle = tuple(observation.idle() for observation in chosen.observations)
-        tuning = tuning._replace(reparameterization=chosen._replace(observations=idle))
-    chains, tuning = descend(
-        dynamics, potential, chains, tuning, goal, ~start.from_mode, randomness.stream(1)
-    )
+    chosen = start.reparameterization or tuning.reparameterization
+    tuning, one_mode = tuning._replace(reparameterization=chosen), start.num_modes <= 1
+    if start.reparameterization is None:
+        chains, tuning = descend(
+            dynamics, potential, chains, tuning, goal, ~start.from_mode, randomness.stream(1)
+        )
     if chosen.observations:
-        arguments = (chains, tuning, goal, start.num_modes > 1, randomness.stream(5))
-        chains, tuning = learn_hierarchy(dynamics, potential, *arguments)
-    warmup = warm_up(dynamics, potential, chains, tuning, goal, randomness.stream(2))
-    if chosen.warp and not chosen.observations and density.dimension > 1 and start.num_modes <= 1:
-        warmup = warm_up_refitted(dynamics, potential, warmup, goal, randomness.stream(4))
+        learner = MapLearner(dynamics, potential, goal, chains, tuning._replace(step_size=0.25))
+        warmup = learner.refine(randomness.stream(2), whitening_only=not one_mode)
+    else:
+        warmup = warm_up(dynamics, potential, chains, tuning, goal, randomness.stream(2))
+        if chosen.warp and density.dimension > 1 and one_mode:
+            warmup = warm_up_refitted(dynamics, potential, warmup, goal, randomness.stream(4))
     window, totals = warmup.window, warmup.window.totals.per_step()
     coarseness = grid_coarseness(potential.dtype, window.position, window.gradient)
     report = TuningReport(

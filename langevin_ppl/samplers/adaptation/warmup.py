@@ -29,7 +29,7 @@ LEAST_FRICTION, _FRICTION_PER_LENGTH = 0.45, 0.42
 LONGEST_LENGTH = 1.55
 _RESONANCE_BEGINS = 1.25
 MOST_SUBSTEPS = 256.0
-_FIRST_TIME, _LAST_TIME = 16.0, 256.0
+_FIRST_TIME, LAST_TIME = 16.0, 256.0
 _MOST_WINDOWS, _MOST_WINDOW_STEPS = 14, 1500
 # For each chain. Hard posteriors that can be sampled at all need about a third of this.
 _MOST_GRADIENTS = 100_000
@@ -155,6 +155,7 @@ def warm_up(
     tuning: Tuning,
     goal: Goal,
     randomness: Randomness,
+    first_time: float = _FIRST_TIME,
 ) -> WarmupResult:
     """Windows double in time. A near-Gaussian posterior needs one or two, a hard one about six."""
     xp, (count, dimension) = namespace(chains), chains.point.position.shape
@@ -187,16 +188,16 @@ def warm_up(
         # Errors have heavy tails, so a step that they limit needs a long window to be known.
         gaussian = (wanted > 1.05 * stable) & (new_length < 1.15 * length)
         step_known = (abs(xp.log(new_length / length)) < 0.2) & (gaussian | (state.time >= 64))
-        last = state.time >= _LAST_TIME
+        last = state.time >= LAST_TIME
         finished = is_steady(mapped) & step_known & (change < xp.where(last, 0.7, 0.15))
         # A step that diverges costs hundreds of gradients, and more windows would not mend it.
         finished |= (state.index >= 2) & (window.totals.per_step().diverged > 0.2)
         finished |= potential.evaluations > _MOST_GRADIENTS * count
-        time = xp.minimum(xp.where(change > 1, 1.0, 2.0) * state.time, _LAST_TIME)
+        time = xp.minimum(xp.where(change > 1, 1.0, 2.0) * state.time, LAST_TIME)
         warmup = WarmupResult(without_stragglers(chains), tuning, window, frequency, rounding)
         return _State(warmup, directions, time, state.index + 1, finished)
 
     directions = randomness.stream(_MOST_WINDOWS).normal((len(START_RADII), dimension))
     warmup = WarmupResult(chains, tuning, Window.blank(chains), xp.asarray(1.0), xp.asarray(0.0))
-    first = _State(warmup, directions, xp.asarray(_FIRST_TIME), xp.asarray(0), xp.asarray(False))
+    first = _State(warmup, directions, xp.asarray(first_time), xp.asarray(0), xp.asarray(False))
     return loop(lambda s: ~s.finished & (s.index < _MOST_WINDOWS), go, first).warmup

@@ -6,7 +6,7 @@ import numpy as np
 
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace, select
-from langevin_ppl.samplers.adaptation.precision import mapped_points
+from langevin_ppl.samplers.maps import mapped_potential
 from langevin_ppl.samplers.steps import Dynamics, advance
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning
 
@@ -115,14 +115,12 @@ def highest_frequency(
     Power iteration on gradient differences. The directions are returned, to go on from.
     """
     xp, metric = namespace(positions, directions), tuning.preconditioner
-
-    def gradient_at(mapped: Array) -> Array:
-        return mapped_points(potential, tuning, mapped).gradient
+    evaluate = mapped_potential(potential, tuning.reparameterization)
 
     def iterate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, directions, _ = state
         unit = directions / xp.linalg.norm(directions, axis=-1, keepdims=True)
-        mapped = metric.pull_back(gradient_at(positions + metric.colour(unit / 4)) - gradients) * 4
+        mapped = metric.pull_back(evaluate(positions + metric.colour(unit / 4))[1] - gradients) * 4
         size = xp.linalg.norm(mapped, axis=-1)
         usable = xp.isfinite(size) & (size > 0)
         return count + 1, select(usable, mapped, -unit), xp.where(usable, size, 1.0)

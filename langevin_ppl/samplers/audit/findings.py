@@ -15,7 +15,7 @@ from langevin_ppl.samplers.audit.jumps import unexplained_change
 from langevin_ppl.samplers.audit.necks import neck_stiffness
 from langevin_ppl.samplers.audit.tails import tail_ratios
 from langevin_ppl.samplers.audit.unvisited import Lines, unseen_spikes, unseen_variance
-from langevin_ppl.samplers.maps import to_sampler
+from langevin_ppl.samplers.maps import IDENTITY, Reparameterization, mapped_potential, to_sampler
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import USE_FLOAT64
 from langevin_ppl.samplers.steps import Point, Tuning
@@ -54,7 +54,7 @@ def audit(
         _noise(noise, thresholds.LARGEST_ROUNDING if method.is_exact else tuning.error_limit / 4),
         () if method.is_exact else _jumps(potential, sample, tuning, noise),
         _necks(layout, straight, tuning) if has_tails else (),
-        unvisited_regions(potential, sample.position),
+        _unvisited_when_whitened(potential, sample, tuning),
         _short_tails(layout, straight, tuning)
         if has_tails and whole_run and not method.is_exact
         else (),
@@ -143,9 +143,20 @@ def _necks(layout: Layout, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
         )
 
 
-def unvisited_regions(potential: BatchedPotential, positions: np.ndarray) -> Iterator[Problem]:
+def _unvisited_when_whitened(
+    potential: BatchedPotential, sample: Sample, tuning: Tuning
+) -> Iterator[Problem]:
+    """With its scale held still, a level that the chains do cover would show a spike at zero."""
+    whitening = Reparameterization(tuning.reparameterization.observations)
+    whitened = to_sampler(whitening.hierarchy_for(potential.density), whitening, sample)
+    yield from unvisited_regions(potential, whitened.position, whitening)
+
+
+def unvisited_regions(
+    potential: BatchedPotential, positions: np.ndarray, chosen: Reparameterization = IDENTITY
+) -> Iterator[Problem]:
     """Report mass where none of the draws `[draw, chain, ...]` lies. Any sampler can miss it."""
-    layout = potential.density.layout
+    layout, evaluate = potential.density.layout, mapped_potential(potential, chosen)
     draws = positions[-_affordable_rows(positions) :].reshape(-1, layout.dimension)
     coordinates = studied_coordinates(layout)
     coordinates = coordinates[np.ptp(draws[:, coordinates], axis=0) > 0]
@@ -160,8 +171,8 @@ def unvisited_regions(potential: BatchedPotential, positions: np.ndarray) -> Ite
     centre = draws[(scores**4).sum(1).argmin()].astype(float)
     directions = (scores[some] - scores[some].mean(0)).T @ (draws[some] - centre)
     directions *= (sds / directions[np.arange(len(sds)), coordinates])[:, None]
-    lines, visited = Lines(potential, centre, directions), (own - centre[coordinates]) / sds
-    level = float(evaluate_rows(potential, centre[None])[0][0])
+    lines, visited = Lines(evaluate, centre, directions), (own - centre[coordinates]) / sds
+    level = float(evaluate_rows(evaluate, centre[None])[0][0])
 
     variances = unseen_variance(lines, level, visited)
     if sites := _sites(layout, coordinates, variances - thresholds.UNSEEN_VARIANCE):

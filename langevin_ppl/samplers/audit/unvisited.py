@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from langevin_ppl.density import BatchedPotential
+from langevin_ppl.optimize.search.quasi_newton import Evaluate
 from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -25,7 +25,7 @@ _LEAST_DEPTH = 0.5
 class Lines:
     """Positions `centre + t · directions[line]`, where a unit of t is a coordinate's SD."""
 
-    potential: BatchedPotential
+    potential: Evaluate
     centre: np.ndarray
     directions: np.ndarray
 

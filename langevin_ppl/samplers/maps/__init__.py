@@ -1,6 +1,13 @@
 """The reparameterisation: a change of coordinates under which the posterior is more Gaussian."""
 
-from langevin_ppl.samplers.maps.reparameterization import Reparameterization, to_model, to_sampler
+from langevin_ppl.samplers.maps.reparameterization import (
+    IDENTITY,
+    Reparameterization,
+    mapped_potential,
+    model_positions,
+    to_model,
+    to_sampler,
+)
 from langevin_ppl.samplers.maps.straightening import Curves
 from langevin_ppl.samplers.maps.warp import Warp
 from langevin_ppl.samplers.maps.whitening import PseudoObservation

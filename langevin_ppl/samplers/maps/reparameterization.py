@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from langevin_ppl.density import Array, Density, hierarchy_of, namespace
+from langevin_ppl.density import Array, BatchedPotential, Density, hierarchy_of, namespace
 from langevin_ppl.density.hierarchy import Hierarchy
+from langevin_ppl.optimize.search.quasi_newton import Evaluate
 from langevin_ppl.samplers.maps.straightening import Curves
 from langevin_ppl.samplers.maps.warp import Warp
 from langevin_ppl.samplers.maps.whitening import (
@@ -34,7 +35,7 @@ class Reparameterization(NamedTuple):
 
     @classmethod
     def blank(cls, hierarchy: Hierarchy, warp: Warp | None) -> "Reparameterization":
-        """Every stage is there from the start, so that a fitted one compiles nothing."""
+        """The identity with every stage in place, so that a fitted map compiles nothing."""
         count = len(hierarchy.top)
         observations = tuple(PseudoObservation.blank(level, count) for level in hierarchy.levels)
         curves = Curves.identity(hierarchy.skewed) if hierarchy.skewed else None
@@ -64,6 +65,14 @@ class Reparameterization(NamedTuple):
 
         return of_mapped if any(self) else log_density
 
+    def scale_mixtures(self, density: Density) -> list[str]:
+        """The whitened sites that are Normal given their parents, which set their tails."""
+        hierarchy = self.hierarchy_for(density)
+        pairs = zip(hierarchy.levels, self.observations, strict=True)
+        return [
+            x.place.name for x, y in pairs if y.active and x.place.start not in hierarchy.skewed
+        ]
+
     def sites(self, density: Density) -> dict[str, list[str]]:
         """The sites that each stage changes, for the stages that change any."""
         layout, levels = density.layout, self.hierarchy_for(density).levels
@@ -78,26 +87,48 @@ class Reparameterization(NamedTuple):
         return {k: [layout.names[x] for x in found] for k, found in owners.items() if len(found)}
 
 
+IDENTITY = Reparameterization()
+
+
 def to_model(hierarchy: Hierarchy, chosen: Reparameterization, draws: Draws) -> Draws:
     """Draws in the model's coordinates, from those in the sampler's."""
-    state = _state(draws)
-    with np.errstate(all="ignore"):
-        for stage in _stages(chosen, state):
-            state = stage.restored(*state)
-    if chosen.observations:
-        state = coloured_states(hierarchy, chosen.observations, state)
-    return _with_state(draws, state)
+    return _with_state(draws, _restored(hierarchy, chosen, _state(draws)))
 
 
 def to_sampler(hierarchy: Hierarchy, chosen: Reparameterization, draws: Draws) -> Draws:
     """The inverse of `to_model`, on the host."""
-    state = _state(draws)
+    return _with_state(draws, _mapped(hierarchy, chosen, _state(draws)))
+
+
+def model_positions(hierarchy: Hierarchy, chosen: Reparameterization, mapped: Array) -> Array:
+    return _restored(hierarchy, chosen, (mapped, mapped[..., 0], mapped))[0]
+
+
+def mapped_potential(potential: BatchedPotential, chosen: Reparameterization) -> Evaluate:
+    """U and ∇U in the sampler's coordinates, for a batch of positions in those."""
+    hierarchy = chosen.hierarchy_for(potential.density)
+
+    def evaluate(mapped: Array) -> tuple[Array, Array]:
+        positions = model_positions(hierarchy, chosen, mapped)
+        return _mapped(hierarchy, chosen, (positions, *potential(positions)))[1:]
+
+    return evaluate if any(chosen) else potential
+
+
+def _restored(hierarchy: Hierarchy, chosen: Reparameterization, state: Any) -> Any:
+    with np.errstate(all="ignore"):
+        for stage in _stages(chosen, state):
+            state = stage.restored(*state)
+    return coloured_states(hierarchy, chosen.observations, state) if chosen.observations else state
+
+
+def _mapped(hierarchy: Hierarchy, chosen: Reparameterization, state: Any) -> Any:
     if chosen.observations:
         state = whitened_states(hierarchy, chosen.observations, state)[0]
     with np.errstate(all="ignore"):
         for stage in _stages(chosen, state)[::-1]:
             state = stage.straightened(*state)
-    return _with_state(draws, state)
+    return state
 
 
 def _stages(chosen: Reparameterization, state: Any) -> list[Warp | Curves]:

@@ -37,10 +37,10 @@ class PseudoObservation(NamedTuple):
 
     @classmethod
     def blank(cls, level: Level, num_top: int) -> "PseudoObservation":
-        """With no information, the level is non-centred."""
+        """Made active, with no information, it would give the non-centred form."""
         width = cell_width(level)
         shape, top = (level.place.size // width, width), np.zeros(num_top)
-        return cls(np.zeros((*shape, width)), np.zeros((*shape, 1 + num_top)), top, top, np.True_)
+        return cls(np.zeros((*shape, width)), np.zeros((*shape, 1 + num_top)), top, top, np.False_)
 
     def idle(self) -> "PseudoObservation":
         return PseudoObservation(*map(np.zeros_like, self))

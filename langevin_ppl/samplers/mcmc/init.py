@@ -1,6 +1,7 @@
 """Tune for NumPyro's `init`, on the host wherever its tracing allows that."""
 
 import warnings
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TuningRe
 from langevin_ppl.samplers.adaptation.initial import InitialPositions, initial_positions
 from langevin_ppl.samplers.advice import Advisor
 from langevin_ppl.samplers.audit.pilot import pilot
+from langevin_ppl.samplers.maps import to_sampler
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import tuning_problems
@@ -34,6 +36,8 @@ def first_state(
     """
     count = 1 if is_prng_key(key) else len(key)
     if is_traced(start, density.function):
+        # A map is learnt on the host only.
+        method = replace(method, reparameterize=False)
 
         @jax.jit
         def staged(key: Array, start: Array) -> LangevinState:
@@ -55,7 +59,10 @@ def first_state(
         started_in = 1 if key_is_traced else len(set(state.mode_index.tolist()))
         problems += tuning_problems(method, density, TuningReport(*state.report[0]), started_in)
         problems = list({problem.code: problem for problem in problems}.values())
-        advise = Advisor(density=density, sampler=method.name, in_mcmc=True)
+        chosen = jax.tree.map(lambda leaf: leaf[0], state.adapt_state.reparameterization)
+        advise = Advisor(
+            density=density, sampler=method.name, in_mcmc=True, reparameterization=chosen
+        )
         with eagerly():
             problems = list(map(advise, problems))
         for problem in problems:
@@ -110,7 +117,7 @@ def _tuned(
     def for_each_chain(leaf: Array) -> Array:
         return xp.broadcast_to(xp.asarray(leaf), (count, *np.shape(leaf)))
 
-    zeros = xp.zeros(count)
+    zeros, chosen = xp.zeros(count), tuned.tuning.reparameterization
     state = LangevinState(
         i=zeros.astype(int),
         z=density.layout.unflatten(shown.position),
@@ -124,5 +131,6 @@ def _tuned(
         totals=xp.zeros((count, len(StepTotals._fields))),
         report=for_each_chain(xp.stack([1.0 * xp.asarray(x) for x in tuned.report])),
         divergence=FirstDivergence(zeros.astype(int), zeros, zeros.astype(bool)),
+        mapped=to_sampler(chosen.hierarchy_for(density), chosen, point) if any(chosen) else None,
     )
     return as_device_dtypes(state), problems

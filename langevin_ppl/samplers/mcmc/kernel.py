@@ -140,7 +140,7 @@ class LangevinKernel(ResumableKernel):
 
     def _method_for(self, model_kwargs: Kwargs) -> Method:
         if gibbs.is_block(model_kwargs):
-            return replace(self.method, longest_length=gibbs.BLOCK_LENGTH)
+            return replace(self.method, longest_length=gibbs.BLOCK_LENGTH, reparameterize=False)
         return self.method
 
 

@@ -11,6 +11,7 @@ from langevin_ppl.density import BatchedPotential, Density
 from langevin_ppl.density.staging import Array, Randomness, as_device_dtypes, select, when
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart, StepTotals, TuningReport
+from langevin_ppl.samplers.maps import to_model
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import divergence_problem
@@ -49,7 +50,11 @@ def _draw(
     # Tuning has already brought the chain to the posterior, so a discarded draw needs one step.
     discarded = state.i < state.num_warmup
     steps = jnp.where(discarded, 1, method.draw_steps(tuning))
-    chain, totals = _steps(dynamics, state.chain, tuning, steps, randomness)
+    chain = state.chain._replace(point=state.mapped or state.chain.point)
+    chain, totals = _steps(dynamics, chain, tuning, steps, randomness)
+    mapped = state.mapped and chain.point
+    point = to_model(dynamics.hierarchy, tuning.reparameterization, chain.point)
+    chain = chain._replace(point=point)
     mean, alarm = StepTotals(*totals).per_step(), TuningReport(*state.report).alarm
     diverged = mean.diverged > 0
     is_first = diverged & (state.divergence.iteration == 0)
@@ -61,6 +66,7 @@ def _draw(
         diverging=diverged | ((alarm > 0) & (mean.squared_error > alarm)),
         adapt_state=tuning,
         chain=chain,
+        mapped=mapped,
         report=jnp.where(unknown, jnp.nan, state.report),
         totals=jnp.where(discarded, 0, state.totals + totals),
         divergence=select(is_first, here, state.divergence),
@@ -89,9 +95,16 @@ def _steps(
 
 def refreshed(density: Density, state: LangevinState) -> LangevinState:
     """The state with its energy and gradient evaluated again."""
-    energy, gradient = potential_of(density.function)(state.chain.point.position)
-    point = state.chain.point._replace(energy=energy, gradient=gradient)
-    return state._replace(potential_energy=energy, chain=state.chain._replace(point=point))
+    chosen, point = state.adapt_state.reparameterization, state.mapped or state.chain.point
+    hierarchy = chosen.hierarchy_for(density)
+    energy, gradient = potential_of(chosen.mapped(hierarchy, density.function))(point.position)
+    mapped = point._replace(energy=energy, gradient=gradient)
+    point = to_model(hierarchy, chosen, mapped)
+    return state._replace(
+        potential_energy=point.energy,
+        chain=state.chain._replace(point=point),
+        mapped=state.mapped and mapped,
+    )
 
 
 def retuned(method: Method, density: Density, state: LangevinState) -> LangevinState:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from langevin_ppl.density import Array
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.samplers.adaptation import StepTotals
+from langevin_ppl.samplers.steps.integrators import Point
 from langevin_ppl.samplers.steps.transitions import Chain, Tuning, unpack
 
 
@@ -24,6 +25,7 @@ class LangevinState(NamedTuple):
 
     `z` is the unconstrained draw. `totals` holds `StepTotals` totalled since warm-up, and
     `report` holds `TuningReport`; each is one array, since `MCMC` pays for every leaf.
+    `chain` is in the model's coordinates. Under a reparameterisation, steps go on from `mapped`.
     """
 
     i: Array
@@ -38,6 +40,7 @@ class LangevinState(NamedTuple):
     totals: Array
     report: Array
     divergence: FirstDivergence
+    mapped: Point | None = None
 
     @property
     def z_grad(self) -> Any:

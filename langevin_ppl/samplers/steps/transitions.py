@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from langevin_ppl.density.staging import Array, namespace, select
 from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
-from langevin_ppl.samplers.maps import Reparameterization
+from langevin_ppl.samplers.maps import IDENTITY, Reparameterization
 from langevin_ppl.samplers.steps.control_variate import ControlVariate, minibatch_potential
 from langevin_ppl.samplers.steps.integrators import (
     Point,
@@ -35,7 +35,7 @@ class Tuning(NamedTuple):
     error_limit: Array
     most_substeps: Array
     control_variate: ControlVariate | None = None
-    reparameterization: Reparameterization = Reparameterization()
+    reparameterization: Reparameterization = IDENTITY
 
     @property
     def inverse_mass_matrix(self) -> Array:
