@@ -9,15 +9,16 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from checking import assert_moments
-from langevin_ppl.samplers.steps.warp import Warp, restore, straighten
 from scipy import special
 
 from langevin_ppl import Langevin, sample_posterior
-from langevin_ppl.samplers.adaptation import warmup
+from langevin_ppl.density.hierarchy import Hierarchy
 from langevin_ppl.samplers.adaptation.warp_fit import fit_warp
+from langevin_ppl.samplers.maps import Reparameterization, Warp, to_model, to_sampler
 from langevin_ppl.samplers.steps.integrators import Point
 
 WARP = Warp(np.array([1.0, -2.0, 30.0]), np.array([0.0, 1.0, 0.0]), np.array([0.5, 0.0, -0.3]), 2.0)
+MAP = Hierarchy(), Reparameterization(warp=WARP)
 pytestmark = pytest.mark.usefixtures("float64")
 
 
@@ -37,8 +38,8 @@ def test_the_jacobian_and_the_gradient_agree_with_autodiff():
     jacobians = jax.vmap(jax.jacfwd(lambda y: WARP.bend(y)[0]))(straight)
     np.testing.assert_allclose(log_jacobians, np.linalg.slogdet(jacobians)[1])
 
-    in_x, in_y = points(lumpy, positions), points(WARP.straightened(lumpy), straight)
-    for found, expected in [(restore(WARP, in_y), in_x), (straighten(WARP, in_x), in_y)]:
+    in_x, in_y = points(lumpy, positions), points(MAP[1].mapped(MAP[0], lumpy), straight)
+    for found, expected in [(to_model(*MAP, in_y), in_x), (to_sampler(*MAP, in_x), in_y)]:
         jax.tree.map(np.testing.assert_allclose, found, expected)
 
 
@@ -60,7 +61,7 @@ def test_the_fit_recovers_a_known_warp_and_finds_none_in_a_gaussian():
 
     draws = WARP.centre + np.random.default_rng(0).normal(size=(128, 4, 3))
     assert fit_warp(points(lambda x: gaussian(x) - jnp.sum((x - WARP.centre) ** 4), draws)) is None
-    found = fit_warp(restore(WARP, points(gaussian, draws)))
+    found = fit_warp(to_model(*MAP, points(gaussian, draws)))
     np.testing.assert_array_equal(found.driver, WARP.driver)
     np.testing.assert_allclose(found.slope, WARP.slope, atol=0.03)
     # The driver is a standard Normal, and the fit may assume nothing beyond its draws.
@@ -71,15 +72,18 @@ def test_the_fit_recovers_a_known_warp_and_finds_none_in_a_gaussian():
 def few_rows(freedom):
     """A regression's posterior: coefficients far from zero, whose spread is the noise's."""
     variance = numpyro.sample("variance", dist.InverseGamma(freedom / 2, freedom / 2))
-    numpyro.sample("beta", dist.Normal(1000.0, jnp.sqrt(variance)).expand([6]))
+    beta = numpyro.sample("beta", dist.ImproperUniform(dist.constraints.real, (), (6,)))
+    numpyro.sample("y", dist.Normal(beta, jnp.sqrt(variance)), obs=np.full(6, 1000.0))
 
 
 @pytest.mark.parametrize("freedom", [16.0, 32.0, 60.0])
-def test_long_warped_steps_keep_the_exact_moments(freedom, monkeypatch):
+def test_long_warped_steps_keep_the_exact_moments(freedom):
     posterior = sample_posterior(few_rows, np.array(freedom), num_samples=25_000)
     assert posterior.diagnosis.ok
-    monkeypatch.setattr(warmup, "fit_warp", lambda draws: None)
-    unwarped = sample_posterior(few_rows, np.array(freedom), num_samples=25_000)
+    assert "beta" in posterior.settings["reparameterized"]["rescaled"]
+    unwarped = sample_posterior(
+        few_rows, np.array(freedom), num_samples=25_000, reparameterize=False
+    )
     assert posterior.diagnosis.ess > 1.3 * unwarped.diagnosis.ess
     shape = freedom / 2
     mean, sd = np.log(shape) - special.digamma(shape), np.sqrt(special.polygamma(1, shape))
@@ -105,10 +109,10 @@ def test_a_finished_checkpoint_keeps_its_warp(tmp_path):
     first, second = (sample_posterior(few_rows, np.array(32.0), **options) for _ in range(2))
     np.testing.assert_array_equal(first.samples["beta"], second.samples["beta"])
     saved = np.load(options["checkpoint"])
-    slope = json.loads(str(saved["header"]))["run"]["tuning"]["warp"]["slope"]
+    slope = json.loads(str(saved["header"]))["run"]["tuning"]["reparameterization"]["warp"]["slope"]
     assert saved[slope["name"]].any()
 
 
-def test_mcmc_gets_no_warp_since_its_data_may_change():
+def test_a_regression_under_mcmc_gets_no_warp_since_its_data_may_change():
     state = Langevin(few_rows).init(jax.random.key(0), 0, None, (np.array(32.0),), {})
-    assert state.adapt_state.warp is None
+    assert state.adapt_state.reparameterization.warp is None

@@ -120,14 +120,6 @@ class MapLearner:
         wanted = max(wanted, 0.5) if gain > 2 or wanted**2 >= 7 * self.tuning.step_size else wanted
         length = min(wanted, goal.longest_length * min(1.2 / frequency, 1.0))
         rounding = least_rounding(self.potential.dtype, self.chains.point)
-        import os
-
-        if os.environ.get("DEBUG"):
-            print(
-                f"   h={np.sqrt(2 * self.tuning.step_size):.2f} steps={window.totals.steps / 4} sub={window.totals.per_step().subdivided:.2f} e2={window.totals.per_step().squared_error:.3f} gain={gain:.2f} freq={frequency:.2f} steady={is_steady(before)} evals={self.potential.evaluations}",
-                new.sites(self.potential.density),
-                [o.exponents.round(1)[o.exponents != 0].tolist() for o in new.observations],
-            )
         self.tuning = tuning._replace(
             step_size=length**2 / 2,
             friction=goal.friction or 2 * LEAST_FRICTION,

@@ -1,0 +1,215 @@
+"""Levels are found however a model is written, and their maps are exact changes of variables."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.contrib.control_flow import scan
+from numpyro.distributions.transforms import AffineTransform, ExpTransform
+from numpyro.infer.reparam import LocScaleReparam
+from scipy import stats
+
+from langevin_ppl import LogDensity
+from langevin_ppl.density import BatchedPotential, hierarchy_of
+from langevin_ppl.samplers.adaptation.map_fit import fit_map
+from langevin_ppl.samplers.adaptation.straightening_fit import fit_curves
+from langevin_ppl.samplers.maps import Curves, Reparameterization, Warp, to_model, to_sampler
+from langevin_ppl.samplers.steps import Point
+
+pytestmark = pytest.mark.usefixtures("float64")
+S, N = numpyro.sample, dist.Normal
+RANDOM = np.random.default_rng(0)
+Y, PAIRS = RANDOM.normal(size=6), RANDOM.normal(size=(6, 2))
+GROUP, ROWS = np.array([0, 0, 0, 1, 2, 2, 3, 4, 5, 5]), RANDOM.normal(size=10)
+slow = pytest.mark.slow
+
+
+def observed_with(effects, y=Y):
+    """Normal noise of unknown size, so that the whitening can be exact."""
+
+    def model():
+        mu, tau = S("mu", N()), S("tau", dist.HalfNormal())
+        S("y", N(effects(mu, tau), S("sigma", dist.HalfNormal())), obs=y)
+
+    return model
+
+
+def standard(*shape):
+    return S("x", N().expand(shape))
+
+
+def factor(tau):
+    return tau * jnp.array([[1.0], [2.0]]) * S("L", dist.LKJCholesky(2))
+
+
+def kernel(tau):
+    return jnp.exp(-abs(np.subtract.outer(Y, Y)) / tau)
+
+
+def autoregression(mu, tau, innovations=None, centred=True):
+    rho = S("rho", dist.Uniform(-1, 1))
+
+    def step(before, given):
+        mean = mu + rho * before
+        if given is not None:
+            now = mean + tau * given
+        else:
+            now = S("x", N(mean, tau)) if centred else mean + tau * S("x", N())
+        return now, now
+
+    return scan(step, 0.5, innovations, length=6)[1]
+
+
+def by_reparam(mu, tau):
+    with numpyro.handlers.reparam(config={"a": LocScaleReparam(0)}), numpyro.plate("groups", 6):
+        return S("a", N(mu, tau))
+
+
+def log_normal_by_transforms(mu, tau):
+    transforms = [AffineTransform(mu, tau), ExpTransform()]
+    return jnp.log(S("x", dist.TransformedDistribution(N().expand([6]), transforms)))
+
+
+def by_index(mu, tau):
+    return mu + tau * standard(6)[GROUP]
+
+
+GAUSSIAN = {
+    "centred": observed_with(lambda mu, tau: S("x", N(mu, tau).expand([6]))[GROUP], ROWS),
+    "non_centred": observed_with(lambda mu, tau: (mu + tau * standard(6))[GROUP], ROWS),
+    "indexed_first": observed_with(by_index, ROWS),
+    "by_reparam": observed_with(by_reparam),
+    "log_normal": observed_with(lambda mu, tau: jnp.log(S("x", dist.LogNormal(mu + 0 * Y, tau)))),
+    "transformed": observed_with(log_normal_by_transforms),
+    "correlated": observed_with(
+        lambda mu, tau: S("x", dist.MultivariateNormal(mu, scale_tril=factor(tau)).expand([6])),
+        PAIRS,
+    ),
+    "correlated_rows": observed_with(lambda mu, tau: mu + standard(6, 2) @ factor(tau).T, PAIRS),
+    "correlated_columns": observed_with(lambda mu, tau: (factor(tau) @ standard(2, 6)).T, PAIRS),
+    "process": observed_with(lambda mu, tau: S("x", dist.MultivariateNormal(mu, kernel(tau)))),
+    "non_centred_process": observed_with(
+        lambda mu, tau: jnp.linalg.cholesky(kernel(tau)) @ standard(6)
+    ),
+    "walk": observed_with(lambda mu, tau: mu + S("x", dist.GaussianRandomWalk(tau, 6))),
+    "summed_steps": observed_with(lambda mu, tau: jnp.cumsum(S("x", N(mu, tau).expand([6])))),
+    "non_centred_walks": observed_with(lambda mu, tau: mu + tau * standard(6, 2).cumsum(0), PAIRS),
+    "scan": observed_with(autoregression),
+    "non_centred_scan": observed_with(lambda mu, tau: autoregression(mu, tau, centred=False)),
+    "scanned_innovations": observed_with(lambda mu, tau: autoregression(mu, tau, standard(6))),
+}
+QUICK = ("centred", "indexed_first")
+
+
+def family(make):
+    return observed_with(lambda mu, tau: S("x", make(mu, tau).expand([6])))
+
+
+def horseshoe(mu, tau):
+    return S("x", N(0, S("local", dist.HalfCauchy(tau).expand([6]))))
+
+
+def nested(mu, tau):
+    upper = S("upper", dist.StudentT(4, mu, tau).expand([3]))
+    return S("x", dist.Laplace(upper[np.arange(6) // 2], S("within", dist.HalfNormal(tau))))
+
+
+OTHERS = {
+    "cauchy": (family(dist.Cauchy), ["x"]),
+    "truncated": (family(lambda mu, tau: dist.TruncatedNormal(mu, tau, low=0.0)), ["x"]),
+    "gamma": (family(lambda mu, tau: dist.Gamma(tau, jnp.exp(mu))), ["x"]),
+    "beta": (family(lambda mu, tau: dist.Beta(tau, jnp.exp(mu))), ["x"]),
+    "zero_sum": (observed_with(lambda mu, tau: S("x", dist.ZeroSumNormal(tau, (6,)))), ["x"]),
+    "horseshoe": (observed_with(horseshoe), ["local", "x"]),
+    "nested": (observed_with(nested), ["upper", "within", "x"]),
+    "unknown_family": (family(lambda mu, tau: dist.Uniform(mu, mu + tau)), []),
+    "fixed_prior": (observed_with(lambda mu, tau: mu + standard(6)), []),
+}
+
+
+def scattered(density):
+    positions = np.random.default_rng(1).normal(0, 0.5, (256, density.dimension))
+    point = Point(positions, positions, *BatchedPotential(density)(positions))
+    return Point(*(field.reshape(64, 4, *field.shape[1:]) for field in point))
+
+
+def assert_is_a_change_of_variables(density, chosen, draws):
+    hierarchy, few = hierarchy_of(density), Point(*(field[0] for field in draws))
+    mapped = to_sampler(hierarchy, chosen, few)
+    for found, expected in zip(to_model(hierarchy, chosen, mapped), few, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
+
+    @jax.jit
+    def by_autodiff(y):
+        jacobian = jax.jacfwd(lambda y: chosen.position(hierarchy, y)[0])(y)
+        log_density = chosen.mapped(hierarchy, density.function)
+        return jnp.linalg.slogdet(jacobian)[1], *jax.value_and_grad(log_density)(y)
+
+    log_jacobian, value, gradient = by_autodiff(mapped.position[0])
+    np.testing.assert_allclose(few.energy[0] - mapped.energy[0], log_jacobian, atol=1e-8)
+    np.testing.assert_allclose(mapped.energy[0], -value)
+    np.testing.assert_allclose(mapped.gradient[0], -gradient, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "name", [x if x in QUICK else pytest.param(x, marks=slow) for x in GAUSSIAN]
+)
+def test_under_normal_noise_a_level_becomes_exactly_a_standard_normal(name):
+    density = LogDensity(GAUSSIAN[name], jacobian=True)
+    hierarchy, draws = hierarchy_of(density), scattered(density)
+    (level,), chosen = hierarchy.levels, Reparameterization.blank(hierarchy, None)
+    for _ in range(2):
+        chosen = fit_map(hierarchy, chosen, draws, whitening_only=True)
+    white, own = to_sampler(hierarchy, chosen, draws), density.layout.slices[level.place.name]
+    np.testing.assert_allclose(white.gradient[..., own], white.position[..., own], atol=0.01)
+    if name in ("centred", "correlated", "correlated_columns", "process", "scan", "summed_steps"):
+        assert_is_a_change_of_variables(density, chosen, draws)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_levels_are_found_with_their_parents_first(name):
+    model, expected = OTHERS[name]
+    assert [level.place.name for level in hierarchy_of(LogDensity(model)).levels] == expected
+
+
+@slow
+@pytest.mark.parametrize("name", ["truncated", "horseshoe", "nested"])
+def test_any_map_of_all_three_stages_is_a_change_of_variables(name):
+    density, random = LogDensity(OTHERS[name][0], jacobian=True), np.random.default_rng(2)
+    hierarchy, driver = hierarchy_of(density), np.eye(density.dimension)[0]
+    blank = Reparameterization.blank(hierarchy, None)
+    observations, slopes = jax.tree.map(
+        lambda leaf: random.uniform(0.2, 1.0, leaf.shape), (blank.observations, blank.curves.slopes)
+    )
+    chosen = Reparameterization(
+        tuple(x._replace(active=np.True_) for x in observations),
+        blank.curves._replace(slopes=slopes),
+        Warp(0 * driver, driver, 0.2 * (1 - driver), 2.0),
+    )
+    draws = scattered(density)
+    assert_is_a_change_of_variables(density, chosen, draws)
+    np.testing.assert_allclose(
+        to_sampler(hierarchy, blank, draws).position, draws.position, atol=1e-12
+    )
+
+
+def test_a_curve_matches_the_quantiles_of_a_log_gamma_and_leaves_a_normal_alone():
+    random, skewed = np.random.default_rng(0), stats.loggamma(0.7)
+    x = np.stack([skewed.rvs((256, 4), random), random.normal(3, 2, (256, 4))], axis=-1)
+    gradient = np.stack([np.exp(x[..., 0]) - 0.7, (x[..., 1] - 3) / 4], axis=-1)
+    curves = fit_curves(Point(x, x, x[..., 0], gradient), np.arange(2), ())
+    assert curves.bent.tolist() == [True, False]
+    scores = np.linspace(-3, 3, 13)
+    found = curves.bend(np.column_stack([scores, scores]))[0]
+    np.testing.assert_allclose(stats.norm.ppf(skewed.cdf(found[:, 0])), scores, atol=0.1)
+    np.testing.assert_array_equal(found[:, 1], scores)
+
+
+def test_a_curve_is_a_line_far_out_and_is_inverted_there():
+    curves = Curves(np.arange(1), np.ones(1), np.array([[9, 0.1, 5, 0.1, 1, 1, 0.1, 0.5]]))
+    straight = np.array([[-1e6], [-40.0], [0.3], [1e6]])
+    position = curves.bend(straight)[0]
+    np.testing.assert_allclose(position[[0, -1], 0], [-9e6, 0.5e6], rtol=1e-4)
+    np.testing.assert_allclose(curves.straightened(position, 0, position)[0], straight)
