@@ -25,22 +25,12 @@ data = {
 }
 
 
-def centred(standard_error, effect=None):
-    """The model as one would say it. As tau shrinks, theta is squeezed into a narrow funnel."""
+def model(standard_error, effect=None):
+    """As tau shrinks, theta is squeezed into a narrow funnel, which warm-up maps away."""
     mu = numpyro.sample("mu", dist.Normal(0, 5))
     tau = numpyro.sample("tau", dist.HalfCauchy(5))
     with numpyro.plate("school", len(standard_error)):
         theta = numpyro.sample("theta", dist.Normal(mu, tau))
-        numpyro.sample("effect", dist.Normal(theta, standard_error), obs=effect)
-
-
-def model(standard_error, effect=None):
-    """The same posterior without the funnel: sample each school's distance from mu in taus."""
-    mu = numpyro.sample("mu", dist.Normal(0, 5))
-    tau = numpyro.sample("tau", dist.HalfCauchy(5))
-    with numpyro.plate("school", len(standard_error)):
-        z = numpyro.sample("z", dist.Normal(0, 1))
-        theta = numpyro.deterministic("theta", mu + tau * z)
         numpyro.sample("effect", dist.Normal(theta, standard_error), obs=effect)
 
 
@@ -62,7 +52,7 @@ def plot(theta, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "output")
-    parser.add_argument("--quick", action="store_true", help="leave out the centred form")
+    parser.add_argument("--quick", action="store_true", help="leave out the run without the map")
     options = parser.parse_args()
 
     if not options.quick:
@@ -70,13 +60,17 @@ def main():
         # says so.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LangevinWarning)
-            funnel = sample_posterior(centred, model_kwargs=data)
+            funnel = sample_posterior(
+                model, model_kwargs=data, sampler="langevin", reparameterize=False
+            )
         verdict = "trusted" if funnel.diagnosis.ok else "not trusted"
-        print(f"The centred form took {funnel.gradient_evaluations:,} gradients and is {verdict}.")
+        print(
+            f"Without its map, a run took {funnel.gradient_evaluations:,} gradients and is {verdict}."
+        )
         print(*(f"- {problem}" for problem in funnel.diagnosis.problems), "", sep="\n")
 
     posterior = sample_posterior(model, model_kwargs=data)
-    print(f"The non-centred form:\n{posterior}")
+    print(f"By default:\n{posterior}")
 
     theta = posterior.samples["theta"].reshape(-1, len(SCHOOLS))
     best = np.mean(theta.argmax(axis=1) == 0)
