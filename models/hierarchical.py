@@ -64,9 +64,7 @@ def main():
                 model, model_kwargs=data, sampler="langevin", reparameterize=False
             )
         verdict = "trusted" if funnel.diagnosis.ok else "not trusted"
-        print(
-            f"Without its map, a run took {funnel.gradient_evaluations:,} gradients and is {verdict}."
-        )
+        print(f"With no map, it took {funnel.gradient_evaluations:,} gradients and is {verdict}.")
         print(*(f"- {problem}" for problem in funnel.diagnosis.problems), "", sep="\n")
 
     posterior = sample_posterior(model, model_kwargs=data)

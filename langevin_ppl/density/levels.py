@@ -92,8 +92,9 @@ def find_hierarchy(
         terms = priors.part([priors.results.get(x) for x in (name, JACOBIAN_PREFIX + name)])
         read = partial(_read_without, level.read, unknown, layout)
         log_prior = partial(_total, terms.function, layout)
-        functions = (trace_function(f, position, reuse=data) for f in (read, log_prior))
-        levels.append(Level(*functions, level.place, level.in_blocks))  # type: ignore[call-arg]
+        traced = partial(trace_function, reuse=data)
+        functions = traced(read, position), traced(log_prior, position)
+        levels.append(Level(*functions, level.place, level.in_blocks))
 
     if any(level.read.has_open_loop or level.log_prior.has_open_loop for level in levels):
         # The map needs their gradients in reverse mode.

@@ -15,6 +15,7 @@ from langevin_ppl import (
     MALA,
     InputError,
     Langevin,
+    LangevinWarning,
     LogDensity,
     diagnose,
     load,
@@ -104,13 +105,14 @@ def test_other_samplers_and_settings_share_the_map(sampler):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kernel", "chains"), [(Langevin, "vectorized"), (MALA, "sequential")])
+@pytest.mark.parametrize(("kernel", "chains"), [(Langevin, "vectorized"), (MALA, "vectorized")])
 def test_under_mcmc_the_state_is_in_the_models_own_coordinates(kernel, chains):
     fields = {"extra_fields": ("potential_energy", "z_grad")}
     options = {"num_chains": 2, "chain_method": chains, "num_samples": 15_000, "run": fields}
     mcmc = run_mcmc(kernel(schools), EFFECTS, ERRORS, **options)
     assert_right(draws_of(mcmc))
     assert diagnose(mcmc).ok
+    assert kernel is MALA or np.all(mcmc.last_state.adapt_state.step_size > 0.5)
     density = LogDensity(schools, EFFECTS, ERRORS, jacobian=True)
     draw, extra = jax.tree.map(lambda x: x[-1], (mcmc.get_samples(), mcmc.get_extra_fields()))
     value, gradient = density.value_and_grad(density.unconstrain(draw))
@@ -124,10 +126,10 @@ def test_under_mcmc_the_state_is_in_the_models_own_coordinates(kernel, chains):
     assert_right(draws_of(mcmc), EFFECTS[::-1] / 2)
 
 
-@pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 def test_it_can_be_turned_off():
     options = {"sampler": "langevin", "reparameterize": False, "max_steps": 8000}
-    posterior = sample_posterior(schools, EFFECTS, ERRORS, **options)
+    with pytest.warns(LangevinWarning):
+        posterior = sample_posterior(schools, EFFECTS, ERRORS, **options)
     assert not posterior.settings["reparameterized"] and "Reparameterised" not in repr(posterior)
     assert "funnel" in codes(posterior.diagnosis)
     assert "write theta in non-centred form" in str(posterior.diagnosis)

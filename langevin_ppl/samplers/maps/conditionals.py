@@ -99,7 +99,7 @@ def _filtered(prior: Gaussian, precision: Array, pull: Array) -> tuple[Array, Ar
         passed = slope / (1 + scale**2 * own[0])
         return passed * jnp.stack([slope * own[0], own[1] - own[0] * loc]), own
 
-    steps = jnp.moveaxis(jnp.stack([precision, pull, *prior]), -1, 0)
+    steps = jnp.moveaxis(jnp.stack([precision, pull, prior.loc, prior.scale, prior.slope]), -1, 0)
     found = jax.lax.scan(step, jnp.zeros_like(steps[0, :2]), steps, reverse=True)[1]
     return found[:, 0].T, found[:, 1].T
 

@@ -48,7 +48,7 @@ class Reparameterization(NamedTuple):
     def position(self, hierarchy: Hierarchy, mapped: Array) -> tuple[Array, Array]:
         """x at one y, and the log of the Jacobian determinant."""
         log_jacobian = 0.0
-        for stage in filter(None, (self.warp, self.curves)):
+        for stage in _stages(self, mapped):
             mapped, term = stage.bend(mapped)
             log_jacobian += term
         if not self.observations:
@@ -134,7 +134,7 @@ def _mapped(hierarchy: Hierarchy, chosen: Reparameterization, state: Any) -> Any
 def _stages(chosen: Reparameterization, state: Any) -> list[Warp | Curves]:
     warp = chosen.warp
     is_idle = warp is None or (namespace(warp, state) is np and not warp.slope.any())
-    return [*filter(None, (None if is_idle else warp, chosen.curves))]
+    return [stage for stage in (None if is_idle else warp, chosen.curves) if stage is not None]
 
 
 def _state(draws: Any) -> Any:

@@ -17,7 +17,7 @@ from langevin_ppl.samplers.adaptation.initial import InitialPositions, initial_p
 from langevin_ppl.samplers.advice import Advisor
 from langevin_ppl.samplers.audit.pilot import pilot
 from langevin_ppl.samplers.maps import to_sampler
-from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
+from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState, digest_of
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import tuning_problems
 from langevin_ppl.samplers.steps import Chain
@@ -132,5 +132,6 @@ def _tuned(
         report=for_each_chain(xp.stack([1.0 * xp.asarray(x) for x in tuned.report])),
         divergence=FirstDivergence(zeros.astype(int), zeros, zeros.astype(bool)),
         mapped=to_sampler(chosen.hierarchy_for(density), chosen, point) if any(chosen) else None,
+        data_digest=for_each_chain(digest_of(density.function.data)) if any(chosen) else None,
     )
     return as_device_dtypes(state), problems

@@ -12,12 +12,14 @@ from langevin_ppl.density.staging import Array, Randomness, as_device_dtypes, se
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart, StepTotals, TuningReport
 from langevin_ppl.samplers.maps import to_model
-from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
+from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState, digest_of
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import divergence_problem
 from langevin_ppl.samplers.steps.dynamics import Dynamics
 from langevin_ppl.samplers.steps.integrators import potential_of
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning, unpack
+
+_STEP_ON_NEW_DATA = 0.6**2 / 2
 
 
 def next_draw(method: Method, density: Density, state: LangevinState) -> LangevinState:
@@ -45,6 +47,11 @@ def _draw(
     # The counter keeps the noise fresh when a run is given the key of the run before it.
     randomness = Randomness(state.rng_key).stream(1).stream(state.i)
     tuning, changed = method.follow_data(density, dynamics, state.adapt_state)
+    if state.data_digest is not None:
+        # A map allows a long step only on the data that it was fitted to.
+        changed = digest_of(density.function.data) != state.data_digest
+        short = jnp.minimum(tuning.step_size, _STEP_ON_NEW_DATA)
+        tuning = tuning._replace(step_size=jnp.where(changed, short, tuning.step_size))
     # What tuning measured no longer holds, which sends `diagnose` to its paid check.
     unknown = changed & (np.array(TuningReport._fields) == "known_inflation")
     # Tuning has already brought the chain to the posterior, so a discarded draw needs one step.

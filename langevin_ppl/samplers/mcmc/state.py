@@ -11,6 +11,20 @@ from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.steps.integrators import Point
 from langevin_ppl.samplers.steps.transitions import Chain, Tuning, unpack
 
+_DIGESTED_NUMBERS = 4096
+
+
+@jax.jit
+def digest_of(data: tuple[Array, ...]) -> Array:
+    """Of evenly spaced numbers of each array. Integer sums round alike in every program."""
+    total = jnp.int32(0)
+    for array in (x for x in data if jnp.issubdtype(x.dtype, jnp.number) or x.dtype == bool):
+        some = array.ravel()[:: array.size // _DIGESTED_NUMBERS + 1].real.astype(jnp.float32)
+        bits = jax.lax.bitcast_convert_type(some, jnp.int32)
+        weights = 2 * jnp.arange(len(bits), dtype=jnp.int32) + 1
+        total = 31 * total + ((bits ^ (bits >> 16)) * weights).sum(dtype=jnp.int32)
+    return total
+
 
 class FirstDivergence(NamedTuple):
     """The first step that diverged, counted from 1 or 0 for none, and the stiffness met there."""
@@ -25,7 +39,8 @@ class LangevinState(NamedTuple):
 
     `z` is the unconstrained draw. `totals` holds `StepTotals` totalled since warm-up, and
     `report` holds `TuningReport`; each is one array, since `MCMC` pays for every leaf.
-    `chain` is in the model's coordinates. Under a reparameterisation, steps go on from `mapped`.
+    `chain` is in the model's coordinates. Under a reparameterisation, steps go on from `mapped`,
+    and `data_digest` tells whether the data are still those that the map was fitted to.
     """
 
     i: Array
@@ -41,6 +56,7 @@ class LangevinState(NamedTuple):
     report: Array
     divergence: FirstDivergence
     mapped: Point | None = None
+    data_digest: Array = None
 
     @property
     def z_grad(self) -> Any:
