@@ -179,7 +179,7 @@ def edited(name, path, edit):
 def test_what_a_file_lacks_has_its_default(tmp_path):
     def drop(header):
         del header["identity"]["control_variates"], header["run"]["extensions"]
-        del header["run"]["tuning"]["warp"]
+        del header["run"]["tuning"]["reparameterization"]
 
     path = edited("sgld", tmp_path / "run.npz", drop)
     with pytest.raises(InputError, match="control_variates=True, not False"):

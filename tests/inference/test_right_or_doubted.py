@@ -125,12 +125,15 @@ def test_nuts_is_doubted_where_it_misses_a_spike():
     assert "unvisited_region" in codes(posterior.diagnosis)
 
 
-def test_a_centred_hierarchy_is_doubted_and_the_advice_mends_it(float64):
-    funnel = sample_posterior(schools, max_steps=20_000).diagnosis.findings
+def test_an_unmapped_centred_hierarchy_is_doubted_and_the_advice_mends_it(float64):
+    options = {"sampler": "langevin", "reparameterize": False}
+    funnel = sample_posterior(schools, max_steps=20_000, **options).diagnosis.findings
     funnel = next(finding for finding in funnel if finding.code == "funnel")
     assert funnel.sites[0] == "tau" and "at small values of tau" in funnel.message
     assert "write theta in non-centred form" in funnel.remedy
-    posterior = sample_posterior(numpyro.handlers.reparam(schools, {"theta": LocScaleReparam(0)}))
+    posterior = sample_posterior(
+        numpyro.handlers.reparam(schools, {"theta": LocScaleReparam(0)}), **options
+    )
     assert posterior.diagnosis.ok
     assert_moments(posterior.samples["tau"], 3.6, 3.2, bias=0.05)
 
@@ -252,7 +255,7 @@ def banana():
 
 
 def test_a_run_that_ends_at_its_limit_names_it():
-    low_ess = sample_posterior(banana, max_steps=1000).diagnosis.findings[-1]
+    low_ess = sample_posterior(banana, max_steps=1000, reparameterize=False).diagnosis.findings[-1]
     assert low_ess.code == "low_ess" and "max_steps=1,000" in low_ess.remedy
     assert "non-centred" not in low_ess.remedy
 
