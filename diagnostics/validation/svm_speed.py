@@ -1,4 +1,4 @@
-"""DualSVC beside scikit-learn's SVC (libsvm): time, peak memory and agreement, by size.
+"""DualSVC beside scikit-learn's SVC (libsvm): CPU time, peak memory and agreement, by size.
 
 Each fit runs with default settings in a fresh process, after a small fit that warms it up.
 """
@@ -34,8 +34,8 @@ CASES = [
     ("linear", "20 features", (500, 5_000, 20_000, 50_000)),
     ("linear", "moons", (20_000,)),
 ]
-# libsvm is stopped after this many seconds, and the table then says so.
-LIMITS = {"rbf": 60, "linear": 15}
+# libsvm is stopped after this many CPU seconds, and the table then says so.
+LIMITS = {"rbf": 20, "linear": 15}
 TEST_ROWS = 2000
 
 
@@ -46,13 +46,13 @@ def fit_once(library, kernel, data, rows):
         from sklearn.svm import SVC as Classifier
 
     X, y = DATA[data](rows + TEST_ROWS)
-    Classifier(kernel=kernel).fit(X[:50], y[:50])
+    Classifier(kernel=kernel).fit(X[:100], y[:100])
     if library == "libsvm":
-        signal.alarm(LIMITS[kernel])
-    start = time.perf_counter()
+        signal.setitimer(signal.ITIMER_PROF, LIMITS[kernel])
+    start = time.process_time()
     model = Classifier(kernel=kernel).fit(X[:rows], y[:rows])
-    seconds = time.perf_counter() - start
-    signal.alarm(0)
+    seconds = time.process_time() - start
+    signal.setitimer(signal.ITIMER_PROF, 0)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "seconds": seconds,
@@ -66,7 +66,7 @@ def in_fresh_process(*case):
     """Return the measurements, or None if the fit ran into its time limit."""
     command = [sys.executable, __file__, "--fit", json.dumps(case)]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    if done.returncode == -signal.SIGALRM:
+    if done.returncode == -signal.SIGPROF:
         return None
     done.check_returncode()
     return json.loads(done.stdout)

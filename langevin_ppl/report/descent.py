@@ -49,7 +49,7 @@ def plot_descent(runs: Runs, parameters: Sequence[str] | None = None) -> Figure:
     entries = [(label(name), {"color": _colour(i)}) for i, name in enumerate(named)]
     if bounded := [run for run in named.values() if run.history["gap_bound"][1:].notna().any()]:
         proved = all(run.curvature.is_global for run in bounded)
-        name = "bound" if proved else "bound, from the curvature at the end"
+        name = "bound" if proved else "bound from the curvature at the end: only a guide"
         entries.append((name, {"color": GUIDE, "linestyle": "--"}))
     handles = [Line2D([], [], **style) for _, style in entries]  # type: ignore[arg-type]
     names = [name for name, _ in entries]
