@@ -27,6 +27,7 @@ class Flow(NamedTuple):
         mixing: Whether elements of z stay apart, mix in blocks, add up along an axis, or are
             rearranged in any other way.
         extent: The width of a block, or the axis of a chain.
+        combined: Whether many elements were summed, as by a design matrix.
     """
 
     degree: float = 0
@@ -34,6 +35,7 @@ class Flow(NamedTuple):
     scalings: int = 0
     mixing: Mixing = "none"
     extent: int = 0
+    combined: bool = False
 
 
 class Part(NamedTuple):
@@ -171,7 +173,9 @@ def _through_primitive(equation: Any, given: list[Flow]) -> Flow:
         if name == "dot_general" and scaled and own.mixing in ("none", "block"):
             contracted = equation.params["dimension_numbers"][0][given.index(own)]
             return flow._replace(mixing="block", extent=math.prod(before[x] for x in contracted))
-    return flow._replace(mixing="rows")
+    return flow._replace(
+        mixing="rows", combined=own.combined or name in ("dot_general", "reduce_sum")
+    )
 
 
 def _degree(name: str, degrees: list[float]) -> float:

@@ -12,6 +12,8 @@ from langevin_ppl.density.location_scale import Gaussian
 from langevin_ppl.density.staging import Array
 from langevin_ppl.density.tracing import TracedFunction
 
+MOST_REGRESSORS = 32
+
 
 class Reading(NamedTuple):
     """A level's prior given its parents, arranged in rows.
@@ -68,12 +70,16 @@ class Place:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Level:
-    """`read` and `log_prior` take a position. `read` ignores this level and all later ones."""
+    """`read` and `log_prior` take a position. `read` ignores this level and all later ones.
+
+    The data are taken to bear on `coupled` elements of a row together, and on no others.
+    """
 
     read: TracedFunction
     log_prior: TracedFunction
     place: Place = field(metadata={"static": True})
     in_blocks: bool = field(metadata={"static": True})
+    coupled: int = field(metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -91,3 +97,15 @@ class Hierarchy:
     top: tuple[int, ...] = field(default=(), metadata={"static": True})
     scales: tuple[int, ...] = field(default=(), metadata={"static": True})
     skewed: tuple[int, ...] = field(default=(), metadata={"static": True})
+
+    def above(self, index: int) -> list[Level]:
+        """The small levels before this one. Like `top`, they may bear on the data's pull on it."""
+        room, chosen = MOST_REGRESSORS - len(self.top), []
+        for level in self.levels[:index]:
+            if level.place.size <= room and 2 * level.place.size <= self.levels[index].place.size:
+                chosen.append(level)
+                room -= level.place.size
+        return chosen
+
+    def num_regressors(self, index: int) -> int:
+        return len(self.top) + sum(level.place.size for level in self.above(index))

@@ -14,7 +14,7 @@ from numpyro.infer.util import compute_log_probs
 
 from langevin_ppl._compat.dataflow import Arrays, Flow, Part, Program, shape_of
 from langevin_ppl._compat.numpyro_internals import was_scanned
-from langevin_ppl.density.hierarchy import Hierarchy, Level, Place, Reading
+from langevin_ppl.density.hierarchy import MOST_REGRESSORS, Hierarchy, Level, Place, Reading
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.location_scale import (
     Gaussian,
@@ -29,10 +29,10 @@ from langevin_ppl.density.tracing import trace_function
 
 # Each level adds to the time to compile, and a block's cost grows as the cube of its width.
 MOST_LEVELS, WIDEST_BLOCK = 16, 256
-_MOST_CANDIDATES, _MOST_TOP, _MOST_SCALES = 64, 32, 8
+_MOST_CANDIDATES, _MOST_SCALES = 64, 8
 # A site of fewer elements under a fixed prior is a coefficient, not a set of groups.
 _FEWEST_GROUPS = 3
-_MOST_COUPLED_CHAINS = 4
+_MOST_COUPLED_CHAINS, _WIDEST_COUPLED, _LARGEST_JOINT = 4, 8, 64
 
 
 class _Kind(NamedTuple):
@@ -51,6 +51,12 @@ class _Found:
     parents: frozenset[str]
     scales: frozenset[str]
     in_blocks: bool = False
+    joint: bool = False
+
+    @property
+    def coupled(self) -> int:
+        is_narrow = self.in_blocks and self.place.width <= _WIDEST_COUPLED
+        return self.place.width if self.joint or is_narrow else 1
 
 
 def find_hierarchy(
@@ -94,7 +100,7 @@ def find_hierarchy(
         log_prior = partial(_total, terms.function, layout)
         traced = partial(trace_function, reuse=data)
         functions = traced(read, position), traced(log_prior, position)
-        levels.append(Level(*functions, level.place, level.in_blocks))
+        levels.append(Level(*functions, level.place, level.in_blocks, level.coupled))
 
     if any(level.read.has_open_loop or level.log_prior.has_open_loop for level in levels):
         # The map needs their gradients in reverse mode.
@@ -105,7 +111,7 @@ def find_hierarchy(
     others = sorted((x for x in places.values() if x.name not in found), key=lambda x: x.size)
     # Many scales are local ones, as in the horseshoe, and each bears on one element only.
     others = [x for x in others if x.name not in scales or x.size <= _MOST_SCALES]
-    top = _coordinates(others)[:_MOST_TOP]
+    top = _coordinates(others)[:MOST_REGRESSORS]
     skewed = scales | {name for name in found if not kinds[name].normal}
     log_scales = set(top) & set(_coordinates(places[name] for name in scales))
     return Hierarchy(
@@ -134,12 +140,12 @@ def _total(terms: Callable[[Arrays], Any], layout: Layout, position: Array) -> A
 
 
 def _parents_first(levels: list[_Found]) -> list[_Found]:
-    """Where levels depend on each other, the model's own order decides."""
+    """Then the smaller first. Of levels that depend on each other, the model's first."""
     ordered: list[_Found] = []
     while waiting := [level for level in levels if level not in ordered]:
         names = {level.place.name for level in waiting}
         ready = (x for x in waiting if names.isdisjoint(x.parents - {x.place.name}))
-        ordered.append(next(ready, waiting[0]))
+        ordered.append(min(ready, key=lambda level: level.place.size, default=waiting[0]))
     return ordered
 
 
@@ -157,18 +163,33 @@ def _level_at(program: Program, place: Place, kind: _Kind) -> _Found | None:
     if kind.scanned and name in prior.arguments:
         place = replace(place, axis=0)
         return centred(place, partial(_read_scanned, prior, place))
-    if place.size >= _FEWEST_GROUPS and not kind.constrained:
-        used = _non_centred(program, prior, place)
-        if used is not None:
-            return replace(used, scales=used.scales | scales)
-    return centred(place, partial(_read_elements, prior, place)) if prior.arguments else None
-
-
-def _non_centred(program: Program, prior: Part, place: Place) -> _Found | None:
-    """The level of a site that the model multiplies by a scale, or adds up into a random walk."""
-    name, centred = place.name, bool(prior.arguments)
+    level = centred(place, partial(_read_elements, prior, place)) if prior.arguments else None
+    if place.size < _FEWEST_GROUPS or kind.constrained:
+        return level
     uses = {other: arrays for other, arrays in program.results[1].items() if other != name}
     images = program.affine_images(name, uses)
+    if used := _non_centred(program, images, prior, place):
+        level = replace(used, scales=used.scales | scales)
+    combined = place.size <= _LARGEST_JOINT and any(flow.combined for flow in images.values())
+    return _as_one_block(level) if level and level.place.axis is None and combined else level
+
+
+def _as_one_block(level: _Found) -> _Found:
+    """The coefficients of a design matrix are correlated by the data, and are whitened together."""
+
+    def read(values: Arrays) -> Reading:
+        effects, site = jax.tree.map(jnp.transpose, level.read(values))
+        return Reading(Gaussian(effects.loc, jnp.diag(effects.scale[0])[None]), site or effects)
+
+    place = replace(level.place, shape=(level.place.size,), axis=0)
+    return replace(level, place=place, read=read, in_blocks=True, joint=True)
+
+
+def _non_centred(
+    program: Program, images: Mapping[Any, Flow], prior: Part, place: Place
+) -> _Found | None:
+    """The level of a site that the model multiplies by a scale, or adds up into a random walk."""
+    name, centred = place.name, bool(prior.arguments)
 
     def is_effects(shape: tuple[int, ...], flow: Flow) -> bool:
         if flow.mixing == "chain":

@@ -23,6 +23,7 @@ S, N = numpyro.sample, dist.Normal
 RANDOM = np.random.default_rng(0)
 Y, PAIRS = RANDOM.normal(size=6), RANDOM.normal(size=(6, 2))
 GROUP, ROWS = np.array([0, 0, 0, 1, 2, 2, 3, 4, 5, 5]), RANDOM.normal(size=10)
+DESIGN = RANDOM.normal(size=(10, 6))
 slow = pytest.mark.slow
 
 
@@ -80,6 +81,8 @@ GAUSSIAN = {
     "centred": observed_with(lambda mu, tau: S("x", N(mu, tau).expand([6]))[GROUP], ROWS),
     "non_centred": observed_with(lambda mu, tau: (mu + tau * standard(6))[GROUP], ROWS),
     "indexed_first": observed_with(by_index, ROWS),
+    "design": observed_with(lambda mu, tau: DESIGN @ S("x", N(mu, tau).expand([6])), ROWS),
+    "scaled_design": observed_with(lambda mu, tau: mu + tau * (DESIGN @ standard(6)), ROWS),
     "by_reparam": observed_with(by_reparam),
     "log_normal": observed_with(lambda mu, tau: jnp.log(S("x", dist.LogNormal(mu + 0 * Y, tau)))),
     "transformed": observed_with(log_normal_by_transforms),
@@ -123,7 +126,7 @@ OTHERS = {
     "beta": (family(lambda mu, tau: dist.Beta(tau, jnp.exp(mu))), ["x"]),
     "zero_sum": (observed_with(lambda mu, tau: S("x", dist.ZeroSumNormal(tau, (6,)))), ["x"]),
     "horseshoe": (observed_with(horseshoe), ["local", "x"]),
-    "nested": (observed_with(nested), ["upper", "within", "x"]),
+    "nested": (observed_with(nested), ["within", "upper", "x"]),
     "unknown_family": (family(lambda mu, tau: dist.Uniform(mu, mu + tau)), []),
     "fixed_prior": (observed_with(lambda mu, tau: mu + standard(6)), []),
 }

@@ -7,7 +7,7 @@ from langevin_ppl.samplers.adaptation.straightening_fit import fit_curves
 from langevin_ppl.samplers.adaptation.warp_fit import fit_warp, halves, typical_error
 from langevin_ppl.samplers.adaptation.whitening_fit import fit_observation
 from langevin_ppl.samplers.maps import PseudoObservation, Reparameterization, to_sampler
-from langevin_ppl.samplers.maps.whitening import Evidence, whitened_states
+from langevin_ppl.samplers.maps.whitening import whitened_states
 from langevin_ppl.samplers.steps import Point
 
 Observations = tuple[PseudoObservation, ...]
@@ -54,11 +54,13 @@ def _confirmed_observations(
 
 
 def _observations(hierarchy: Hierarchy, previous: Observations, draws: Point) -> Observations:
-    states = draws.position, draws.energy, draws.gradient
-    rows = tuple(field.reshape(draws.energy.size, *field.shape[2:]) for field in states)
-    evidence: list[Evidence] = whitened_states(hierarchy, previous, rows)[1]  # type: ignore[arg-type]
-    top, is_scale = rows[0][:, list(hierarchy.top)], np.isin(hierarchy.top, hierarchy.scales)
-    return tuple(
-        fit_observation(shown, top, is_scale, old)
-        for shown, old in zip(evidence, previous, strict=True)
+    position, energy, gradient = (
+        field.reshape(draws.energy.size, *field.shape[2:])
+        for field in (draws.position, draws.energy, draws.gradient)
     )
+    scales, fitted = np.flatnonzero(np.isin(hierarchy.top, hierarchy.scales)), list(previous)
+    # A level's evidence depends on the maps of the levels below it.
+    for index in reversed(range(len(previous))):
+        shown = whitened_states(hierarchy, fitted, (position, energy, gradient))[1][index]
+        fitted[index] = fit_observation(*shown, scales, previous[index])
+    return tuple(fitted)

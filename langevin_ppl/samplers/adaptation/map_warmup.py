@@ -30,6 +30,8 @@ _MOST_ARRIVAL_WINDOWS, _MOST_WINDOWS = 24, 7
 _MOST_ROWS, _MOST_NUMBERS = 2048, 2**21
 # A new map must cut the errors, or lengthen the step, by this factor to be worth another window.
 _LEAST_GAIN = 1.15
+# A straightened tail is worth somewhat larger errors, since the chains cross it sooner.
+_WORST_GAIN = 0.55
 # Errors below this limit no step, so they all count the same.
 _NEGLIGIBLE_ERROR = 0.01
 
@@ -65,12 +67,9 @@ class MapLearner:
             pooled = [_points(window)] if draws is None else [draws, _points(window)]
             kept = slice(-self._rows // len(self.chains.point.energy), None)
             draws = Point(*(np.concatenate(parts)[kept] for parts in zip(*pooled, strict=True)))
-            before = self.tuning
             gain = self._refit(
                 window, draws, randomness.stream(index), whitening_only=whitening_only
             )
-            if index and gain < 1:
-                self.tuning = before
             if not is_steady(mapped):
                 draws = None
             elif time >= LAST_TIME and gain < _LEAST_GAIN:
@@ -109,6 +108,8 @@ class MapLearner:
         before, after = (to_sampler(hierarchy, chosen, window) for chosen in (old, new))
         errors = [typical_error(_points(x)) + _NEGLIGIBLE_ERROR for x in (before, after)]
         gain = np.nan_to_num(errors[0] / errors[1], nan=1.0, posinf=1e3)
+        if gain < _WORST_GAIN:
+            new, after, gain = old, before, 1.0
         effective = window.totals.steps * np.sqrt(2 * self.tuning.step_size) / 2
         tuning = _with_map(self.tuning, new, after, effective)
         directions = randomness.stream(_MOST_ROWS).normal((BATCH, draws.position.shape[-1]))

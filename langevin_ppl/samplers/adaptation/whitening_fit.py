@@ -15,9 +15,10 @@ _LARGEST_EXPONENT = 2.5
 
 
 def fit_observation(
-    evidence: Evidence, top: np.ndarray, is_scale: np.ndarray, previous: PseudoObservation
+    evidence: Evidence, top: np.ndarray, scales: np.ndarray, previous: PseudoObservation
 ) -> PseudoObservation:
-    """`evidence` is `[draw, cell, width]` and `top` is `[draw, coordinate]`."""
+    """`evidence` is `[draw, cell, width]`; `top` is `[draw, regressor]`, with log `scales`."""
+    top = np.nan_to_num(top, posinf=0, neginf=0)
     centre, spread = top.mean(0), _positive(top.std(0))
     offsets, cells = top - centre, evidence.effects.shape[1]
     known = np.trace(previous.precision, axis1=1, axis2=2) / previous.precision.shape[1]
@@ -29,11 +30,9 @@ def fit_observation(
 
     exponents = previous.exponents.copy()
     some = regression(np.unique(np.linspace(0, cells - 1, _CELLS_AT_ONCE).astype(int)))
-    for _ in range(_ITERATIONS * is_scale.any()):
-        change = some.exponent_step(offsets @ exponents, offsets[:, is_scale], exponents[is_scale])
-        exponents[is_scale] = (exponents[is_scale] + change).clip(
-            -_LARGEST_EXPONENT, _LARGEST_EXPONENT
-        )
+    for _ in range(_ITERATIONS * bool(len(scales))):
+        change = some.exponent_step(offsets @ exponents, offsets[:, scales], exponents[scales])
+        exponents[scales] = (exponents[scales] + change).clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT)
     parts = [
         regression(slice(first, first + _CELLS_AT_ONCE)).solved(offsets @ exponents)
         for first in range(0, cells, _CELLS_AT_ONCE)

@@ -12,7 +12,7 @@ from langevin_ppl.density import Array
 from langevin_ppl.density.location_scale import Gaussian, previous
 
 # Up to this width, written-out arithmetic is far quicker than a call of LAPACK for each block.
-NARROW = 4
+_NARROW = 4
 
 
 def effects_of(prior: Gaussian, standard: Array) -> Array:
@@ -105,20 +105,19 @@ def _filtered(prior: Gaussian, precision: Array, pull: Array) -> tuple[Array, Ar
 
 
 def _block_posterior(prior: Gaussian, precision: Array, pull: Array) -> tuple[Array, Array]:
-    """The Cholesky factor R of P, and Rᵀ times the mean of u. A wide block's Q is diagonal."""
+    """The Cholesky factor R of P, and Rᵀ times the mean of u. Q may be just a diagonal."""
     scale = prior.scale
-    if precision.ndim == 3:
-        weighted = (precision[..., None] * scale[:, None]).sum(2)
-        gram = (scale[..., None] * weighted[:, :, None]).sum(1)
-    else:
-        weighted = precision[..., None] * scale
-        gram = scale.mT @ weighted
-    root = _cholesky(jnp.eye(scale.shape[-1], dtype=scale.dtype) + gram)
+    weighted = _product(precision, scale) if precision.ndim == 3 else precision[..., None] * scale
+    root = _cholesky(jnp.eye(scale.shape[-1], dtype=scale.dtype) + _product(scale.mT, weighted))
     return root, _solve_lower(root, _times(scale.mT, pull) - _times(weighted.mT, prior.loc))
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
     return (matrices * vectors[:, None]).sum(-1)
+
+
+def _product(left: Array, right: Array) -> Array:
+    return left @ right if left.shape[-1] > _NARROW else (left[..., None] * right[:, None]).sum(2)
 
 
 def _log_diagonal(matrices: Array) -> Array:
@@ -128,7 +127,7 @@ def _log_diagonal(matrices: Array) -> Array:
 
 def _cholesky(matrices: Array) -> Array:
     width, columns = matrices.shape[-1], []
-    if width > NARROW:
+    if width > _NARROW:
         return jnp.linalg.cholesky(matrices)
     for index in range(width):
         below = jnp.where(jnp.arange(width) >= index, matrices[..., index], 0)
@@ -139,7 +138,7 @@ def _cholesky(matrices: Array) -> Array:
 
 def _solve_lower(lower: Array, vectors: Array, *, transposed: bool = False) -> Array:
     width = lower.shape[-1]
-    if width > NARROW:
+    if width > _NARROW:
         solve = jax.scipy.linalg.solve_triangular
         return solve(lower, vectors[..., None], trans=int(transposed), lower=True)[..., 0]
     matrices, solved = lower.mT if transposed else lower, dict[int, Array]()

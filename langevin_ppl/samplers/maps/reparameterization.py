@@ -36,8 +36,10 @@ class Reparameterization(NamedTuple):
     @classmethod
     def blank(cls, hierarchy: Hierarchy, warp: Warp | None) -> "Reparameterization":
         """The identity with every stage in place, so that a fitted map compiles nothing."""
-        count = len(hierarchy.top)
-        observations = tuple(PseudoObservation.blank(level, count) for level in hierarchy.levels)
+        levels = enumerate(hierarchy.levels)
+        observations = tuple(
+            PseudoObservation.blank(x, hierarchy.num_regressors(k)) for k, x in levels
+        )
         curves = Curves.identity(hierarchy.skewed) if hierarchy.skewed else None
         return cls(observations, curves, warp)
 

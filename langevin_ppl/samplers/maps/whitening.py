@@ -16,6 +16,7 @@ from langevin_ppl.samplers.maps import conditionals
 
 # A map of positions, which also gives the log of its Jacobian determinant.
 Bijection = Callable[[Array], tuple[Array, Array]]
+Regressors = Callable[[Array], Array]
 # Positions, with U and ∇U there.
 State = tuple[Array, Array, Array]
 _MOST_ROWS, _MOST_NUMBERS = 64, 2**16
@@ -24,9 +25,9 @@ _MOST_ROWS, _MOST_NUMBERS = 64, 2**16
 class PseudoObservation(NamedTuple):
     """The rest of the model as the energy exp(exponents · t) (θ·Qθ / 2 − θ·r) of a level's effects.
 
-    t holds the top coordinates less `centre`. Q is `precision`, a matrix for each cell, which is a
-    narrow block or one element. r is `pull` times (1, t). A level that is not `active` is left as
-    it is, by the same compiled program.
+    t holds the top coordinates and the effects of small levels above, less `centre`. Q is
+    `precision`, a matrix for each cell, which is a block or one element. r is `pull` times
+    (1, t). A level that is not `active` is left as it is, by the same compiled program.
     """
 
     precision: Array
@@ -38,7 +39,7 @@ class PseudoObservation(NamedTuple):
     @classmethod
     def blank(cls, level: Level, num_top: int) -> "PseudoObservation":
         """Made active, with no information, it would give the non-centred form."""
-        width = cell_width(level)
+        width = level.coupled
         shape, top = (level.place.size // width, width), np.zeros(num_top)
         return cls(np.zeros((*shape, width)), np.zeros((*shape, 1 + num_top)), top, top, np.False_)
 
@@ -54,18 +55,13 @@ class Evidence(NamedTuple):
     variance: Array
 
 
-def cell_width(level: Level) -> int:
-    is_narrow = level.in_blocks and level.place.width <= conditionals.NARROW
-    return level.place.width if is_narrow else 1
-
-
 def colour(
     hierarchy: Hierarchy, observations: Sequence[PseudoObservation], position: Array
 ) -> tuple[Array, Array]:
     """The model's position at one whitened position, and the log Jacobian."""
     log_jacobian = 0.0
-    for level, observation in zip(hierarchy.levels, observations, strict=True):
-        position, term = _colour_level(level, hierarchy.top, observation, position)
+    for colour_level, _ in _maps(hierarchy, observations):
+        position, term = colour_level(position)
         log_jacobian += term
     return position, log_jacobian
 
@@ -81,25 +77,25 @@ def coloured_states(
 
 def whitened_states(
     hierarchy: Hierarchy, observations: Sequence[PseudoObservation], states: State
-) -> tuple[State, list[Evidence]]:
-    """The inverse of `coloured_states`, with what the states show of each level."""
+) -> tuple[State, list[tuple[Evidence, Array]]]:
+    """The inverse of `coloured_states`, with each level's evidence and regressors t."""
     return _by_rows(_whiten_rows, hierarchy, observations, states)
 
 
 def _observed(
-    level: Level, top: tuple[int, ...], observation: PseudoObservation, position: Array
+    level: Level, top: Regressors, observation: PseudoObservation, position: Array
 ) -> tuple[Array, Array]:
     """Q and r at this position, in the level's rows."""
-    offsets = position[np.array(top, int)] - observation.centre
+    offsets = top(position) - observation.centre
     weight = jnp.exp((observation.exponents * offsets).sum())
     pull = observation.pull[..., 0] + (observation.pull[..., 1:] * offsets).sum(-1)
     precision, shape = observation.precision, (-1, level.place.width)
-    precision = precision if cell_width(level) > 1 else precision.reshape(shape)
+    precision = precision if level.coupled > 1 else precision.reshape(shape)
     return weight * precision, weight * pull.reshape(shape)
 
 
 def _colour_level(
-    level: Level, top: tuple[int, ...], observation: PseudoObservation, position: Array
+    level: Level, top: Regressors, observation: PseudoObservation, position: Array
 ) -> tuple[Array, Array]:
     (prior, site), white = _read(level, observation, position), level.place.take(position)
     observed = _observed(level, top, observation, position)
@@ -111,7 +107,7 @@ def _colour_level(
 
 
 def _whiten_level(
-    level: Level, top: tuple[int, ...], observation: PseudoObservation, position: Array
+    level: Level, top: Regressors, observation: PseudoObservation, position: Array
 ) -> tuple[Array, Array]:
     (prior, site), value = _read(level, observation, position), level.place.take(position)
     observed = _observed(level, top, observation, position)
@@ -145,11 +141,21 @@ def _transported(forward: Bijection, backward: Bijection, state: State) -> State
 def _maps(
     hierarchy: Hierarchy, observations: Sequence[PseudoObservation]
 ) -> list[tuple[Bijection, Bijection]]:
-    pairs = zip(hierarchy.levels, observations, strict=True)
-    return [
-        (partial(_colour_level, x, hierarchy.top, y), partial(_whiten_level, x, hierarchy.top, y))
-        for x, y in pairs
-    ]
+    tops = [partial(_regressors, hierarchy, index) for index in range(len(observations))]
+    given = zip(hierarchy.levels, tops, observations, strict=True)
+    return [(partial(_colour_level, *x), partial(_whiten_level, *x)) for x in given]
+
+
+def _regressors(hierarchy: Hierarchy, index: int, position: Array) -> Array:
+    effects = [_effects(level, position).ravel() for level in hierarchy.above(index)]
+    return jnp.concatenate([position[np.array(hierarchy.top, int)], *effects])
+
+
+def _effects(level: Level, position: Array) -> Array:
+    (prior, site), value = level.read(position), level.place.take(position)
+    if site is None:
+        return value
+    return conditionals.effects_of(prior, conditionals.standardized(site, value))
 
 
 def _colour_state(
@@ -162,26 +168,25 @@ def _colour_state(
 
 def _whiten_state(
     hierarchy: Hierarchy, observations: Sequence[PseudoObservation], state: State
-) -> tuple[State, list[Evidence]]:
+) -> tuple[State, list[tuple[Evidence, Array]]]:
     """The last level goes first, so that each one's gradient is free of the levels below it."""
     evidence: list[Evidence] = []
-    for level, (colour, whiten) in [
-        *zip(hierarchy.levels, _maps(hierarchy, observations), strict=True)
-    ][::-1]:
+    regressors = [_regressors(hierarchy, index, state[0]) for index in range(len(observations))]
+    steps = zip(hierarchy.levels, _maps(hierarchy, observations), strict=True)
+    for level, (colour, whiten) in reversed([*steps]):
         evidence.insert(0, _evidence(level, state))
         state = _transported(whiten, colour, state)
-    return state, evidence
+    return state, list(zip(evidence, regressors, strict=True))
 
 
 def _evidence(level: Level, state: State) -> Evidence:
     position, _, gradient = state
-    (prior, site), effects = level.read(position), level.place.take(position)
+    (prior, site), effects = level.read(position), _effects(level, position)
     rest = level.place.take(gradient + jax.grad(level.log_prior)(position))
     if site is not None:
-        effects = conditionals.effects_of(prior, conditionals.standardized(site, effects))
         rest = conditionals.effect_gradient(prior, site.scale * rest)
     variance = (prior.scale**2).sum(-1) if level.in_blocks else prior.scale**2
-    return Evidence(*(x.reshape(-1, cell_width(level)) for x in (effects, rest, variance)))
+    return Evidence(*(x.reshape(-1, level.coupled) for x in (effects, rest, variance)))
 
 
 @quick_jit
