@@ -4,6 +4,8 @@ If one fails after an upgrade, mend the function that it names; nothing else sho
 """
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -20,6 +22,7 @@ import langevin_ppl
 from langevin_ppl import ULA
 from langevin_ppl._compat import (
     compiling,
+    dataflow,
     degrees,
     jax_internals,
     jaxprs,
@@ -48,6 +51,34 @@ def test_process_allgather():
 def test_quick_jit_runs_alone_and_inside_a_trace():
     double = compiling.quick_jit(lambda x: 2 * x)
     assert double(3.0) == jax.jit(double)(3.0) == jax.jit(lambda: double(3.0))() == 6
+
+
+def test_quick_jit_finishes_batches_of_factorisations_side_by_side():
+    """Without its option for the scheduler, this hangs on two cores under JAX 0.10."""
+    code = """
+import jax, numpy as np
+from langevin_ppl._compat.compiling import quick_jit
+def total(A):
+    solve = jax.scipy.linalg.solve_triangular
+    return sum(solve(jax.numpy.linalg.cholesky(k * A), A, lower=True).sum() for k in range(1, 7))
+gradient = quick_jit(jax.grad(total))
+for _ in range(50):
+    gradient(np.tile(np.eye(15), (64, 1, 1))).block_until_ready()
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=300, check=False).returncode == 0
+
+
+def test_dataflow_follows_an_argument_through_a_call_and_a_scan():
+    def function(values):
+        steps = jax.numpy.exp(values["scale"]) * values["z"]
+        return jax.numpy.cumsum(steps), jax.lax.scan(lambda x, step: (x + step,) * 2, 0.0, steps)[1]
+
+    given = {"scale": np.float32(0), "unused": np.float32(1), "z": np.ones(3, np.float32)}
+    program = dataflow.Program(function, given)
+    images = program.affine_images("z", program.results)
+    assert [(images[x].mixing, images[x].scalings) for x in program.results] == [("chain", 1)] * 2
+    steps = program.part(program.last_scalings(images))
+    assert steps.arguments == {"scale", "z"} and steps.function(given)[0].tolist() == [1, 1, 1]
 
 
 def test_without_constants_and_evaluate():

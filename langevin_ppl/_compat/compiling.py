@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -9,27 +10,33 @@ import numpy as np
 
 from langevin_ppl._compat.jax_internals import is_traced, is_tracing
 
-# These emitters double the time to compile for a CPU, and gain nothing on programs like ours.
-_OPTIONS: dict[str, str | bool] = {"xla_cpu_use_fusion_emitters": False}
+_OPTIONS: dict[str, str | bool] = {
+    # These emitters double the time to compile for a CPU, and gain nothing on programs like ours.
+    "xla_cpu_use_fusion_emitters": False,
+    # One operation at a time. Side by side, batched calls of LAPACK can each hold a thread while
+    # they wait for another, and on a machine with few cores they wait for ever.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 
 
 @functools.cache
-def _options_are_known() -> bool:
-    """Newer versions of XLA have dropped the option."""
-    try:
-        jax.jit(lambda x: x).lower(np.float32(0)).compile(_OPTIONS)
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True
+def _known_options() -> dict[str, str | bool]:
+    """Versions of XLA differ in their options."""
+    lowered, known = jax.jit(lambda x: x).lower(np.float32(0)), {}
+    for name, value in _OPTIONS.items():
+        with suppress(jax.errors.JaxRuntimeError):
+            lowered.compile({name: value})
+            known[name] = value
+    return known
 
 
 def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """Only an outermost `jit` may carry compiler options, so inside a trace it is a plain one."""
-    plain, quick = jax.jit(function), jax.jit(function, compiler_options=_OPTIONS)
+    plain = jax.jit(function)
+    quick = functools.cache(lambda: jax.jit(function, compiler_options=_known_options()))
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        nested = is_traced(arguments) or is_tracing()
-        return (plain if nested or not _options_are_known() else quick)(*arguments)
+        return (plain if is_traced(arguments) or is_tracing() else quick())(*arguments)
 
     return call

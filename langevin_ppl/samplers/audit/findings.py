@@ -46,7 +46,12 @@ def audit(
     if not all(np.isfinite(field).all() for field in sample):
         return []
     layout, chosen = potential.density.layout, tuning.reparameterization
-    straight = to_sampler(chosen.hierarchy_for(potential.density), chosen, sample)
+    hierarchy, whitening = (
+        chosen.hierarchy_for(potential.density),
+        Reparameterization(chosen.observations),
+    )
+    whitened = to_sampler(hierarchy, whitening, sample)
+    straight = to_sampler(hierarchy, chosen._replace(observations=()), whitened)
     has_tails = sample.energy.size >= _FEWEST_DRAWS and not method.reads_batches
     rows, single = sample.position.reshape(-1, layout.dimension), potential.dtype == np.float32
     noise = cancellation_noise(potential, rows) if single else 0.0
@@ -54,7 +59,8 @@ def audit(
         _noise(noise, thresholds.LARGEST_ROUNDING if method.is_exact else tuning.error_limit / 4),
         () if method.is_exact else _jumps(potential, sample, tuning, noise),
         _necks(layout, straight, tuning) if has_tails else (),
-        _unvisited_when_whitened(potential, sample, tuning),
+        # With its scale held still, a level that the chains do cover would show a spike at zero.
+        unvisited_regions(potential, whitened.position, whitening),
         _short_tails(layout, straight, tuning)
         if has_tails and whole_run and not method.is_exact
         else (),
@@ -141,15 +147,6 @@ def _necks(layout: Layout, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
             "enter such a neck too seldom, so that tail may be cut short.",
             "",
         )
-
-
-def _unvisited_when_whitened(
-    potential: BatchedPotential, sample: Sample, tuning: Tuning
-) -> Iterator[Problem]:
-    """With its scale held still, a level that the chains do cover would show a spike at zero."""
-    whitening = Reparameterization(tuning.reparameterization.observations)
-    whitened = to_sampler(whitening.hierarchy_for(potential.density), whitening, sample)
-    yield from unvisited_regions(potential, whitened.position, whitening)
 
 
 def unvisited_regions(

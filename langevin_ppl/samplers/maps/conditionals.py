@@ -5,6 +5,9 @@ form, and with a large Q it is the centred one (Papaspiliopoulos, Roberts and Sk
 2019). All arrays have a row for each element, block or chain.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 
@@ -125,10 +128,17 @@ def _log_diagonal(matrices: Array) -> Array:
     return jnp.log(abs(jnp.where(on_diagonal, matrices, 1))).sum()
 
 
+def _each(function: Callable[..., Array], *blocks: Array) -> Array:
+    """Block by block, since large batches of LAPACK calls can deadlock in `MCMC`'s program."""
+    if len(blocks[0]) == 1:
+        return function(*(block[0] for block in blocks))[None]
+    return jax.lax.map(lambda block: function(*block), blocks)
+
+
 def _cholesky(matrices: Array) -> Array:
     width, columns = matrices.shape[-1], []
     if width > _NARROW:
-        return jnp.linalg.cholesky(matrices)
+        return _each(jnp.linalg.cholesky, matrices)
     for index in range(width):
         below = jnp.where(jnp.arange(width) >= index, matrices[..., index], 0)
         columns.append(below * jax.lax.rsqrt(matrices[:, index, index, None]))
@@ -139,8 +149,8 @@ def _cholesky(matrices: Array) -> Array:
 def _solve_lower(lower: Array, vectors: Array, *, transposed: bool = False) -> Array:
     width = lower.shape[-1]
     if width > _NARROW:
-        solve = jax.scipy.linalg.solve_triangular
-        return solve(lower, vectors[..., None], trans=int(transposed), lower=True)[..., 0]
+        solve = partial(jax.scipy.linalg.solve_triangular, trans=int(transposed), lower=True)
+        return _each(solve, lower, vectors)
     matrices, solved = lower.mT if transposed else lower, dict[int, Array]()
     for index in range(width)[:: -1 if transposed else 1]:
         known = sum(matrices[:, index, other] * value for other, value in solved.items())

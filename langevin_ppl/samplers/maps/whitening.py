@@ -19,7 +19,8 @@ Bijection = Callable[[Array], tuple[Array, Array]]
 Regressors = Callable[[Array], Array]
 # Positions, with U and ∇U there.
 State = tuple[Array, Array, Array]
-_MOST_ROWS, _MOST_NUMBERS = 64, 2**16
+# A search sends 8 rows at a time, and more than this only pads them.
+_FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 8, 64, 2**11
 
 
 class PseudoObservation(NamedTuple):
@@ -205,7 +206,7 @@ def _by_rows(program: Array, hierarchy: Hierarchy, observations: Array, states: 
     """Rows go in batches of one size, which compiles once and bounds the memory of a batch."""
     shape, dimension = states[1].shape, states[0].shape[-1]
     numbers = dimension + sum(x.place.size * x.place.width for x in hierarchy.levels if x.in_blocks)
-    size, count = int(np.clip(_MOST_NUMBERS // numbers, 4, _MOST_ROWS)), states[1].size
+    size, count = int(np.clip(_MOST_NUMBERS // numbers, _FEWEST_ROWS, _MOST_ROWS)), states[1].size
     rows = [field.reshape(count, *field.shape[len(shape) :]) for field in states]
     observations = jax.device_put(as_device_dtypes(tuple(observations)))
     parts = []

@@ -1,7 +1,9 @@
 """Move a `LangevinState` to its next draw inside NumPyro's loop."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,13 +21,18 @@ from langevin_ppl.samplers.steps.dynamics import Dynamics
 from langevin_ppl.samplers.steps.integrators import potential_of
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning, unpack
 
-_STEP_ON_NEW_DATA = 0.6**2 / 2
+_STEP_ON_NEW_DATA, _WIDE_BLOCK = 0.6**2 / 2, 8
 
 
 def next_draw(method: Method, density: Density, state: LangevinState) -> LangevinState:
     """Move one chain, or each of a vectorised batch, and warn of a first divergence."""
-    draw = partial(_draw, method, method.dynamics(density, state.adapt_state), density)
-    state, diverged = jax.vmap(draw)(state) if jnp.ndim(state.i) else draw(state)
+    dynamics = method.dynamics(density, state.adapt_state)
+    draw: Callable[[LangevinState], Any] = partial(_draw, method, dynamics, density)
+    if jnp.ndim(state.i):
+        # Chains in turn lose nothing on large matrices, whose batches can deadlock LAPACK.
+        wide = any(x.in_blocks and x.place.width > _WIDE_BLOCK for x in dynamics.hierarchy.levels)
+        draw = partial(jax.lax.map, draw) if wide else jax.vmap(draw)
+    state, diverged = draw(state)
     divergence = state.divergence
     # Warm-up may overshoot and recover. A chain that is no longer finite will not.
     lasting = (state.i > state.num_warmup) | ~jnp.isfinite(state.potential_energy)
