@@ -68,6 +68,11 @@ for _ in range(50):
     assert subprocess.run([sys.executable, "-c", code], timeout=300, check=False).returncode == 0
 
 
+def test_calls_lapack():
+    programs = (jax.make_jaxpr(f)(np.eye(2)).jaxpr for f in (jax.numpy.linalg.inv, jax.numpy.exp))
+    assert list(map(jaxprs.calls_lapack, programs)) == [True, False]
+
+
 def test_dataflow_follows_an_argument_through_a_call_and_a_scan():
     def function(values):
         steps = jax.numpy.exp(values["scale"]) * values["z"]

@@ -14,6 +14,7 @@ from langevin_ppl._compat.jax_internals import eagerly, is_traced
 evaluate = jax.core.eval_jaxpr
 # Gradients and Hessians are taken, so a rule and the rules inside it decide the result.
 _ORDERS = 2
+_LAPACK = {"cholesky", "triangular_solve", "lu", "eigh", "eig", "qr", "svd", "tridiagonal_solve"}
 _REARRANGEMENTS = {"transpose", "reshape", "broadcast_in_dim", "squeeze"}
 
 
@@ -46,6 +47,12 @@ def has_while(jaxpr: Any) -> bool:
     """Whether a loop of unknown length is anywhere inside."""
     here = any(equation.primitive.name == "while" for equation in jaxpr.eqns)
     return here or any(map(has_while, core.subjaxprs(jaxpr)))
+
+
+def calls_lapack(jaxpr: Any) -> bool:
+    """Whether a factorisation or a linear solve is anywhere inside."""
+    here = any(equation.primitive.name in _LAPACK for equation in jaxpr.eqns)
+    return here or any(map(calls_lapack, core.subjaxprs(jaxpr)))
 
 
 def outline_of(jaxpr: Any) -> list[str]:

@@ -13,6 +13,8 @@ from langevin_ppl.density.staging import Array
 from langevin_ppl.density.tracing import TracedFunction
 
 MOST_REGRESSORS = 32
+# Up to this width, written-out arithmetic is far quicker than a call of LAPACK for each block.
+NARROW = 4
 
 
 class Reading(NamedTuple):
@@ -80,6 +82,10 @@ class Level:
     place: Place = field(metadata={"static": True})
     in_blocks: bool = field(metadata={"static": True})
     coupled: int = field(metadata={"static": True})
+
+    @property
+    def is_wide(self) -> bool:
+        return self.in_blocks and self.place.width > NARROW
 
 
 @jax.tree_util.register_dataclass

@@ -23,6 +23,10 @@ def compile_ahead(method: Method, density: LogDensity, num_chains: int) -> threa
         # Programs on sharded data hold collectives, which every process must start in one order.
         if any(len(array.sharding.device_set) > 1 for array in density.function.data):
             return
+        # Two programs at once can deadlock in LAPACK, which the levels in blocks use too.
+        levels = tuning.reparameterization.hierarchy_for(density).levels
+        if density.function.calls_lapack or any(level.is_wide for level in levels):
+            return
         # A fault met here is met again by the run itself, which can explain it.
         with suppress(Exception), density.precision():
             zeros = np.zeros((num_chains, density.dimension))

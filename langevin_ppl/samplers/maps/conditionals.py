@@ -12,10 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from langevin_ppl.density import Array
+from langevin_ppl.density.hierarchy import NARROW
 from langevin_ppl.density.location_scale import Gaussian, previous
-
-# Up to this width, written-out arithmetic is far quicker than a call of LAPACK for each block.
-_NARROW = 4
 
 
 def effects_of(prior: Gaussian, standard: Array) -> Array:
@@ -120,7 +118,7 @@ def _times(matrices: Array, vectors: Array) -> Array:
 
 
 def _product(left: Array, right: Array) -> Array:
-    return left @ right if left.shape[-1] > _NARROW else (left[..., None] * right[:, None]).sum(2)
+    return left @ right if left.shape[-1] > NARROW else (left[..., None] * right[:, None]).sum(2)
 
 
 def _log_diagonal(matrices: Array) -> Array:
@@ -137,7 +135,7 @@ def _each(function: Callable[..., Array], *blocks: Array) -> Array:
 
 def _cholesky(matrices: Array) -> Array:
     width, columns = matrices.shape[-1], []
-    if width > _NARROW:
+    if width > NARROW:
         return _each(jnp.linalg.cholesky, matrices)
     for index in range(width):
         below = jnp.where(jnp.arange(width) >= index, matrices[..., index], 0)
@@ -148,7 +146,7 @@ def _cholesky(matrices: Array) -> Array:
 
 def _solve_lower(lower: Array, vectors: Array, *, transposed: bool = False) -> Array:
     width = lower.shape[-1]
-    if width > _NARROW:
+    if width > NARROW:
         solve = partial(jax.scipy.linalg.solve_triangular, trans=int(transposed), lower=True)
         return _each(solve, lower, vectors)
     matrices, solved = lower.mT if transposed else lower, dict[int, Array]()

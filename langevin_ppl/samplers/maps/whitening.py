@@ -192,14 +192,19 @@ def _evidence(level: Level, state: State) -> Evidence:
 
 @quick_jit
 def _colour_rows(hierarchy: Hierarchy, observations: Array, states: State) -> State:
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(partial(_colour_state, hierarchy, observations))(states)
+    return _each_row(_colour_state, hierarchy, observations, states)
 
 
 @quick_jit
 def _whiten_rows(hierarchy: Hierarchy, observations: Array, states: State) -> Array:
+    return _each_row(_whiten_state, hierarchy, observations, states)
+
+
+def _each_row(carry: Array, hierarchy: Hierarchy, observations: Array, states: State) -> Array:
+    """Wide blocks go in turn, since batches of LAPACK calls can deadlock."""
+    one, wide = partial(carry, hierarchy, observations), any(x.is_wide for x in hierarchy.levels)
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(partial(_whiten_state, hierarchy, observations))(states)
+        return jax.lax.map(one, states) if wide else jax.vmap(one)(states)
 
 
 def _by_rows(program: Array, hierarchy: Hierarchy, observations: Array, states: State) -> Array:

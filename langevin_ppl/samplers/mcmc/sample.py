@@ -21,7 +21,7 @@ from langevin_ppl.samplers.steps.dynamics import Dynamics
 from langevin_ppl.samplers.steps.integrators import potential_of
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning, unpack
 
-_STEP_ON_NEW_DATA, _WIDE_BLOCK = 0.6**2 / 2, 8
+_STEP_ON_NEW_DATA = 0.6**2 / 2
 
 
 def next_draw(method: Method, density: Density, state: LangevinState) -> LangevinState:
@@ -30,7 +30,7 @@ def next_draw(method: Method, density: Density, state: LangevinState) -> Langevi
     draw: Callable[[LangevinState], Any] = partial(_draw, method, dynamics, density)
     if jnp.ndim(state.i):
         # Chains in turn lose nothing on large matrices, whose batches can deadlock LAPACK.
-        wide = any(x.in_blocks and x.place.width > _WIDE_BLOCK for x in dynamics.hierarchy.levels)
+        wide = any(level.is_wide for level in dynamics.hierarchy.levels)
         draw = partial(jax.lax.map, draw) if wide else jax.vmap(draw)
     state, diverged = draw(state)
     divergence = state.divergence
