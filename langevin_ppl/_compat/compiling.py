@@ -40,3 +40,15 @@ def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
         return (plain if is_traced(arguments) or is_tracing() else quick())(*arguments)
 
     return call
+
+
+def hasty_jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For an outermost call on small arrays. Without LLVM's optimisations it compiles in a third
+    of the time, and its loops run several times slower."""
+
+    @functools.cache
+    def jitted() -> Callable[..., Any]:
+        options = _OPTIONS if _options_are_known() else {}
+        return jax.jit(function, compiler_options={**options, "xla_backend_optimization_level": 0})
+
+    return lambda *arguments: jitted()(*arguments)

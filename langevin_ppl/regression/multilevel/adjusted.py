@@ -5,15 +5,17 @@ parameters in the full verdict.
 """
 
 import math
-from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from langevin_ppl.density import LogDensity, trace_function
+from langevin_ppl.density import LogDensity
+from langevin_ppl.density.replay import replay
 from langevin_ppl.diagnostics import Bias
 from langevin_ppl.diagnostics.checks import divergences
 from langevin_ppl.diagnostics.screening import smallest_ess
@@ -23,6 +25,8 @@ from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.progress import show
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.formula.groupings import runs
+from langevin_ppl.regression.multilevel.compiled import compiled
+from langevin_ppl.regression.multilevel.program import Program
 from langevin_ppl.regression.multilevel.trajectories import Chains, autocorrelations
 from langevin_ppl.samplers.advice import Advisor
 
@@ -31,6 +35,8 @@ _SLOWEST = "group effects"
 _JUDGED_EFFECTS, _FEWEST_DRAWS = 40, 100
 # Past this many kept draws for each effective one asked for, every other one is dropped.
 _MOST_DRAWS_PER_EFFECTIVE, _AMPLE_NUMBERS = 4, 20_000_000
+_STEPS_PER_EFFECTIVE_DRAW, _FIRST_DRAWS_PER_EFFECTIVE = 15, 1.6
+_FEW_NUMBERS = 5000
 _MOST_HALVINGS, _MOST_EXTENSIONS = 3, 2
 
 
@@ -40,9 +46,10 @@ def storage_type(num_effects: int) -> type:
 
 
 class AdjustedRun:
-    """One run. `bulk` names the sites of the effects, which are flat."""
+    """One run. The `bulk` sites are those of the effects, and the `top` ones all the others."""
 
-    def __init__(self, density: LogDensity, bulk: Collection[str], plan: Plan, bar: tqdm) -> None:
+    def __init__(self, program: Program, plan: Plan, bar: tqdm) -> None:
+        density, bulk = LogDensity(program, jacobian=True, check=False), program.effect_sites
         self.density, self.plan, self.bar = density, plan, bar
         self.shapes = density.sites.unconstrained_shapes
         self.top = [name for name in density.sites.latent if name not in bulk]
@@ -50,12 +57,18 @@ class AdjustedRun:
         self.split = sum(math.prod(self.shapes[name]) for name in self.top)
 
         def energy_and_sites(position: Any) -> tuple[Any, Any]:
-            values = density.values(position)
+            terms, values = replay(program, density.layout.unflatten(position), (), None)
             sites = [jnp.ravel(values[name]) for name in (*self.top, *self.bulk)]
-            return -density.function(position), jnp.concatenate(sites)
+            return -sum(terms), jnp.concatenate(sites)
 
-        example = np.zeros(density.dimension)
-        function = trace_function(energy_and_sites, example, reuse=density.function.data)
+        def packed(position: Any) -> Any:
+            (energy, sites), gradient = jax.value_and_grad(energy_and_sites, has_aux=True)(position)
+            return jnp.concatenate([energy[None], gradient, sites])
+
+        # Many rows go one chain after another, which keeps them in the cache.
+        each = partial(jax.lax.map, packed) if program.numbers > _FEW_NUMBERS else jax.vmap(packed)
+        numbers = _STEPS_PER_EFFECTIVE_DRAW * plan.target_ess * program.numbers
+        function = compiled(each, np.zeros((plan.num_chains, density.dimension)), numbers=numbers)
         self.chains = Chains(density, function, plan.num_chains, plan.seed)
         coordinates = np.arange(density.dimension)
         self.places = np.concatenate([coordinates[density.layout.slices[x]] for x in self.top])
@@ -66,9 +79,12 @@ class AdjustedRun:
         """The posterior, with the effects that were judged, and all the effects by site."""
         chains, plan = self.chains, self.plan
         with np.errstate(all="ignore"):
-            chains.warm_up(np.arange(self.split), lambda: self.bar.update(1))
+            chains.warm_up(self.places, lambda: self.bar.update(1))
             self._restart()
-            goal = max(math.ceil(1.3 * plan.target_ess / plan.num_chains), _FEWEST_DRAWS)
+            goal = max(
+                math.ceil(_FIRST_DRAWS_PER_EFFECTIVE * plan.target_ess / plan.num_chains),
+                _FEWEST_DRAWS,
+            )
             extensions = 0
             try:
                 while True:

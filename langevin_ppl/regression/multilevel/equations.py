@@ -76,7 +76,7 @@ class Stage:
         gram: The data's precision about each level. `coupling` and `cells` are its cross-products
             with the dense block and with the earlier large groupings.
         precision: What is left of `gram` once the later groupings are integrated out, without
-            the terms between levels. For nested groupings there are none.
+            the terms between levels.
         share: `precision` over `gram`, by which the `cells` shrink too.
         inverse: That of `precision` plus the prior's.
     """
@@ -146,22 +146,27 @@ class Equations:
         return linalg.cho_solve(self._factor, np.eye(len(self.gram)))
 
     def _eliminate(self, counts: Sequence[int], priors: Sequence[np.ndarray]) -> list[Stage]:
-        """An incomplete block Cholesky factorisation, from the last grouping to the first."""
+        """An approximate block Cholesky factorisation, which is exact for two nested groupings."""
         places = runs([count * len(prior) for count, prior in zip(counts, priors, strict=True)])
-        stages: list[Stage] = []
-        for place, count, prior in reversed(list(zip(places, counts, priors, strict=True))):
-            precision = gram = own_blocks(self._matrix[place, place], count)
-            for later in stages:
-                cells = later.share @ later.cells[:, place]
-                precision = precision - level_products((later.inverse @ cells).T, cells.T, count)
-            share = sparse.eye_array(place.stop - place.start, format="csr")
-            if stages:
-                precision = positive_part(precision)
-                share = by_level(precision @ inverses(gram + 1e-6 * prior))
+        grams = [own_blocks(self._matrix[x, x], n) for x, n in zip(places, counts, strict=True)]
+        alone = [by_level(inverses(x + y)) for x, y in zip(grams[1:], priors[1:], strict=True)]
+        stages = []
+        for at, (place, gram, prior) in enumerate(zip(places, grams, priors, strict=True)):
+            precision, share = gram, sparse.eye_array(place.stop - place.start, format="csr")
+            if alone[at:]:
+                # Each later grouping adds its own variance to that of a level's estimate.
+                floor = 1e-6 * prior
+                variance = own = inverses(gram + floor)
+                for later, inverse in zip(places[at + 1 :], alone[at:], strict=True):
+                    cells = self._matrix[place, later]
+                    left = positive_part(gram - level_products(cells @ inverse, cells, len(gram)))
+                    variance = variance + inverses(left + floor) - own
+                precision = positive_part(inverses(variance) - floor)
+                share = by_level(precision @ own)
             cells, inverse = self._matrix[place, : place.start], inverses(precision + prior)
             parts = gram, self.coupling[place], cells, precision, share, by_level(inverse)
             stages.append(Stage(place, *parts))
-        return stages[::-1]
+        return stages
 
     def _approximate_solution(self, right: np.ndarray) -> np.ndarray:
         x = right.copy()
@@ -174,7 +179,7 @@ class Equations:
         return x
 
     def _solve_large(self, right: np.ndarray) -> np.ndarray:
-        """Preconditioned conjugate gradients on all columns at once. Nesting takes one step."""
+        """Preconditioned conjugate gradients on all columns at once."""
         direction = self._approximate_solution(right)
         if len(self.stages) < 2:
             return direction

@@ -16,10 +16,10 @@ import numpyro.distributions as dist
 import pandas as pd
 from numpyro.distributions import biject_to
 
-from langevin_ppl.density import trace_function
 from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.whitening import CoefficientPrior
+from langevin_ppl.regression.multilevel.compiled import compiled
 from langevin_ppl.regression.multilevel.laplace import Laplace, work_of_an_evaluation
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.program import (
@@ -27,7 +27,6 @@ from langevin_ppl.regression.multilevel.program import (
     correlation_root,
     partial_correlations,
 )
-from langevin_ppl.regression.multilevel.scores import call
 from langevin_ppl.tables.names import listing
 
 MOST_WORK = 1e10
@@ -132,7 +131,7 @@ class Search:
         def with_slopes(free: Any) -> tuple[Parameters, Parameters]:
             return parameters(free), jax.jacfwd(parameters)(free)
 
-        self.function = trace_function(with_slopes, np.zeros(self.split))
+        self.function = compiled(with_slopes, np.zeros(self.split), numbers=self.split**3)
         self.start: tuple[np.ndarray, np.ndarray] | None = None
 
     def find(self, kind: str) -> Found:
@@ -155,7 +154,7 @@ class Search:
         return found
 
     def _at(self, point: np.ndarray) -> tuple[Parameters, Parameters, np.ndarray]:
-        values, slopes = jax.device_get(call(self.function, point[: self.split]))
+        values, slopes = jax.device_get(self.function(point[: self.split]))
         pilot = self.program.pilot
         return values, slopes, pilot.position + pilot.position_errors * point[self.split :]
 

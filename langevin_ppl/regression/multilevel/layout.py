@@ -9,8 +9,9 @@ from langevin_ppl.regression.formula.groupings import Grouping
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.program import Specification
 
-# With more levels an SD is known to about a tenth, so other coordinates need not follow it.
-_FEW_LEVELS = 30
+# With more levels an SD is known well enough that other coordinates need not follow it. The
+# largest grouping gains most from being taken level by level, so it is the soonest.
+_FEW_LEVELS, _FEW_OF_THE_LARGEST = 30, 12
 # A step factors the dense block, and multiplies it with each large grouping.
 _MOST_DENSE_EFFECTS, _CHEAP_PRODUCTS = 72, 200_000
 
@@ -56,7 +57,8 @@ class Multilevel:
         products = max(_CHEAP_PRODUCTS, 2 * len(self.fixed.data.y))
         room, chosen = min(_MOST_DENSE_EFFECTS, products // sum(self.sizes)), []
         for at in self._by_levels:
-            if self.shapes[at][1] <= _FEW_LEVELS and self.sizes[at] <= room:
+            few = _FEW_OF_THE_LARGEST if at == self._by_levels[-1] else _FEW_LEVELS
+            if self.shapes[at][1] <= few and self.sizes[at] <= room:
                 chosen.append(at)
                 room -= self.sizes[at]
         return chosen

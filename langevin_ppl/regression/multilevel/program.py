@@ -126,6 +126,13 @@ class Program:
     def parameter_sites(self) -> list[str]:
         return ["coefficients", *self.model.free_names[len(self.setup.names) :]]
 
+    @property
+    def numbers(self) -> int:
+        """Roughly how many one run works on."""
+        fixed, cells = self.model.fixed, (block.cells for block in self.coordinates.large)
+        by_row = 0 if fixed.family.has_normal_noise else self.pilot.eta.size
+        return 2 * by_row + sum(self.model.sizes) + sum(len(x.values) for x in cells if x)
+
     def __call__(self) -> None:
         self.run()
 

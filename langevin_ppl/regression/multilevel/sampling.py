@@ -4,13 +4,13 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from numpyro import handlers
 
-from langevin_ppl.density import LogDensity, trace_function
 from langevin_ppl.diagnostics.diagnosis import scalar_positions
 from langevin_ppl.errors import (
     InputError,
@@ -27,9 +27,9 @@ from langevin_ppl.memory import require_memory
 from langevin_ppl.progress import progress_bar_for
 from langevin_ppl.regression.formula.groupings import runs
 from langevin_ppl.regression.multilevel.adjusted import AdjustedRun, storage_type
+from langevin_ppl.regression.multilevel.compiled import compiled
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.program import Program
-from langevin_ppl.regression.multilevel.scores import call
 
 # Effects are drawn in batches of about so many numbers.
 _BATCH_NUMBERS, _LARGEST_BATCH = 500_000, 256
@@ -85,10 +85,9 @@ def sample_with_effects(
 def _sample_adjusted(
     program: Program, plan: Plan, progress_bar: bool | None
 ) -> tuple[Posterior, dict[str, np.ndarray]]:
-    density = LogDensity(program, jacobian=True, check=False)
     style = {"desc": "tuning", "unit": " trajectories", "leave": progress_bar is not None}
     with progress_bar_for(progress_bar, delay=1, **style) as bar:
-        posterior, effects = AdjustedRun(density, program.effect_sites, plan, bar).sample()
+        posterior, effects = AdjustedRun(program, plan, bar).sample()
     if not posterior.diagnosis.ok:
         reasons = "".join(f"\n- {problem}" for problem in posterior.diagnosis.problems)
         warnings.warn(f"These draws should not be trusted:{reasons}", LangevinWarning, stacklevel=5)
@@ -121,7 +120,7 @@ def _draw_integrated(program: Program, draws: Mapping[str, np.ndarray], seed: in
 
     rng = np.random.default_rng([seed, 1])
     effects: np.ndarray = np.empty((count, size), kind)
-    function = trace_function(lambda pairs: jax.lax.map(draw, pairs), inputs(0))
+    function = compiled(partial(jax.lax.map, draw), inputs(0), numbers=count * program.numbers)
     for first in range(0, count, batch):
-        effects[first : first + batch] = np.asarray(call(function, inputs(first)))[: count - first]
+        effects[first : first + batch] = np.asarray(function(inputs(first)))[: count - first]
     return effects.reshape(*shape, size)

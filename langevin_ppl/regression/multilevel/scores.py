@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to
 
-from langevin_ppl._compat.compiling import quick_jit
-from langevin_ppl.density import trace_function
 from langevin_ppl.regression.model.program import Observations, Setup
+from langevin_ppl.regression.multilevel.compiled import compiled
+
+_CALLS = 1000
 
 
 class Scores(NamedTuple):
@@ -30,11 +31,6 @@ class Scores(NamedTuple):
     parameters: Any
 
 
-@quick_jit
-def call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
-
-
 @dataclass(frozen=True, eq=False)
 class Scorer:
     """`names` are those of the family's parameters that are not fixed."""
@@ -51,7 +47,7 @@ class Scorer:
     ) -> Scores:
         """With `prior` and `jacobian`, those of the family's parameters are added to the value."""
         counted = np.array([prior, jacobian])
-        return Scores(*map(np.asarray, call(self.function, eta, position, counted)))
+        return Scores(*map(np.asarray, self.function(eta, position, counted)))
 
 
 def scorer_for(setup: Setup, data: Observations) -> Scorer:
@@ -80,7 +76,7 @@ def scorer_for(setup: Setup, data: Observations) -> Scorer:
         return Scores(value, slopes, weights(np.eye(num_predictors)), gradient, parameters)
 
     examples = np.zeros((len(data.y), num_predictors)), np.zeros(len(names)), np.zeros(2, bool)
-    return Scorer(trace_function(scores, *examples), names)
+    return Scorer(compiled(scores, *examples, numbers=_CALLS * examples[0].size), names)
 
 
 def log_likelihood(setup: Setup, data: Observations, eta: Any, auxiliary: list[Any]) -> Any:

@@ -2,16 +2,16 @@
 
 That is Hamiltonian Monte Carlo. It suits coordinates that are whitened already: it needs no search
 for a mode, and no check of a bias that would grow with the number of group effects.
+The standard Normal part of the motion is followed exactly (Shahbaba, Lan, Johnson and Neal 2014),
+so the step is limited by what is not Normal, rather than by the dimension.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density import LogDensity
 from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
 from langevin_ppl.errors import InputError
@@ -20,10 +20,10 @@ from langevin_ppl.samplers.steps.preconditioner import Dense, LowRank, Precondit
 _DENSE_UP_TO, _RANK = 100, 16
 # A quarter turn, after which a standard Normal has forgotten where it was.
 _QUARTER_TURN, _MOST_STEPS, _LONGEST_STEP = math.pi / 2, 256, 0.9
-_ACCEPTANCE = 0.88
+_FIRST_STEP, _ACCEPTANCE = 0.4, 0.9
 # Trajectories of all chains together.
 _WINDOWS, _LAST_WINDOW = (48, 96, 160, 160, 240, 240, 240), 48
-_SETTLED_SCALES, _SLOW = 0.35, 0.55
+_SETTLED_SCALES, _SLOW = 0.35, 0.65
 
 
 class State(NamedTuple):
@@ -35,15 +35,8 @@ class State(NamedTuple):
     sites: np.ndarray
 
 
-@quick_jit
-def _evaluate(function: Callable[..., Any], positions: Any) -> Any:
-    # One chain after another, which keeps the gathers of rows contiguous.
-    with jax.default_matmul_precision("highest"):
-        return jax.lax.map(jax.value_and_grad(function, has_aux=True), positions)
-
-
 class Chains:
-    """Chains on a density. `function` gives minus its log and the flat sites, at a position."""
+    """Chains on a density. `function` joins the energy, its gradient and the sites in a row."""
 
     def __init__(
         self, density: LogDensity, function: Callable[..., Any], count: int, seed: int
@@ -52,7 +45,7 @@ class Chains:
         self.metric: Preconditioner = (
             Dense(np.eye(size)) if size <= _DENSE_UP_TO else LowRank.identity(np, size, 0)
         )
-        self.step, self.duration = min(size**-0.25, _LONGEST_STEP), _QUARTER_TURN
+        self.step, self.duration, self.centre = _FIRST_STEP, _QUARTER_TURN, np.zeros(size)
         self.gradient_evaluations = 0
         self.state = self._at(self.rng.standard_normal((count, size)))
         for _ in range(20):
@@ -66,17 +59,24 @@ class Chains:
     def advance(self) -> tuple[np.ndarray, np.ndarray]:
         """One trajectory of each chain: its chance of acceptance, and whether it diverged."""
         rng, start, metric = self.rng, self.state, self.metric
+        duration = rng.uniform(_QUARTER_TURN, self.duration)
+        count = min(int(duration / self.step + rng.uniform()) or 1, _MOST_STEPS)
         # Random lengths keep any frequency from resonating, and short steps free a stuck chain.
-        steps = self.duration * rng.uniform(0.85, 1.35) / self.step
-        count = min(max(int(steps + rng.uniform()), 1), _MOST_STEPS)
-        step = self.step * (1.2 - 0.6 * rng.uniform(size=(len(start.energy), 1)) ** 2)
+        jitter = 1.2 - 0.5 * rng.uniform(size=(len(start.energy), 1)) ** 2
+        step = min(duration / count, 2 * self.step) * jitter
+        cosine, sine = np.cos(step), np.sin(step)
         momentum = rng.standard_normal(start.position.shape)
         before, state = start.energy + _kinetic(momentum), start
-        force = metric.pull_back(state.gradient)
+        whitened = _whitened(metric, state.position - self.centre)
+        force = metric.pull_back(state.gradient) - whitened
         for index in range(count):
             momentum -= (step if index else step / 2) * force
-            state = self._at(state.position + step * metric.colour(momentum))
-            force = metric.pull_back(state.gradient)
+            whitened, momentum = (
+                cosine * whitened + sine * momentum,
+                cosine * momentum - sine * whitened,
+            )
+            state = self._at(self.centre + metric.colour(whitened))
+            force = metric.pull_back(state.gradient) - whitened
         error = state.energy + _kinetic(momentum - step / 2 * force) - before
         chance = np.nan_to_num(np.exp(np.minimum(-error, 0))) * np.isfinite(error)
         refused = rng.uniform(size=len(chance)) >= chance
@@ -86,7 +86,7 @@ class Chains:
         return chance, ~(np.abs(error) < DIVERGENT_ENERGY)
 
     def warm_up(self, watched: np.ndarray, progress: Callable[[], Any]) -> None:
-        """Learn the step, the preconditioner, and a duration that mixes the `watched` sites."""
+        """Learn the step, the preconditioner, and a duration that mixes the `watched` axes."""
         for index, length in enumerate(_WINDOWS):
             window = self._window(length, progress)
             if not index:  # The chains are still arriving.
@@ -95,9 +95,12 @@ class Chains:
             if isinstance(self.metric, LowRank) and not len(self.metric.stretch):
                 self.metric = LowRank.identity(np, draws.shape[1], _RANK)
             self.metric, change = self.metric.refined(draws, gradients, len(draws))
-            is_slow = index > 1 and autocorrelations(window.sites[..., watched]).max() > _SLOW
+            # For a Normal this is the mean itself, however few the draws.
+            pull = self.metric.colour(self.metric.pull_back(window.gradient.mean((0, 1))))
+            self.centre = window.position.mean((0, 1)) - pull
+            is_slow = index > 1 and _at_lag_one(window.position[..., watched]).max() > _SLOW
             if is_slow:
-                self.duration = min(1.5 * self.duration, 5 * _QUARTER_TURN)
+                self.duration = min(2 * self.duration, 8 * _QUARTER_TURN)
             elif index > 1 and (change < _SETTLED_SCALES or index > 2):
                 break
         self._window(_LAST_WINDOW, progress)
@@ -116,9 +119,16 @@ class Chains:
         return State(*map(np.stack, zip(*states, strict=True)))
 
     def _at(self, positions: np.ndarray) -> State:
-        (energy, sites), gradient = _evaluate(self.function, positions)
+        packed, end = np.array(self.function(positions)), 1 + positions.shape[1]
         self.gradient_evaluations += len(positions)
-        return State(positions, np.array(energy), np.array(gradient), np.array(sites))
+        return State(positions, packed[:, 0], packed[:, 1:end], packed[:, end:])
+
+
+def _whitened(metric: Preconditioner, moves: np.ndarray) -> np.ndarray:
+    """The inverse of `colour`."""
+    if isinstance(metric, Dense):
+        return np.linalg.solve(metric.factor, moves.T).T
+    return LowRank(1.0, metric.basis, 1 / metric.stretch).colour(moves / metric.scale)
 
 
 def _kinetic(momentum: np.ndarray) -> np.ndarray:
@@ -130,14 +140,14 @@ def _centred(values: np.ndarray) -> np.ndarray:
     return rows - rows.mean(0)
 
 
+def _at_lag_one(draws: np.ndarray) -> np.ndarray:
+    x = draws - draws.mean((0, 1))
+    with np.errstate(all="ignore"):
+        ratios = np.einsum("dcs,dcs->s", x[1:], x[:-1]) / np.einsum("dcs,dcs->s", x, x)
+    return np.nan_to_num(ratios, nan=1.0)
+
+
 def autocorrelations(draws: np.ndarray) -> np.ndarray:
     """At lag 1, of `[draw, chain, scalar]`: that of the values or of their distances from the
     mean of all chains, whichever is larger."""
-    centred = draws - draws.mean((0, 1))
-    distances = np.abs(centred)
-    both = (centred, distances - distances.mean((0, 1)))
-    with np.errstate(all="ignore"):
-        ratios = [
-            np.einsum("dcs,dcs->s", x[1:], x[:-1]) / np.einsum("dcs,dcs->s", x, x) for x in both
-        ]
-    return np.nan_to_num(np.maximum(*ratios), nan=1.0)
+    return np.maximum(_at_lag_one(draws), _at_lag_one(np.abs(draws - draws.mean((0, 1)))))
