@@ -40,7 +40,7 @@ class Optima:
 
 def find_points(specification: Specification, defaults: Priors, seed: int) -> Optima:
     rough, chosen = specification.rough, specification.priors.chosen
-    specification, batch_size = _arranged_for_search(specification)
+    batch_size = _batch_size(specification)
     search = partial(maximise, seed=seed, batch_size=batch_size)
     interpolates = bool(specification.family.noise_scale) and rough.freedom <= 0
     model = specification.bind()
@@ -68,21 +68,20 @@ def find_points(specification: Specification, defaults: Priors, seed: int) -> Op
     )
 
 
-def _arranged_for_search(specification: Specification) -> tuple[Specification, int]:
-    """The same model, and how many directions to evaluate at once.
+def _batch_size(specification: Specification) -> int:
+    """How many directions to evaluate at once.
 
     Checking an optimum takes four gradients for each column, which on a wide design is more than
-    sampling takes. There they go in batches, and skip the design's zeros.
+    sampling takes. There they go in batches.
     """
     width = numbers = rows = len(specification.names)
     if not specification.family.has_normal_noise:
         X: Any = cheapest_form(specification.data.X)
-        specification = replace(specification, data=replace(specification.data, X=X))
         rows = len(X)
         numbers = X.size if isinstance(X, SparseRows) else rows
     if width < _WIDE or rows * width**2 < _MUCH_WORK:
-        return specification, 1
-    return specification, min(max(_BATCH_NUMBERS // numbers, 1), _LARGEST_BATCH)
+        return 1
+    return min(max(_BATCH_NUMBERS // numbers, 1), _LARGEST_BATCH)
 
 
 def why_no_mle(rough: Approximation, names: Sequence[str], interpolates: bool) -> str | None:

@@ -12,7 +12,13 @@ from langevin_ppl.regression.model.weights import sample_rows
 from langevin_ppl.regression.results import display
 from langevin_ppl.regression.results.criticism import check_statistics, criticise
 from langevin_ppl.regression.results.scores import cross_validate
-from langevin_ppl.report import comparison, posterior, regression_findings, regression_plots
+from langevin_ppl.report import (
+    comparison,
+    group_effects,
+    posterior,
+    regression_findings,
+    regression_plots,
+)
 from langevin_ppl.report.page import Banner, Block, Gallery, Page, Section
 
 # Pictures and scores cost rows times draws, so of a larger table they use a random sample.
@@ -100,6 +106,7 @@ def page(fit: RegressionFit) -> Page:
             sections = [
                 regression_findings.findings(fit, rows),
                 regression_findings.coefficients(fit),
+                *([group_effects.section(fit)] if fit._group_draws and not fit.prior_only else []),
                 _against_the_data(fit, rows),
             ]
             if fit.comparison.labels:

@@ -21,6 +21,7 @@ from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.group_sums import group_sum
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.regression.model.reduction import Reduction, reduce_rows
+from langevin_ppl.regression.model.sparse_rows import cheapest_form
 from langevin_ppl.regression.model.whitening import (
     CoefficientPrior,
     LikelihoodAxes,
@@ -188,7 +189,13 @@ class Specification:
         """The model for these data. With Normal noise it reads rows only if `by_rows` asks."""
         data, reduction, setup = self.data, self.rough.reduction, self.setup()
         if by_rows or not self.family.has_normal_noise:
-            rows = (data.X, data.y, data.offset, data.trials, data.weights)
+            rows = (
+                data.X if by_rows else cheapest_form(data.X),
+                data.y,
+                data.offset,
+                data.trials,
+                data.weights,
+            )
             return partial(regression, *rows, setup=setup)
         log_jacobian = self.family.link.log_slope(data.y) @ data.counts
         totals = np.array([reduction.remainder, reduction.num_rows, log_jacobian])
