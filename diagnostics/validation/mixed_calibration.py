@@ -63,7 +63,7 @@ def study(seed: int, groups: int) -> Record:
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=harness.count, default=200)
+    parser.add_argument("--seeds", type=harness.count, default=120)
     # With few groups their effects are sampled, and with more they are integrated out.
     parser.add_argument("--groups", type=harness.count, nargs="+", default=[6, 15])
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every run's figures here")

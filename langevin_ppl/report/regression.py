@@ -59,6 +59,8 @@ def _against_the_data(fit: RegressionFit, rows: np.ndarray) -> Section:
             " Its residuals, which are standard Normal in every family, then form a level band "
             "between the dotted lines, and when sorted follow the straight one."
         )
+        if fit._group_draws:
+            caption += " Small groups fit their own rows, which narrows the residuals."
     if len(rows) < fit.num_observations:
         caption += f" These are {len(rows):,} random rows."
     blocks: list[Block] = [Gallery(figures, caption)]

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from typer.testing import CliRunner
 from langevin_ppl import InputError, LangevinWarning, load, regress, save, write_report
 from langevin_ppl.cli import app
 from langevin_ppl.regression.model.families import FAMILIES
+from langevin_ppl.regression.results.shrinkage import shrinkages
 
 slow = pytest.mark.slow
 TABLE = simulated()
@@ -209,6 +211,31 @@ def test_new_and_typical_groups(grouped):
         grouped.predict(new, new_levels="new")
 
 
+def test_rows_of_one_new_group_share_its_effect(grouped):
+    new = {"x": [0.0] * 4, "a": ["v"] * 4, "b": ["p", "q", "p", 0]}
+    p, q, again, known = np.moveaxis(grouped.predict_draws(new, new_levels="sample"), 2, 0)
+    typical = grouped.predict_draws(new, new_levels="zero")
+    np.testing.assert_array_equal(p, again)
+    np.testing.assert_array_equal(known, typical[..., 3])
+    own = [(x - typical[..., 0]).ravel() for x in (p, q)]
+    assert abs(np.corrcoef(own)[0, 1]) < 4.5 / np.sqrt(p.size)
+    assert own[0].std() == pytest.approx(grouped.draws["sd(Intercept|a:b)"].mean(), rel=0.05)
+
+
+def test_a_groups_own_estimate_is_its_least_squares(grouped):
+    first = next(shrinkages(grouped._mixture(), grouped._observations))
+    residuals = (TABLE["y"] - grouped.predict()["mean"]).groupby([TABLE["a"], TABLE["b"]]).mean()
+    np.testing.assert_allclose(first.own - first.mean, residuals, atol=0.03)
+    assert np.abs(first.own).mean() > np.abs(first.mean).mean()
+
+
+def test_a_pinned_fit_with_groups_still_predicts():
+    fit = load(Path(__file__).with_name("fit_groups_format_1.nc"))
+    assert fit.formula == "y ~ x + (x | a)" and fit.group_effects().shape == (10, 4)
+    new = pd.DataFrame({"x": [1.0, 1.0], "a": ["v", "new"]})
+    np.testing.assert_allclose(fit.predict(new, new_levels="zero")["mean"], [1.150789, 0.9440303], rtol=1e-6)
+
+
 def test_saving_and_pickling_keep_the_groups(grouped, tmp_path):
     save(grouped, tmp_path / "fit.nc")
     for again in (load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(grouped))):
@@ -235,7 +262,7 @@ def test_the_command_line(tmp_path):
     record = json.loads(fitted.stdout)
     assert record["priors"]["sd(x|a)"] == "HalfNormal(1)" and "sd(x|a)" in record["summary"]
     assert [record["group_effects"][1][x] for x in ("group", "level", "term")] == ["a", "<b>v", "x"]
-    assert "<b>v" not in report.read_text("utf-8")
+    assert "<b>v" not in (html := report.read_text("utf-8")) and "Group effects" in html
     TABLE[:3].to_csv(data, index=False)
     refused = run("predict", saved, data)
     assert refused.exit_code == 2 and "--new-levels" in refused.stderr

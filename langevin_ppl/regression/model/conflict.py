@@ -14,6 +14,7 @@ from langevin_ppl.diagnostics.thresholds import PRIOR_CONFLICT
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.expressions import walk
 from langevin_ppl.regression.formula.functions import STATEFUL
+from langevin_ppl.regression.model.compiled import compiled
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.tables.names import listing
 
@@ -95,8 +96,12 @@ def centring_advice(design: Design, table: pd.DataFrame) -> str:
 
 
 def prior_draws(prior: dist.Distribution, position: int, seed: int) -> Any:
+    def draw(key: Any) -> Any:
+        return prior.sample(jax.random.wrap_key_data(key), (_PRIOR_DRAWS,))
+
+    key = jax.random.key_data(jax.random.key(seed))
     try:
-        draws = jax.jit(lambda: prior.sample(jax.random.key(seed), (_PRIOR_DRAWS,)))()
+        draws = compiled(draw, key, numbers=_PRIOR_DRAWS)(key)
     except NotImplementedError:  # An improper prior predicts nothing, so nothing contradicts it.
         return np.nan
     columns = np.asarray(draws).reshape(_PRIOR_DRAWS, -1)

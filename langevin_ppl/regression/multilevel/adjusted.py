@@ -25,7 +25,7 @@ from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.progress import show
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.formula.groupings import runs
-from langevin_ppl.regression.multilevel.compiled import compiled
+from langevin_ppl.regression.model.compiled import compiled
 from langevin_ppl.regression.multilevel.program import Program
 from langevin_ppl.regression.multilevel.trajectories import Chains, autocorrelations
 from langevin_ppl.samplers.advice import Advisor

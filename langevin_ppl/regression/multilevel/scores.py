@@ -10,7 +10,7 @@ import numpy as np
 from numpyro.distributions import biject_to
 
 from langevin_ppl.regression.model.program import Observations, Setup
-from langevin_ppl.regression.multilevel.compiled import compiled
+from langevin_ppl.regression.model.compiled import compiled
 
 _CALLS = 1000
 

@@ -10,6 +10,7 @@ from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results.predictive import Mixture
 
 _STEP = 1e-3
+_CELLS, _FEWEST_DRAWS, _MOST_DRAWS = 10_000_000, 10, 1000
 
 
 class Shrinkage(NamedTuple):
@@ -22,20 +23,15 @@ class Shrinkage(NamedTuple):
 
 
 def shrinkages(mixture: Mixture, data: Observations) -> Iterator[Shrinkage]:
-    """The own estimate is one step of scoring from the posterior mean, with all else held there.
+    """The own estimate is one step of scoring from the posterior mean, with all else given.
 
     With Normal noise that is the level's least squares. It is NaN where the rows say nothing.
     """
-    sites = {site: x.mean(axis=0, keepdims=True, dtype=float) for site, x in mixture.sites.items()}
-    at_mean, eta, family = Mixture(mixture.family, sites), data.eta(sites), mixture.family
-    step = _STEP * (sites[family.noise_scale][0] if family.noise_scale else 1.0)
-    derivatives = []
-    for shift in step * np.eye(family.num_predictors):
-        down, level, up = (at_mean.log_likelihood(data, eta + x * shift)[:, 0] for x in (-1, 0, 1))
-        slopes, weights = (up - down) / (2 * step), (2 * level - up - down) / step**2
-        derivatives.append((data.counts * slopes, data.counts * weights.clip(0)))
+    count = min(max(_CELLS // len(data.y), _FEWEST_DRAWS), _MOST_DRAWS, mixture.num_draws)
+    derivatives = _derivatives(mixture.thinned(count), data)
     for at, rows in enumerate(data.groups):
-        means, width = sites[effects_site(rows.name)][0], rows.values.shape[1]
+        means = mixture.sites[effects_site(rows.name)].mean(axis=0, dtype=float)
+        width = rows.values.shape[1]
         for effect, mean in enumerate(means.T):
             (slopes, weights), x = derivatives[effect // width], rows.values[:, effect % width]
             pull, precision = (
@@ -44,3 +40,16 @@ def shrinkages(mixture: Mixture, data: Observations) -> Iterator[Shrinkage]:
             yield Shrinkage(
                 at, effect, mean, mean + pull / np.where(precision > 0, precision, np.nan)
             )
+
+
+def _derivatives(mixture: Mixture, data: Observations) -> np.ndarray:
+    """Each row's slope and minus its curvature in eta, over the draws: `[predictor, 2, row]`."""
+    family = mixture.family
+    step = _STEP * (mixture.sites[family.noise_scale].mean() if family.noise_scale else 1.0)
+    values = np.empty((family.num_predictors, 2, len(data.y)))
+    for block, eta in mixture.linear_predictors(data):
+        part = data.take(block)
+        for own, shift in zip(values, step * np.eye(len(values)), strict=True):
+            down, level, up = (mixture.log_likelihood(part, eta + x * shift).mean(1) for x in (-1, 0, 1))
+            own[:, block] = (up - down) / (2 * step), (2 * level - up - down).clip(0) / step**2
+    return values * data.counts
