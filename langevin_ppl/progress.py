@@ -13,6 +13,10 @@ def progress_bar_for(wanted: bool | None, *, delay: float, **style: Any) -> tqdm
     return tqdm(disable=not shown, delay=0 if wanted else delay, **style)
 
 
+def sampling_bar(wanted: bool | None) -> tqdm:
+    return progress_bar_for(wanted, delay=1, desc="tuning", unit=" steps", leave=wanted is not None)
+
+
 def show(bar: tqdm, phase: str, done: int, total: int) -> None:
     bar.set_description(phase, refresh=False)
     bar.total = total

@@ -40,7 +40,10 @@ def command(
     data: DataOption = None,
     sampler: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="langevin (the default), ula, mala, sgld or nuts."),
+        typer.Option(
+            metavar="NAME",
+            help="langevin, ula, mala, sgld, exact or nuts. By default it is chosen.",
+        ),
     ] = None,
     num_chains: Annotated[
         int, typer.Option("--num-chains", "--chains", min=1, help="How many chains to run.")
@@ -57,7 +60,7 @@ def command(
     ] = 1000,
     thinning: Annotated[int, typer.Option(min=1, help="Keep one draw in this many.")] = 1,
     max_steps: Annotated[
-        int | None, typer.Option(min=1, help="The budget of steps per chain.")
+        int | None, typer.Option(min=1, help="The budget of gradients per chain, after tuning.")
     ] = None,
     step_size: Annotated[
         float | None, typer.Option(help="Fix the step of ula, mala or sgld.")

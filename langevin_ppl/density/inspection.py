@@ -34,6 +34,7 @@ class Sites:
         reported: Those and the deterministic sites.
         priors: The observed sites in which a reparameteriser records a prior.
         summed_out: The discrete latent sites.
+        has_hidden_chain: Whether one of those is a state in a `scan`.
         labels: The names of a site's elements, where the model gives them in `infer`.
         broadcasts: For each observed site that is broadcast by accident, a message and a remedy.
     """
@@ -47,6 +48,7 @@ class Sites:
     enumeration_dim: int | None = None
     priors: tuple[str, ...] = ()
     summed_out: tuple[str, ...] = ()
+    has_hidden_chain: bool = False
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     broadcasts: dict[str, tuple[str, str]] = field(default_factory=dict)
 
@@ -135,6 +137,7 @@ def _describe(trace: Mapping[str, Site], include_params: bool) -> Sites:
         enumeration_dim=min(plate_dims, default=0) - 1 if discrete else None,
         priors=tuple(site["name"] for site in observed if is_prior(site)),
         summed_out=tuple(discrete),
+        has_hidden_chain=any(was_scanned(trace[name]) for name in discrete),
         labels={x["name"]: x["infer"][LABELS] for x in samples if LABELS in x["infer"]},
         broadcasts={x["name"]: doubt for x in observed if (doubt := _accidental_broadcast(x))},
     )

@@ -78,6 +78,8 @@ def own_evidence(
     audited = [x for x in audited if not (diverged and x.code == "short_tail")]
     problems += [*audited, *tuning_problems(method, density, report, run.modes_started_in)]
     problems = list(map(advise, {problem.code: problem for problem in problems}.values()))
+    # What makes steps diverge comes before the divergences.
+    problems.sort(key=lambda problem: problem.code != "funnel")
 
     if method.is_exact:
         return Evidence(_ADJUSTED, problems, advise)

@@ -1,7 +1,6 @@
 """`sample_posterior`: from a model to draws with a verdict."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from inspect import signature
@@ -13,26 +12,19 @@ from numpyro.infer.mcmc import MCMCKernel
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.replay import WholeData
 from langevin_ppl.density.seeds import require_seed
-from langevin_ppl.errors import (
-    InputError,
-    LangevinWarning,
-    optional_count,
-    require_count,
-    require_positive,
-)
-from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.errors import InputError, optional_count, require_count, require_positive
+from langevin_ppl.inference.ladder import climb
+from langevin_ppl.inference.results.posterior import Posterior, warned_if_doubted
 from langevin_ppl.inference.running.checkpoint import Checkpoint
 from langevin_ppl.inference.running.devices import chain_mesh
-from langevin_ppl.inference.running.driver import Driver
-from langevin_ppl.inference.running.fallback import exact_if_needed
+from langevin_ppl.inference.running.job import Job
 from langevin_ppl.inference.running.limits import require_affordable
 from langevin_ppl.inference.running.numpyro_kernels import sample_numpyro_kernel
 from langevin_ppl.inference.running.plan import Plan
-from langevin_ppl.progress import progress_bar_for
+from langevin_ppl.progress import sampling_bar
 from langevin_ppl.samplers import MALA, SGLD, ULA, Langevin
-from langevin_ppl.samplers.kernels import may_reparameterize, require_strategy
+from langevin_ppl.samplers.kernels import may_reparameterize, require_strategy, tuned_nuts
 from langevin_ppl.samplers.keywords import refuse_keywords
-from langevin_ppl.samplers.mala import MalaMethod
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
 
 Sampler = str | Callable[[Callable[..., Any]], MCMCKernel] | None
@@ -41,6 +33,7 @@ SAMPLERS: dict[str, Callable[..., MCMCKernel]] = {
     "ula": ULA,
     "mala": MALA,
     "sgld": SGLD,
+    "exact": tuned_nuts,
     "nuts": lambda model, **options: NUTS(WholeData(model), **options),
 }
 _KERNEL_OPTIONS = set(signature(Langevin).parameters) - {"model", "potential_fn", "unknown"}
@@ -68,14 +61,15 @@ def sample_posterior(
 ) -> Posterior:
     """Sample until the draws are good enough, and warn with the reasons if they are not.
 
-    A tuned step that proves too long is halved and the run repeated, twice at most. If no
-    sampler is named and the density has a jump, MALA takes over. Ctrl-C returns the draws so far.
-    The same seed gives the same draws.
+    A run that falls short gets the cheapest remedy that fits: more draws, a shorter step or, if no
+    sampler is named, an exact sampler or jumps between modes. A note says what was done. Ctrl-C
+    returns the draws so far. The same seed gives the same draws.
 
     Args:
         model: A NumPyro model. `model_args` and `model_kwargs` are passed to it.
-        sampler: "langevin" (the default), "ula", "mala", "sgld", "nuts", or a function from a
-            model to a kernel, such as `lambda model: ULA(model, step_size=0.01)`.
+        sampler: "langevin", "ula", "mala", "sgld", "exact" (NUTS with Langevin's tuning), "nuts"
+            (NumPyro's own), or a function from a model to a kernel, such as
+            `lambda model: ULA(model, step_size=0.01)`. By default Langevin begins.
         num_chains: How many chains run side by side.
         num_warmup: Steps to discard after tuning. By default none, or 1,000 for a fixed step.
         num_samples: Steps a chain, in place of `target_ess`.
@@ -84,9 +78,11 @@ def sample_posterior(
             further, and `settings["thinning"]` gives the final factor.
         seed: An integer of 0 or more, or a JAX key.
         progress_bar: By default shown in a terminal or notebook.
-        max_steps: The budget of steps a chain. By default all chains together get 500 for each
+        max_steps: The budget a chain after tuning, for all attempts together. A step counts once
+            for each gradient that it takes. By default all chains together get 500 for each
             effective draw asked for.
-        checkpoint: A file to save progress in. If it exists, the run resumes from it.
+        checkpoint: A file to save progress in. If it exists, the run resumes from it, also to
+            a larger `target_ess`, `num_samples` or `max_steps`.
         chain_devices: JAX devices to spread the chains over.
         init_strategy: One of NumPyro's, for where the search for the posterior starts.
         reparameterize: False keeps the model's own coordinates, as it does for `Langevin`.
@@ -124,30 +120,23 @@ def sample_posterior(
     if density.forward_mode_differentiation and isinstance(sampler, str):
         kernel = _kernel_for(sampler, model, **options, forward_mode_differentiation=True)
     require_affordable(plan, density, keeps_every_step=not isinstance(kernel, LangevinKernel))
-    style = {"desc": "tuning", "unit": " steps", "leave": progress_bar is not None}
-    with progress_bar_for(progress_bar, delay=1, **style) as bar:
+    with sampling_bar(progress_bar) as bar:
         if isinstance(kernel, LangevinKernel):
             mesh = chain_mesh(chain_devices, plan.num_chains, density)
             method = kernel.method.for_sample_posterior()
             if not may_reparameterize(reparameterize):
                 method = replace(method, reparameterize=False)
             saved = Checkpoint(checkpoint, density, method, plan) if checkpoint else None
-            posterior = Driver(method, density, plan, mesh, saved, bar).sample()
-            if sampler is None:
-                posterior = exact_if_needed(
-                    posterior, lambda: Driver(MalaMethod(), density, plan, mesh, None, bar).sample()
-                )
+            posterior = climb(Job(method, density, plan, mesh, sampler is None), None, saved, bar)
         elif checkpoint is not None or chain_devices is not None:
             raise InputError(
                 f"checkpoint and chain_devices do not work with {type(kernel).__name__}. Leave "
-                "them out, or use Langevin, ULA, MALA or SGLD."
+                'them out, or use Langevin, ULA, MALA, SGLD or sampler="exact", which is NUTS '
+                "with their tuning."
             )
         else:
             posterior = sample_numpyro_kernel(kernel, density, plan, bar)
-    if not posterior.diagnosis.ok:
-        reasons = "".join(f"\n- {problem}" for problem in posterior.diagnosis.problems)
-        warnings.warn(f"These draws should not be trusted:{reasons}", LangevinWarning, stacklevel=2)
-    return posterior
+    return warned_if_doubted(posterior)
 
 
 def reads_batches(sampler: Sampler) -> bool:

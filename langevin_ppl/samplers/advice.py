@@ -11,6 +11,9 @@ from langevin_ppl.samplers.maps import IDENTITY, Reparameterization
 
 _SLOW = {"low_ess", "high_r_hat", "not_settled"}
 _BIASED = {"large_bias", "unclear_bias", "short_tail"}
+_TOO_SLOW = "The chains mix too slowly for the steps that they were given."
+_JUMPS = "which jumps between modes"
+_APART = {"separate_modes", "missed_modes"}
 _NARROW = {"funnel", "divergence"}
 
 
@@ -25,6 +28,8 @@ class Advisor:
         ending: Why sampling ended short of its target, and what would let it go on.
         num_modes: How many modes that matter the search found.
         reparameterization: The coordinates that the sampler moved in.
+        may_jump: Whether the chains would jump between those if no sampler were named.
+        countless_modes: Whether the search was still finding more when it ended.
     """
 
     density: Density | None
@@ -33,18 +38,17 @@ class Advisor:
     ending: str = ""
     num_modes: int = 1
     reparameterization: Reparameterization = IDENTITY
+    may_jump: bool = False
+    countless_modes: bool = False
 
     def __call__(self, problem: Problem) -> Problem:
         code, remedies = problem.code, [problem.remedy]
         if code == "divergence" and self._structure.bounded:
             return self._moving_support(problem)
-        if code in _SLOW and self.num_modes > 1:
-            return replace(
-                problem,
-                message=f"{problem.message} The posterior has {self.num_modes} modes, and the "
-                "chains seldom cross between them.",
-                remedy=(self.ending if code == "low_ess" else "") or "Take far more draws.",
-            )
+        if code in _SLOW | _APART and self.num_modes > 1:
+            return self._between_modes(problem)
+        if code in ("burn_in", "high_r_hat", "not_settled") and self.ending:
+            problem = replace(problem, message=f"{_TOO_SLOW} {problem.message}")
         if self.density is not None:
             remedies = [problem.remedy.removesuffix(IF_HIERARCHICAL)]
         if code == "low_ess" and self.ending:
@@ -62,7 +66,11 @@ class Advisor:
             ]
         if code == "inconsistent_gradient":
             remedies.append(f"Or use {self._kernel('mala')}, whose accept test allows for both.")
-        elif code in {"low_ess", "funnel", *_BIASED} and self.sampler not in ("nuts", "hmc"):
+        elif code in {"low_ess", "funnel", *_BIASED} and self.sampler not in (
+            "nuts",
+            "hmc",
+            "exact",
+        ):
             remedies.append(f"Or use {self._kernel('nuts')}.")
         return replace(problem, remedy=" ".join(filter(None, remedies)))
 
@@ -74,6 +82,11 @@ class Advisor:
     def scale_mixtures(self) -> list[str]:
         return self.reparameterization.scale_mixtures(self.density) if self.density else []
 
+    @property
+    def is_centred(self) -> bool:
+        """Whether one site sets the scale of another, which is how most funnels arise."""
+        return bool(self._structure.centred)
+
     @cached_property
     def _structure(self) -> Structure:
         # A user's own distribution may not show its parts, and advice must never cost the draws.
@@ -81,6 +94,28 @@ class Advisor:
             if self.density is not None:
                 return structure_of(self.density)
         return Structure()
+
+    def _between_modes(self, problem: Problem) -> Problem:
+        if self.countless_modes and problem.code == "missed_modes":
+            return replace(
+                problem,
+                message=f"The posterior has too many modes to give each its share: the search "
+                f"found {self.num_modes} that matter, and may not have found all.",
+                remedy="Constrain the model to one mode. If they are copies, as in a neural "
+                "network, record what they share with numpyro.deterministic and diagnose that.",
+            )
+        if problem.code in _SLOW:
+            cause = (
+                f"The posterior has {self.num_modes} modes or more, and the chains seldom cross "
+                "between them."
+            )
+            remedy = (self.ending if problem.code == "low_ess" else "") or "Take far more draws."
+            problem = replace(problem, message=f"{cause} {problem.message}", remedy=remedy)
+        if self.in_mcmc:
+            return replace(problem, remedy=f"{problem.remedy} Or use sample_posterior, {_JUMPS}.")
+        if self.may_jump and not self.countless_modes:
+            return replace(problem, remedy=f"Leave sampler out for the default, {_JUMPS}.")
+        return problem
 
     def _kernel(self, name: str) -> str:
         return f"the kernel {name.upper()}" if self.in_mcmc else f'sampler="{name}"'

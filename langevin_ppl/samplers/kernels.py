@@ -6,6 +6,7 @@ from typing import Any
 from numpyro.infer import init_to_uniform
 
 from langevin_ppl.errors import InputError, optional_count, require_positive
+from langevin_ppl.samplers.exact import ExactMethod
 from langevin_ppl.samplers.keywords import refuse_keywords
 from langevin_ppl.samplers.langevin import LangevinMethod
 from langevin_ppl.samplers.mala import MalaMethod
@@ -192,6 +193,16 @@ class SGLD(LangevinKernel):
             **_shared(init_strategy, inverse_mass_matrix, dense_mass, adapt_mass_matrix),
         )
         super().__init__(model, None, method)
+
+
+def tuned_nuts(
+    model: Function,
+    init_strategy: Function = init_to_uniform,
+    forward_mode_differentiation: bool = False,
+) -> LangevinKernel:
+    """The sampler "exact" of `sample_posterior`. Under `MCMC`, NumPyro's `NUTS` serves."""
+    method = ExactMethod(init_strategy=init_strategy, forward_mode=forward_mode_differentiation)
+    return LangevinKernel(model, None, method)
 
 
 def _optional(name: str, value: Any) -> float | None:

@@ -11,6 +11,7 @@ from langevin_ppl.samplers.adaptation import TunedChains
 from langevin_ppl.samplers.adaptation.windows import StepTotals, run_window
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Chain, Dynamics, Tuning, transitions
+from langevin_ppl.samplers.steps.mode_jumps import with_jumps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +23,8 @@ class MalaMethod(Method):
     target_accept_prob: float = 0.574
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
-        return Dynamics.on(density, tuning, transitions.mala_substep, Randomness.uniform)
+        local = Dynamics.on(density, tuning, transitions.mala_substep, Randomness.uniform)
+        return with_jumps(local, tuning)
 
     def describe(self, tuning: Tuning, totals: StepTotals) -> dict[str, Any]:
         return {"acceptance_rate": float(totals.per_step().acceptance)}

@@ -42,6 +42,7 @@ class Method(ABC):
         bias_order: The power of a step's duration that bias grows with, or None if it is exact.
         reads_batches: Whether energies and gradients are noisy estimates from a batch of rows.
         takes_map: Whether its steps can move in coordinates that warm-up learns.
+        longest_trajectory: The most leapfrog steps that make up one step.
         inflation_cause: What widens even a Gaussian, as the subject of a sentence.
         bias_remedy: What to use if the tuned step is too long.
     """
@@ -50,6 +51,7 @@ class Method(ABC):
     bias_order: ClassVar[int | None]
     reads_batches: ClassVar[bool] = False
     takes_map: ClassVar[bool] = False
+    longest_trajectory: ClassVar[int] = 1
     inflation_cause: ClassVar[str] = "The step"
     bias_remedy: ClassVar[str] = "a smaller tolerance"
 
@@ -107,6 +109,24 @@ class Method(ABC):
     def describe(self, tuning: Tuning, totals: StepTotals) -> dict[str, Any]:
         """What `Posterior.settings` records besides the step size."""
         return {"friction": float(tuning.friction)} if self.has_momentum else {}
+
+    def best_efficiency(self, tuning: Tuning) -> float:
+        """About the effective draws a step that a perfectly whitened Gaussian would give."""
+        if self.step_size is not None:
+            return 0.25
+        step_size = float(tuning.step_size)
+        return 0.52 * (2 * step_size) ** 0.5 if self.has_momentum else min(step_size, 0.5)
+
+    def step_cost(self, tuning: Tuning) -> float:
+        """About the gradients that a step takes."""
+        return 1.0
+
+    def take_over(
+        self, potential: BatchedPotential, chains: Chain, tuning: Tuning, randomness: Randomness
+    ) -> TunedChains:
+        """Go on with another method's chains and tuning, and tune only the step anew."""
+        start = ModeStart.at(chains.point.position, tuning.preconditioner)
+        return self._finish(potential, TunedChains(chains, tuning, start), randomness)
 
     def halved(self, tuning: Tuning) -> Tuning:
         """The tuning for steps of half the duration."""

@@ -11,9 +11,10 @@ from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density import BatchedPotential, Density, LogDensity
 from langevin_ppl.density.minibatch import Rows, find_rows
 from langevin_ppl.density.staging import Array, Randomness, fetch, namespace
+from langevin_ppl.optimize.search.modes import find_modes
 from langevin_ppl.optimize.search.quasi_newton import minimize
 from langevin_ppl.samplers.adaptation import InitialPositions, StepTotals, TunedChains
-from langevin_ppl.samplers.adaptation.mode_start import BATCH, evaluate_rows
+from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, Search, evaluate_rows
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Tuning, transitions
 from langevin_ppl.samplers.steps.control_variate import ControlVariate, minibatch_potential, renewed
@@ -87,14 +88,26 @@ class SgldMethod(Method):
     def describe(self, tuning: Tuning, totals: StepTotals) -> dict[str, Any]:
         return super().describe(tuning, totals) | {"batch_size": len(_variate_of(tuning).rows)}
 
-    def prepare(
-        self, potential: BatchedPotential, initial: InitialPositions, randomness: Randomness
-    ) -> TunedChains:
+    def find_start(
+        self,
+        potential: BatchedPotential,
+        initial: InitialPositions,
+        randomness: Randomness,
+        search: Search = find_modes,
+    ) -> ModeStart:
         # An unsuitable model or batch is refused before any work is done.
         rows = self._rows(potential.density, verify=True)
         if self.batch_size is not None:
             rows.estimator(self.batch_size)
-        tuned = super().prepare(potential, initial, randomness)
+        return super().find_start(potential, initial, randomness, search)
+
+    def prepare_from(
+        self, potential: BatchedPotential, start: ModeStart, randomness: Randomness
+    ) -> TunedChains:
+        rows, tuned = (
+            self._rows(potential.density),
+            super().prepare_from(potential, start, randomness),
+        )
         if self.step_size is None:
             return tuned
         # A fixed step has no warm-up to show where the control variate belongs.

@@ -122,7 +122,6 @@ def test_a_negligible_mode_beside_the_starts_is_left(seed):
     assert_moments(posterior.samples["x"], 5.0, 0.3)
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="no start finds the main mode")
 @may_doubt
 def test_a_curved_main_mode_beats_a_round_one_beside_the_starts(float64):
     def model():
@@ -153,7 +152,7 @@ def test_a_curved_main_mode_that_was_found_is_not_given_up_for_a_round_one(float
 
 def test_two_far_modes_are_not_trusted():
     with pytest.warns(LangevinWarning, match="separate modes"):
-        sample_posterior(mixture, [0.3, 0.7], [-6.0, 6.0], max_steps=4000)
+        sample_posterior(mixture, [0.3, 0.7], [-6.0, 6.0], max_steps=4000, sampler="langevin")
     with pytest.warns(LangevinWarning, match="2 modes"):
         mcmc = run_mcmc(Langevin(mixture), [0.3, 0.7], [-6.0, 6.0])
     assert "2 modes" in diagnose(mcmc).problems[0]

@@ -38,11 +38,13 @@ def coupled_bias(
     steps: int,
     ess: float,
     randomness: Randomness,
+    budget: float = math.inf,
 ) -> Measured:
     """Run the pair until the answer is clear, or for about as long as the run that is checked.
 
     That run took `steps` steps a chain and reached `ess`, and `reference` holds positions like
-    its own. A step of the pair costs 3 gradients.
+    its own. A step of the pair costs 3 gradients. After the first, no round is begun that would
+    take their number past `budget`.
     """
     assert method.bias_order is not None
     steps_per_effective = steps * len(chains.point.energy) / max(ess, 10)
@@ -61,7 +63,11 @@ def coupled_bias(
         coarse, fine = (np.concatenate(grouped[:, side]) for side in (0, 1))
         table = bias_table(summaries.names, coarse, fine, method.bias_order)
         bias, at_fault, settled = judge_bias(table, noise_limit)
-        if settled or len(batches) * batch_steps >= max(0.7 * steps, 1000):
+        if (
+            settled
+            or 2 * pair.gradients > budget
+            or len(batches) * batch_steps >= max(0.7 * steps, 1000)
+        ):
             sites = tuple(dict.fromkeys(summaries.sites[at_fault]))
             return replace(bias, gradient_evaluations=pair.gradients), sites
 

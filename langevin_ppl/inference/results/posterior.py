@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 from langevin_ppl.diagnostics import Diagnosis, adapter
 from langevin_ppl.diagnostics.diagnosis import scalar_positions, verdict_lines
 from langevin_ppl.diagnostics.problem import listed
-from langevin_ppl.errors import InputError, LangevinWarning, require_positive
+from langevin_ppl.errors import InputError, LangevinWarning, optional_count, require_positive
 from langevin_ppl.inference.results.expectation import Expectation, evaluate, integrate
 from langevin_ppl.inference.results.export import Observations, labelled_groups, observe
+from langevin_ppl.progress import sampling_bar
 from langevin_ppl.text import escaped
 
 # A loaded posterior is read, judged and reported without JAX.
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from langevin_ppl.density import LogDensity
 
 _FEWEST_DRAWS_FOR_NUMPYRO = 4
+# `target_ess`, `num_samples` and `max_steps`, as given to `Posterior.extend`.
+Lengths = tuple[float | None, int | None, int | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,9 +38,9 @@ class Posterior:
         samples: Site name to `[chain, draw, ...]`, constrained, deterministic sites included.
         diagnosis: The verdict, and the statistics behind it.
         gradient_evaluations: Over all chains, with start-up, warm-up and checks.
-        sample_stats: `lp` and `diverging`, each `[chain, draw]`.
+        sample_stats: `lp`, `diverging` and, after jumps between modes, `mode`, as `[chain, draw]`.
         settings: How the draws were made, as values that JSON can hold: `sampler`, `seed`,
-            `step_size`, `sampling_gradient_evaluations` (after warm-up) and others.
+            `step_size`, `remedies`, `sampling_gradient_evaluations` (after warm-up) and others.
         density: The log density that was sampled. A loaded posterior has none.
         positions: The draws as flat unconstrained vectors, `[chain, draw, dimension]`.
         gradients: The gradient of the log density at `positions`, where it is exact.
@@ -50,6 +54,7 @@ class Posterior:
     density: "LogDensity | None" = None
     positions: np.ndarray | None = None
     gradients: np.ndarray | None = None
+    _continuation: "Callable[[Lengths, tqdm], Posterior] | None" = None
 
     def __post_init__(self) -> None:
         # Among the settings, so that a saved posterior knows what its draws lack.
@@ -79,6 +84,38 @@ class Posterior:
                 print_summary({escaped(site): x for site, x in sites.items()}, prob)
         lines = [*verdict_lines(self.diagnosis), *(f"Note: {x}" for x in self.diagnosis.notes)]
         print(*map(escaped, lines), sep="\n")
+
+    def extend(
+        self,
+        target_ess: float | None = None,
+        *,
+        num_samples: int | None = None,
+        max_steps: int | None = None,
+        progress_bar: bool | None = None,
+    ) -> "Posterior":
+        """A longer run that begins with these draws, and has its own verdict. This one is kept.
+
+        With no argument it goes on to the same target, or to twice a fixed length. Draws are
+        dropped only if the longer run shows them to be wrong, and then a note says so.
+
+        Args:
+            target_ess: The effective sample size to reach, with the draws so far.
+            num_samples: In place of that, the steps a chain, with those so far.
+            max_steps: The budget, with what is spent. By default a whole one is added.
+            progress_bar: By default shown in a terminal or notebook.
+        """
+        if self._continuation is None or self.density is None:
+            raise InputError(
+                "This posterior holds no chains to go on with, as when it was loaded from a file. "
+                "To continue a run in another process, give sample_posterior a checkpoint."
+            )
+        lengths = (
+            None if target_ess is None else require_positive("target_ess", target_ess),
+            optional_count("num_samples", num_samples),
+            optional_count("max_steps", max_steps),
+        )
+        with self.density.precision(), sampling_bar(progress_bar) as bar:
+            return warned_if_doubted(self._continuation(lengths, bar))
 
     def expectation(
         self, f: Callable[[dict[str, Any]], Any], *, control_variates: bool = False
@@ -256,6 +293,14 @@ class Posterior:
                 "To predict, give the model and its arguments: predict(..., model=model)."
             )
         return partial(model, *args, **(kwargs or {}))
+
+
+def warned_if_doubted(posterior: Posterior) -> Posterior:
+    """For a public function to return. The warning points at that function's caller."""
+    if not posterior.diagnosis.ok:
+        reasons = "".join(f"\n- {problem}" for problem in posterior.diagnosis.problems)
+        warnings.warn(f"These draws should not be trusted:{reasons}", LangevinWarning, stacklevel=3)
+    return posterior
 
 
 def _warn_of_lost_settings(fitted: Mapping[str, Any]) -> None:

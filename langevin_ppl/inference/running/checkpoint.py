@@ -25,6 +25,8 @@ from langevin_ppl.records import pack, unpack
 from langevin_ppl.samplers.method import Method
 
 _SECONDS_BETWEEN_SAVES = 2.0
+# These say only how far a run goes, so it can go on under other values.
+_LENGTHS = ("target_ess", "max_steps", "num_samples")
 
 
 class Checkpoint:
@@ -36,7 +38,7 @@ class Checkpoint:
         self, path: str | os.PathLike[str], density: LogDensity, method: Method, plan: Plan
     ) -> None:
         self.path, self.density = require_writable(path), density
-        self.method = method
+        self.method, self.plan = method, plan
         identity = {"sampler": method.name} | settings_of(plan) | settings_of(method)
         identity |= {"precision": str(density.dtype), "sites": density.sites.unconstrained_shapes}
         identity["data"] = [x for x in density.function.data if x.is_fully_addressable]
@@ -75,8 +77,8 @@ class Checkpoint:
         finished = time.monotonic()
         self._due = finished + max(_SECONDS_BETWEEN_SAVES, 10 * (finished - started))
 
-    def load(self) -> Run | None:
-        """The saved run, or None if there is no file yet."""
+    def load(self, *, automatic: bool) -> Run | None:
+        """The saved run, or None if there is no file. Only an `automatic` one may have moved on."""
         if not self.path.exists():
             return None
         try:
@@ -94,9 +96,16 @@ class Checkpoint:
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
             raise self._refusal("is damaged or is not a checkpoint", "Restore it") from error
         for name, value in self.identity.items():
-            if saved.get(name) != value:
+            if saved.get(name) != value and name not in _LENGTHS:
                 then = "other data" if name == "data" else f"{name}={saved.get(name)}, not {value}"
                 raise self._refusal(f"was made with {then}", "Run it as before")
+        if run.rung and not automatic:
+            raise self._refusal(f"has moved on to sampler={run.rung}", "Leave sampler out")
+        if run.steps > (self.plan.num_samples or run.steps):
+            fault = (
+                f"holds {run.steps} steps a chain, more than num_samples={self.plan.num_samples}"
+            )
+            raise self._refusal(fault, "Ask for at least as many")
         now = self._terms(position)
         if self.density.sites.priors:
             # Earlier releases counted a reparameteriser's prior as likelihood.
@@ -107,7 +116,8 @@ class Checkpoint:
             and is_same_density(self.density, run, probe, noisy=self.method.reads_batches)
         ):
             raise self._refusal("was made with another model or other data", "Run it as before")
-        return run
+        same_length = all(saved.get(name) == self.identity[name] for name in _LENGTHS)
+        return run if same_length else run.continued_under(self.plan)
 
     def _terms(self, position: np.ndarray) -> np.ndarray:
         """These show a change of the model, or of data held elsewhere.

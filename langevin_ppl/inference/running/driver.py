@@ -1,179 +1,94 @@
-"""Run one of our kernels until its draws are good enough, or the budget ends."""
+"""Advance the chains of one of our kernels, and judge their draws. The ladder says how far."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
 from tqdm import tqdm
 
-from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
+from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.values import count_scalars, site_values, unconstrained_values
-from langevin_ppl.diagnostics import adapter
+from langevin_ppl.diagnostics import Problem
 from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.diagnostics.thresholds import LEAST_ESS
 from langevin_ppl.inference.assembly import assemble_verdict, own_evidence
 from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
+from langevin_ppl.inference.modes.shares import audit_modes, report_modes
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.inference.running.checkpoint import Checkpoint
-from langevin_ppl.inference.running.devices import require_agreement
-from langevin_ppl.inference.running.plan import Plan
-from langevin_ppl.inference.running.precompile import compile_ahead
-from langevin_ppl.inference.running.retries import next_attempt, shortened_early
+from langevin_ppl.inference.running.job import Job
 from langevin_ppl.inference.running.run import Run, towards_goal
+from langevin_ppl.inference.running.wording import label, remedy_note
 from langevin_ppl.progress import show
-from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, initial_positions
 from langevin_ppl.samplers.advice import Advisor
 from langevin_ppl.samplers.audit import Sample, audit
+from langevin_ppl.samplers.audit.findings import unvisited_regions
 from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.steps import Dynamics
 
-# A fixed step has no tuning to bring the chains to the posterior.
-_FIXED_STEP_WARMUP = 1000
 _MOST_KEPT_NUMBERS = 30_000_000
 
 
 class Driver:
-    """One call of `sample_posterior`. `run` is always a whole state, for Ctrl-C to fall back on."""
+    """`run` is always a whole state, for Ctrl-C to fall back on."""
 
-    def __init__(
-        self,
-        method: Method,
-        density: LogDensity,
-        plan: Plan,
-        mesh: Mesh | None,
-        checkpoint: Checkpoint | None,
-        bar: tqdm,
-    ) -> None:
-        self.method, self.density, self.plan = method, density, plan
-        self.checkpoint, self.bar = checkpoint, bar
-        self._num_scalars = count_scalars(density)
-        self.randomness = Randomness(plan.seed)
-        saved = checkpoint.load() if checkpoint else None
-        require_agreement(plan, density, mesh, saved.steps if saved else -1, method)
-        self.run = saved or self._tuned()
-        self.dynamics = replace(method.dynamics(density, self.run.tuning), mesh=mesh)
-        self._cached: tuple[Run, dict[str, np.ndarray]] | None = None
+    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, bar: tqdm) -> None:
+        self.job, self.run, self.checkpoint, self.bar = job, run, checkpoint, bar
+        self._num_scalars = count_scalars(job.density)
+        self._cached: tuple[object, dict[str, np.ndarray], float] | None = None
 
-    def sample(self) -> Posterior:
-        earlier: Posterior | None = None
-        try:
-            while True:
-                ess = self._sample_to_target()
-                posterior = self._posterior(ess)
-                again = next_attempt(self.run, self.method, self.plan, posterior, ess)
-                if again is None:
-                    return posterior
-                earlier, self.run = posterior, again
-        except KeyboardInterrupt:
-            self._save(now=True)
-            if earlier is not None and earlier.diagnosis.ess > self._ess():
-                return earlier
-            if not self.run.blocks:
-                raise
-            return self._posterior(self._ess(), interrupted=True)
+    @property
+    def method(self) -> Method:
+        return self.job.method_of(self.run)
 
-    def _tuned(self) -> Run:
-        method, plan, potential = self.method, self.plan, BatchedPotential(self.density)
-        count = max(plan.num_chains, FEWEST_CHAINS)
-        initial = initial_positions(
-            self.density, method.init_strategy, count, self.randomness.stream(0)
-        )
-        compiler = compile_ahead(method, self.density, count)
-        try:
-            potential(initial.searched)
-            adapter.array_stats()
-            with np.errstate(all="ignore"):
-                tuned = method.prepare(potential, initial, self.randomness.stream(1))
-        finally:
-            compiler.join()
-        usual = 0 if method.step_size is None else _FIXED_STEP_WARMUP
-        discarded = usual if plan.num_warmup is None else plan.num_warmup
-        return Run(
-            points=jax.tree.map(lambda leaf: leaf[: plan.num_chains], tuned.chains.point),
-            tuning=tuned.tuning,
-            report=tuned.report,
-            modes_started_in=len(set(tuned.start.mode_index[: plan.num_chains].tolist())),
-            steps=-discarded,
-            discarded=discarded,
-            goal=plan.first_goal(self._best_efficiency(tuned.tuning.step_size)),
-            stride=plan.thinning,
-            earlier_gradients=potential.evaluations,
-        )
+    def blocks(self) -> Iterator[Run]:
+        """Advance to the run's goal or the end of the budget, and yield after each block."""
+        plan = self.job.plan
+        self.save()
+        self.run = self.run.thinned_to(self._most_draws())
+        budget, stream = None if plan.num_samples else plan.budget, self.job.randomness.stream(2)
+        dynamics, dearest = self._dynamics(), self.method.longest_trajectory
+        for self.run in towards_goal(self.run, dynamics, budget, dearest, stream):  # noqa: B020
+            self.show("sampling")
+            self.save()
+            yield self.run
 
-    def _best_efficiency(self, step_size: float) -> float:
-        """About the effective draws a step that a perfectly whitened Gaussian would give."""
-        if self.method.step_size is not None:
-            return 0.25
-        return 0.52 * math.sqrt(2 * step_size) if self.method.has_momentum else min(step_size, 0.5)
+    def ess(self) -> float:
+        return self._measured()[1] if self.run.blocks else 0.0
 
-    def _sample_to_target(self) -> float:
-        while True:
-            self._save()
-            self.run = self.run.thinned_to(self._most_draws())
-            for self.run in towards_goal(self.run, self.dynamics, self.randomness.stream(2)):  # noqa: B020
-                show(self.bar, "sampling", max(self.run.steps, 0), self.run.goal)
-                self._save()
-            ess = self._ess()
-            if (adjusted := shortened_early(self.run, self.method, self.plan, ess)) is not None:
-                self.run = adjusted
-                continue
-            goal = (
-                self.run.steps
-                if self.run.hopeless
-                else self.plan.next_goal(self.run.steps, ess, self.run.modes_started_in)
-            )
-            if goal <= self.run.steps:
-                self._save(now=True)
-                return ess
-            self.run = replace(self.run, goal=goal)
+    def audit(self, potential: BatchedPotential, *, whole_run: bool) -> list[Problem]:
+        """What the density says against the draws so far."""
+        method, tuning, sample = self.method, self.run.tuning, Sample(*self.run.draws()[:3])
+        # A neck that trajectories cannot enter shows as divergences.
+        necks = method.longest_trajectory == 1 or bool(self.run.totals.diverged)
+        if tuning.modes is None:
+            return audit(method, potential, sample, tuning, whole_run=whole_run, necks=necks)
+        with np.errstate(all="ignore"):
+            found = list(audit_modes(method, potential, sample, tuning, necks=necks))
+            return found or list(unvisited_regions(potential, sample.position))
 
-    def _most_draws(self) -> int:
-        """Slow chains are thinned as they go, so that memory follows the ESS and not the steps."""
-        plan = self.plan
-        if plan.num_samples is not None:
-            return plan.num_samples
-        affordable = _MOST_KEPT_NUMBERS / self._num_scalars
-        total = max(min(max(12 * plan.target_ess, 40_000), affordable), 4 * plan.target_ess)
-        return max(math.ceil(total / plan.num_chains), 400)
-
-    def _samples(self) -> dict[str, np.ndarray]:
-        if self._cached is None or self._cached[0] is not self.run:
-            positions = self.run.draws().position.swapaxes(0, 1)
-            self._cached = self.run, site_values(self.density, positions)
-        return self._cached[1]
-
-    def _ess(self) -> float:
-        return smallest_ess(self._samples()) if self.run.blocks else 0.0
-
-    def _posterior(self, ess: float, *, interrupted: bool = False) -> Posterior:
-        run, plan, method, density = self.run, self.plan, self.method, self.density
-
-        samples, draws, potential = self._samples(), run.draws(), BatchedPotential(density)
-        positions = draws.position.swapaxes(0, 1)
+    def posterior(self, *, interrupted: bool = False) -> Posterior:
+        (samples, ess), run, method = self._measured(), self.run, self.method
+        plan, density, draws = self.job.plan, self.job.density, run.draws()
+        positions, potential = draws.position.swapaxes(0, 1), BatchedPotential(density)
 
         def measure() -> Measured:
-            show(self.bar, "checking bias", run.steps, run.goal)
-            stream = self.randomness.stream(3).stream(run.attempt)
-            arguments = (run.chains, run.tuning, positions, run.steps, ess, stream)
-            return coupled_bias(method, density, self.dynamics, *arguments)
+            self.show("checking bias")
+            stream = self.job.randomness.stream(3).stream(run.attempt)
+            left = math.inf if plan.num_samples else plan.budget * plan.num_chains - run.charged
+            arguments = (run.chains, run.tuning, positions, run.steps, ess, stream, left)
+            return coupled_bias(method, density, self._dynamics(), *arguments)
 
-        ending = "" if interrupted else plan.ending(run.steps, ess, spent=run.steps >= plan.budget)
-        if run.hopeless and ending:
-            ending = "Sampling ended early because of the divergences: mend those first."
-        modes = int(run.report.num_modes)
-        advise = Advisor(
-            density=density,
-            sampler=method.name,
-            ending=ending,
-            num_modes=modes,
-            reparameterization=run.tuning.reparameterization,
-        )
-        audited = audit(method, potential, Sample(*draws[:3]), run.tuning, whole_run=True)
+        advise = self._advisor("" if interrupted else self._ending(ess))
+        audited = self.audit(potential, whole_run=True)
         skipped = "the run was interrupted" * interrupted
+        if advise.ending:
+            skipped = "the run ended short of its target"
         # Such a run fails for its ESS, which explains unvisited parts. Modes may differ in width.
-        if ending and ess < min(LEAST_ESS, plan.target_ess / 2):
-            explained = ("unvisited_region", "short_tail", *["funnel"] * (modes > 1))
+        if advise.ending and ess < min(LEAST_ESS, plan.target_ess / 2):
+            apart = advise.num_modes > 1 or (ess < 2 * plan.num_chains and not advise.is_centred)
+            explained = ("unvisited_region", "short_tail", *["funnel"] * apart)
             audited = [problem for problem in audited if problem.code not in explained]
             skipped = "the chains have not mixed"
         evidence = own_evidence(method, advise, run, ess, audited, skipped or measure)
@@ -185,23 +100,30 @@ class Driver:
             interrupted=interrupted,
             unconstrained=unconstrained_values(density, positions, samples),
         )
+        latent = {name: samples[name] for name in density.sites.latent}
+        modes = report_modes(
+            run.landscape, run.tuning.modes, draws.position, latent, density.sites.labels
+        )
+        notes = (*modes.notes, *diagnosis.notes, *remedy_note(run.remedies))
         settings = {
             "sampler": method.name,
             **plan.settings(),
             "thinning": run.stride,
             "steps_per_chain": run.steps,
             "step_size": float(run.tuning.step_size),
-            "step_reductions": run.attempt,
+            "step_reductions": run.step_reductions,
+            "remedies": [remedy._asdict() for remedy in run.remedies],
             "sampling_gradient_evaluations": run.sampling_gradients,
-            "precision": str(self.density.dtype),
+            "precision": str(density.dtype),
             "reparameterized": run.tuning.reparameterization.sites(density),
             **method.describe(run.tuning, run.totals),
+            **modes.settings,
         }
-        stats = {"diverging": draws.diverging.T}
+        stats = {"diverging": draws.diverging.T, **modes.stats}
         spent = run.earlier_gradients + run.sampling_gradients + evidence.bias.gradient_evaluations
         return Posterior(
             samples=samples,
-            diagnosis=diagnosis,
+            diagnosis=replace(diagnosis, notes=notes),
             gradient_evaluations=spent + potential.evaluations,
             sample_stats=stats if method.reads_batches else stats | {"lp": -draws.energy.T},
             settings=settings,
@@ -210,6 +132,58 @@ class Driver:
             gradients=None if method.reads_batches else -draws.gradient.swapaxes(0, 1),
         )
 
-    def _save(self, *, now: bool = False) -> None:
+    def show(self, phase: str) -> None:
+        if self.run.remedies:
+            self.bar.set_postfix_str(label(self.run.remedies[-1]), refresh=False)
+        show(self.bar, phase, max(self.run.steps, 0), self.run.goal)
+
+    def save(self, *, now: bool = False) -> None:
         if self.checkpoint is not None:
             self.checkpoint.save(self.run, now=now)
+
+    def _dynamics(self) -> Dynamics:
+        dynamics = self.method.dynamics(self.job.density, self.run.tuning)
+        return replace(dynamics, mesh=self.job.mesh)
+
+    def _most_draws(self) -> int:
+        """Slow chains are thinned as they go, so that memory follows the ESS and not the steps.
+
+        Draws that the user has been given are thinned only when memory calls for it.
+        """
+        plan, affordable = self.job.plan, _MOST_KEPT_NUMBERS / self._num_scalars
+        if plan.num_samples is not None:
+            return plan.num_samples
+        usual = math.inf if self.run.continued else max(12 * plan.target_ess, 40_000)
+        total = max(min(usual, affordable), 4 * plan.target_ess)
+        return max(math.ceil(total / plan.num_chains), 400)
+
+    def _measured(self) -> tuple[dict[str, np.ndarray], float]:
+        """The draws by site, and their least ESS."""
+        if self._cached is None or self._cached[0] is not self.run.blocks:
+            self.run = replace(self.run, blocks=(self.run.draws(),))
+            samples = site_values(self.job.density, self.run.draws().position.swapaxes(0, 1))
+            self._cached = self.run.blocks, samples, smallest_ess(samples)
+        return self._cached[1:]
+
+    def _ending(self, ess: float) -> str:
+        run, plan = self.run, self.job.plan
+        more = run.steps * run.step_cost * (plan.target_ess / max(ess, 1) - 1)
+        needed, spent = run.spent + more, run.steps >= run.limit(plan.budget)
+        ending = plan.ending(run.steps, ess, spent=spent, needed=needed, resumable=True)
+        if run.hopeless and ending:
+            return "Sampling ended early because of the divergences: mend those first."
+        return ending
+
+    def _advisor(self, ending: str) -> Advisor:
+        landscape, count = self.run.landscape, int(self.run.report.num_modes)
+        if landscape is not None and landscape.kind != "relabellings":
+            count = len(landscape.modes.centre)
+        return Advisor(
+            density=self.job.density,
+            sampler=self.method.name,
+            ending=ending,
+            num_modes=count,
+            reparameterization=self.run.tuning.reparameterization,
+            may_jump=not self.job.automatic and landscape is not None,
+            countless_modes=landscape is not None and landscape.kind == "many",
+        )

@@ -1,5 +1,7 @@
 """Run any other NumPyro kernel, such as NUTS, to the same target and the same verdict."""
 
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -13,8 +15,9 @@ from langevin_ppl.density.values import unconstrained_values
 from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.assembly import assemble_verdict, numpyro_evidence
-from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.inference.results.posterior import Lengths, Posterior
 from langevin_ppl.inference.running.devices import require_agreement
+from langevin_ppl.inference.running.limits import require_affordable
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.progress import show
 from langevin_ppl.samplers.adaptation import initial_positions
@@ -23,6 +26,7 @@ from langevin_ppl.samplers.advice import Advisor
 from langevin_ppl.samplers.audit.findings import unvisited_regions
 
 _USUAL_STEPS = 1000
+_HMC_FIELDS = ("num_steps", "potential_energy", "energy")
 # One of NUTS's steps costs up to 1,023 gradients, so it gets a smaller share of the budget.
 _BUDGET_SHARE = 1 / 25
 
@@ -45,22 +49,68 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
     finite_positions(potential, initial, Randomness(1))
     warmup = _USUAL_STEPS if plan.num_warmup is None else plan.num_warmup
     length = plan.num_samples or min(_USUAL_STEPS * plan.thinning, plan.budget)
-    counts_steps = isinstance(kernel, HMC)
     mcmc = MCMC(
         kernel,
         num_warmup=warmup,
         num_samples=length,
         num_chains=plan.num_chains,
-        chain_method="vectorized" if counts_steps or is_ensemble else "sequential",
+        chain_method="vectorized" if isinstance(kernel, HMC) or is_ensemble else "sequential",
         postprocess_fn=lambda z: z,
         progress_bar=False,
     )
-    fields = ("num_steps", "potential_energy", "energy") if counts_steps else ()
-    key, interrupted = key_of(plan.seed), False
-    chunks: list[dict[str, np.ndarray]] = []
+    run = _Run(mcmc, density, plan)
+    if warmup:
+        warming = run.chunk(0, mcmc.warmup, collect_warmup=True)
+        run = replace(run, state=mcmc.post_warmup_state, warmup_gradients=_gradients(warming))
+    return run.sample(bar)
 
-    def run(index: int, action: Any, **options: Any) -> dict[str, np.ndarray]:
-        arguments = (jax.random.fold_in(key, index), *density.model_args)
+
+@dataclass(frozen=True)
+class _Run:
+    """The chunks so far and the `state` after them. Called, it goes on under a longer plan."""
+
+    mcmc: MCMC
+    density: LogDensity
+    plan: Plan
+    state: Any = None
+    chunks: tuple[dict[str, np.ndarray], ...] = ()
+    warmup_gradients: int = 0
+    # The steps that count. Those after them, in the last chunk, wait for a longer run.
+    steps: int = 0
+
+    def __call__(self, lengths: Lengths, bar: tqdm) -> Posterior:
+        plan = self.plan.extended(self.steps, self.steps, *lengths)
+        if plan.max_steps and lengths[2] is None:
+            whole = replace(plan, max_steps=None).budget * _BUDGET_SHARE
+            plan = replace(plan, max_steps=self.steps + math.ceil(whole))
+        require_affordable(plan, self.density, keeps_every_step=True)
+        return replace(self, plan=plan).sample(bar)
+
+    def sample(self, bar: tqdm) -> Posterior:
+        run, plan, length = self, self.plan, self.mcmc.num_samples
+        budget = plan.max_steps or plan.budget * _BUDGET_SHARE
+        try:
+            while True:
+                taken = len(run.chunks) * length
+                run = replace(run, steps=min(taken, plan.num_samples or taken))
+                if run.chunks:
+                    goal = plan.num_samples or plan.next_goal(taken, run.ess())
+                    show(bar, "sampling", run.steps, goal)
+                    spent = plan.num_samples is None and taken + length > budget
+                    if goal <= taken or spent:
+                        return run.posterior(spent=spent)
+                self.mcmc.post_warmup_state = run.state
+                chunk = run.chunk(len(run.chunks) + 1, self.mcmc.run)
+                run = replace(run, state=self.mcmc.last_state, chunks=(*run.chunks, chunk))
+        except KeyboardInterrupt:
+            if not run.steps:
+                raise
+            return run.posterior(interrupted=True)
+
+    def chunk(self, index: int, action: Any, **options: Any) -> dict[str, np.ndarray]:
+        mcmc, density = self.mcmc, self.density
+        fields = _HMC_FIELDS if isinstance(mcmc.sampler, HMC) else ()
+        arguments = (jax.random.fold_in(key_of(self.plan.seed), index), *density.model_args)
         action(*arguments, extra_fields=fields, **options, **density.model_kwargs)
         draws = mcmc.get_samples(group_by_chain=True)
         free = {name: draws[name] for name in density.layout.names}
@@ -68,68 +118,55 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
         extra = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
         return {**extra, "position": density.layout.flatten(free, batch_shape)}
 
-    def kept(name: str) -> np.ndarray:
-        joined = np.concatenate([chunk[name] for chunk in chunks], axis=1)
-        return joined[:, plan.thinning - 1 :: plan.thinning]
+    def joined(self, name: str) -> np.ndarray:
+        return np.concatenate([chunk[name] for chunk in self.chunks], axis=1)[:, : self.steps]
 
-    warming = run(0, mcmc.warmup, collect_warmup=True) if warmup else {}
-    budget = plan.max_steps or plan.budget * _BUDGET_SHARE
-    try:
-        while True:
-            chunks.append(run(len(chunks) + 1, mcmc.run))
-            mcmc.post_warmup_state, steps = mcmc.last_state, len(chunks) * length
-            ess = smallest_ess(site_values(density, kept("position")))
-            goal = plan.next_goal(steps, ess)
-            show(bar, "sampling", steps, goal)
-            if goal <= steps or steps + length > budget:
-                break
-    except KeyboardInterrupt:
-        if not chunks:
-            raise
-        interrupted = True
+    def kept(self, name: str) -> np.ndarray:
+        return self.joined(name)[:, self.plan.thinning - 1 :: self.plan.thinning]
 
-    samples = site_values(density, kept("position"))
-    diverged = [chunk["diverging"] for chunk in chunks if "diverging" in chunk]
-    name, taken, potential = (
-        type(kernel).__name__.lower(),
-        len(chunks) * length,
-        BatchedPotential(density),
-    )
-    with np.errstate(all="ignore"):
-        audited = list(unvisited_regions(potential, kept("position").swapaxes(0, 1)))
-    ending = "" if interrupted else plan.ending(taken, ess, spent=taken + length > budget)
-    advise = Advisor(density=density, sampler=name, ending=ending)
-    flags = np.concatenate(diverged, axis=1) if diverged else None
-    evidence = numpyro_evidence(kernel, advise, flags, audited)
-    diagnosis = assemble_verdict(
-        samples,
-        density.sites,
-        evidence,
-        target_ess=plan.promised_ess,
-        interrupted=interrupted,
-        unconstrained=unconstrained_values(density, kept("position"), samples),
-    )
-    spent = [_gradients(chunk) for chunk in chunks]
-    stats = {"diverging": kept("diverging")} if diverged else {}
-    return Posterior(
-        samples=samples,
-        diagnosis=diagnosis,
-        gradient_evaluations=sum(spent)
-        + potential.evaluations
-        + (_gradients(warming) if warming else 0),
-        sample_stats=stats
-        | ({"lp": -kept("potential_energy"), "energy": kept("energy")} if counts_steps else {}),
-        settings={
-            "sampler": name,
-            **plan.settings(),
-            "num_warmup": warmup,
-            "steps_per_chain": taken,
-            "sampling_gradient_evaluations": sum(spent),
-            "precision": str(density.dtype),
-        },
-        density=density,
-        positions=kept("position"),
-    )
+    def ess(self) -> float:
+        return smallest_ess(site_values(self.density, self.kept("position")))
+
+    def posterior(self, *, spent: bool = False, interrupted: bool = False) -> Posterior:
+        kernel, density, plan, fields = self.mcmc.sampler, self.density, self.plan, self.chunks[0]
+        positions, potential = self.kept("position"), BatchedPotential(density)
+        samples, name = site_values(density, positions), type(kernel).__name__.lower()
+        with np.errstate(all="ignore"):
+            audited = list(unvisited_regions(potential, positions.swapaxes(0, 1)))
+        ess = smallest_ess(samples)
+        ending = "" if interrupted else plan.ending(self.steps, ess, spent=spent, resumable=True)
+        advise = Advisor(density=density, sampler=name, ending=ending)
+        flags = self.joined("diverging") if "diverging" in fields else None
+        diagnosis = assemble_verdict(
+            samples,
+            density.sites,
+            numpyro_evidence(kernel, advise, flags, audited),
+            target_ess=plan.promised_ess,
+            interrupted=interrupted,
+            unconstrained=unconstrained_values(density, positions, samples),
+        )
+        gradients = sum(map(_gradients, self.chunks))
+        stats = {stat: self.kept(stat) for stat in fields if stat in ("diverging", "energy")}
+        if "potential_energy" in fields:
+            stats["lp"] = -self.kept("potential_energy")
+        return Posterior(
+            samples=samples,
+            diagnosis=diagnosis,
+            gradient_evaluations=self.warmup_gradients + gradients + potential.evaluations,
+            sample_stats=stats,
+            settings={
+                "sampler": name,
+                **plan.settings(),
+                "num_warmup": self.mcmc.num_warmup,
+                "steps_per_chain": self.steps,
+                "remedies": [],
+                "sampling_gradient_evaluations": gradients,
+                "precision": str(density.dtype),
+            },
+            density=density,
+            positions=positions,
+            _continuation=self,
+        )
 
 
 def _require_walkers(name: str, num_chains: int, dimension: int) -> None:

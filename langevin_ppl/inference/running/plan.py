@@ -1,15 +1,18 @@
 """How long to sample: what the user asked for, and the rule that turns it into steps."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-# The default budget, in steps over all chains for each effective draw asked for.
+from langevin_ppl.errors import InputError
+
+# The default budget, in gradients over all chains for each effective draw asked for.
 _STEPS_PER_EFFECTIVE_DRAW = 500
 _FEWEST_BUDGETED_STEPS = 200_000
 _FEWEST_DRAWS = 100
 # Steps after which chains that stay apart may be given up.
 _FAIR_TRIAL = 3000
+_GOES_ON = ", and extend() with that goes on from these draws"
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Plan:
 
     @property
     def budget(self) -> int:
-        """The most steps that a chain takes in one attempt."""
+        """The most gradients that a chain takes after tuning, in all attempts together."""
         total = max(_STEPS_PER_EFFECTIVE_DRAW * self.target_ess, _FEWEST_BUDGETED_STEPS)
         steps = self.max_steps or max(math.ceil(total / self.num_chains), 5000) * self.thinning
         return max(steps, self.thinning)
@@ -49,26 +52,57 @@ class Plan:
         fewest = _FEWEST_DRAWS * max(self.thinning, 0.5 / efficiency)
         return min(math.ceil(max(steps, fewest)), max(self.budget // 8, self.thinning))
 
-    def next_goal(self, steps: int, ess: float, num_modes: int = 1) -> int:
-        """The steps to run to, given the ESS so far. It is `steps` when there is no more to do."""
+    def next_goal(
+        self, steps: int, ess: float, limit: int | None = None, num_modes: int = 1
+    ) -> int:
+        """The steps to run to, within `limit` or the budget. It is `steps` when done."""
+        limit = limit or self.budget
         if self.num_samples is not None or ess >= self.target_ess or ess == 0:
             return steps
         growth = 1.06 * self.target_ess / ess
         # Chains in separate modes have an ESS that never grows, so the budget would be wasted.
         apart = steps >= _FAIR_TRIAL and (ess < 2 * self.num_chains or num_modes > 1)
-        hopeless = (apart and steps * growth > 2 * self.budget) or (
-            steps >= self.budget / 8 and steps * growth > 10 * self.budget
+        hopeless = (apart and steps * growth > 2 * limit) or (
+            steps >= limit / 8 and steps * growth > 10 * limit
         )
-        return steps if hopeless else min(math.ceil(steps * min(growth, 4)), self.budget)
+        return steps if hopeless else min(math.ceil(steps * min(growth, 4)), max(limit, steps))
 
-    def ending(self, steps: int, ess: float, *, spent: bool) -> str:
-        """Why a run ended short of its target, and what to do. `spent` is true at the budget."""
+    def extended(
+        self,
+        steps: int,
+        spent: int,
+        target_ess: float | None,
+        num_samples: int | None,
+        max_steps: int | None,
+    ) -> "Plan":
+        """To go on from `steps`. Without `max_steps`, a whole budget is added to that `spent`."""
+        if num_samples is not None and num_samples < steps:
+            raise InputError(
+                f"num_samples={num_samples} is the length of the whole run, which has taken "
+                f"{steps} steps a chain already. Give a larger number."
+            )
+        if target_ess is None and max_steps is None:
+            num_samples = num_samples or (self.num_samples and 2 * self.num_samples)
+        target = target_ess or self.target_ess
+        plan = replace(self, target_ess=target, num_samples=num_samples, max_steps=None)
+        return replace(plan, max_steps=max_steps or (None if num_samples else spent + plan.budget))
+
+    def ending(
+        self, steps: int, ess: float, *, spent: bool, needed: float = 0, resumable: bool = False
+    ) -> str:
+        """Why a run ended short of its target, and what to do.
+
+        Args:
+            spent: Whether it ended at the budget.
+            needed: The budget that the target would take at the rate so far, if not one a step.
+            resumable: Whether the result has `extend`.
+        """
         if self.num_samples is not None or not 0 < ess < self.target_ess:
             return ""
         limit = f"max_steps={self.max_steps:,}" if self.max_steps else "the default max_steps"
         why = f"at the limit of {limit}" if spent else f"since the target lay far beyond {limit}"
-        needed = float(f"{1.2 * steps * self.target_ess / ess:.2g}")
+        needed = float(f"{1.2 * (needed or steps * self.target_ess / ess):.2g}")
         return (
             f"Sampling ended after {steps:,} steps a chain, {why}. At this rate it takes "
-            f"max_steps={needed:.0f}."
+            f"max_steps={needed:.0f}{_GOES_ON * resumable}."
         )

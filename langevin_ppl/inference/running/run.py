@@ -1,5 +1,6 @@
 """A run in progress: the chains, the draws kept so far, and the signals collected."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,9 +11,14 @@ import numpy as np
 from langevin_ppl.density import Randomness
 from langevin_ppl.diagnostics.thresholds import HOPELESS_DIVERGENCES
 from langevin_ppl.inference.assembly import RunSummary
+from langevin_ppl.inference.modes.survey import Landscape
+from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.steps import Chain, Tuning
 from langevin_ppl.samplers.steps.dynamics import Dynamics, Record, advance
+
+# For each chain. Ctrl-C, checkpoints and the budget all wait for the end of a block.
+_BLOCK_GRADIENTS = 4096
 
 
 class Draws(NamedTuple):
@@ -24,6 +30,13 @@ class Draws(NamedTuple):
     diverging: np.ndarray
 
 
+class Remedy(NamedTuple):
+    """What the ladder did, and the code of the problem that it answered."""
+
+    action: str
+    cause: str
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Run(RunSummary):
     """All that decides how a run goes on, so that a checkpoint of it resumes exactly.
@@ -31,6 +44,15 @@ class Run(RunSummary):
     It is replaced whole after each block, so an interrupt never sees half an update.
     `steps` counts from the first kept step, and is negative during the steps to be discarded.
     Every `stride`th step is kept.
+
+    Attributes:
+        rung: The name of the sampler that has taken over from the first, if one has.
+        charged: The gradients that count against the budget, over all attempts and chains.
+        landscape: The modes, if the search found several.
+        continued: Whether a finished run was given a new target, so that its draws are owed.
+        examined: The last attempt in which the ladder has looked into divergences.
+        resurveyed: Whether modes were sought again, from the draws.
+        lower: The run that NUTS took over from, with its ESS, in case NUTS does worse.
     """
 
     tuning: Tuning
@@ -44,6 +66,15 @@ class Run(RunSummary):
     earlier_gradients: int = 0
     sampling_gradients: int = 0
     blocks: tuple[Draws, ...] = ()
+    rung: str = ""
+    remedies: tuple[Remedy, ...] = ()
+    charged: int = 0
+    landscape: Landscape | None = None
+    continued: bool = False
+    expected_step_cost: float = 1.0
+    examined: int = -1
+    resurveyed: bool = False
+    lower: "tuple[Run, float] | None" = None
 
     @property
     def chains(self) -> Chain:
@@ -60,6 +91,38 @@ class Run(RunSummary):
     @property
     def hopeless(self) -> bool:
         return self.blown_up or self.totals.diverged >= HOPELESS_DIVERGENCES
+
+    @property
+    def spent(self) -> float:
+        """The budget that each chain has used."""
+        return self.charged / len(self.points.energy)
+
+    @property
+    def step_cost(self) -> float:
+        """The gradients that a step of one chain takes."""
+        if self.steps <= 0:
+            return self.expected_step_cost
+        return max(self.sampling_gradients / self.steps / len(self.points.energy), 1.0)
+
+    @property
+    def step_reductions(self) -> int:
+        # A file from before remedies were recorded restarted for no other reason.
+        shortened = sum(remedy.action == "shorten_step" for remedy in self.remedies)
+        return shortened if self.remedies else self.attempt
+
+    def after(self, remedy: Remedy) -> "Run":
+        return replace(self, remedies=(*self.remedies, remedy))
+
+    def limit(self, budget: int) -> int:
+        """The `steps` at which a `budget` of gradients a chain will have been spent."""
+        left = budget - self.spent
+        steps = self.steps if self.attempt else max(self.steps, 0)
+        return max(steps + int(max(left, 0) / self.step_cost), self.stride)
+
+    def paid(self, gradients: int) -> "Run":
+        """With gradients that gave no draws, as those of a check."""
+        earlier, charged = self.earlier_gradients + gradients, self.charged + gradients
+        return replace(self, earlier_gradients=earlier, charged=charged)
 
     def draws(self) -> Draws:
         if len(self.blocks) == 1:
@@ -80,7 +143,13 @@ class Run(RunSummary):
             totals=StepTotals(),
             first_divergence=0,
             blocks=(),
+            continued=False,
         )
+
+    def continued_under(self, plan: Plan) -> "Run":
+        """Go on with these draws, to another target."""
+        goal = plan.num_samples or (self.steps if self.blocks else self.goal)
+        return replace(self, goal=goal, extensions=0, continued=bool(self.blocks))
 
     def thinned_to(self, most_draws: int) -> "Run":
         """Double the stride until the goal gives at most `most_draws` draws a chain."""
@@ -91,16 +160,26 @@ class Run(RunSummary):
         return run
 
 
-def towards_goal(run: Run, dynamics: Dynamics, randomness: Randomness) -> Iterator[Run]:
-    """Yield the run after each block, until it reaches its goal."""
+def towards_goal(
+    run: Run, dynamics: Dynamics, budget: int | None, dearest: int, randomness: Randomness
+) -> Iterator[Run]:
+    """Yield the run after each block, until it reaches its goal or has spent its `budget`.
+
+    A block is short enough to fit the budget even if each step takes the `dearest` gradients.
+    """
     block_steps, shape = dynamics.block_steps(run.chains), run.points.position.shape
-    while run.steps < run.goal:
-        count = min(block_steps, (0 if run.steps < 0 else run.goal) - run.steps)
+    while run.steps < (goal := run.goal if budget is None else min(run.goal, run.limit(budget))):
+        count = min(block_steps, math.ceil(_BLOCK_GRADIENTS / run.step_cost))
+        if budget is not None:
+            count = min(count, max(int(budget - run.spent) // dearest, 1))
+        count = min(count, (0 if run.steps < 0 else goal) - run.steps)
         stream = randomness.stream(run.attempt).stream(run.steps + run.discarded)
         noise = dynamics.noise(stream, (count, *shape))
         chains, record, spent = advance(dynamics, run.chains, run.tuning, noise, count)
         record = jax.tree.map(lambda field, count=count: field[:count], record)
         run = _with_divergence(run, record)
+        if run.steps >= 0 or run.attempt:
+            run = replace(run, charged=run.charged + int(spent))
         if run.steps < 0:
             run = replace(run, earlier_gradients=run.earlier_gradients + int(spent))
         else:

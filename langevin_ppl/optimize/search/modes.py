@@ -72,11 +72,12 @@ def finite_starts(evaluate: Evaluate, starts: Array, randomness: Randomness) -> 
     return loop(lambda state: ~state[2].all() & (state[0] < _MOST_TRIES), retry, first)[1:]
 
 
-def find_modes(evaluate: Evaluate, starts: Array) -> Modes:
+def find_modes(evaluate: Evaluate, starts: Array, known: Modes | None = None) -> Modes:
     """Descend from every start, then measure the curvature at each distinct optimum.
 
     The lowest optimum need not hold the mass: the neck of a funnel is lower than any mode, so
     every optimum is weighed. Square matrices are formed, so this is for moderate dimensions.
+    Modes that are `known` already are left out.
     """
     count, dimension = starts.shape
     descent = minimize(evaluate, starts, max_iterations=300 + 4 * dimension, patience=60)
@@ -86,16 +87,17 @@ def find_modes(evaluate: Evaluate, starts: Array) -> Modes:
         pending, modes = state
         index = xp.where(pending, descent.energy, xp.inf).argmin()
         mode = _refine(evaluate, descent, index)
-        known = _squared_distance(modes.position, mode.position, mode.factor) < 1
-        slot = xp.arange(count) == index
-        is_new = ~(known & modes.regular).any()
+        slot, is_new = xp.arange(count) == index, ~_is_among(mode, modes)
+        if known is not None:
+            is_new &= ~_is_among(mode, known)
         modes = select(slot & is_new, Modes(*(xp.asarray(field)[None] for field in mode)), modes)
-        explained = _squared_distance(descent.position, mode.position, mode.factor) < 1
-        explained |= descent.energy > mode.energy + _HOPELESS_ENERGY + dimension
+        explained = _explained(descent, mode.position, mode.energy, mode.factor)
         return pending & ~slot & ~(explained & mode.regular), modes
 
     pending = descent.finished & xp.isfinite(descent.energy)
     pending |= xp.arange(count) == descent.energy.argmin()
+    for position, energy, factor, *_ in zip(*known or (), strict=True):
+        pending &= ~_explained(descent, position, energy, factor)
     nothing = Modes(
         position=xp.zeros((count, dimension)),
         energy=xp.zeros(count),
@@ -104,6 +106,17 @@ def find_modes(evaluate: Evaluate, starts: Array) -> Modes:
         regular=xp.zeros(count, bool),
     )
     return loop(lambda state: state[0].any(), add_next, (pending, nothing))[1]
+
+
+def _is_among(mode: Modes, others: Modes) -> Array:
+    near = _squared_distance(others.position, mode.position, mode.factor) < 1
+    return (near & others.regular).any()
+
+
+def _explained(descent: BfgsState, position: Array, energy: Array, factor: Array) -> Array:
+    """Which descents ended in this mode, or hopelessly far above it."""
+    hopeless = descent.energy > energy + _HOPELESS_ENERGY + len(position)
+    return (_squared_distance(descent.position, position, factor) < 1) | hopeless
 
 
 def _refine(evaluate: Evaluate, descent: BfgsState, index: Array) -> Modes:

@@ -36,7 +36,13 @@ class Sample(NamedTuple):
 
 
 def audit(
-    method: Method, potential: BatchedPotential, sample: Sample, tuning: Tuning, *, whole_run: bool
+    method: Method,
+    potential: BatchedPotential,
+    sample: Sample,
+    tuning: Tuning,
+    *,
+    whole_run: bool,
+    necks: bool = True,
 ) -> list[Problem]:
     """The first kind of fault that is found, since each would also set off the later checks.
 
@@ -58,7 +64,7 @@ def audit(
     checks = (
         _noise(noise, thresholds.LARGEST_ROUNDING if method.is_exact else tuning.error_limit / 4),
         () if method.is_exact else _jumps(potential, sample, tuning, noise),
-        _necks(layout, straight, tuning) if has_tails else (),
+        _necks(layout, straight, tuning) if has_tails and necks else (),
         # With its scale held still, a level that the chains do cover would show a spike at zero.
         unvisited_regions(potential, whitened.position, whitening),
         _short_tails(layout, straight, tuning)
@@ -168,6 +174,8 @@ def unvisited_regions(
     centre = draws[(scores**4).sum(1).argmin()].astype(float)
     directions = (scores[some] - scores[some].mean(0)).T @ (draws[some] - centre)
     directions *= (sds / directions[np.arange(len(sds)), coordinates])[:, None]
+    # Chance correlations with many other coordinates would add up to a tilt of several nats.
+    directions[abs(directions) < thresholds.NEARLY_INDEPENDENT * draws[some].std(0)] = 0
     lines, visited = Lines(evaluate, centre, directions), (own - centre[coordinates]) / sds
     level = float(evaluate_rows(evaluate, centre[None])[0][0])
 

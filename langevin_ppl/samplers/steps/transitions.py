@@ -18,6 +18,7 @@ from langevin_ppl.samplers.steps.integrators import (
     potential_of,
     stiffness,
 )
+from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
 _SMALLEST_FRACTION = 2.0**-10
@@ -36,6 +37,7 @@ class Tuning(NamedTuple):
     most_substeps: Array
     control_variate: ControlVariate | None = None
     reparameterization: Reparameterization = IDENTITY
+    modes: ModeMixture | None = None
 
     @property
     def inverse_mass_matrix(self) -> Array:
@@ -80,7 +82,7 @@ def unpack(info: Array) -> StepInfo:
     return StepInfo(*(info[..., index] for index in range(len(StepInfo._fields))))
 
 
-def _chain(point: Point, **info: Array) -> Chain:
+def chain_after(point: Point, **info: Array) -> Chain:
     fields = [jnp.asarray(field, point.position.dtype) for field in StepInfo(**info)]
     return Chain(point, jnp.stack(fields))
 
@@ -124,7 +126,7 @@ def langevin_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Nois
     fraction = jnp.where(accepted, jnp.where(may_double, 2 * piece, piece), fraction / 2)
     substeps = jnp.where(fresh, 1, was.substeps + 1)
     exhausted = (substeps >= tuning.most_substeps) & (remaining > 0)
-    return _chain(
+    return chain_after(
         select(accepted, end, start),
         remaining=jnp.where(exhausted, 0, remaining),
         fraction=fraction,
@@ -141,7 +143,9 @@ def _euler_step(potential: Potential, start: Point, tuning: Tuning, noise: Noise
     curvature = stiffness(start, end, metric, jnp.sqrt(jnp.sum(move**2)))
     overshot = (end.energy - start.energy > DIVERGENT_ENERGY) & ~(step_size * curvature < 2)
     diverged = overshot | ~_is_finite(end)
-    return _chain(end, error=non_gaussian_error(start, end), diverged=diverged, stiffness=curvature)
+    return chain_after(
+        end, error=non_gaussian_error(start, end), diverged=diverged, stiffness=curvature
+    )
 
 
 def euler_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
@@ -168,7 +172,7 @@ def mala_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -
     probability = jnp.where(checking, 0, jnp.exp(jnp.minimum(log_ratio, 0)))
     point = select(checking | (noise.extra < probability), end, start)
     doubtful = ~checking & (log_ratio < -20) & (noise.extra < 0.2)
-    return _chain(
+    return chain_after(
         point,
         remaining=doubtful,
         substeps=1 + checking,
@@ -189,7 +193,7 @@ def sgld_substep(estimator: Any, chain: Chain, tuning: Tuning, noise: Noise) -> 
     end = baoab(potential, start, tuning.preconditioner, length, decay, noise.normal)
     finite = _is_finite(end)
     point = select(finite, end, start._replace(momentum=-start.momentum))
-    return _chain(point, diverged=~finite)
+    return chain_after(point, diverged=~finite)
 
 
 def euler_sgld_substep(estimator: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:

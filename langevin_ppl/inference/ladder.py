@@ -1,0 +1,297 @@
+"""The ladder of remedies: read what is wrong with a run, and take the cheapest cure that fits.
+
+Any sampler may run longer, and a tuned one may shorten its step. Only an automatic job changes its
+sampler: to MALA at a jump or a wall, to jumps between modes, and to NUTS for whatever is left.
+A remedy is taken only if the budget that is left can pay for it.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+from tqdm import tqdm
+
+from langevin_ppl.density import BatchedPotential
+from langevin_ppl.diagnostics.thresholds import FAILING_ERROR, LEAST_ESS
+from langevin_ppl.inference.results.posterior import Lengths, Posterior
+from langevin_ppl.inference.running import remedies
+from langevin_ppl.inference.running.checkpoint import Checkpoint
+from langevin_ppl.inference.running.devices import require_agreement
+from langevin_ppl.inference.running.driver import Driver
+from langevin_ppl.inference.running.job import EXACT, MALA, Job
+from langevin_ppl.inference.running.limits import require_affordable
+from langevin_ppl.inference.running.run import Remedy, Run
+from langevin_ppl.inference.running.start import first_run
+from langevin_ppl.inference.running.walls import find_wall
+from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
+from langevin_ppl.samplers.audit.pilot import excess_error
+
+_MOST_ADJUSTMENTS, _MOST_HALVINGS, _MOST_EXTENSIONS = 2, 2, 2
+# Gradients a chain that another sampler needs at the least, and NUTS before it is worth compiling.
+_LEAST_FOR_MALA, _LEAST_FOR_NUTS = 2000, 5000
+_STEPS_TO_TUNE_NUTS = 100
+# Steps for each effective draw beyond which chains count as slow.
+_SLOW = 40
+_MEASURABLE_ESS = 50
+_BIASED = ("large_bias", "unclear_bias")
+_SIGNS_OF_MODES = (
+    "separate_modes",
+    "missed_modes",
+    "not_settled",
+    "high_r_hat",
+    "low_ess",
+    "unvisited_region",
+    "funnel",
+    *_BIASED,
+)
+_MENDED_BY_DRAWS = (
+    "short_tail",
+    "heavy_tails",
+    "uncertain_moments",
+    "low_ess",
+    "high_r_hat",
+    "not_settled",
+    "burn_in",
+)
+
+
+def climb(job: Job, run: Run | None, checkpoint: Checkpoint | None, bar: tqdm) -> Posterior:
+    """Sample from `run`, the checkpoint or the start, until no remedy is needed or none is left."""
+    if checkpoint is not None:
+        run = checkpoint.load(automatic=job.automatic)
+    require_agreement(job.plan, job.density, job.mesh, run.steps if run else -1, job.method)
+    driver = Driver(job, run or first_run(job), checkpoint, bar)
+    earlier: Posterior | None = None
+    try:
+        while True:
+            _sample_to_target(driver)
+            posterior = _result(driver)
+            if (again := _after_verdict(driver, posterior)) is None:
+                return posterior
+            earlier, driver.run = posterior, again
+    except KeyboardInterrupt:
+        driver.save(now=True)
+        if earlier is not None and earlier.diagnosis.ess > driver.ess():
+            return earlier
+        if not driver.run.blocks:
+            raise
+        return _result(driver, interrupted=True)
+
+
+def _result(driver: Driver, *, interrupted: bool = False) -> Posterior:
+    posterior = driver.posterior(interrupted=interrupted)
+    return replace(posterior, _continuation=_Continuation(driver.job, driver.run))
+
+
+@dataclass(frozen=True)
+class _Continuation:
+    job: Job
+    run: Run
+
+    def __call__(self, lengths: Lengths, bar: tqdm) -> Posterior:
+        job, run = self.job, self.run
+        plan = job.plan.extended(run.steps, math.ceil(run.spent), *lengths)
+        require_affordable(plan, job.density, keeps_every_step=False)
+        return climb(replace(job, plan=plan), run.continued_under(plan), None, bar)
+
+
+def _sample_to_target(driver: Driver) -> None:
+    """Go on in stages, and after each look for signs that this attempt will not succeed."""
+    plan = driver.job.plan
+    while True:
+        # One divergence decides the verdict, so it is looked into at once.
+        blocks = driver.blocks()
+        while not _has_new_divergence(driver) and next(blocks, None):
+            pass
+        ess = driver.ess()
+        if (again := _before_verdict(driver, ess)) is not None:
+            driver.run = again
+            continue
+        run = driver.run
+        goal = plan.next_goal(run.steps, ess, run.limit(plan.budget), run.modes_started_in)
+        if plan.num_samples is not None:
+            goal = plan.num_samples
+        elif run.hopeless:
+            goal = run.steps
+        if goal <= run.steps:
+            driver.save(now=True)
+            return
+        driver.run = replace(run, goal=goal)
+
+
+def _has_new_divergence(driver: Driver) -> bool:
+    run = driver.run
+    unexamined = run.examined != run.attempt and not (run.continued or run.blown_up)
+    return bool(driver.job.automatic and unexamined and run.totals.diverged and run.blocks)
+
+
+def _before_verdict(driver: Driver, ess: float) -> Run | None:
+    """Act on the signs that cost little: divergences, the audits, and the errors of the steps."""
+    job, plan = driver.job, driver.job.plan
+    if driver.run.continued or driver.run.blown_up or not driver.run.blocks:
+        return None
+    codes: set[str] = set()
+    if _has_new_divergence(driver):
+        codes, driver.run = {"divergence"}, replace(driver.run, examined=driver.run.attempt)
+    far_to_go = plan.num_samples is None and ess < plan.target_ess / 3
+    if job.automatic and (codes or (far_to_go and not driver.run.rung)):
+        potential = BatchedPotential(job.density)
+        codes |= {problem.code for problem in driver.audit(potential, whole_run=False)}
+        driver.run = driver.run.paid(potential.evaluations)
+    if far_to_go and _is_slow(driver.run, ess):
+        codes.add("low_ess")
+    # So few draws have not been everywhere yet, and chains that are apart can look like a funnel.
+    codes -= {"unvisited_region"} if ess > _MEASURABLE_ESS else {"unvisited_region", "funnel"}
+    return _other_sampler(driver, codes, ess) or _shortened(driver, ess)
+
+
+def _shortened(driver: Driver, ess: float) -> Run | None:
+    """Shorten Langevin's step as soon as the first draws show that errors add up too far.
+
+    Warm-up cannot see this: it is too short to measure slow mixing, or to reach far tails.
+    """
+    run, method, plan = driver.run, driver.method, driver.job.plan
+    early = plan.num_samples is not None or ess < plan.target_ess
+    # Draws thinned to near independence no longer show how slowly the chain mixes.
+    measurable = ess > _MEASURABLE_ESS and (
+        run.stride == 1 or ess < 0.5 * run.num_draws * plan.num_chains
+    )
+    allowed = method.may_revise_step and run.adjustments < _MOST_ADJUSTMENTS
+    if run.hopeless or not (allowed and early and measurable and _affords(driver, 2 * run.steps)):
+        return None
+    dimension = run.points.position.shape[-1]
+    accumulated = excess_error(method, dimension, run.totals, run.report.rounding, ess)
+    if accumulated < FAILING_ERROR:
+        return None
+    return remedies.with_step_for(driver.job, run, accumulated, ess)
+
+
+def _after_verdict(driver: Driver, posterior: Posterior) -> Run | None:
+    """The next attempt, if one could mend the verdict."""
+    job, plan, ess, run = driver.job, driver.job.plan, driver.ess(), driver.run
+    codes = {finding.code for finding in posterior.diagnosis.findings} - {"accidental_broadcast"}
+    if not codes or run.blown_up:
+        return None
+    checks = posterior.gradient_evaluations - run.earlier_gradients - run.sampling_gradients
+    driver.run = run.paid(checks)
+    if again := _other_sampler(driver, codes, ess) or _stepped_down(driver, ess):
+        return again
+    run, reached = driver.run, plan.num_samples is not None or ess >= plan.target_ess
+    if cause := _first(_BIASED, codes):
+        halvings = run.step_reductions - run.adjustments
+        if job.method.step_size is None and halvings < _MOST_HALVINGS:
+            # Slow chains and their check, or a second halving, would cost more than NUTS.
+            exact = _nuts(driver, cause) if halvings or _is_slow(run, ess / 2) else None
+            if not exact and reached and _affords(driver, 2 * run.steps):
+                return remedies.with_half_the_step(job, run, cause, ess)
+            return exact or _nuts(driver, cause)
+        return None
+    if not codes <= set(_MENDED_BY_DRAWS) or plan.num_samples is not None:
+        return None
+    if reached and run.extensions < _MOST_EXTENSIONS and _affords(driver, run.steps):
+        return remedies.doubled(run, _first(_MENDED_BY_DRAWS, codes))
+    if "short_tail" in codes:
+        return _nuts(driver, "short_tail")
+    stalled = not reached and not run.continued and _is_slow(run, ess)
+    return _nuts(driver, "low_ess") if stalled else None
+
+
+def _stepped_down(driver: Driver, ess: float) -> Run | None:
+    """Where NUTS has not even mixed, the sampler before it may give the better draws."""
+    run, plan = driver.run, driver.job.plan
+    if run.lower is None or run.continued:
+        return None
+    lower, lower_ess = run.lower
+    left = 0 if plan.num_samples else max(plan.budget * plan.num_chains - run.charged, 0)
+    within_reach = lower_ess * (1 + left / lower.sampling_gradients)
+    return remedies.stepped_down(run) if ess < min(LEAST_ESS, within_reach / 2) else None
+
+
+def _other_sampler(driver: Driver, codes: Collection[str], ess: float) -> Run | None:
+    """The remedy for problems that neither more draws nor a shorter Langevin step would mend."""
+    job, run = driver.job, driver.run
+    if not job.automatic or "low_precision" in codes or not _affords(driver, _LEAST_FOR_MALA, 1):
+        return None
+    if "inconsistent_gradient" in codes:
+        return _handed_to_mala(driver, "inconsistent_gradient")
+    if run.tuning.modes is None and (again := _between_modes(driver, codes)):
+        return again
+    if "divergence" in codes:
+        return _past_divergences(driver, "funnel" if "funnel" in codes else "divergence", ess)
+    return _nuts(driver, "funnel") if "funnel" in codes else None
+
+
+def _between_modes(driver: Driver, codes: Collection[str]) -> Run | None:
+    """A second mode can show as any kind of poor mixing, so it is looked for before all else."""
+    job, run = driver.job, driver.run
+    if not _first(_SIGNS_OF_MODES, codes):
+        return None
+    is_due = not run.resurveyed or "separate_modes" in codes
+    if run.landscape is None and is_due and job.density.dimension <= DENSE_LIMIT:
+        driver.show("searching for modes")
+        run = driver.run = remedies.resurveyed(job, run)
+    if run.landscape is None or run.landscape.kind == "many":
+        return None
+    if run.landscape.kind == "relabellings":
+        # Chains that keep to their labelling fail for some other reason.
+        strayed = run.landscape.modes.nearest(run.draws().position).any()
+        if not (strayed or "unvisited_region" in codes):
+            return None
+        if run.resurveyed and remedies.ONE_LABELLING not in run.remedies:
+            return remedies.in_one_labelling(job, run)
+    driver.show("tuning jumps")
+    return remedies.jumping(job, run)
+
+
+def _past_divergences(driver: Driver, cause: str, ess: float) -> Run | None:
+    potential, run = BatchedPotential(driver.job.density), driver.run
+    with np.errstate(all="ignore"):
+        wall = find_wall(potential, run, driver.job.randomness.stream(6).stream(run.attempt))
+    run = driver.run = run.paid(potential.evaluations)
+    if wall is None or Remedy(MALA.name, "wall") in run.remedies:
+        return None
+    if wall and cause != "funnel":
+        return _handed_to_mala(driver, "wall")
+    if run.rung != EXACT.name:
+        return _nuts(driver, cause)
+    halvings = sum(remedy in _HALVED_FOR_DIVERGENCES for remedy in run.remedies)
+    needed = run.steps * driver.job.plan.target_ess / ess if ess > _MEASURABLE_ESS else 4 * run.goal
+    if halvings < _MOST_HALVINGS and _affords(driver, 2 * needed):
+        return remedies.with_half_the_step(driver.job, run, cause, ess)
+    return None
+
+
+_HALVED_FOR_DIVERGENCES = Remedy("shorten_step", "divergence"), Remedy("shorten_step", "funnel")
+
+
+def _handed_to_mala(driver: Driver, cause: str) -> Run:
+    driver.show("tuning MALA")
+    return remedies.handed_to(driver.job, driver.run, MALA, cause)
+
+
+def _nuts(driver: Driver, cause: str) -> Run | None:
+    """NUTS is tried once, and not where it is bound to fail: at a jump or a wall."""
+    run = driver.run
+    tried = any(remedy.action in (EXACT.name, MALA.name) for remedy in run.remedies)
+    steps = _STEPS_TO_TUNE_NUTS + driver.job.plan.target_ess / driver.job.plan.num_chains
+    least = max(_LEAST_FOR_NUTS, steps * EXACT.step_cost(run.tuning))
+    if tried or not driver.job.automatic or not _affords(driver, least, 1):
+        return None
+    driver.show("tuning NUTS")
+    return replace(remedies.handed_to(driver.job, run, EXACT, cause), lower=(run, driver.ess()))
+
+
+def _affords(driver: Driver, steps: float, step_cost: float | None = None) -> bool:
+    """Whether each chain can take so many more. A run of fixed length has no budget."""
+    run, plan = driver.run, driver.job.plan
+    needed = run.spent + steps * (step_cost or run.step_cost)
+    return plan.num_samples is not None or needed <= plan.budget
+
+
+def _is_slow(run: Run, ess: float) -> bool:
+    return run.steps * len(run.points.energy) > _SLOW * ess
+
+
+def _first(wanted: Collection[str], codes: Collection[str]) -> str:
+    return next((code for code in wanted if code in codes), "")

@@ -1,0 +1,1 @@
+"""Several modes: searching until all are found, telling relabellings, and reporting shares."""

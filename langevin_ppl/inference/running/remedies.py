@@ -1,0 +1,161 @@
+"""The remedies themselves. Each takes a run, and gives one that goes on from the same chains."""
+
+import math
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from langevin_ppl.density import BatchedPotential, Randomness
+from langevin_ppl.inference.modes.survey import Survey
+from langevin_ppl.inference.running.job import MALA, Job
+from langevin_ppl.inference.running.run import Remedy, Run
+from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart, points_at
+from langevin_ppl.samplers.adaptation.mode_start import BATCH
+from langevin_ppl.samplers.adaptation.windows import Window, run_window
+from langevin_ppl.samplers.audit.pilot import shortened
+from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.steps import Chain, Dense, Tuning
+from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
+
+ONE_LABELLING = Remedy("one_labelling", "separate_modes")
+_REFINING_STEPS = (64, 128)
+# Steps that the chains take to settle with an exact sampler, after those that tuned it.
+_SETTLING_STEPS = 16
+
+
+def doubled(run: Run, cause: str) -> Run:
+    longer = replace(run, goal=2 * run.steps, extensions=run.extensions + 1)
+    return longer.after(Remedy("run_longer", cause))
+
+
+def with_step_for(job: Job, run: Run, accumulated: float, ess: float) -> Run:
+    """Start again with a step whose errors no longer add up to as much as `accumulated`."""
+    plan = job.plan
+    goal = plan.num_samples or plan.next_goal(run.steps, ess)
+    tuning, discarded = shortened(run.tuning, accumulated), _forgetting_steps(run, ess) // 2
+    restarted = replace(run.restarted(tuning, discarded, goal), adjustments=run.adjustments + 1)
+    return restarted.after(Remedy("shorten_step", "unclear_bias"))
+
+
+def with_half_the_step(job: Job, run: Run, cause: str, ess: float) -> Run:
+    method, goal = job.method_of(run), job.plan.num_samples or 2 * run.steps
+    discarded = _forgetting_steps(run, ess)
+    if method.is_exact:
+        discarded, goal = _SETTLING_STEPS, run.goal
+        run = replace(run, expected_step_cost=2 * run.step_cost)
+    report = run.report._replace(known_inflation=run.report.known_inflation / 2)
+    restarted = replace(run, report=report).restarted(method.halved(run.tuning), discarded, goal)
+    return restarted.after(Remedy("shorten_step", cause))
+
+
+def handed_to(job: Job, run: Run, method: Method, cause: str) -> Run:
+    """An exact method goes on, with the positions, the preconditioner and the coordinates."""
+    potential = BatchedPotential(job.density)
+    with np.errstate(all="ignore"):
+        tuned = method.take_over(potential, run.chains, run.tuning, _stream(job, run))
+    run = _restarted(job, run.paid(potential.evaluations), method, tuned.chains, tuned.tuning)
+    return run.after(Remedy(method.name, cause))
+
+
+def stepped_down(run: Run) -> Run:
+    """Go back to the run that NUTS took over from, and keep its draws."""
+    assert run.lower is not None
+    lower = run.lower[0]
+    earlier = run.earlier_gradients + run.sampling_gradients - lower.sampling_gradients
+    remedies = (*run.remedies, Remedy("step_down", "slower"))
+    return replace(lower, earlier_gradients=earlier, charged=run.charged, remedies=remedies)
+
+
+def jumping(job: Job, run: Run) -> Run:
+    """MALA with jumps between the run's modes, whose shapes are first refitted to its draws."""
+    assert run.landscape is not None
+    modes, potential, stream = run.landscape.modes, BatchedPotential(job.density), _stream(job, run)
+    dealt = np.arange(job.plan.num_chains) % len(modes.centre)
+    chains = Chain.at(points_at(potential, modes.centre[dealt], stream.stream(0)))
+    tuning = MALA.first_tuning(job.density)._replace(
+        step_size=0.5 * job.density.dimension ** (-1 / 3),
+        preconditioner=Dense(modes.factor[0]),
+        modes=modes,
+    )
+    dynamics = MALA.dynamics(job.density, tuning)
+    with np.errstate(all="ignore"):
+        for steps in _REFINING_STEPS:
+            noise = stream.stream(steps)
+            chains, window = run_window(dynamics, potential, chains, tuning, steps, noise)
+            modes = _refitted(modes, window)
+            tuning = tuning._replace(modes=modes)
+        tuned = MALA.take_over(potential, chains, tuning._replace(step_size=1.0), stream.stream(1))
+    # Which modes the chains reach is now read from their draws.
+    run = replace(run.paid(potential.evaluations), report=run.report._replace(num_modes=1))
+    run = _restarted(job, run, MALA, tuned.chains, tuned.tuning)
+    return run.after(Remedy("jump", "separate_modes"))
+
+
+def in_one_labelling(job: Job, run: Run) -> Run:
+    """Tune afresh in the first mode, since the tuning so far was a compromise between several."""
+    assert run.landscape is not None
+    modes, potential, plan = run.landscape.modes, BatchedPotential(job.density), job.plan
+    positions = np.tile(modes.centre[0], (max(plan.num_chains, FEWEST_CHAINS), 1))
+    start = ModeStart.at(positions, Dense(modes.factor[0]))._replace(from_mode=np.True_)
+    with np.errstate(all="ignore"):
+        tuned = job.method.prepare_from(potential, start, _stream(job, run))
+    chains = jax.tree.map(lambda leaf: leaf[: plan.num_chains], tuned.chains)
+    run = _restarted(job, run.paid(potential.evaluations), job.method, chains, tuned.tuning)
+    return replace(run, rung="", report=tuned.report).after(ONE_LABELLING)
+
+
+def resurveyed(job: Job, run: Run) -> Run:
+    """Search again from the draws, in case the chains have come upon a mode of their own."""
+    potential, stream = BatchedPotential(job.density), _stream(job, run)
+    survey = Survey(job.density, job.method.init_strategy, stream.stream(2))
+    with np.errstate(all="ignore"):
+        survey(potential, _far_apart(run.draws().position.reshape(-1, job.density.dimension)))
+    return replace(run.paid(potential.evaluations), landscape=survey.landscape, resurveyed=True)
+
+
+def _far_apart(draws: np.ndarray) -> np.ndarray:
+    """A batch of draws, each as far as can be from those before it."""
+    scores, chosen = draws / (draws.std(0) + 1e-30), [len(draws) - 1]
+    distances = np.full(len(draws), np.inf)
+    while len(chosen) < BATCH:
+        distances = np.minimum(distances, ((scores - scores[chosen[-1]]) ** 2).sum(1))
+        chosen.append(int(distances.argmax()))
+    return draws[chosen].astype(float)
+
+
+def _refitted(modes: ModeMixture, window: Window) -> ModeMixture:
+    """The gradients correct the draws' mean and spread, so that both are exact on a Gaussian."""
+    members, centres, factors = modes.nearest(window.position), [], []
+    for mode, (centre, factor) in enumerate(zip(modes.centre, modes.factor, strict=True)):
+        draws, gradients = window.position[members == mode], window.gradient[members == mode]
+        if (distinct := len(np.unique(draws[:, 0]))) > 10 + len(centre):
+            centred = draws - draws.mean(0), gradients - gradients.mean(0)
+            factor = Dense(factor).refined(*centred, distinct / 2)[0].factor
+            centre = draws.mean(0) - factor @ (gradients.mean(0) @ factor)
+        centres.append(centre)
+        factors.append(factor)
+    return ModeMixture.of(np.array(centres), np.array(factors), modes.log_mass)
+
+
+def _restarted(job: Job, run: Run, method: Method, chains: Chain, tuning: Tuning) -> Run:
+    # The step may be short only because the preconditioner is wide, as it is beside a wall.
+    goal = job.plan.first_goal(max(method.best_efficiency(tuning), 0.25))
+    return replace(
+        run.restarted(tuning, max(job.plan.num_warmup or 0, _SETTLING_STEPS), goal),
+        points=chains.point,
+        rung=method.name,
+        stride=job.plan.thinning,
+        extensions=0,
+        lower=None,
+        expected_step_cost=method.step_cost(tuning),
+    )
+
+
+def _stream(job: Job, run: Run) -> Randomness:
+    return job.randomness.stream(5).stream(run.attempt)
+
+
+def _forgetting_steps(run: Run, ess: float) -> int:
+    """Steps in which the chains forget the bias of a longer step: ten effective draws' worth."""
+    return math.ceil(10 * run.steps * len(run.points.energy) / max(ess, 100))

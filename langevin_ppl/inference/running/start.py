@@ -1,0 +1,75 @@
+"""From a job to chains that are ready to sample."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from langevin_ppl.density import BatchedPotential
+from langevin_ppl.diagnostics import adapter
+from langevin_ppl.diagnostics.thresholds import MODE_DISTANCE
+from langevin_ppl.inference.modes.survey import Landscape, Survey
+from langevin_ppl.inference.running.job import Job
+from langevin_ppl.inference.running.precompile import compile_ahead
+from langevin_ppl.inference.running.remedies import jumping
+from langevin_ppl.inference.running.run import Run
+from langevin_ppl.samplers.adaptation import (
+    FEWEST_CHAINS,
+    ModeStart,
+    TunedChains,
+    initial_positions,
+    points_at,
+)
+from langevin_ppl.samplers.steps import Chain
+
+# A fixed step has no tuning to bring the chains to the posterior.
+_FIXED_STEP_WARMUP = 1000
+
+
+def first_run(job: Job) -> Run:
+    """Search and tune. Between modes that are far apart, the chains jump from the start."""
+    method, density, randomness = job.method, job.density, job.randomness.stream(1)
+    count, potential = max(job.plan.num_chains, FEWEST_CHAINS), BatchedPotential(density)
+    initial = initial_positions(density, method.init_strategy, count, job.randomness.stream(0))
+    strategy = None if initial.pinned else method.init_strategy
+    survey = Survey(density, strategy, job.randomness.stream(4))
+    compiler = compile_ahead(method, density, count)
+    try:
+        potential(initial.searched)
+        adapter.array_stats()
+        with np.errstate(all="ignore"):
+            start = method.find_start(potential, initial, randomness, survey)
+            if jumps := job.automatic and _lie_apart(survey.landscape, start):
+                chains = Chain.at(points_at(potential, start.position, randomness.stream(3)))
+                tuned = TunedChains(chains, method.first_tuning(density), start)
+            else:
+                tuned = method.prepare_from(potential, start, randomness)
+    finally:
+        compiler.join()
+    run = replace(_run_from(job, tuned, potential.evaluations), landscape=survey.landscape)
+    return replace(jumping(job, run), charged=0) if jumps else run
+
+
+def _lie_apart(landscape: Landscape | None, start: ModeStart) -> bool:
+    """Other modes may be mere ripples, which Langevin crosses faster than jumps would."""
+    if landscape is None or landscape.kind not in ("distinct", "swapped") or not start.from_mode:
+        return False
+    distances = np.linalg.norm(landscape.modes.whitened(landscape.modes.centre), axis=-1)
+    return bool(distances.max() > MODE_DISTANCE)
+
+
+def _run_from(job: Job, tuned: TunedChains, gradients: int) -> Run:
+    plan, usual = job.plan, 0 if job.method.step_size is None else _FIXED_STEP_WARMUP
+    discarded = usual if plan.num_warmup is None else plan.num_warmup
+    return Run(
+        points=jax.tree.map(lambda leaf: leaf[: plan.num_chains], tuned.chains.point),
+        tuning=tuned.tuning,
+        report=tuned.report,
+        modes_started_in=len(set(tuned.start.mode_index[: plan.num_chains].tolist())),
+        steps=-discarded,
+        discarded=discarded,
+        goal=plan.first_goal(job.method.best_efficiency(tuned.tuning)),
+        stride=plan.thinning,
+        earlier_gradients=gradients,
+        expected_step_cost=job.method.step_cost(tuned.tuning),
+    )

@@ -1,0 +1,159 @@
+"""Hard posteriors end in an answer by themselves, and the result says what was done."""
+
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from checking import assert_mean, assert_moments, codes
+from scipy import special, stats
+
+from langevin_ppl import InputError, LangevinWarning, sample_posterior
+from langevin_ppl.inference.running import run as run_module
+
+pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
+S = numpyro.sample
+
+
+def done(posterior):
+    return [(remedy["action"], remedy["cause"]) for remedy in posterior.settings["remedies"]]
+
+
+def normal():
+    S("x", dist.Normal(3.0, np.array([0.01, 100.0])))
+
+
+def jump():
+    numpyro.factor("jump", jnp.where(S("x", dist.Normal()) > 0, 0.5, 0))
+
+
+def cut_off(beyond):
+    numpyro.factor("wall", jnp.where(S("x", dist.Normal()) > 0, 0.0, beyond))
+
+
+def banana():
+    S("y", dist.Normal(S("x", dist.Normal()) ** 2, 0.1))
+
+
+def test_an_easy_posterior_needs_no_remedy():
+    posterior = sample_posterior(normal)
+    assert posterior.settings["sampler"] == "langevin"
+    assert not done(posterior) and not posterior.diagnosis.notes
+
+
+def test_a_jump_is_told_in_the_result_and_the_progress_bar(capsys):
+    posterior = sample_posterior(jump, progress_bar=True)
+    assert done(posterior) == [("mala", "inconsistent_gradient")]
+    assert "has a jump" in str(posterior) and "MALA took over" in str(posterior)
+    assert "mala for inconsistent gradient" in capsys.readouterr().err
+
+
+def test_a_wall_is_sampled_exactly():
+    posterior = sample_posterior(cut_off, -jnp.inf, target_ess=2000)
+    assert done(posterior)[0] == ("mala", "wall")
+    assert_moments(posterior.samples["x"], stats.halfnorm.mean(), stats.halfnorm.std(), bias=0)
+
+
+def test_nan_where_there_is_mass_is_not_taken_for_a_wall():
+    with pytest.warns(LangevinWarning, match="NaN"):
+        posterior = sample_posterior(cut_off, jnp.nan)
+    assert posterior.settings["sampler"] == "langevin" and "divergence" in codes(
+        posterior.diagnosis
+    )
+
+
+@pytest.mark.slow
+def test_nuts_with_our_tuning_is_exact_and_needs_no_warm_up_of_its_own():
+    mixing = np.array([[100.0, 0.0], [99.0, 0.1]])
+
+    def model():
+        skewed = dist.TransformedDistribution(
+            dist.Gumbel().expand([2]).to_event(1),
+            dist.transforms.LowerCholeskyAffine(np.zeros(2), mixing),
+        )
+        S("x", skewed)
+
+    posterior = sample_posterior(model, sampler="exact", target_ess=4000)
+    whitened = posterior.samples["x"] @ np.linalg.inv(mixing).T
+    assert_moments(whitened, np.euler_gamma, np.pi / 6**0.5, bias=0)
+    assert posterior.diagnosis.bias.status == "exact"
+    # With a diagonal mass matrix a trajectory alone would take several hundred.
+    assert posterior.gradient_evaluations < 40 * posterior.diagnosis.ess
+
+
+def kinked():
+    S("x", dist.AsymmetricLaplace(0.0, 1.0, 3.0))
+
+
+@pytest.mark.slow
+def test_a_bias_that_is_dear_to_mend_goes_to_nuts_and_resumes_there(tmp_path, monkeypatch, float64):
+    sample = partial(sample_posterior, kinked, target_ess=4000)
+    whole, advance, trajectories = sample(), run_module.advance, []
+    assert whole.settings["sampler"] == "exact"
+    assert_moments(whole.samples["x"], 1 / 3 - 3, np.sqrt(1 / 9 + 9), bias=0)
+
+    def interrupted(dynamics, *arguments):
+        trajectories.extend([None] * bool(dynamics.extra_noise))
+        if len(trajectories) == 4:
+            raise KeyboardInterrupt
+        return advance(dynamics, *arguments)
+
+    with monkeypatch.context() as patch, pytest.warns(LangevinWarning):
+        patch.setattr(run_module, "advance", interrupted)
+        sample(checkpoint=tmp_path / "run.npz")
+    with pytest.raises(InputError, match="moved on to sampler=exact"):
+        sample(checkpoint=tmp_path / "run.npz", sampler="langevin")
+    resumed = sample(checkpoint=tmp_path / "run.npz")
+    np.testing.assert_array_equal(resumed.samples["x"], whole.samples["x"])
+    assert resumed.gradient_evaluations == whole.gradient_evaluations
+
+
+def test_mala_takes_over_in_a_checkpoint_too(tmp_path):
+    first, second = (sample_posterior(jump, checkpoint=tmp_path / "run.npz") for _ in range(2))
+    np.testing.assert_array_equal(first.samples["x"], second.samples["x"])
+    assert done(second) == done(first) != []
+
+
+@pytest.mark.parametrize("max_steps", [1000, pytest.param(20_000, marks=pytest.mark.slow)])
+def test_one_budget_covers_all_attempts(max_steps):
+    with pytest.warns(LangevinWarning):
+        tuning = sample_posterior(banana, max_steps=1, reparameterize=False).gradient_evaluations
+        posterior = sample_posterior(banana, max_steps=max_steps, reparameterize=False)
+    # The last block and the last audit may run over a little.
+    assert posterior.gradient_evaluations - tuning < 4 * max_steps + 3000
+    first = posterior.diagnosis.problems[0].partition(". ")[0]
+    assert any(cause in first for cause in ("too slowly", "too few effective", "funnel"))
+
+
+def test_a_process_with_vague_priors_is_trusted():
+    x = np.linspace(-1, 1, 25)
+    y = x + 0.2 * x**3 + 0.5 * (0.5 + x) ** 2 * np.sin(4 * x)
+    y = stats.zscore(y + 0.15 * np.random.default_rng(0).normal(size=25))
+    squares = (x[:, None] - x) ** 2
+
+    def model():
+        var, length, noise = (S(name, dist.LogNormal(0, 10)) for name in ("var", "length", "noise"))
+        kernel = var * jnp.exp(-squares / 2 / length**2) + noise * jnp.eye(25)
+        S("y", dist.MultivariateNormal(jnp.zeros(25), kernel), obs=y)
+
+    axes = np.linspace(-2.5, 0.7, 60), np.linspace(-4, 8, 60), np.linspace(-6, -1, 40)
+    log_length, log_var, log_noise = np.meshgrid(*axes, indexing="ij")
+    values, vectors = np.linalg.eigh(np.exp(-squares / 2 / np.exp(2 * axes[0])[:, None, None]))
+    spectra = np.exp(log_var)[..., None] * values[:, None, None] + np.exp(log_noise)[..., None]
+    fit = ((y @ vectors)[:, None, None] ** 2 / spectra + np.log(spectra)).sum(-1)
+    weights = special.softmax(-fit / 2 - (log_length**2 + log_var**2 + log_noise**2) / 200)
+
+    samples = sample_posterior(model).samples
+    for name, logs in {"length": log_length, "var": log_var, "noise": log_noise}.items():
+        mean = np.sum(weights * logs)
+        sd = np.sqrt(np.sum(weights * (logs - mean) ** 2))
+        assert_moments(np.log(samples[name]), mean, sd, bias=0.05)
+
+
+def test_a_named_sampler_stays_at_a_wall():
+    with pytest.warns(LangevinWarning, match="diverged"):
+        posterior = sample_posterior(cut_off, -jnp.inf, sampler="langevin")
+    assert posterior.settings["sampler"] == "langevin"
+    assert_mean(posterior.samples["x"], stats.halfnorm.mean(), bias=0.05)

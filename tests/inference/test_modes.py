@@ -1,0 +1,243 @@
+"""Modes that differ get their shares of the draws, and of relabellings one is sampled."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from checking import assert_mean, assert_moments, codes
+from numpyro.contrib.control_flow import scan
+from scipy import special, stats
+
+from langevin_ppl import LangevinWarning, LogDensity, load, sample_posterior, save
+from langevin_ppl.density import Randomness
+from langevin_ppl.inference.modes.survey import Survey
+from langevin_ppl.optimize.search.modes import find_modes
+from langevin_ppl.samplers.exact import ExactMethod
+from langevin_ppl.samplers.mala import MalaMethod
+from langevin_ppl.samplers.steps import Chain, Point, advance
+from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
+
+pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
+S = numpyro.sample
+
+
+def normals(weights, means, sds):
+    means = np.reshape(means, (len(weights), -1)).astype(float)
+    parts = dist.Normal(means, np.reshape(sds, (-1, 1))).to_event(1)
+    S("x", dist.MixtureSameFamily(dist.Categorical(np.array(weights)), parts))
+
+
+def assert_shares(posterior, expected):
+    shares, errors = (np.array(posterior.settings[x]) for x in ("mode_shares", "mode_share_errors"))
+    assert np.all(abs(shares - expected) < 4.5 * errors) and np.all(errors < 0.02)
+
+
+def assert_on_grid(draws, points, weights):
+    mean = np.sum(weights * points)
+    assert_moments(draws, mean, np.sqrt(np.sum(weights * (points - mean) ** 2)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_far_modes_of_unlike_widths_get_their_shares(seed):
+    posterior = sample_posterior(normals, [0.2, 0.8], [-8, 8], [0.5, 2.0], seed=seed)
+    assert_shares(posterior, [0.8, 0.2])
+    x, mode = posterior.samples["x"][..., 0], posterior.sample_stats["mode"]
+    assert_mean(1.0 * (x < -4), 0.2)
+    assert_moments(np.where(mode, (x + 8) / 0.5, (x - 8) / 2), 0.0, 1.0, bias=0)
+    assert "2 modes" in posterior.diagnosis.notes[0] and "±" in posterior.diagnosis.notes[0]
+
+
+def test_jumps_go_on_from_a_checkpoint_and_their_shares_are_saved(tmp_path):
+    arguments, path = (normals, [0.2, 0.8], [-8, 8], [0.5, 2.0]), tmp_path / "run.npz"
+    first = sample_posterior(*arguments, checkpoint=path)
+    longer = sample_posterior(*arguments, checkpoint=path, target_ess=4000)
+    np.testing.assert_array_equal(longer.samples["x"], first.extend(4000).samples["x"])
+    save(longer, tmp_path / "run.nc")
+    assert_shares(load(tmp_path / "run.nc"), [0.8, 0.2])
+
+
+@pytest.mark.parametrize(
+    "method", [MalaMethod(), pytest.param(ExactMethod(), marks=pytest.mark.slow)]
+)
+def test_jumps_are_exact_however_poorly_the_modes_are_known(method):
+    density = LogDensity(normals, [0.3, 0.7], [-2, 2], [0.5, 1.0])
+    wrong = ModeMixture.of(np.array([[-1.4], [2.5]]), np.array([[[1.0]], [[0.6]]]), np.log([9, 1]))
+    tuning = method.first_tuning(density)._replace(modes=wrong, step_size=0.3)
+    dynamics, zeros = method.dynamics(density, tuning), np.zeros((64, 1))
+    energy, gradient = density.value_and_grad(zeros[0])
+    chains, blocks = Chain.at(Point(zeros, zeros, zeros[:, 0] - energy, zeros - gradient)), []
+    for block in range(5):
+        noise = dynamics.noise(Randomness(block), (256, 64, 1))
+        chains, record, _ = advance(dynamics, chains, tuning, noise, 256)
+        blocks.append(record.position[..., 0])
+    x = np.concatenate(blocks[1:]).T
+    for edge in (-2.5, -2, 0, 2, 3):
+        assert_mean(1.0 * (x < edge), np.dot([0.3, 0.7], stats.norm.cdf(edge, [-2, 2], [0.5, 1])))
+
+
+def lattice(side):
+    return (
+        np.full(side**2, side**-2),
+        4 * np.mgrid[:side, :side].reshape(2, -1).T - 2 * side + 2,
+        0.3,
+    )
+
+
+@pytest.mark.slow
+def test_more_modes_than_starts_are_all_found():
+    assert_shares(sample_posterior(normals, *lattice(3)), np.full(9, 1 / 9))
+
+
+def test_too_many_modes_are_the_first_thing_said():
+    with pytest.warns(LangevinWarning):
+        posterior = sample_posterior(normals, *lattice(6))
+    assert posterior.diagnosis.problems[0].startswith("The posterior has too many modes")
+
+
+def test_a_symmetric_density_without_data_has_two_modes():
+    assert_shares(sample_posterior(normals, [0.5, 0.5], [[-3, 3], [3, -3]], 0.5), [0.5, 0.5])
+
+
+def test_a_change_of_sign_is_no_relabelling():
+    def model():
+        S("y", dist.Normal(S("x", dist.Normal(0, 2)) ** 2, 0.5), obs=np.linspace(3, 5, 20))
+
+    assert_shares(sample_posterior(model), [0.5, 0.5])
+
+
+def test_a_ring_is_one_mode():
+    def model():
+        x = S("x", dist.Normal(0, 10).expand([2]))
+        numpyro.factor("ring", -(((jnp.linalg.norm(x) - 3) / 0.3) ** 2) / 2)
+
+    posterior = sample_posterior(model, target_ess=400)
+    assert "mode_shares" not in posterior.settings
+    assert_mean(posterior.samples["x"], 0.0)
+
+
+def test_a_named_sampler_does_not_jump_and_says_what_would():
+    with pytest.warns(LangevinWarning, match="Leave sampler out"):
+        named = sample_posterior(normals, [0.2, 0.8], [-8, 8], [0.5, 2.0], sampler="langevin")
+    assert codes(named.diagnosis) == ["separate_modes"]
+
+
+@pytest.fixture
+def first_search_finds_nothing(monkeypatch):
+    """The chains then fall from their own starts, into whichever modes lie below."""
+    search, calls = Survey.__call__, []
+
+    def blind_once(self, potential, starts):
+        calls.append(None)
+        if len(calls) > 1:
+            return search(self, potential, starts)
+        modes = find_modes(potential, starts)
+        return modes._replace(regular=modes.regular & False)
+
+    monkeypatch.setattr(Survey, "__call__", blind_once)
+
+
+def test_modes_that_only_the_chains_find_get_their_shares(first_search_finds_nothing):
+    assert_shares(sample_posterior(normals, [0.2, 0.8], [-8, 8], [1.0, 1.0]), [0.8, 0.2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_a_process_with_two_length_scales(seed):
+    x = np.linspace(0, 10, 30)
+    y = np.sin(0.5 * x) + 0.45 * np.sin(4.5 * x) + 0.15 * np.random.default_rng(1).normal(size=30)
+    squares = (x[:, None] - x) ** 2
+
+    def model():
+        length, noise = S("length", dist.LogNormal(0, 1)), S("noise", dist.LogNormal(-1.5, 0.5))
+        kernel = 0.5 * jnp.exp(-squares / 2 / length**2) + noise**2 * jnp.eye(30)
+        S("y", dist.MultivariateNormal(jnp.zeros(30), kernel), obs=y)
+
+    log_length, log_noise = np.linspace(-3, 3, 300)[:, None], np.linspace(-4, 1, 100)
+    values, vectors = np.linalg.eigh(0.5 * np.exp(-squares / 2 / np.exp(2 * log_length[..., None])))
+    spectra = values[:, None] + np.exp(2 * log_noise)[:, None]
+    fit = ((y @ vectors)[:, None] ** 2 / spectra + np.log(spectra)).sum(-1)
+    weights = special.softmax(-(fit + log_length**2 + ((log_noise + 1.5) / 0.5) ** 2) / 2)
+
+    posterior = sample_posterior(model, seed=seed, target_ess=2000)
+    short = weights[log_length[:, 0] < 0].sum()
+    assert_shares(posterior, [short, 1 - short])
+    assert_on_grid(np.log(posterior.samples["length"]), log_length, weights)
+    assert_on_grid(np.log(posterior.samples["noise"]), log_noise, weights)
+
+
+CLUSTERED = np.random.default_rng(0).normal(size=40) + np.repeat([-3, 3], 20)
+
+
+def clusters(weights=(0.5, 0.5)):
+    mu = S("mu", dist.Normal(0, 5).expand([2]).to_event(1))
+    with numpyro.plate("rows", 40):
+        z = S("z", dist.Categorical(np.array(weights)), infer={"enumerate": "parallel"})
+        S("y", dist.Normal(mu[z]), obs=CLUSTERED)
+
+
+def assert_one_labelling(posterior):
+    low, high = np.linspace(-5, -1, 100)[:, None], np.linspace(1, 5, 100)
+    rows = np.logaddexp(*(-((CLUSTERED - mu[..., None]) ** 2) / 2 for mu in (low, high)))
+    weights = special.softmax(rows.sum(-1) - (low**2 + high**2) / 50)
+    assert_on_grid(posterior.samples["mu"][..., 0], low, weights)
+    assert_on_grid(posterior.samples["mu"][..., 1], high, weights)
+    assert "relabellings of one another, and one was sampled" in posterior.diagnosis.notes[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_labelling_of_a_mixture_is_sampled_at_once(seed):
+    posterior = sample_posterior(clusters, seed=seed)
+    assert_one_labelling(posterior)
+    assert posterior.gradient_evaluations < 20_000
+
+
+def test_chains_that_settle_in_two_labellings_move_to_one(first_search_finds_nothing):
+    posterior = sample_posterior(clusters, num_chains=8)
+    assert posterior.settings["remedies"][0]["action"] == "one_labelling"
+    assert_one_labelling(posterior)
+
+
+@pytest.mark.slow
+def test_labellings_that_the_model_tells_apart_both_count():
+    y = np.random.default_rng(0).normal(size=41) + np.repeat([-4, 4], [20, 21])
+
+    def model():
+        parts = dist.Normal(S("mu", dist.Normal(0, 5).expand([2])))
+        S("y", dist.MixtureSameFamily(dist.Categorical(np.array([0.3, 0.7])), parts), obs=y)
+
+    # The labellings differ by the weight of the one row that the larger cluster has more.
+    posterior = sample_posterior(model)
+    assert_shares(posterior, [0.7, 0.3])
+    assert "Sort the components" in posterior.diagnosis.notes[0]
+
+
+@pytest.mark.slow
+def test_one_labelling_of_a_hidden_markov_model():
+    rng = np.random.default_rng(0)
+    states = np.cumsum(rng.random(100) < 0.15) % 2
+    y = np.array([-3.0, 3.0])[states] + 0.5 * rng.normal(size=100)
+
+    def model():
+        moves = S("moves", dist.Dirichlet(np.ones(2)).expand([2]).to_event(1))
+        mu = S("mu", dist.Normal(0, 5).expand([2]).to_event(1))
+
+        def step(state, y):
+            state = S("state", dist.Categorical(moves[state]), infer={"enumerate": "parallel"})
+            S("y", dist.Normal(mu[state], 0.5), obs=y)
+            return state, None
+
+        scan(step, 0, jnp.asarray(y))
+
+    posterior = sample_posterior(model)
+    assert posterior.gradient_evaluations < 20_000
+    assert "relabellings of one another, and one was sampled" in posterior.diagnosis.notes[0]
+    # The states are twelve SDs apart and so as good as known, which makes all else conjugate.
+    precision = np.bincount(states) / 0.25 + 1 / 25
+    assert_moments(
+        posterior.samples["mu"], np.bincount(states, y) / 0.25 / precision, precision**-0.5
+    )
+    counts = 1 + np.bincount(2 * np.r_[0, states[:-1]] + states).reshape(2, 2)
+    exact = stats.beta(counts, counts[:, ::-1])
+    assert_moments(jax.device_get(posterior.samples["moves"]), exact.mean(), exact.std())
