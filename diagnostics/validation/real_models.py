@@ -36,7 +36,7 @@ class Case(NamedTuple):
 
     def data(self):
         table = getattr(sm.datasets, self.table).load_pandas().data
-        return table.iloc[::20] if self.table == "randhie" else table
+        return table.iloc[:: max(len(table) // 1000, 1)]
 
     def reference(self):
         with warnings.catch_warnings():
@@ -118,6 +118,11 @@ _CASES = [
     *(Case("gamma", x, "scotland", "YES ~ COUTAX + MOR") for x in ("log", "inverse", "identity")),
     Case("categorical", "logit", "anes96", "PID ~ selfLR + age"),
     Case("zero_inflated_poisson", "log", "randhie", "mdvis ~ idp + disea"),
-    Case("zero_inflated_negative_binomial", "log", "committee", "BILLS104 ~ SUBS + PRESTIGE"),
+    Case(
+        "zero_inflated_negative_binomial",
+        "log",
+        "fair",
+        "np.ceil(affairs) ~ rate_marriage + yrs_married",
+    ),
 ]
 CASES = {str(case): case for case in _CASES}

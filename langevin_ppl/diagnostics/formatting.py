@@ -2,7 +2,9 @@
 
 import html
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -20,6 +22,7 @@ _PATTERNS = {
     "autocorr_time": ".1f",
     "tail_index": ".2f",
 }
+_WIDTH = 88
 MISSING = "-"
 # A line, a paragraph as a list of lines, or a table.
 Block: TypeAlias = str | list[str] | pd.DataFrame
@@ -50,6 +53,14 @@ def to_text(blocks: Sequence[Block]) -> str:
     """For a terminal, with names escaped."""
     parts = map(_escaped_block, blocks)
     return "\n\n".join(x if isinstance(x, str) else x.to_string() for x in parts)
+
+
+def wrapped(lines: Iterable[str]) -> list[str]:
+    """Sentences, and items that start with a dash, at the width of a terminal."""
+    # Escaped first, or a line break in a name would pass for a space.
+    indented = ((escaped(line), "    " if line.startswith("  - ") else "  ") for line in lines)
+    fill = partial(textwrap.wrap, width=_WIDTH, break_on_hyphens=False)
+    return [part for line, indent in indented for part in fill(line, subsequent_indent=indent)]
 
 
 def to_html(blocks: Sequence[Block]) -> str:

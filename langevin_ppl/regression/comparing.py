@@ -62,17 +62,16 @@ def _require_fits(fits: object) -> None:
 
 
 def _transform(fit: RegressionFit, is_shared: bool) -> Transform:
-    """What to undo. A count keeps its probability under a shift, and labels have no transform."""
-    if is_shared or fit._family.support.labels is not None:
+    """What to undo. One that all fits share need not be undone, if it cannot be."""
+    transform = transform_of(fit._design) if fit._family.support.labels is None else None
+    if transform is None or (is_shared and _too_steep(fit, transform).any()):
         return UNTRANSFORMED
-    return transform_of(fit._design) or UNTRANSFORMED
+    return transform
 
 
-def _outcomes(fit: RegressionFit, transform: Transform) -> np.ndarray:
-    """The response. Labels are numbered as they first occur, whatever their order in the fit."""
-    y, data = transform.inverse(fit._observations.y), fit._observations
-    has_counts = data.trials is not None and data.trials.max() > 1
-    return y if fit._family.support.labels is None or has_counts else pd.factorize(y)[0]
+@np.errstate(all="ignore")
+def _too_steep(fit: RegressionFit, transform: Transform) -> np.ndarray:
+    return ~np.isfinite(transform.log_slope(fit._observations.y))
 
 
 def _require_same_rows(pair: Mapping[str, tuple[RegressionFit, Transform]]) -> None:
@@ -92,7 +91,10 @@ def _require_same_rows(pair: Mapping[str, tuple[RegressionFit, Transform]]) -> N
             f"({one.family}, {two.family}), and the two are in different units. Compare discrete "
             "families with one another, or continuous ones."
         )
-    first, second = (_outcomes(*each) for each in pair.values())
+    first, second = (transform.inverse(fit._observations.y) for fit, transform in pair.values())
+    if any(fit._design.formula.response in fit._design.levels for fit in (one, two)):
+        # Labels are the same if they part the rows alike, whatever their order in each fit.
+        first, second = pd.factorize(first)[0], pd.factorize(second)[0]
     differs = ~np.isclose(first, second, rtol=1e-6, atol=1e-9 * np.abs(first).max())
     if rows[0].trials is not None and rows[1].trials is not None:
         differs |= rows[0].trials != rows[1].trials
@@ -112,13 +114,12 @@ def _require_same_rows(pair: Mapping[str, tuple[RegressionFit, Transform]]) -> N
 
 def _score(name: str, fit: RegressionFit, transform: Transform) -> CrossValidation:
     data = fit._observations
-    with np.errstate(all="ignore"):
-        if (steep := ~np.isfinite(transform.log_slope(data.y))).any():
-            raise InputError(
-                f"{name!r} gives the untransformed response an infinite density in "
-                f"{describe_rows(fit._rows[steep])}, as a root does at zero, so it would win "
-                "whatever its fit. Add a constant inside the transform, or use a family for counts."
-            )
+    if (steep := _too_steep(fit, transform)).any():
+        raise InputError(
+            f"{name!r} gives the untransformed response an infinite density in "
+            f"{describe_rows(fit._rows[steep])}, as a root does at zero, so it would win whatever "
+            "its fit. Add a constant inside the transform, or use a family for counts."
+        )
     score = cross_validate(replace(fit._mixture(), transform=transform), data)
     doubts = [] if fit.posterior.diagnosis.ok else ["its draws failed their own checks"]
     if score.num_unreliable:

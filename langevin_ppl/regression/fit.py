@@ -1,5 +1,6 @@
 """The result of `regress`."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -75,7 +76,8 @@ class RegressionFit:
     _group_draws: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "posterior", FittedPosterior.of(self.posterior, self))
+        # Through a copy, since a cycle would keep the rows in memory until the next collection.
+        object.__setattr__(self, "posterior", FittedPosterior.of(self.posterior, copy.copy(self)))
 
     @property
     def formula(self) -> str:

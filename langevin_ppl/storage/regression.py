@@ -23,12 +23,12 @@ def to_stored(fit: RegressionFit) -> Stored:
     stored.groups["observed_data"] = to_dataset({design.formula.response: data.y}, leading=())
     stored.record["regression"] = {
         **{name: getattr(fit, name) for name in _PLAIN_FIELDS},
-        "family": fit.family,
+        # A release without links must refuse the file, and not predict with its own.
+        "family": f"{fit.family}:{fit.link}" if fit._family.link_position else fit.family,
         "formula": design.formula.text,
         "dot": design.formula.dot,
         "design": {"levels": design.levels, "states": design.states, "terms": design.terms},
         "observations": {k: x for k, x in vars(data).items() if k != "groups" and x is not None},
-        "link": fit.link,
         "prior_only": fit.prior_only,
         "source": None if fit._source is None else vars(fit._source),
         "fixed": fit._fixed,
@@ -42,7 +42,7 @@ def to_stored(fit: RegressionFit) -> Stored:
 
 def from_stored(stored: Stored) -> RegressionFit:
     record = stored.record["regression"]
-    family = find_family(record["family"], record.get("link"))
+    family = find_family(*record["family"].split(":"))
     formula = parse_formula(record["formula"], record["dot"], family.reserved_names)
     groups = record.get("groups", ())
     design = Design(

@@ -3,6 +3,7 @@
 import json
 import pickle
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,9 @@ import statsmodels.formula.api as smf
 from scipy import special, stats
 from typer.testing import CliRunner
 
-from langevin_ppl import InputError, LangevinWarning, load, regress, save
+from langevin_ppl import InputError, LangevinWarning, compare_models, load, regress, save
 from langevin_ppl.cli import app
+from langevin_ppl.diagnostics.adapter import loo
 
 # Four Monte Carlo errors of a mean at the default ESS, in SDs.
 SLACK = 4 / 1000**0.5
@@ -250,3 +252,46 @@ def test_the_commands(logged, votes, voters, penguins_path, tmp_path):
     voters.to_csv(table := tmp_path / "voters.csv")
     text = run("regress", table, VOTES, "--family", "bernoulli", "--ratios", "--interval", "0.95")
     assert text.count("97.5%") == 2 and "odds ratio" in text and "Bayesian R²" in text
+
+
+@pytest.mark.slow
+def test_all_of_it_with_group_terms():
+    rng, unit = np.random.default_rng(0), np.arange(240) % 12
+    table = pd.DataFrame({"x": rng.normal(size=240), "unit": unit})
+    slopes = 0.4 + rng.normal(0, 0.3, 12)
+    table["y"] = rng.poisson(np.exp(1 + rng.normal(0, 0.6, 12)[unit] + slopes[unit] * table["x"]))
+    fit = regress("y ~ x + (x | unit)", table, family="poisson")
+    drawn, start = fit.to_arviz().posterior, fit.posterior.diagnosis.burn_in
+    level, slope = (
+        fit.draws[x][..., None] + drawn[f"{x}|unit"].values[..., unit] for x in ("Intercept", "x")
+    )
+    means = np.exp(level + slope * table["x"].to_numpy())
+    np.testing.assert_allclose(fit.predict_draws(), means, rtol=1e-5)
+    own = pd.Series((means * slope)[:, start:].mean((0, 1))).groupby(unit).mean()
+    np.testing.assert_allclose(fit.effects("x", by="unit")["mean"], own, rtol=1e-4)
+    typical = fit.effects("x", data={"x": [0.0]}, new_levels="zero")["mean"].item()
+    assert typical == pytest.approx(
+        (np.exp(flat(fit)["Intercept"]) * flat(fit)["x"]).mean(), rel=1e-4
+    )
+    with pytest.raises(InputError, match="group_effects"):
+        fit.effects("unit")
+    pooled = regress("y ~ x", table, family="poisson")
+    assert fit.model_checks.ok and not pooled.model_checks.ok
+    assert fit.r_squared()["lower"] > pooled.r_squared()["upper"]
+    with warnings.catch_warnings(action="ignore"):
+        ranked = compare_models({"pooled": pooled, "groups": fit})
+    assert ranked.index[0] == "groups"
+    assert ranked["elpd"].iloc[0] == pytest.approx(
+        loo(fit.to_arviz(log_likelihood=True))["elpd"].sum(), abs=0.5
+    )
+
+
+def test_a_fit_that_was_saved_with_its_link_weights_and_columns_still_answers():
+    """Never write this file again: every later release must open it."""
+    old = load(Path(__file__).parent / "fit_ordinal_format_1.nc")
+    assert (old.family, old.link, old.levels) == ("ordinal", "probit", ["low", "mid", "high"])
+    assert old.num_observations == 60
+    w = {name: x.ravel() for name, x in flat(old).items()}
+    chance = special.ndtr(w["cutpoint[low|mid]"] - 2 * w["x"] - w["g[T.b]"]).mean()
+    assert old.predict({"x": [2], "g": ["b"]})["probability[low]"].item() == pytest.approx(chance)
+    assert list(old.effects("g").index) == [("b", level) for level in old.levels]

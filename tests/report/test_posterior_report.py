@@ -1,5 +1,4 @@
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -15,15 +14,6 @@ NAMES_WITH_MARKUP = [
     "</text></svg>{{ 7 * 7 }}",
     "$\\frac{$ 体重\x01",
 ]
-
-
-@pytest.fixture
-def browser():
-    executable = shutil.which("chromium") or shutil.which("chromium-browser")
-    if executable is None:
-        pytest.skip("Chromium is not installed")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable)
 
 
 def written(result, folder):

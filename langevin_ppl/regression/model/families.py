@@ -137,6 +137,11 @@ def _negative_binomial(mean: Any, dispersion: Any) -> Any:
     return scipy.stats.nbinom(1 / dispersion, 1 / (1 + dispersion * mean))
 
 
+def _beta(mean: Any, precision: Any) -> Any:
+    mean = np.clip(mean, 1e-15, 1 - 1e-15)  # Far from the data it rounds to 0 or 1.
+    return scipy.stats.beta(mean * precision, (1 - mean) * precision)
+
+
 def _of_a_trial(mean: float, variance: float) -> float:
     return mean * (1 - mean)
 
@@ -213,7 +218,7 @@ _ROWS = (
         supports.SHARES,
         links.FOR_SHARES,
         likelihood=distributions.beta,
-        distribution=lambda mean, total: scipy.stats.beta(mean * total, (1 - mean) * total),
+        distribution=_beta,
         auxiliary={"precision": lambda unit: dist.LogNormal(2.0, 3.0)},
         remedies={"heavy_tails": "", "unequal_spread": ""},
     ),

@@ -24,6 +24,7 @@ from langevin_ppl.tables.columns import holds_dates
 from langevin_ppl.tables.names import describe_rows, listing
 
 _ROWS, _DRAWS, _FEWEST_SPARE_ROWS = 10_000, 25, 12
+_MOST_PREDICTORS = 100
 _STEP = 1e-4
 # A row with this share of a column's variation decides its coefficient alone.
 _WHOLE_VARIATION = 0.95
@@ -295,7 +296,7 @@ def _predictors(
     else:
         columns = {name: table[name] for name in variables(design)}
     numbers, categories = {}, {}
-    for name, column in columns.items():
+    for name, column in list(columns.items())[:_MOST_PREDICTORS]:
         is_labels = table is not None and category_values(design, name, column) is not None
         if is_labels or holds_labels(column) or column.nunique() < 3:
             categories[name] = pd.factorize(column)[0]
@@ -325,7 +326,9 @@ def check_model(
         wanted.discard("overdispersion")
     checked = tuple(fault for fault in _CHECKS if fault in wanted)
     found = (_CHECKS[fault](case) for fault in checked)
-    note = f"All checks but the first used {len(rows):,} random rows."
-    return ModelChecks(
-        tuple(filter(None, found)), checked, (note,) * bool(len(rows) < data.counts.sum())
-    )
+    notes = []
+    if len(rows) < data.counts.sum():
+        notes.append(f"All checks but that of influence used {len(rows):,} random rows.")
+    if len(variables(design)) > _MOST_PREDICTORS:
+        notes.append(f"Only the first {_MOST_PREDICTORS} predictors were looked along.")
+    return ModelChecks(tuple(filter(None, found)), checked, tuple(notes))

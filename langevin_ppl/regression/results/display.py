@@ -1,13 +1,12 @@
 """A fit in words and a table, for the terminal, a notebook and the report."""
 
-import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics.diagnosis import verdict_lines
-from langevin_ppl.diagnostics.formatting import to_html, to_scale, to_text
+from langevin_ppl.diagnostics.formatting import to_html, to_scale, to_text, wrapped
 from langevin_ppl.regression.results import group_effects
 from langevin_ppl.regression.results.predictive import tail_probabilities
 from langevin_ppl.tables.names import listing
@@ -16,7 +15,6 @@ from langevin_ppl.text import escaped
 if TYPE_CHECKING:
     from langevin_ppl.regression.fit import RegressionFit
 
-_WIDTH = 88
 _ROWS_PRINTED = 60
 _HELD_OUT = "On the held-out rows (coverage is of 90% intervals):"
 
@@ -127,23 +125,16 @@ def _closing(fit: "RegressionFit") -> list[str]:
     ]
 
 
-def _wrapped(lines: list[str]) -> list[str]:
-    # Escaped first, or a line break in a name would pass for a space.
-    style: dict[str, Any] = {"width": _WIDTH, "break_on_hyphens": False}
-    indented = ((escaped(line), "    " if line.startswith("  - ") else "  ") for line in lines)
-    return [x for line, by in indented for x in textwrap.wrap(line, subsequent_indent=by, **style)]
-
-
 def as_text(fit: "RegressionFit", interval: float = 0.9, ratios: Any = None) -> str:
     priors = [(escaped(name), text) for name, text in fit.priors.items()][:_ROWS_PRINTED]
     width = max(len(name) for name, _ in priors)
     blocks = [
-        [title(fit), *_wrapped([*setting(fit), *explained(fit, interval)])],
+        [title(fit), *wrapped([*setting(fit), *explained(fit, interval)])],
         coefficient_table(fit, interval).head(_ROWS_PRINTED),
         *([] if ratios is None else [effect_text(ratios.head(_ROWS_PRINTED), interval)]),
         ["Priors:", *(f"  {name:{width}}  {text}" for name, text in priors)],
         *([_HELD_OUT, *table.to_string().splitlines()] for table in _scores(fit)),
-        _wrapped(_closing(fit)),
+        wrapped(_closing(fit)),
     ]
     return to_text(blocks)
 

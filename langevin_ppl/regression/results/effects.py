@@ -71,7 +71,8 @@ class Population:
     @np.errstate(over="ignore", invalid="ignore")
     def average(self, variable: str, values: Any, factor: Any = 1.0) -> np.ndarray:
         """The mean response times `factor`, had `variable` these values: `[group, draw, ...]`."""
-        table, weights = self.table.assign(**{variable: values}), self.share * factor
+        table, weights = self.table.copy(deep=False), self.share * factor
+        table[variable] = values
         family, count = self.mixture.family, self.group.max() + 1
         shape = (count, self.mixture.num_draws, *[len(family.levels)] * bool(family.levels))
         totals, done = np.zeros(shape), 0
@@ -129,7 +130,7 @@ def category_values(design: Design, variable: str, column: pd.Series) -> list[An
     values = {label_text(x): x for x in column.drop_duplicates().sort_values()}
     if not direct:
         return list(values.values())
-    levels = [level for level in design.levels[direct[0]] if level in values] or list(values)
+    levels = [level for level in (*design.levels[direct[0]], *values) if level in values]
     columns = "\n".join(design.names)
     unnamed = [level for level in levels if f"{direct[0]}[T.{level}]" not in columns]
     return [
@@ -233,7 +234,9 @@ def rows_to_average(
         if absent := [name for name in by if match_column(name, source.columns) is None]:
             raise InputError(f"{absent[0]!r} is not in the formula, so the fit lacks it. {remedy}")
         table = source.table()
-        return table.assign(**pick_columns(table, by)), fitted.counts
+        for name, column in pick_columns(table, by).items():
+            table[name] = column.array  # Under the user's spelling.
+        return table, fitted.counts
     weights = weight_names(source)
     table = read_new_rows(design, data, checked_options(read_options), [*by, *weights])
     weights = [name for name in weights if match_column(name, list(table)) is not None]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from langevin_ppl.diagnostics.formatting import Block, Shown
+from langevin_ppl.diagnostics.formatting import Block, Shown, wrapped
 
 Fault = Literal[
     "influential_rows",
@@ -81,4 +81,4 @@ class ModelChecks(Shown):
         yield from (f"  - {problem}" for problem in self.problems)
 
     def _blocks(self) -> Sequence[Block]:
-        return [list(self.lines())]
+        return [wrapped(self.lines())]
