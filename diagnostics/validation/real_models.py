@@ -57,8 +57,8 @@ class _Estimates(NamedTuple):
         return self.covariance
 
 
-def _polished(model):
-    rough = model.fit(method="bfgs", maxiter=2000, disp=0)
+def _polished(model, start=None):
+    rough = model.fit(start, method="bfgs", maxiter=2000, disp=0)
     return model.fit(rough.params, method="newton", disp=0)
 
 
@@ -96,7 +96,10 @@ def _categorical(formula, data, link):
 
 def _zero_inflated_poisson(formula, data, link, kind=sm.ZeroInflatedPoisson):
     model = kind.from_formula(formula, data)
-    params = _polished(model).params.to_numpy()
+    # From its own start, statsmodels can end in NaN.
+    start = np.zeros(len(model.exog_names))
+    start[1], start[1 + model.exog.shape[1] :] = np.log(model.endog.mean()), 0.5
+    params = _polished(model, start).params.to_numpy()
     # The Hessian that statsmodels has for these models lacks some terms.
     return _Estimates(
         params, np.linalg.inv(-approx_hess(params, model.loglike))
@@ -121,8 +124,8 @@ _CASES = [
     Case(
         "zero_inflated_negative_binomial",
         "log",
-        "fair",
-        "np.ceil(affairs) ~ rate_marriage + yrs_married",
+        "modechoice",
+        "ttme ~ hinc + psize",
     ),
 ]
 CASES = {str(case): case for case in _CASES}

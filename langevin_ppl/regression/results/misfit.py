@@ -58,7 +58,8 @@ def curve(residuals: np.ndarray, candidates: np.ndarray, fitted: np.ndarray) -> 
         score @ np.linalg.pinv((basis.T * each**2) @ basis, hermitian=True) @ score
         for score, each in zip(scores.T, rest.T, strict=True)
     ]
-    statistic = np.median(np.minimum((scores**2).sum(0), robust))
+    variance = np.maximum(((residuals - basis @ scores) ** 2).mean(0), 1)
+    statistic = np.median(np.minimum((scores**2).sum(0) / variance, robust))
     return Test(stats.chi2.sf(statistic, len(scores)), np.sqrt(statistic / len(basis)))
 
 
