@@ -10,7 +10,7 @@ import numpy as np
 
 from langevin_ppl._compat.jax_internals import is_traced, is_tracing
 
-_OPTIONS: dict[str, str | bool] = {
+_OPTIONS: dict[str, Any] = {
     # These emitters double the time to compile for a CPU, and gain nothing on programs like ours.
     "xla_cpu_use_fusion_emitters": False,
     # One operation at a time. Side by side, batched calls of LAPACK can each hold a thread while
@@ -20,7 +20,7 @@ _OPTIONS: dict[str, str | bool] = {
 
 
 @functools.cache
-def _known_options() -> dict[str, str | bool]:
+def _known_options() -> dict[str, Any]:
     """Versions of XLA differ in their options."""
     lowered, known = jax.jit(lambda x: x).lower(np.float32(0)), {}
     for name, value in _OPTIONS.items():
@@ -48,7 +48,7 @@ def hasty_jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.cache
     def jitted() -> Callable[..., Any]:
-        options = _OPTIONS if _options_are_known() else {}
-        return jax.jit(function, compiler_options={**options, "xla_backend_optimization_level": 0})
+        options = _known_options() | {"xla_backend_optimization_level": 0}
+        return jax.jit(function, compiler_options=options)
 
     return lambda *arguments: jitted()(*arguments)

@@ -233,7 +233,9 @@ def test_a_pinned_fit_with_groups_still_predicts():
     fit = load(Path(__file__).with_name("fit_groups_format_1.nc"))
     assert fit.formula == "y ~ x + (x | a)" and fit.group_effects().shape == (10, 4)
     new = pd.DataFrame({"x": [1.0, 1.0], "a": ["v", "new"]})
-    np.testing.assert_allclose(fit.predict(new, new_levels="zero")["mean"], [1.150789, 0.9440303], rtol=1e-6)
+    np.testing.assert_allclose(
+        fit.predict(new, new_levels="zero")["mean"], [1.150789, 0.9440303], rtol=1e-6
+    )
 
 
 def test_saving_and_pickling_keep_the_groups(grouped, tmp_path):

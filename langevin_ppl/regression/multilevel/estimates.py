@@ -17,9 +17,9 @@ import pandas as pd
 from numpyro.distributions import biject_to
 
 from langevin_ppl.optimize.estimate import PointEstimate
+from langevin_ppl.regression.model.compiled import compiled
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.whitening import CoefficientPrior
-from langevin_ppl.regression.model.compiled import compiled
 from langevin_ppl.regression.multilevel.laplace import Laplace, work_of_an_evaluation
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.program import (

@@ -26,8 +26,8 @@ from langevin_ppl.inference.sampling import sample_posterior
 from langevin_ppl.memory import require_memory
 from langevin_ppl.progress import progress_bar_for
 from langevin_ppl.regression.formula.groupings import runs
-from langevin_ppl.regression.multilevel.adjusted import AdjustedRun, storage_type
 from langevin_ppl.regression.model.compiled import compiled
+from langevin_ppl.regression.multilevel.adjusted import AdjustedRun, storage_type
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.program import Program
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to
 
-from langevin_ppl.regression.model.program import Observations, Setup
 from langevin_ppl.regression.model.compiled import compiled
+from langevin_ppl.regression.model.program import Observations, Setup
 
 _CALLS = 1000
 

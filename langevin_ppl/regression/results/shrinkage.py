@@ -50,6 +50,8 @@ def _derivatives(mixture: Mixture, data: Observations) -> np.ndarray:
     for block, eta in mixture.linear_predictors(data):
         part = data.take(block)
         for own, shift in zip(values, step * np.eye(len(values)), strict=True):
-            down, level, up = (mixture.log_likelihood(part, eta + x * shift).mean(1) for x in (-1, 0, 1))
+            down, level, up = (
+                mixture.log_likelihood(part, eta + x * shift).mean(1) for x in (-1, 0, 1)
+            )
             own[:, block] = (up - down) / (2 * step), (2 * level - up - down).clip(0) / step**2
     return values * data.counts
