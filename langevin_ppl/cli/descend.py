@@ -41,7 +41,7 @@ def command(
     batch_size: Annotated[int | None, typer.Option(min=1, help="SGD's rows a step.")] = None,
     tolerance: Annotated[float | None, typer.Option(help="The gap to aim for.")] = None,
     whiten: Annotated[
-        bool, typer.Option("--whiten", help="Precondition by the Hessian at the start.")
+        bool, typer.Option("--whiten", help="Rescale by the curvature at the start.")
     ] = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE.png", help="Draw the gaps and the path.")

@@ -31,7 +31,7 @@ def command(
     var_names: Annotated[
         list[str] | None,
         typer.Option(
-            "--var-names", "--var", metavar="SITE", help="Judge only this site. Repeatable."
+            "--var-names", "--var", metavar="SITE", help="Judge only this variable. Repeatable."
         ),
     ] = None,
     as_json: output.JsonOption = False,

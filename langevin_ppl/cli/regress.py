@@ -63,7 +63,7 @@ def command(
     data: Annotated[
         str, typer.Argument(help="A CSV, TSV, Excel or Parquet file, or - for standard input.")
     ],
-    formula: Annotated[str, typer.Argument(help="Such as 'y ~ x + log(dose) * group'.")],
+    formula: Annotated[str, typer.Argument(help="Such as 'y ~ log(dose) * sex + (1 | id)'.")],
     family: Annotated[
         str, typer.Option(metavar="NAME", help="Such as bernoulli; an unknown one lists them.")
     ] = "gaussian",
@@ -75,7 +75,11 @@ def command(
         str, typer.Option(metavar="drop|raise", help="What to do with incomplete rows.")
     ] = "drop",
     sampler: Annotated[
-        str | None, typer.Option(metavar="NAME", help="langevin, ula, mala, sgld or nuts.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="langevin, ula, mala, sgld, exact or nuts. By default it is chosen.",
+        ),
     ] = None,
     held_out: Annotated[
         Path | None,

@@ -56,7 +56,7 @@ def command(
         typer.Option("--num-samples", "--samples", min=1, help="Draws per chain, if not by ESS."),
     ] = None,
     target_ess: Annotated[
-        int, typer.Option(min=1, help="Sample until every scalar has this effective sample size.")
+        int, typer.Option(min=1, help="Sample until every value has this effective sample size.")
     ] = 1000,
     thinning: Annotated[int, typer.Option(min=1, help="Keep one draw in this many.")] = 1,
     max_steps: Annotated[

@@ -120,17 +120,17 @@ def judge_bias(table: pd.DataFrame, noise_limit: np.ndarray) -> tuple[Bias, np.n
         sharp = noise < thresholds.SETTLED_RELATIVE_NOISE * abs(errors)
         status, settled = "large", bool(sharp[large].any())
         found = found if large[:, :2].any() else f"a shift of {worst(large, evidence)}"
-        message = f"The step size biases the draws: a coupled run at half the step finds {found}."
+        message = f"The step size biases the draws: a second run at half the step finds {found}."
     elif unclear.any():
         status, settled = "unclear", False
         message = (
-            "Step-size bias could not be ruled out: a coupled run at half the step was too noisy, "
+            "Step-size bias could not be ruled out: a second run at half the step was too noisy, "
             f"and finds a shift of {worst(unclear, margins)}."
         )
     else:
         clear = margins[np.isfinite(noise_limit)] < thresholds.SETTLED_SMALL_BIAS
         status, settled = "small", bool(clear.all())
-        message = f"Step-size bias is small: a coupled run at half the step finds at most {found}."
+        message = f"Step-size bias is small: a second run at half the step finds at most {found}."
     largest = float(abs(errors[worst_mean, 0])), float(errors[worst_sd, 1])
     at_fault = (large if large.any() else unclear).any(axis=1)
     return Bias(status, message, *largest, table), at_fault, settled

@@ -87,7 +87,7 @@ def stuck_chains(table: pd.DataFrame, stuck: np.ndarray) -> Iterator[Problem]:
     still = f"the draws of {listed(rows.index)} never move"
     remedy = "Use a smaller step, another starting point, or float64."
     if len(chains) == len(stuck):
-        remedy += " If a site is constant by construction, leave it out with var_names."
+        remedy += " If a variable is constant by construction, leave it out with var_names."
         yield from_draws("stuck", rows, f"Every chain is stuck: {still}.", remedy)
     else:
         who = f"Chain {chains[0]} is" if len(chains) == 1 else f"Chains {listed(chains)} are"

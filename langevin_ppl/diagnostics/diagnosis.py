@@ -109,7 +109,7 @@ class Diagnosis(Shown):
         lines = [f"{label}: {text}." for label, text in facts(self).items()]
         if len(shown) < len(self.table):
             lines.insert(
-                0, f"These are the {len(shown)} least certain of {len(self.table):,} scalars."
+                0, f"These are the {len(shown)} least certain of {len(self.table):,} values."
             )
         if self.bias.status not in FAILING:
             lines.append(self.bias.message)

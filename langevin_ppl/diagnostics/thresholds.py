@@ -112,8 +112,8 @@ def bias_noise_limit(ess: float) -> float:
     return max(0.04, 2.5 / math.sqrt(max(ess, LEAST_ESS)))
 
 
-# Step-size bias, from what the steps show for free. On the targets in diagnostics/validation,
-# bias nears its limit only beyond these, so within them the coupled run is not paid for.
+# Step-size bias, from the steps' own errors. On the targets in diagnostics/validation,
+# bias nears its limit only beyond these, so within them the coupled run is left out.
 
 SAFE_ACCUMULATED_ERROR = 0.15
 SAFE_SUBDIVIDED = 0.01

@@ -161,7 +161,7 @@ def plot_bias(result: Any) -> Figure:
     """The step-size bias of each mean and SD, with two standard errors either side."""
     bias = diagnose(result).bias
     if bias.table is None:
-        raise InputError(f"There is no estimate per scalar to plot. {bias.message}")
+        raise InputError(f"There is no estimate of the bias to plot. {bias.message}")
     table = _largest_biases(bias.table).replace([np.inf, -np.inf], np.nan)
     size = (10, 0.9 + 0.24 * max(len(table), 3))
     figure = NotebookFigure(figsize=size, layout="constrained", facecolor="white")

@@ -62,7 +62,7 @@ def _summary(diagnosis: Diagnosis) -> Section:
     )
     for what, count in (("table shows", _TABLE_ROWS), ("plots show", plots.PANELS_SHOWN)):
         if len(table) > count:
-            guide += f" The {what} the {count} least certain of {len(table):,} scalars."
+            guide += f" The {what} the {count} least certain of {len(table):,} values."
     return Section("Summary", [formatted(shown).rename(columns=_HEADINGS), guide, facts(diagnosis)])
 
 

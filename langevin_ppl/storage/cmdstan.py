@@ -70,7 +70,10 @@ def read_cmdstan(text: str) -> Chains:
 
 
 def after_parameters(samples: Mapping[str, np.ndarray], dimension: int | None) -> list[str]:
-    """CmdStan writes the parameters first, then the quantities computed from them."""
+    """CmdStan writes the parameters first, then the quantities computed from them.
+
+    Only its mass matrix tells their `dimension`. Without one, every column is a parameter.
+    """
     sites, counted = list(samples), 0
     for position, site in enumerate(sites if dimension is not None else ()):
         if counted >= (dimension or 0):
