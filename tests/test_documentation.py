@@ -13,10 +13,13 @@ import pytest
 import langevin_ppl
 from langevin_ppl.cli import main
 from langevin_ppl.diagnostics.problem import Code
+from langevin_ppl.regression.formula import group_design
+from langevin_ppl.regression.model.families import FAMILIES
+from langevin_ppl.regression.multilevel.checks import MOST_EFFECTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-INDEXES = [ROOT / "models" / "README.md", ROOT / "diagnostics" / "README.md"]
+INDEXES = [ROOT / "CHANGELOG.md", ROOT / "models" / "README.md", ROOT / "diagnostics" / "README.md"]
 PACKAGE = Path(langevin_ppl.__file__).parent
 WITH_EXAMPLES = sorted(path for path in PACKAGE.rglob("*.py") if ">>> " in path.read_text("utf-8"))
 
@@ -80,3 +83,16 @@ def test_the_architecture_page_names_real_files():
 def test_every_code_of_a_problem_is_documented():
     page = (ROOT / "docs" / "diagnostics.md").read_text("utf-8")
     assert not [code for code in typing.get_args(Code) if f"`{code}`" not in page]
+
+
+def test_every_family_is_documented():
+    page = (ROOT / "docs" / "regression.md").read_text("utf-8")
+    assert not [name for name in FAMILIES if f"`{name}`" not in page]
+
+
+def test_the_limits_of_group_terms_are_the_real_ones():
+    page = (ROOT / "docs" / "limits.md").read_text("utf-8")
+    varying, correlated = group_design.MOST_VARYING_COLUMNS, group_design.MOST_CORRELATED_COLUMNS
+    assert f"| Groupings in a formula | {group_design.MOST_GROUPINGS} |" in page
+    assert f"| {varying}, and {correlated} in one correlated term |" in page
+    assert f"varying columns | {MOST_EFFECTS:,} |" in page
