@@ -1,6 +1,7 @@
 """The result of `regress`."""
 
 import copy
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,6 +29,7 @@ from langevin_ppl.regression.results.effects import (
     find_variable,
     ratio_table,
     rows_to_average,
+    scope_of,
     summarise,
 )
 from langevin_ppl.regression.results.fitted_posterior import FittedPosterior
@@ -194,8 +196,8 @@ class RegressionFit:
         """How the expected response changes with a column, on average over the rows.
 
         For numbers this is the slope, and for labels each one's contrast with the reference level.
-        The frame has `mean`, `sd`, and the central interval from `lower` to `upper`. The last
-        options are those of `predict`.
+        The frame has `mean`, `sd`, and the central interval from `lower` to `upper`. Each row stays
+        in its group, with that group's effects. The last options are those of `predict`.
 
         Args:
             by: Average within each value of these columns.
@@ -209,6 +211,8 @@ class RegressionFit:
         )
         fitted = (table if self._source is None else self._source.table())[variable]
         mixture = self._mixture(original=original_scale)
+        if data is None and (scope := scope_of(design, variable)):
+            logging.getLogger(__name__).warning(scope)
         return average_effects(
             design, mixture, table, counts, fitted, by, values, new_levels, tails
         )

@@ -119,10 +119,20 @@ def _numbers(
 
 
 def as_rows(
-    design: Design, columns: Columns, rows: pd.Index, y: np.ndarray, new_levels: str = "error"
+    design: Design,
+    columns: Columns,
+    rows: pd.Index,
+    y: np.ndarray,
+    new_levels: str = "error",
+    supposed: Columns | None = None,
 ) -> Observations:
-    """Rows whose predictors are complete, as numbers."""
-    groups = group_rows(design, columns, rows, new_levels)
+    """Rows whose predictors are complete, as numbers.
+
+    `supposed` columns replace predictors, but leave each row in its group: a plot of land that is
+    sown with another variety is still the same plot.
+    """
+    ids, columns = columns, {**columns, **(supposed or {})}
+    groups = group_rows(design, columns, ids, rows, new_levels)
     return Observations(design.matrix(columns, rows), y, design.offset(columns, rows), groups)
 
 

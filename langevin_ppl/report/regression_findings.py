@@ -67,6 +67,8 @@ def _curves(
         f"The {display.outcome(fit)} along each predictor, with its 90% interval, averaged over "
         f"the others. Dots are {'pools of ' * is_pooled}the data, adjusted for the other terms."
     )
+    if fit._group_draws:
+        caption += " The intervals are for the fitted groups, and not for groups at large."
     if len(names) < (count := len(effects.variables(fit._design))):
         caption += f" These are the {len(names)} clearest of {count:,} predictors."
     return [Gallery(figures, caption)] * bool(figures)
@@ -101,11 +103,9 @@ def _effects(fit: RegressionFit, table: pd.DataFrame, names: list[str]) -> list[
     sampled = f", of which {len(table):,} were drawn at random" * (
         len(table) < fit.num_observations
     )
-    return [
-        Section(
-            "Average effects", [f"{guide}{sampled}.", text], is_folded=len(text) > _MOST_EFFECTS
-        )
-    ]
+    scopes = filter(None, (effects.scope_of(design, name) for name in names))
+    blocks: list[Block] = [" ".join([f"{guide}{sampled}.", *scopes]), text]
+    return [Section("Average effects", blocks, is_folded=len(text) > _MOST_EFFECTS)]
 
 
 def _effect_name(name: str, known: list | None, key: object, fit: RegressionFit) -> str:

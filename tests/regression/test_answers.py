@@ -255,7 +255,7 @@ def test_the_commands(logged, votes, voters, penguins_path, tmp_path):
 
 
 @pytest.mark.slow
-def test_all_of_it_with_group_terms():
+def test_all_of_it_with_group_terms(caplog):
     rng, unit = np.random.default_rng(0), np.arange(240) % 12
     table = pd.DataFrame({"x": rng.normal(size=240), "unit": unit})
     slopes = 0.4 + rng.normal(0, 0.3, 12)
@@ -269,6 +269,7 @@ def test_all_of_it_with_group_terms():
     np.testing.assert_allclose(fit.predict_draws(), means, rtol=1e-5)
     own = pd.Series((means * slope)[:, start:].mean((0, 1))).groupby(unit).mean()
     np.testing.assert_allclose(fit.effects("x", by="unit")["mean"], own, rtol=1e-4)
+    assert "varies by 'unit', and this is its average in the fitted groups" in caplog.text
     typical = fit.effects("x", data={"x": [0.0]}, new_levels="zero")["mean"].item()
     assert typical == pytest.approx(
         (np.exp(flat(fit)["Intercept"]) * flat(fit)["x"]).mean(), rel=1e-4

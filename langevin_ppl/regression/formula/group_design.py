@@ -177,21 +177,26 @@ def _labelled(design: Design, factor: str, columns: Columns) -> tuple[np.ndarray
 
 
 def group_rows(
-    design: Design, columns: Columns, rows: pd.Index, new_levels: str = "error"
+    design: Design, columns: Columns, ids: Columns, rows: pd.Index, new_levels: str = "error"
 ) -> tuple[GroupRows, ...]:
-    """Each grouping's part in these rows. Unless `new_levels` is "error", a grouping's columns
-    may be absent or blank, which stands for one more new level."""
-    return tuple(_rows_of(design, each, columns, rows, new_levels) for each in design.groupings)
+    """Each grouping's part in these rows: the slopes from `columns`, and the groups from `ids`.
+
+    Unless `new_levels` is "error", an id may be absent or blank, which is one more new level.
+    """
+    return tuple(_rows_of(design, x, columns, ids, rows, new_levels) for x in design.groupings)
 
 
 def _rows_of(
-    design: Design, grouping: Grouping, columns: Columns, rows: pd.Index, new_levels: str
+    design: Design,
+    grouping: Grouping,
+    columns: Columns,
+    ids: Columns,
+    rows: pd.Index,
+    new_levels: str,
 ) -> GroupRows:
     pairs = zip(_terms_of(design, grouping.name), grouping.terms, strict=True)
     values = [replace(_part(design, x), terms=terms).matrix(columns, rows) for x, terms in pairs]
-    positions, labels = zip(
-        *(_or_blank(design, x, columns, rows) for x in grouping.by), strict=True
-    )
+    positions, labels = zip(*(_or_blank(design, x, ids, rows) for x in grouping.by), strict=True)
     kinds, members = combinations(positions)
     given = [each[column] for each, column in zip(labels, members.T, strict=True)]
     known = [_positions(*pair) for pair in zip(given, grouping.labels, strict=True)]

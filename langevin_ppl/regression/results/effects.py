@@ -71,12 +71,13 @@ class Population:
     @np.errstate(over="ignore", invalid="ignore")
     def average(self, variable: str, values: Any, factor: Any = 1.0) -> np.ndarray:
         """The mean response times `factor`, had `variable` these values: `[group, draw, ...]`."""
-        table, weights = self.table.copy(deep=False), self.share * factor
-        table[variable] = values
+        table, weights = self.table, self.share * factor
+        supposed = {variable: pd.Series(values, table.index, name=variable)}
         family, count = self.mixture.family, self.group.max() + 1
         shape = (count, self.mixture.num_draws, *[len(family.levels)] * bool(family.levels))
         totals, done = np.zeros(shape), 0
-        for positions, data in rows_of(self.design, family, table, self.new_levels):
+        parts = rows_of(self.design, family, table, self.new_levels, supposed=supposed)
+        for positions, data in parts:
             for block, eta in self.mixture.linear_predictors(data):
                 rows = positions[block]
                 groups, places = np.unique(self.group[rows], return_inverse=True)
@@ -108,6 +109,20 @@ def find_variable(design: Design, name: Any) -> str:
     if name in design.formula.grouped_by:
         remedy = "It names the groups, whose effects are in group_effects()."
     raise InputError(f"{name!r} is not a column that the predictors use. {remedy}")
+
+
+def scope_of(design: Design, variable: str) -> str:
+    """A caution for a column whose effect varies by group, or else nothing."""
+    formula = design.formula
+    varying = [
+        group.grouping
+        for group in formula.groups
+        if any(variable in formula.columns(term.factors) for term in group.terms)
+    ]
+    return (
+        f"The effect of {variable!r} varies by {listing(dict.fromkeys(varying))}, and this is its "
+        "average in the fitted groups. The coefficients, which are for all groups, are less sure."
+    ) * bool(varying)
 
 
 def _factors_of(design: Design, variable: str) -> list[str]:

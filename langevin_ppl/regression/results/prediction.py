@@ -37,18 +37,30 @@ from langevin_ppl.tables.names import describe_rows, match_column
 
 
 def rows_of(
-    design: Design, family: Family, table: pd.DataFrame, new_levels: str, *, with_y: bool = False
+    design: Design,
+    family: Family,
+    table: pd.DataFrame,
+    new_levels: str,
+    *,
+    with_y: bool = False,
+    supposed: Columns | None = None,
 ) -> Iterator[tuple[np.ndarray, Observations]]:
-    """Blocks of the rows that can be predicted: their positions in `table`, and their numbers."""
-    columns, complete = predictor_columns(design, table, new_levels)
-    complete = within_splines(design, columns, complete, table.index)
+    """Blocks of the rows that can be predicted: their positions in `table`, and their numbers.
+
+    `supposed` is as in `as_rows`.
+    """
+    (columns, complete), supposed = predictor_columns(design, table, new_levels), supposed or {}
+    complete = within_splines(design, {**columns, **supposed}, complete, table.index)
     y = _responses(design, family, table) if with_y else np.full(len(table), np.nan)
     trials = _trials(design, family, table)
     for block in blocks(len(table), len(design.names)):
         if (chosen := complete[block]).any():
-            part = take_rows({name: x.iloc[block] for name, x in columns.items()}, chosen)
+            part, changes = (
+                take_rows({name: x.iloc[block] for name, x in each.items()}, chosen)
+                for each in (columns, supposed)
+            )
             positions = block.start + np.flatnonzero(chosen)
-            data = as_rows(design, part, table.index[positions], y[positions], new_levels)
+            data = as_rows(design, part, table.index[positions], y[positions], new_levels, changes)
             yield positions, replace(data, trials=None if trials is None else trials[positions])
 
 
