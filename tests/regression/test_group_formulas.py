@@ -159,6 +159,9 @@ def test_an_unseen_level_of_a_slope_is_refused_even_for_a_new_group():
     [
         ("y ~ (1 | row)", {}, r"sd\(Intercept\|row\) and sigma are unidentified"),
         ("b ~ x + (1 | g)", {}, "same in all rows of each 'g'"),
+        ("I(b + x) ~ x + (1 | g)", {}, "exact function of the groups and the predictors"),
+        ("y ~ C(row // 4) + (1 | I(row // 4))", {}, r"say nothing of sd\(Intercept"),
+        ("ordered(f) ~ x", {"family": "ordinal"}, r"as in C\(y, levels="),
         ("y ~ (1 | g)", {"sampler": "sgld"}, "SGLD cannot"),
         ("y ~ (1 | g)", {"target_ess": 1e12}, "of memory"),
         ("y ~ (1 | g)", {"num_chains": 0}, "num_chains"),

@@ -112,6 +112,41 @@ def test_every_family(family, tmp_path):
 
 
 @slow
+@pytest.mark.parametrize("link", ["inverse", "identity"])
+def test_a_link_whose_predictor_must_stay_positive(link):
+    """The response is in the hundreds, so under the inverse link every effect is tiny."""
+    rng, g = np.random.default_rng(0), np.arange(300) % 20
+    mean = 300 + 60 * rng.normal(size=20)
+    table = {"g": g, "y": rng.gamma(100, mean[g] / 100)}
+    fit = regress("y ~ (1 | g)", table, family="gamma", link=link)
+    assert fit.posterior.diagnosis.ok, fit
+    truth, row = (1 / mean if link == "inverse" else mean).std(ddof=1), fit.summary().iloc[1]
+    assert abs(row["mean"] - truth) < row["sd"] and abs(row["mle"] - truth) < row["sd"]
+
+
+@slow
+def test_groups_that_are_a_category_too_are_questioned():
+    """The data then say nothing of the SD, which keeps its prior if the coefficients' are flat."""
+    priors = {"sd": "HalfNormal(1)", "Intercept": "Normal(0, 100)", "slopes": "Normal(0, 100)"}
+    with pytest.warns(LangevinWarning, match="already give each 'g' its own 'Intercept'"):
+        fit = regress("y ~ C(g) + (1 | g)", TABLE, priors=priors)
+    assert fit.posterior.diagnosis.ok, fit
+    assert_moments(fit.draws["sd(Intercept|g)"], stats.halfnorm.mean(), stats.halfnorm.std())
+
+
+@slow
+@pytest.mark.parametrize("plots", ["a:b", "a:g"], ids=["labels reused", "labels of their own"])
+def test_an_effect_leaves_each_row_in_its_group(plots):
+    """As in a split plot, whose treatment `a` also names the plots."""
+    table = TABLE.assign(g=TABLE["a"] + TABLE["b"].astype(str))
+    fit = regress(f"y ~ a + (1 | {plots})", table)
+    found, columns = fit.effects("a"), ["mean", "sd", "lower", "upper"]
+    np.testing.assert_allclose(found, fit.summary()[columns][1 : 1 + len(found)], rtol=1e-5)
+    with pytest.raises(InputError, match="Call regress again"):
+        fit.posterior.extend()
+
+
+@slow
 def test_a_weighted_row_is_so_many_rows():
     weighted = regress("y ~ x + (1 | g)", TABLE, weights="w")
     plain = regress("y ~ x + (1 | g)", TABLE.loc[TABLE.index.repeat(TABLE["w"])])

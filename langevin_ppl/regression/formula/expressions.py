@@ -134,6 +134,10 @@ class _Translator:
                     values = below(*(each.value for each in node.keywords))
                     keywords = dict(zip(keys, values, strict=True))
                     return _checked(Call(function, below(*node.args), keywords, self.text(node)))
+        if isinstance(node, ast.Call) and (ours := functions.EQUIVALENTS.get(self.text(node.func))):
+            raise InputError(
+                f"{self.text(node)[:80]!r} is not how formulas are written here. {ours}"
+            )
         raise InputError(
             f"{self.text(node)[:80]!r} is not allowed in a formula, which cannot run code. Use "
             f"columns, numbers, arithmetic, comparisons and these functions: "

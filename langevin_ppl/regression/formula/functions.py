@@ -61,6 +61,16 @@ OTHERS: dict[str, Callable[..., Any]] = {
     "p": _tally,
 }
 _OTHER_SPELLINGS = {"factor": "C", "as.factor": "C", "prop": "p", "proportion": "p"}
+# What to write for the functions of R and its packages.
+EQUIVALENTS = {
+    **dict.fromkeys(
+        ("ordered", "as.ordered"), "List the order, as in C(y, levels=['low', 'mid', 'high'])."
+    ),
+    **dict.fromkeys(("s", "ns"), "For a smooth curve, write cr(x, df=5) or bs(x, df=5)."),
+    "relevel": "For another reference level, write C(g, Treatment('level')).",
+    "ifelse": "Write where(condition, a, b).",
+    "interaction": "Write a:b.",
+}
 CONTRASTS: dict[str, Callable[..., Any]] = {
     "Treatment": _treatment,
     "Sum": contrasts.SumContrasts,

@@ -11,6 +11,8 @@ from langevin_ppl.regression.multilevel.layout import Multilevel
 MOST_EFFECTS = 1_000_000
 # A predictor this many SDs from zero makes the intercept an extrapolation.
 _FAR_FROM_ZERO = 8
+# Of the noise without the groups. Sums of squares lose all their digits below about this.
+_NO_NOISE = 1e-8
 
 
 def require_identified(model: Multilevel, response: str) -> None:
@@ -20,6 +22,9 @@ def require_identified(model: Multilevel, response: str) -> None:
             f"The model has {count:,} group effects, and the limit is {MOST_EFFECTS:,}. Let fewer "
             "terms vary, or fit a sample of the groups."
         )
+    for at in model.large:
+        if model.repeated[at] and not (fixed.priors.chosen or model.covariances[at].chosen):
+            raise InputError(_repetition(model, at))
     noise = fixed.family.noise_scale
     if noise is None or noise in fixed.priors.fixed:
         return
@@ -45,9 +50,31 @@ def require_identified(model: Multilevel, response: str) -> None:
             )
 
 
+def require_noise(model: Multilevel, noise: float, response: str) -> None:
+    """`noise` is the pilot's estimate of the family's noise scale."""
+    fixed = model.fixed
+    if fixed.family.noise_scale not in (None, *fixed.priors.fixed) and (
+        noise < _NO_NOISE * fixed.rough.noise
+    ):
+        raise InputError(
+            f"The response {response!r} is an exact function of the groups and the predictors, so "
+            "there is no noise to estimate. Remove any predictor that was computed from it."
+        )
+
+
+def _repetition(model: Multilevel, at: int) -> str:
+    name, column = model.groupings[at].name, model.repeated[at][0]
+    return (
+        f"The other terms already give each {name!r} its own {column!r}, so the data say nothing "
+        f"of sd({column}|{name}), and its prior only widens the coefficients. Remove either the "
+        "group term, or the terms that tell those groups apart."
+    )
+
+
 def doubts_about(model: Multilevel) -> list[str]:
     """Where the posterior is proper, but leans on the priors."""
-    fixed, data, doubts = model.fixed, model.fixed.data, []
+    fixed, data = model.fixed, model.fixed.data
+    doubts = [_repetition(model, at) for at, columns in enumerate(model.repeated) if columns]
     triples = list(zip(model.groupings, model.covariances, data.groups, strict=True))
     for grouping, covariance, rows in triples:
         name, width = grouping.name, len(grouping.columns)

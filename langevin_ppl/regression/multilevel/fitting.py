@@ -16,7 +16,11 @@ from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.regression.model.program import Observations, Specification
-from langevin_ppl.regression.multilevel.checks import doubts_about, require_identified
+from langevin_ppl.regression.multilevel.checks import (
+    doubts_about,
+    require_identified,
+    require_noise,
+)
 from langevin_ppl.regression.multilevel.coordinates import coordinates_from
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.pilot import fit_pilot
@@ -76,6 +80,7 @@ def fit_multilevel(
     # The matrices are small, and threads that wait for them can cost a hundred times the work.
     with threadpool_limits(1, "blas"):
         program = program_for(model)
+        require_noise(model, program.pilot.noise, design.formula.response)
         posterior, draws = sample_with_effects(program, plan, options)
         points, found = find_group_points(program, neutral if has_chosen else None)
     effects = {each.name: x for each, x in zip(design.groupings, draws, strict=True)}

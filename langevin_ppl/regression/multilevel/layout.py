@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from langevin_ppl.regression.formula.groupings import Grouping
 from langevin_ppl.regression.model.covariances import Covariance
@@ -52,13 +53,33 @@ class Multilevel:
         return [width * count for width, count in self.shapes]
 
     @cached_property
+    def repeated(self) -> list[list[str]]:
+        """For each grouping, the columns that the coefficients already fit level by level, as
+        C(g) does for (1 | g)."""
+        data, width = self.fixed.data, self.fixed.data.X.shape[1]
+        found: list[list[str]] = [[] for _ in self.groupings]
+        if all(each.num_levels > width for each in self.groupings):
+            return found
+        root = self.fixed.rough.reduction.root[:width, :width]
+        lengths = np.linalg.norm(root, axis=0).clip(1e-300)
+        inverse = np.linalg.pinv(root / lengths, rcond=1e-9) / lengths[:, None]
+        for own, grouping, rows in zip(found, self.groupings, data.groups, strict=True):
+            for name, x in zip(grouping.columns, rows.values.T, strict=True):
+                if grouping.num_levels <= width and x.any():
+                    Z = sparse.csr_array((x * data.counts, (rows.codes, np.arange(len(x)))))
+                    explained = np.sum((Z @ data.X @ inverse) ** 2) / (data.counts @ x**2)
+                    own += [name] * bool(explained > 1 - 1e-7)
+        return found
+
+    @cached_property
     def small(self) -> list[int]:
         """The positions of the groupings in the dense block."""
         products = max(_CHEAP_PRODUCTS, 2 * len(self.fixed.data.y))
         room, chosen = min(_MOST_DENSE_EFFECTS, products // sum(self.sizes)), []
         for at in self._by_levels:
             few = _FEW_OF_THE_LARGEST if at == self._by_levels[-1] else _FEW_LEVELS
-            if self.shapes[at][1] <= few and self.sizes[at] <= room:
+            # The data say nothing of a repeated one's SD, so the coefficients must follow it.
+            if (self.shapes[at][1] <= few or self.repeated[at]) and self.sizes[at] <= room:
                 chosen.append(at)
                 room -= self.sizes[at]
         return chosen

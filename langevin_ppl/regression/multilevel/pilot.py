@@ -75,7 +75,7 @@ class _Search:
     def __init__(self, model: Multilevel, scorer: Scorer) -> None:
         fixed, width = model.fixed, model.num_predictors
         self.model, self.scorer = model, scorer
-        unit = fixed.rough.noise if fixed.family.noise_scale else 1.0
+        unit = fixed.rough.noise if fixed.family.noise_scale or fixed.family.link.has_units else 1.0
         # The coefficients start at the least squares of the rough problem and the prior together.
         root, target = prior_rows(fixed.priors)
         rough = fixed.rough.reduction.root, fixed.rough.reduction.target
@@ -242,7 +242,11 @@ class _Search:
             design = self.designs[at]
             variances += (design @ by_level(inverses(gram + precisions[at])) * design).sum(axis=1)
         spread = np.sqrt(variances.clip(0)).reshape(-1, self.model.num_predictors)
-        self.spread = spread if self.model.fixed.family.noise_scale else spread.clip(0, _WIDEST_ETA)
+        family = self.model.fixed.family
+        if not family.noise_scale:  # Under a link with units, eta must stay positive.
+            widest = self._eta(self.x) / 4 if family.link.has_units else _WIDEST_ETA
+            spread = np.minimum(spread, widest)
+        self.spread = spread
 
     def _update_position(self) -> tuple[np.ndarray, float]:
         """A Newton step for the family's parameters: their standard errors, and its length."""

@@ -21,6 +21,14 @@ class FittedPosterior(Posterior):
         object.__setattr__(fitted, "_fit", fit)
         return fitted
 
+    def extend(self, *arguments: Any, **options: Any) -> Posterior:
+        if self._continuation is None or self.density is None:
+            raise InputError(
+                "This fit holds no chains to go on with. Call regress again, with a larger "
+                "target_ess or max_steps."
+            )
+        return super().extend(*arguments, **options)
+
     def predict(
         self,
         *model_args: Any,
