@@ -17,6 +17,11 @@ _OPTIONS: dict[str, Any] = {
     # they wait for another, and on a machine with few cores they wait for ever.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+# Splitting a small program among threads costs more than it saves.
+_HASTE: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 
 
 @functools.cache
@@ -48,7 +53,7 @@ def hasty_jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.cache
     def jitted() -> Callable[..., Any]:
-        options = _known_options() | {"xla_backend_optimization_level": 0}
+        options = _known_options() | _HASTE
         return jax.jit(function, compiler_options=options)
 
     return lambda *arguments: jitted()(*arguments)

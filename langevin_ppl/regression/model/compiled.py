@@ -1,6 +1,8 @@
 """Compile a function once for all data of one shape, with as much care as its size repays."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -21,6 +23,21 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 _CALLERS = hasty_jit(_call), quick_jit(_call)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Tracing makes so many small objects that Python would search its whole heap several times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def compiled(function: Callable[..., Any], *examples: Any, numbers: float) -> Callable[..., Any]:
     """`numbers` is roughly how many all calls together will work on."""
-    return partial(_CALLERS[numbers > _WORTH_OPTIMISING], trace_function(function, *examples))
+    call = partial(_CALLERS[numbers > _WORTH_OPTIMISING], trace_function(function, *examples))
+    call(*examples)
+    return call
