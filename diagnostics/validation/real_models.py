@@ -96,10 +96,11 @@ def _categorical(formula, data, link):
 
 def _zero_inflated_poisson(formula, data, link, kind=sm.ZeroInflatedPoisson):
     model = kind.from_formula(formula, data)
-    # From its own start, statsmodels can end in NaN.
+    # statsmodels' gradient steps can end in NaN, unless a simplex has brought them near the peak.
     start = np.zeros(len(model.exog_names))
     start[1], start[1 + model.exog.shape[1] :] = np.log(model.endog.mean()), 0.5
-    params = _polished(model, start).params.to_numpy()
+    near = model.fit(start, method="nm", maxiter=10_000, disp=0).params
+    params = _polished(model, near).params.to_numpy()
     # The Hessian that statsmodels has for these models lacks some terms.
     return _Estimates(
         params, np.linalg.inv(-approx_hess(params, model.loglike))

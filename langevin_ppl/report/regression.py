@@ -75,11 +75,12 @@ def _against_the_data(fit: RegressionFit, rows: np.ndarray) -> Section:
 
 
 def _cross_validation(fit: RegressionFit) -> Section:
-    data, total, label = fit._observations, fit.num_observations, ""
+    data, total, label, sampled = fit._observations, fit.num_observations, "", ""
     if len(data.y) > _ROWS_SCORED:
         rows = sample_rows(data, _ROWS_SCORED, np.random.default_rng(0))
         data = replace(data.take(rows), weights=None)
-        label = f", estimated from {_ROWS_SCORED:,} random rows of {total:,}"
+        label = ", estimated"
+        sampled = f" Here it is estimated from {_ROWS_SCORED:,} random rows of {total:,}."
     scores = cross_validate(fit._mixture(), data)
     (elpd, error), scale = scores.total(scores.elpd), total / data.counts.sum()
     figures = {
@@ -91,7 +92,7 @@ def _cross_validation(fit: RegressionFit) -> Section:
     }
     guide = (
         f"How well each row's {fit._design.formula.response} would be predicted from the other "
-        "rows. Higher is better; compare_models ranks fits by it, on all rows."
+        f"rows. Higher is better; compare_models ranks fits by it, on all rows.{sampled}"
     )
     if scores.num_unreliable:
         guide += " Rows with a high Pareto k sway the fit, and make this estimate unreliable."
@@ -111,7 +112,7 @@ def page(fit: RegressionFit) -> Page:
                 *([group_effects.section(fit)] if fit._group_draws and not fit.prior_only else []),
                 _against_the_data(fit, rows),
             ]
-            if fit.comparison.labels:
+            if fit.estimates.notna().any(axis=None):
                 sections.append(comparison.brief_section(fit.comparison))
     priors = pd.Series(fit.priors, name="Prior").to_frame()
     sections.append(Section("Priors", [priors], is_folded=not fit.prior_only))

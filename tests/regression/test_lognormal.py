@@ -81,7 +81,7 @@ def test_it_is_saved_and_reported(fit, table, tmp_path):
         pd.testing.assert_frame_equal(again.predict(table), fit.predict(table))
     write_report(fit, tmp_path / "fit.html")
     html = (tmp_path / "fit.html").read_text(encoding="utf-8")
-    assert "Log-normal regression" in html and "resemble the real data" in html
+    assert "Log-normal regression" in html and "look like one more of its simulations" in html
 
 
 def test_a_response_of_zero_or_less_is_refused(fit, table):

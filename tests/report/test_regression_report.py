@@ -70,9 +70,10 @@ def test_loo_is_of_all_rows_or_says_that_it_is_not(monkeypatch):
     whole = compare_models({"one": large, "two": large}).iloc[0]
     assert (label, text) == ("Log score (elpd)", f"{whole.elpd:,.1f} ± {whole.se:,.1f}")
     monkeypatch.setattr(regression, "_ROWS_SCORED", 500)
-    label, text = next(iter(regression._cross_validation(large).blocks[1].items()))
+    guide, figures = regression._cross_validation(large).blocks
+    label, text = next(iter(figures.items()))
     estimate, error = (float(part.replace(",", "")) for part in text.split("±"))
-    assert "estimated from 500 random rows of 2,500" in label
+    assert "estimated" in label and "estimated from 500 random rows of 2,500" in guide
     assert abs(estimate - whole.elpd) < 4 * error and error > 2 * whole.se
 
 
