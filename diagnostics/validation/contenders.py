@@ -4,6 +4,7 @@
 data and a seed to draws, which is what gets timed, and which keeps whatever it has compiled.
 """
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -62,10 +63,13 @@ def through_mcmc(
     fields = ("num_steps",) if isinstance(kernel, NUTS) else ()
 
     def sample(data, seed):
-        mcmc.run(jax.random.key(seed), *data, extra_fields=fields)
-        samples = jax.device_get(mcmc.get_samples(group_by_chain=True))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", langevin_ppl.LangevinWarning)
+            mcmc.run(jax.random.key(seed), *data, extra_fields=fields)
+            samples = jax.device_get(mcmc.get_samples(group_by_chain=True))
         if not fields:
-            return Draws(samples)
+            warned = any(x.category is langevin_ppl.LangevinWarning for x in caught)
+            return Draws(samples, trusted=False if warned else None)
         return Draws(samples, int(np.asarray(mcmc.get_extra_fields(True)["num_steps"]).sum()))
 
     return sample

@@ -7,8 +7,11 @@ and `reference.json`, with each judged site's `mean`, `sd`, `q5` and `q95`.
 import argparse
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
+from types import CellType, FunctionType
 
+import jax
 import numpy as np
 from problem import Problem, Samples
 from truth import Answer
@@ -27,6 +30,11 @@ TWO_FORMS = (
 CASES = {
     f"{name}_{form}": (name, form) for name in TWO_FORMS for form in ("centred", "noncentred")
 } | {"dugongs": ("dugongs", "curved")}
+MODELS = [*TWO_FORMS, "dugongs"]
+
+
+def cases_of(model: str) -> list[str]:
+    return [case for case, (name, _) in CASES.items() if name == model]
 
 
 def checked_folder(text: str) -> Path:
@@ -53,3 +61,17 @@ def load(folder: Path, case: str) -> Problem:
         for site, known in sites.items()
     }
     return Problem(model, answers, kind=form, derive=on_reference_scale)
+
+
+def with_data_as_arguments(problem: Problem) -> Problem:
+    """The arrays that the model closes over become its arguments, so a call can bring new ones."""
+    closed = problem.model
+    leaves, tree = jax.tree.flatten([cell.cell_contents for cell in closed.__closure__ or ()])
+    places = [at for at, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray) and leaf.ndim]
+
+    def model(*data: np.ndarray) -> None:
+        given = dict(zip(places, data, strict=True))
+        values = tree.unflatten([given.get(at, leaf) for at, leaf in enumerate(leaves)])
+        FunctionType(closed.__code__, closed.__globals__, closure=tuple(map(CellType, values)))()
+
+    return replace(problem, model=model, args=tuple(leaves[at] for at in places))

@@ -11,6 +11,7 @@ import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import hierarchies
 import jax
 import large_problems
 import numpy as np
@@ -85,11 +86,18 @@ def configure(job: Record, core: int | None) -> None:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
+def load(name: str, folder: Path | None) -> Problem:
+    if folder is None:
+        return large_problems.load(name)
+    if name in hierarchies.CASES:
+        return hierarchies.with_data_as_arguments(hierarchies.load(folder, name))
+    return posteriors.load(folder, [name])[name]
+
+
 def measure(job: Record, folder: Path | None, core: int | None, results: Connection) -> None:
     """Send a record for each call. Calls after the first get new data of the same shape."""
     configure(job, core)
-    name = job["problem"]
-    problem = posteriors.load(folder, [name])[name] if folder else large_problems.load(name)
+    problem = load(job["problem"], folder)
     sample = CONTENDERS[job["contender"]](problem.model, **job["settings"])
     jax.devices()
     for call in range(job["calls"]):

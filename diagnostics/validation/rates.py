@@ -32,7 +32,8 @@ def most_draws(record: Record) -> int:
 def run_rate(record: Record, cost: str, call: int, limits: Limits) -> Rate:
     if call < len(record["results"]):
         result = record["results"][call]
-        return Rate(result["ess"] * limits.hold(result) / result[cost])
+        counts = limits.hold(result) and result["trusted"] is not False
+        return Rate(result["ess"] * counts / result[cost])
     if call >= record["calls"]:
         return Rate(math.nan)
     if not record["peer"]:
@@ -44,7 +45,7 @@ def run_rate(record: Record, cost: str, call: int, limits: Limits) -> Rate:
 
 
 def rate(records: list[Record], cost: str, limits: Limits, call: int = 0) -> Rate:
-    """The median over seeds. A run that misses the accuracy limits has a speed of zero."""
+    """The median over seeds. A run that is inaccurate, or that we doubt, has a speed of zero."""
     rates = [run_rate(record, cost, call, limits) for record in records]
     known = [found for found in rates if not math.isnan(found.value)]
     return Rate(median([found.value for found in known]), any(found.is_bound for found in known))

@@ -25,11 +25,12 @@ RULES = """\
 `mcmc-langevin` ({chain_method} chains) are otherwise the same call of NumPyro's `MCMC`.
 `nuts-dense` has vectorized chains.
 Times include compilation, warm-up and diagnosis, and leave out imports for all.
-ESS is the smallest bulk or tail ESS. A run that is off by more than 0.08 SD in a mean or 6% in
-an SD has a speed of 0; below an ESS of 4,000 those limits grow by three times the extra Monte Carlo
-error. A peer that hits the time limit is credited with independent draws at that moment, which
-gives a bound, and gets no further seeds. Figures are medians over the seeds ({seeds}). The second
-call is made under every seed by `langevin` and `nuts`, and under the first by the other peers.
+ESS is the smallest bulk or tail ESS. A run that we doubt, or that is off by more than 0.08 SD
+in a mean or 6% in an SD, has a speed of 0; below an ESS of 4,000 those limits grow by three times
+the extra Monte Carlo error. A peer that hits the time limit is credited with independent draws at
+that moment, which gives a bound, and gets no further seeds. Figures are medians over the seeds
+({seeds}). The second call is made under every seed by `langevin` and `nuts`, and under the first
+by the other peers.
 """
 
 
@@ -82,7 +83,8 @@ def main(arguments: list[str] | None = None) -> int:
     )
 
     print(race.describe_machine(options.jobs), RULES.format(**vars(options)), sep="\n\n")
-    harness.print_table(speed_report.details(records, names, OURS + PEERS))
+    rows = speed_report.details(records, names, OURS + PEERS)
+    speed_report.write_rows(rows, options.output / "speed.csv")
     ratios = speed_report.ratios(records, names, PEERS)
     harness.print_table(speed_report.ratio_table(ratios))
     speed_report.plot(records, names, OURS + PEERS, options.output / "speed.png")

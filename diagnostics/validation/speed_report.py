@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import harness
+import pandas as pd
 import posteriors
 from harness import Record, check
 from race import calls, median, select
@@ -26,7 +27,7 @@ def speed(records: list[Record], name: str, contender: str, cost="seconds", call
     return rate(select(records, name, contender), cost, LIMITS, call)
 
 
-def detail(runs: list[Record]) -> Record:
+def detail(runs: list[Record], limits: harness.Limits) -> Record:
     cold = calls(runs)
 
     def worst(key: str, form: str) -> str:
@@ -37,9 +38,9 @@ def detail(runs: list[Record]) -> Record:
         "Contender": runs[0]["contender"],
         "ESS": median([result["ess"] for result in cold]),
         "Cold, s": median([result["seconds"] for result in cold]),
-        "ESS per gradient": rate(runs, "sampling_gradients", LIMITS).value,
-        "ESS/s, cold": rate(runs, "seconds", LIMITS).text("≤"),
-        "ESS/s, second call": rate(runs, "seconds", LIMITS, call=1).text("≤"),
+        "ESS per gradient": rate(runs, "sampling_gradients", limits).value,
+        "ESS/s, cold": rate(runs, "seconds", limits).text("≤"),
+        "ESS/s, second call": rate(runs, "seconds", limits, call=1).text("≤"),
         "Peak MB": median([result["peak_bytes"] / 1e6 for result in cold]),
         "Mean error, SDs": worst("mean_error", ".3f"),
         "SD error": worst("sd_error", ".1%"),
@@ -47,9 +48,15 @@ def detail(runs: list[Record]) -> Record:
     }
 
 
-def details(records: list[Record], names: list[str], contenders: list[str]) -> list[Record]:
+def details(
+    records: list[Record], names: list[str], contenders: list[str], limits: harness.Limits = LIMITS
+) -> list[Record]:
     groups = [select(records, name, contender) for name in names for contender in contenders]
-    return [detail(runs) for runs in groups if runs]
+    return [detail(runs, limits) for runs in groups if runs]
+
+
+def write_rows(rows: list[Record], path: Path) -> None:
+    pd.DataFrame(rows).to_csv(path, index=False, float_format="%.4g")
 
 
 def fastest(rates: list[Rate]) -> Rate:
@@ -85,9 +92,9 @@ def ratio_table(found: Ratios) -> list[Record]:
     ]
 
 
-def judge_column(column: str, found: Ratios) -> Record:
+def judge_column(column: str, found: Ratios, targets: Record = TARGETS) -> Record:
     """A ratio that was not measured counts as zero, so the median stays a safe lower bound."""
-    measure, least_median, least = TARGETS[column]
+    measure, least_median, least = targets[column]
     target = f"median {least_median}×" + (f", none below {least}" if least else "")
     missing = [name for name, row in found.items() if math.isnan(row[column].value)]
     if len(missing) == len(found):

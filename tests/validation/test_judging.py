@@ -34,6 +34,32 @@ def test_speed_of_a_run(study, record, expected):
     assert study("speed_report").speed([record], "kidiq", record["contender"]) == expected
 
 
+def test_a_doubted_run_has_no_speed(study):
+    record = timed("langevin")
+    record["results"][0]["trusted"] = False
+    assert study("speed_report").speed([record], "kidiq", "langevin") == (0, False)
+
+
+def test_a_peer_gets_its_better_form_and_draws_enough_for_our_ess(study):
+    race = study("hierarchy_speed")
+    records = [
+        timed("langevin", problem="rats_centred"),
+        timed("nuts", problem="rats_centred", ess=1000),
+        timed("nuts", problem="rats_noncentred", ess=500),
+        timed("nutpie", problem="rats_centred", mean_error=0.5),
+        timed("nutpie", problem="rats_noncentred", ess=2000),
+        timed("mclmc", problem="rats_centred", **STOPPED),
+        timed("mclmc", problem="rats_noncentred", ess=100),
+    ]
+    forms = [race.better_form(records, "rats", peer) for peer in race.PEERS]
+    assert forms == ["rats_centred", "rats_noncentred", "rats_noncentred"]
+    (longer,) = race.lengthened(race.runs_of(records, "rats", "nuts"), 4000)
+    assert longer["settings"]["draws"] == 4000
+    found = race.ratios(records, [records[1] | STOPPED], "rats", 4000)
+    assert found["Cold / NUTS"] == (4, False) and found["Cold / fastest peer"] == (2, False)
+    assert found["Equal ESS / NUTS"] == (20, True)
+
+
 @pytest.mark.parametrize(
     ("dense", "met"),
     [
