@@ -11,6 +11,7 @@ import numpy as np
 from langevin_ppl.density import Array, namespace
 
 KNOTS, _WIDTH = np.linspace(-3.0, 3.0, 7), 1.0
+_MOST_ITERATIONS = 100
 
 
 class Curves(NamedTuple):
@@ -70,18 +71,18 @@ def curve(offset: Array, slopes: Array, straight: Array) -> tuple[Array, Array, 
 
 
 def inverse_curve(offset: np.ndarray, slopes: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The least slope bounds how far from 0 the root can lie."""
-
-    def gap(straight: np.ndarray, shift: np.ndarray, *slopes: np.ndarray) -> np.ndarray:
-        return curve(shift, np.stack(slopes, axis=-1), straight)[0]
-
-    straight, bent = (values - offset) / slopes[:, 0], np.ptp(slopes, axis=-1) > 0
-    if bent.any():
-        from scipy.optimize.elementwise import find_root
-
-        shift, slopes = offset[bent] - values[..., bent], slopes[bent]
-        reach = 1 + abs(curve(shift, slopes, 0 * shift)[0]) / slopes.min(-1)
-        tolerances = {"xatol": 1e-14}
-        found = find_root(gap, (-reach, reach), args=(shift, *slopes.T), tolerances=tolerances)
-        straight[..., bent] = found.x
+    """Newton's method inside a bracket. SciPy's takes 10 ms a call, a tenth of a whole run."""
+    gap = curve(offset, slopes, np.zeros(len(offset)))[0] - values
+    low, high = np.sort([-gap / slopes.min(-1), -gap / slopes.max(-1)], axis=0)
+    straight, moved = (low + high) / 2, np.inf
+    for _ in range(_MOST_ITERATIONS):
+        value, slope, _ = curve(offset, slopes, straight)
+        step = (values - value) / slope
+        if not np.any(abs(step) > 1e-9 * (1 + abs(straight))):
+            return straight + step
+        low, high = np.where(step > 0, straight, low), np.where(step < 0, straight, high)
+        # Near a sharp bend Newton's steps can cycle, so one that does not halve is a bisection.
+        moved = np.where(abs(step) <= abs(moved) / 2 + 1e-9, step, (low + high) / 2 - straight)
+        moved = (straight + moved).clip(low, high) - straight
+        straight = straight + moved
     return straight
