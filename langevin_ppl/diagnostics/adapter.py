@@ -4,11 +4,13 @@ Statistics come from ArviZ's array layer, which is the same on 0.23 and 1.x and 
 Matplotlib.
 """
 
+import functools
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from scipy import special
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -23,6 +25,8 @@ def array_stats() -> Any:
 
 def ess(draws: np.ndarray, method: Literal["bulk", "tail", "mean", "sd"]) -> Any:
     """The effective sample size of `[..., chain, draw]`. The tails are at 5% and 95%."""
+    if method == "bulk" and draws.ndim == 2 and draws.shape[1] >= 8:
+        return array_stats().ess(_normal_scores(_halves(draws)), method="identity")
     return array_stats().ess(draws, method=method, prob=(0.05, 0.95) if method == "tail" else None)
 
 
@@ -30,7 +34,27 @@ def r_hat(draws: np.ndarray) -> float:
     """Rank-normalised split R-hat of `[chain, draw]`. A lone chain counts as its two halves."""
     if len(draws) == 1:
         draws = draws[0, draws.size % 2 :].reshape(2, -1)
-    return float(array_stats().rhat(draws, method="rank"))
+    halves = _halves(draws)
+    both = halves, abs(halves - np.median(halves))
+    return float(max(array_stats().rhat(_normal_scores(x), method="identity") for x in both))
+
+
+def _halves(draws: np.ndarray) -> np.ndarray:
+    half = draws.shape[1] // 2
+    return np.vstack([draws[:, :half], draws[:, -half:]])
+
+
+def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    """ArviZ's rank normalisation, from a table. It saves a sixth of a hierarchy's second call."""
+    _, inverse, counts = np.unique(draws, return_inverse=True, return_counts=True)
+    twice_the_rank = 2 * counts.cumsum() - counts + 1
+    return np.where(np.isnan(draws), np.nan, _blom_table(draws.size)[twice_the_rank][inverse])
+
+
+@functools.lru_cache(maxsize=2)
+def _blom_table(count: int) -> np.ndarray:
+    """The Normal score of each whole or tied rank, at twice that rank."""
+    return special.ndtri((np.arange(2 * count + 1).clip(2) / 2 - 3 / 8) / (count + 1 / 4))
 
 
 def autocorrelation(draws: np.ndarray) -> np.ndarray:

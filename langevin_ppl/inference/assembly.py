@@ -66,7 +66,7 @@ def own_evidence(
     audited: Iterable[Problem],
     measure: Callable[[], Measured] | str,
 ) -> Evidence:
-    """For our kernels. `measure` is the paid check of bias, or the reason not to pay for it."""
+    """For our kernels. `measure` is the check at half the step, or the reason to skip it."""
     density, report, diverged = advise.density, run.report, int(run.totals.diverged)
     assert density is not None
     problems = []

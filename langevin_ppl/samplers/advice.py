@@ -128,7 +128,7 @@ class Advisor:
             if not problem.sites or {name, *scales} & set(problem.sites):
                 return (
                     f"The scale of {name} is set by {listed(scales)}: write {name} in non-centred "
-                    "form, as its mean plus that scale times a standard Normal site."
+                    "form, as its mean plus that scale times a standard Normal variable."
                 )
         return ""
 

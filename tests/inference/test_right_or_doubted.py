@@ -148,7 +148,7 @@ def test_an_unmapped_centred_hierarchy_is_doubted_and_the_advice_mends_it(float6
 )
 def test_mcmc_warns_and_counts_divergences_by_itself(model, code, words):
     with pytest.warns(LangevinWarning, match=words) as caught:
-        mcmc = run_mcmc(Langevin(model), **FOUR)
+        mcmc = run_mcmc(Langevin(model, reparameterize=code != "funnel"), **FOUR)
     assert not any("sampler=" in str(warning.message) for warning in caught)
     assert 0 < mcmc.get_extra_fields()["diverging"].mean() < 0.5
     diagnosis = diagnose(mcmc)

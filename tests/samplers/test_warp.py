@@ -14,7 +14,7 @@ from scipy import special
 from langevin_ppl import Langevin, sample_posterior
 from langevin_ppl.density.hierarchy import Hierarchy
 from langevin_ppl.samplers.adaptation.warp_fit import fit_warp
-from langevin_ppl.samplers.maps import Reparameterization, Warp, to_model, to_sampler
+from langevin_ppl.samplers.maps import Reparameterization, Warp, to_sampler
 from langevin_ppl.samplers.steps.integrators import Point
 
 WARP = Warp(np.array([1.0, -2.0, 30.0]), np.array([0.0, 1.0, 0.0]), np.array([0.5, 0.0, -0.3]), 2.0)
@@ -38,9 +38,11 @@ def test_the_jacobian_and_the_gradient_agree_with_autodiff():
     jacobians = jax.vmap(jax.jacfwd(lambda y: WARP.bend(y)[0]))(straight)
     np.testing.assert_allclose(log_jacobians, np.linalg.slogdet(jacobians)[1])
 
-    in_x, in_y = points(lumpy, positions), points(MAP[1].mapped(MAP[0], lumpy), straight)
-    for found, expected in [(to_model(*MAP, in_y), in_x), (to_sampler(*MAP, in_x), in_y)]:
-        jax.tree.map(np.testing.assert_allclose, found, expected)
+    energy, gradient, origin = jax.vmap(MAP[1].mapped(MAP[0], lumpy).potential)(straight)
+    in_x = points(lumpy, positions)
+    in_y = to_sampler(*MAP, in_x)
+    for found, expected in [((straight, energy, gradient), in_y), (origin, in_x)]:
+        jax.tree.map(np.testing.assert_allclose, found, (expected.position, *expected[2:]))
 
 
 def test_beyond_its_reach_a_warp_only_rescales():
@@ -61,7 +63,8 @@ def test_the_fit_recovers_a_known_warp_and_finds_none_in_a_gaussian():
 
     draws = WARP.centre + np.random.default_rng(0).normal(size=(128, 4, 3))
     assert fit_warp(points(lambda x: gaussian(x) - jnp.sum((x - WARP.centre) ** 4), draws)) is None
-    found = fit_warp(to_model(*MAP, points(gaussian, draws)))
+    position, energy, gradient = WARP.restored(draws, *points(gaussian, draws)[2:])
+    found = fit_warp(Point(position, position, energy, gradient))
     np.testing.assert_array_equal(found.driver, WARP.driver)
     np.testing.assert_allclose(found.slope, WARP.slope, atol=0.03)
     # The driver is a standard Normal, and the fit may assume nothing beyond its draws.

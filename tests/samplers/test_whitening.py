@@ -15,7 +15,7 @@ from langevin_ppl import LogDensity
 from langevin_ppl.density import BatchedPotential, hierarchy_of
 from langevin_ppl.samplers.adaptation.map_fit import fit_map
 from langevin_ppl.samplers.adaptation.straightening_fit import fit_curves
-from langevin_ppl.samplers.maps import Curves, Reparameterization, Warp, to_model, to_sampler
+from langevin_ppl.samplers.maps import Curves, Reparameterization, Warp, model_positions, to_sampler
 from langevin_ppl.samplers.steps import Point
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -141,19 +141,22 @@ def scattered(density):
 def assert_is_a_change_of_variables(density, chosen, draws):
     hierarchy, few = hierarchy_of(density), Point(*(field[0] for field in draws))
     mapped = to_sampler(hierarchy, chosen, few)
-    for found, expected in zip(to_model(hierarchy, chosen, mapped), few, strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
+    positions = model_positions(hierarchy, chosen, mapped.position)
+    np.testing.assert_allclose(positions, few.position, rtol=1e-7, atol=1e-7)
 
     @jax.jit
     def by_autodiff(y):
         jacobian = jax.jacfwd(lambda y: chosen.position(hierarchy, y)[0])(y)
-        log_density = chosen.mapped(hierarchy, density.function)
-        return jnp.linalg.slogdet(jacobian)[1], *jax.value_and_grad(log_density)(y)
+        return jnp.linalg.slogdet(jacobian)[1], *chosen.mapped(
+            hierarchy, density.function
+        ).potential(y)
 
-    log_jacobian, value, gradient = by_autodiff(mapped.position[0])
+    log_jacobian, energy, gradient, origin = by_autodiff(mapped.position[0])
     np.testing.assert_allclose(few.energy[0] - mapped.energy[0], log_jacobian, atol=1e-8)
-    np.testing.assert_allclose(mapped.energy[0], -value)
-    np.testing.assert_allclose(mapped.gradient[0], -gradient, atol=1e-7)
+    np.testing.assert_allclose(mapped.energy[0], energy)
+    np.testing.assert_allclose(mapped.gradient[0], gradient, atol=1e-7)
+    for found, expected in zip(origin, (few.position, few.energy, few.gradient), strict=True):
+        np.testing.assert_allclose(found, expected[0], rtol=1e-7, atol=1e-7)
 
 
 @pytest.mark.parametrize(

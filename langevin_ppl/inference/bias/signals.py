@@ -28,8 +28,7 @@ def free_bias(method: Method, report: TuningReport, totals: StepTotals, ess: flo
         return None
     known = f" {method.inflation_cause} widens SDs by up to {widening:.1%}." if widening else ""
     message = (
-        f"Step-size bias is small: the squared non-Gaussian error adds up to {accumulated:.3f} "
-        f"over one effective draw, where {thresholds.SAFE_ACCUMULATED_ERROR} would call for a "
-        f"check.{known}"
+        f"Step-size bias is small: the errors of the steps add up to {accumulated:.3f}, and only "
+        f"above {thresholds.SAFE_ACCUMULATED_ERROR} would they need a closer check.{known}"
     )
     return Bias("small", message, sd_error=widening or math.nan)

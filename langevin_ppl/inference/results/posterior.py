@@ -106,8 +106,9 @@ class Posterior:
         """
         if self._continuation is None or self.density is None:
             raise InputError(
-                "This posterior holds no chains to go on with, as when it was loaded from a file. "
-                "To continue a run in another process, give sample_posterior a checkpoint."
+                "This posterior holds no chains to go on with: it was loaded from a file, or comes "
+                "from a formula with group terms. Fit it again with a larger target_ess. To "
+                "continue sample_posterior in another process, give it a checkpoint."
             )
         lengths = (
             None if target_ess is None else require_positive("target_ess", target_ess),

@@ -15,7 +15,7 @@ _ACTIONS = {
 }
 _CAUSES = {
     "inconsistent_gradient": "the log density has a jump, or a gradient that disagrees with it",
-    "wall": "the density drops to zero at a wall",
+    "wall": "the density drops abruptly to zero",
     "divergence": "steps diverged",
     "funnel": "the posterior is a funnel",
     "short_tail": "the draws stopped short of a tail",

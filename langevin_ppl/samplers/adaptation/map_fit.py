@@ -1,5 +1,8 @@
 """Fit every stage of the reparameterisation to a window, and keep what held-out chains confirm."""
 
+from collections.abc import Sequence
+
+import jax
 import numpy as np
 
 from langevin_ppl.density.hierarchy import Hierarchy
@@ -7,10 +10,12 @@ from langevin_ppl.samplers.adaptation.straightening_fit import fit_curves
 from langevin_ppl.samplers.adaptation.warp_fit import fit_warp, halves, typical_error
 from langevin_ppl.samplers.adaptation.whitening_fit import fit_observation
 from langevin_ppl.samplers.maps import PseudoObservation, Reparameterization, to_sampler
-from langevin_ppl.samplers.maps.whitening import whitened_states
+from langevin_ppl.samplers.maps.whitening import Evidence, whitened_states
 from langevin_ppl.samplers.steps import Point
 
 Observations = tuple[PseudoObservation, ...]
+# A level's evidence, and its regressors.
+Shown = tuple[Evidence, np.ndarray]
 # A linear map changes no error and still helps the preconditioner, so a level wins a tie.
 _TIE = 1.05
 
@@ -38,8 +43,10 @@ def _confirmed_observations(
 ) -> Observations:
     if not previous:
         return ()
+    # The last level's evidence depends on no map, so it is worked out once.
     seen, unseen = halves(draws)
-    trial = _observations(hierarchy, previous, seen)
+    last = _evidence(hierarchy, previous, draws, -1)
+    trial = _observations(hierarchy, previous, seen, jax.tree.map(lambda x: x[:, ::2], last))
 
     def error(observations: Observations) -> float:
         return typical_error(to_sampler(hierarchy, Reparameterization(observations), unseen))
@@ -49,18 +56,24 @@ def _confirmed_observations(
         without = (*trial[:index], observation.idle(), *trial[index + 1 :])
         if _TIE * (other := error(without)) + 1e-3 < least:
             trial, least = without, other
-    final = _observations(hierarchy, trial, draws)
+    final = _observations(hierarchy, trial, draws, last)
     return tuple(new if old.active else old for old, new in zip(trial, final, strict=True))
 
 
-def _observations(hierarchy: Hierarchy, previous: Observations, draws: Point) -> Observations:
-    position, energy, gradient = (
-        field.reshape(draws.energy.size, *field.shape[2:])
-        for field in (draws.position, draws.energy, draws.gradient)
-    )
+def _evidence(
+    hierarchy: Hierarchy, observations: Sequence[PseudoObservation], draws: Point, index: int
+) -> Shown:
+    states = draws.position, draws.energy, draws.gradient
+    return whitened_states(hierarchy, observations, states)[1][index]
+
+
+def _observations(
+    hierarchy: Hierarchy, previous: Observations, draws: Point, last: Shown
+) -> Observations:
     scales, fitted = np.flatnonzero(np.isin(hierarchy.top, hierarchy.scales)), list(previous)
     # A level's evidence depends on the maps of the levels below it.
     for index in reversed(range(len(previous))):
-        shown = whitened_states(hierarchy, fitted, (position, energy, gradient))[1][index]
-        fitted[index] = fit_observation(*shown, scales, previous[index])
+        shown = last if index == len(previous) - 1 else _evidence(hierarchy, fitted, draws, index)
+        evidence, regressors = jax.tree.map(np.concatenate, shown)
+        fitted[index] = fit_observation(evidence, regressors, scales, previous[index])
     return tuple(fitted)

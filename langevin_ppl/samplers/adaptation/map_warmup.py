@@ -51,7 +51,9 @@ class MapLearner:
         calm = 0
         for index in range(_MOST_ARRIVAL_WINDOWS):
             window, mapped = self._run(_ARRIVAL_TIME, randomness.stream(index))
-            self._refit(window, _points(window), randomness.stream(index), whitening_only=True)
+            self._refit(
+                window, mapped, _points(window), randomness.stream(index), whitening_only=True
+            )
             calm = calm + 1 if is_steady(mapped) else 0
             if calm == 2:
                 return
@@ -68,7 +70,7 @@ class MapLearner:
             kept = slice(-self._rows // len(self.chains.point.energy), None)
             draws = Point(*(np.concatenate(parts)[kept] for parts in zip(*pooled, strict=True)))
             gain = self._refit(
-                window, draws, randomness.stream(index), whitening_only=whitening_only
+                window, mapped, draws, randomness.stream(index), whitening_only=whitening_only
             )
             if not is_steady(mapped):
                 draws = None
@@ -100,12 +102,18 @@ class MapLearner:
         return next_length(length, window.totals, tolerance, rounding)
 
     def _refit(
-        self, window: Window, draws: Point, randomness: Randomness, *, whitening_only: bool
+        self,
+        window: Window,
+        before: Window,
+        draws: Point,
+        randomness: Randomness,
+        *,
+        whitening_only: bool,
     ) -> float:
         """Take up the map that fits `draws`, and say by what factor it cuts the window's errors."""
         hierarchy, old, goal = self.dynamics.hierarchy, self.tuning.reparameterization, self.goal
         new = fit_map(hierarchy, old, draws, whitening_only=whitening_only)
-        before, after = (to_sampler(hierarchy, chosen, window) for chosen in (old, new))
+        after = to_sampler(hierarchy, new, window)
         errors = [typical_error(_points(x)) + _NEGLIGIBLE_ERROR for x in (before, after)]
         gain = np.nan_to_num(errors[0] / errors[1], nan=1.0, posinf=1e3)
         if gain < _WORST_GAIN:

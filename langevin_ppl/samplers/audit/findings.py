@@ -150,7 +150,7 @@ def _necks(layout: Layout, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
             sites,
             f"The posterior is a funnel: at {_SIDES[ratios.argmax() % 2]} values of {sites[0]} "
             f"it is {np.sqrt(ratios.max()):.1f} times narrower than usual. Steps of one size "
-            "enter such a neck too seldom, so that tail may be cut short.",
+            "enter so narrow a region too seldom, so that tail may be cut short.",
             "",
         )
 

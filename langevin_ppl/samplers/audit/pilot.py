@@ -31,7 +31,7 @@ class Pilot(NamedTuple):
 def accumulated_error(squared_error: float, totals: StepTotals, ess: float) -> float:
     """The squared non-Gaussian error that adds up over the steps of one effective draw.
 
-    Each step's error heats the chain, and the heat drains at the rate at which the chain mixes.
+    The steps' errors add up, and wear off at the rate at which the chain mixes.
     So this, not the error of one step, is what the bias follows, on smooth and kinked densities.
     """
     return squared_error * totals.steps / max(ess, 1.0)

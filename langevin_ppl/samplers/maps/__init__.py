@@ -2,10 +2,10 @@
 
 from langevin_ppl.samplers.maps.reparameterization import (
     IDENTITY,
+    MappedDensity,
     Reparameterization,
     mapped_potential,
     model_positions,
-    to_model,
     to_sampler,
 )
 from langevin_ppl.samplers.maps.straightening import Curves

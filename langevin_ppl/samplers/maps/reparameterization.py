@@ -6,8 +6,12 @@ Each stage is triangular and its Jacobian is included, so any map gives the same
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from langevin_ppl.density import Array, BatchedPotential, Density, hierarchy_of, namespace
@@ -17,8 +21,9 @@ from langevin_ppl.samplers.maps.straightening import Curves
 from langevin_ppl.samplers.maps.warp import Warp
 from langevin_ppl.samplers.maps.whitening import (
     PseudoObservation,
+    State,
     colour,
-    coloured_states,
+    coloured_positions,
     whitened_states,
 )
 
@@ -60,12 +65,7 @@ class Reparameterization(NamedTuple):
 
     def mapped(self, hierarchy: Hierarchy, log_density: Callable[[Array], Array]) -> Any:
         """The log density of y, from that of x."""
-
-        def of_mapped(mapped: Array) -> Array:
-            position, log_jacobian = self.position(hierarchy, mapped)
-            return log_density(position) + log_jacobian
-
-        return of_mapped if any(self) else log_density
+        return MappedDensity(self, hierarchy, log_density) if any(self) else log_density
 
     def scale_mixtures(self, density: Density) -> list[str]:
         """The whitened sites that are Normal given their parents, which set their tails."""
@@ -92,18 +92,36 @@ class Reparameterization(NamedTuple):
 IDENTITY = Reparameterization()
 
 
-def to_model(hierarchy: Hierarchy, chosen: Reparameterization, draws: Draws) -> Draws:
-    """Draws in the model's coordinates, from those in the sampler's."""
-    return _with_state(draws, _restored(hierarchy, chosen, _state(draws)))
+@dataclass(frozen=True, eq=False)
+class MappedDensity:
+    """A log density in the sampler's coordinates, inside a trace."""
+
+    chosen: Reparameterization
+    hierarchy: Hierarchy
+    log_density: Callable[[Array], Array]
+
+    def potential(self, mapped: Array) -> tuple[Array, Array, State]:
+        """U and ∇U at y, and the model's own state, which the chain rule gives on the way."""
+        forward = partial(self.chosen.position, self.hierarchy)
+        (position, log_jacobian), pull_back = jax.vjp(forward, mapped)
+        energy, gradient = jax.value_and_grad(lambda x: -self.log_density(x))(position)
+        (pulled,) = pull_back((gradient, -jnp.ones_like(log_jacobian)))
+        return energy - log_jacobian, pulled, (position, energy, gradient)
 
 
 def to_sampler(hierarchy: Hierarchy, chosen: Reparameterization, draws: Draws) -> Draws:
-    """The inverse of `to_model`, on the host."""
+    """Draws in the sampler's coordinates, from those in the model's. It runs on the host."""
     return _with_state(draws, _mapped(hierarchy, chosen, _state(draws)))
 
 
 def model_positions(hierarchy: Hierarchy, chosen: Reparameterization, mapped: Array) -> Array:
-    return _restored(hierarchy, chosen, (mapped, mapped[..., 0], mapped))[0]
+    """x at each y, on the host."""
+    with np.errstate(all="ignore"):
+        for stage in _stages(chosen, mapped):
+            mapped = stage.bend(mapped)[0]
+    return (
+        coloured_positions(hierarchy, chosen.observations, mapped) if _whitens(chosen) else mapped
+    )
 
 
 def mapped_potential(potential: BatchedPotential, chosen: Reparameterization) -> Evaluate:
@@ -117,15 +135,12 @@ def mapped_potential(potential: BatchedPotential, chosen: Reparameterization) ->
     return evaluate if any(chosen) else potential
 
 
-def _restored(hierarchy: Hierarchy, chosen: Reparameterization, state: Any) -> Any:
-    with np.errstate(all="ignore"):
-        for stage in _stages(chosen, state):
-            state = stage.restored(*state)
-    return coloured_states(hierarchy, chosen.observations, state) if chosen.observations else state
+def _whitens(chosen: Reparameterization) -> bool:
+    return any(observation.active for observation in chosen.observations)
 
 
 def _mapped(hierarchy: Hierarchy, chosen: Reparameterization, state: Any) -> Any:
-    if chosen.observations:
+    if _whitens(chosen):
         state = whitened_states(hierarchy, chosen.observations, state)[0]
     with np.errstate(all="ignore"):
         for stage in _stages(chosen, state)[::-1]:

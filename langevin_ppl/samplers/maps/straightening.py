@@ -35,15 +35,8 @@ class Curves(NamedTuple):
         value, slope, _ = curve(self.offset, self.slopes, straight[..., self.coordinates])
         return self._with(straight, value), namespace(slope).log(slope).sum(-1)
 
-    def restored(self, straight: Array, energy: Array, gradient: Array) -> tuple[Array, ...]:
-        """Positions, U and ∇U in x, from those in y."""
-        value, slope, turn = curve(self.offset, self.slopes, straight[..., self.coordinates])
-        own = (gradient[..., self.coordinates] + turn / slope) / slope
-        energy = energy + namespace(slope).log(slope).sum(-1)
-        return self._with(straight, value), energy, self._with(gradient, own)
-
     def straightened(self, position: Array, energy: Array, gradient: Array) -> tuple[Array, ...]:
-        """The inverse of `restored`, on the host."""
+        """Positions, U and ∇U in y, from those in x, on the host."""
         straight = inverse_curve(self.offset, self.slopes, position[..., self.coordinates])
         _, slope, turn = curve(self.offset, self.slopes, straight)
         own = gradient[..., self.coordinates] * slope - turn / slope

@@ -1,5 +1,6 @@
 """Whiten each level given its parents, with the rest of the model as a pseudo-observation of it."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density import Array
 from langevin_ppl.density.hierarchy import Hierarchy, Level
-from langevin_ppl.density.staging import as_device_dtypes, fetch, namespace
+from langevin_ppl.density.staging import as_device_dtypes, fetch
 from langevin_ppl.samplers.maps import conditionals
 
 # A map of positions, which also gives the log of its Jacobian determinant.
@@ -20,7 +21,7 @@ Regressors = Callable[[Array], Array]
 # Positions, with U and ∇U there.
 State = tuple[Array, Array, Array]
 # A search sends 8 rows at a time, and more than this only pads them.
-_FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 8, 64, 2**11
+_FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 8, 64, 2**13
 
 
 class PseudoObservation(NamedTuple):
@@ -67,19 +68,17 @@ def colour(
     return position, log_jacobian
 
 
-def coloured_states(
-    hierarchy: Hierarchy, observations: Sequence[PseudoObservation], states: State
-) -> State:
-    """Whitened states, with any leading axes, in the model's coordinates."""
-    if namespace(states) is jnp:
-        return _colour_state(hierarchy, observations, states)
-    return _by_rows(_colour_rows, hierarchy, observations, states)
+def coloured_positions(
+    hierarchy: Hierarchy, observations: Sequence[PseudoObservation], positions: Array
+) -> Array:
+    """Whitened positions, with any leading axes, in the model's coordinates."""
+    return _by_rows(_colour_rows, hierarchy, observations, (positions,))
 
 
 def whitened_states(
     hierarchy: Hierarchy, observations: Sequence[PseudoObservation], states: State
 ) -> tuple[State, list[tuple[Evidence, Array]]]:
-    """The inverse of `coloured_states`, with each level's evidence and regressors t."""
+    """The model's states in whitened coordinates, with each level's evidence and regressors t."""
     return _by_rows(_whiten_rows, hierarchy, observations, states)
 
 
@@ -159,14 +158,6 @@ def _effects(level: Level, position: Array) -> Array:
     return conditionals.effects_of(prior, conditionals.standardized(site, value))
 
 
-def _colour_state(
-    hierarchy: Hierarchy, observations: Sequence[PseudoObservation], state: State
-) -> State:
-    for colour, whiten in _maps(hierarchy, observations):
-        state = _transported(colour, whiten, state)
-    return state
-
-
 def _whiten_state(
     hierarchy: Hierarchy, observations: Sequence[PseudoObservation], state: State
 ) -> tuple[State, list[tuple[Evidence, Array]]]:
@@ -191,8 +182,8 @@ def _evidence(level: Level, state: State) -> Evidence:
 
 
 @quick_jit
-def _colour_rows(hierarchy: Hierarchy, observations: Array, states: State) -> State:
-    return _each_row(_colour_state, hierarchy, observations, states)
+def _colour_rows(hierarchy: Hierarchy, observations: Array, states: tuple[Array]) -> Array:
+    return _each_row(colour, hierarchy, observations, *states)[0]
 
 
 @quick_jit
@@ -207,17 +198,18 @@ def _each_row(carry: Array, hierarchy: Hierarchy, observations: Array, states: S
         return jax.lax.map(one, states) if wide else jax.vmap(one)(states)
 
 
-def _by_rows(program: Array, hierarchy: Hierarchy, observations: Array, states: State) -> Array:
+def _by_rows(program: Array, hierarchy: Hierarchy, observations: Array, states: Array) -> Array:
     """Rows go in batches of one size, which compiles once and bounds the memory of a batch."""
-    shape, dimension = states[1].shape, states[0].shape[-1]
+    shape, dimension = states[0].shape[:-1], states[0].shape[-1]
     numbers = dimension + sum(x.place.size * x.place.width for x in hierarchy.levels if x.in_blocks)
-    size, count = int(np.clip(_MOST_NUMBERS // numbers, _FEWEST_ROWS, _MOST_ROWS)), states[1].size
-    rows = [field.reshape(count, *field.shape[len(shape) :]) for field in states]
+    size, count = int(np.clip(_MOST_NUMBERS // numbers, _FEWEST_ROWS, _MOST_ROWS)), math.prod(shape)
+    rows = as_device_dtypes([field.reshape(count, *field.shape[len(shape) :]) for field in states])
     observations = jax.device_put(as_device_dtypes(tuple(observations)))
-    parts = []
-    for first in range(0, count, size):
-        batch = tuple(field[np.arange(first, first + size) % count] for field in rows)
-        parts.append(fetch(program(hierarchy, observations, as_device_dtypes(batch))))
+    batches = np.arange(0, count, size)[:, None] + np.arange(size)
+    parts = [
+        fetch(program(hierarchy, observations, tuple(field[batch] for field in rows)))
+        for batch in batches % count
+    ]
 
     def joined(*leaves: np.ndarray) -> np.ndarray:
         return np.concatenate(leaves)[:count].reshape(shape + leaves[0].shape[1:])

@@ -13,12 +13,11 @@ from langevin_ppl.density import BatchedPotential, Density
 from langevin_ppl.density.staging import Array, Randomness, as_device_dtypes, select, when
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart, StepTotals, TuningReport
-from langevin_ppl.samplers.maps import to_model
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState, digest_of
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import divergence_problem
 from langevin_ppl.samplers.steps.dynamics import Dynamics
-from langevin_ppl.samplers.steps.integrators import potential_of
+from langevin_ppl.samplers.steps.integrators import Point, in_model, paired, potential_of
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning, unpack
 
 _STEP_ON_NEW_DATA = 0.6**2 / 2
@@ -59,16 +58,15 @@ def _draw(
         changed = digest_of(density.function.data) != state.data_digest
         short = jnp.minimum(tuning.step_size, _STEP_ON_NEW_DATA)
         tuning = tuning._replace(step_size=jnp.where(changed, short, tuning.step_size))
-    # What tuning measured no longer holds, which sends `diagnose` to its paid check.
+    # What tuning measured no longer holds, which sends `diagnose` to its check at half the step.
     unknown = changed & (np.array(TuningReport._fields) == "known_inflation")
     # Tuning has already brought the chain to the posterior, so a discarded draw needs one step.
     discarded = state.i < state.num_warmup
     steps = jnp.where(discarded, 1, method.draw_steps(tuning))
-    chain = state.chain._replace(point=state.mapped or state.chain.point)
+    chain = state.chain._replace(point=_stepped_point(state))
     chain, totals = _steps(dynamics, chain, tuning, steps, randomness)
-    mapped = state.mapped and chain.point
-    point = to_model(dynamics.hierarchy, tuning.reparameterization, chain.point)
-    chain = chain._replace(point=point)
+    mapped = state.mapped and Point(*chain.point[:4])
+    chain = chain._replace(point=in_model(chain.point))
     mean, alarm = StepTotals(*totals).per_step(), TuningReport(*state.report).alarm
     diverged = mean.diverged > 0
     is_first = diverged & (state.divergence.iteration == 0)
@@ -86,6 +84,10 @@ def _draw(
         divergence=select(is_first, here, state.divergence),
     )
     return state, diverged
+
+
+def _stepped_point(state: LangevinState) -> Point:
+    return paired(state.mapped, state.chain.point) if state.mapped else state.chain.point
 
 
 def _steps(
@@ -109,15 +111,13 @@ def _steps(
 
 def refreshed(density: Density, state: LangevinState) -> LangevinState:
     """The state with its energy and gradient evaluated again."""
-    chosen, point = state.adapt_state.reparameterization, state.mapped or state.chain.point
-    hierarchy = chosen.hierarchy_for(density)
-    energy, gradient = potential_of(chosen.mapped(hierarchy, density.function))(point.position)
-    mapped = point._replace(energy=energy, gradient=gradient)
-    point = to_model(hierarchy, chosen, mapped)
+    chosen, point = state.adapt_state.reparameterization, _stepped_point(state)
+    potential = potential_of(chosen.mapped(chosen.hierarchy_for(density), density.function))
+    point = type(point)(point.position, point.momentum, *potential(point.position))
     return state._replace(
-        potential_energy=point.energy,
-        chain=state.chain._replace(point=point),
-        mapped=state.mapped and mapped,
+        potential_energy=in_model(point).energy,
+        chain=state.chain._replace(point=in_model(point)),
+        mapped=state.mapped and Point(*point[:4]),
     )
 
 

@@ -21,7 +21,8 @@ from langevin_ppl.density.staging import (
     namespace,
     select,
 )
-from langevin_ppl.samplers.maps import to_model, to_sampler
+from langevin_ppl.samplers.maps import to_sampler
+from langevin_ppl.samplers.steps.integrators import in_model, paired
 from langevin_ppl.samplers.steps.transitions import Chain, Noise, StepInfo, Tuning, unpack
 
 Substep = Callable[[Any, Chain, Tuning, Noise], Chain]
@@ -106,8 +107,9 @@ def advance(
             [leaf, xp.zeros((block_steps - len(leaf), *leaf.shape[1:]), leaf.dtype)]
         )
 
-    coordinates = dynamics.hierarchy, tuning.reparameterization
-    chains = chains._replace(point=to_sampler(*coordinates, chains.point))
+    if any(chosen := tuning.reparameterization):
+        mapped = to_sampler(dynamics.hierarchy, chosen, chains.point)
+        chains = chains._replace(point=paired(mapped, chains.point))
     arguments = as_device_dtypes((chains, tuning, jax.tree.map(padded, noise), steps))
     chains, rows, substeps = fetch(_advance(dynamics, *arguments))
     count, dimension = chains.point.position.shape
@@ -119,10 +121,9 @@ def advance(
         energy=rows[..., 2 * dimension],
         info=unpack(rows[..., 2 * dimension + 1 :]),
     )
-    point, record = (to_model(*coordinates, draws) for draws in (chains.point, record))
     # A substep that follows a whole trajectory gives its gradients as `substeps`.
     spent = namespace(rows).maximum(substeps * count, record.info.substeps.sum().astype(int))
-    return chains._replace(point=point), record, spent
+    return chains._replace(point=in_model(chains.point)), record, spent
 
 
 @quick_jit
@@ -142,7 +143,7 @@ def _advance(
         now = jax.tree.map(lambda leaf: leaf.at[slot, lanes].get(**_SAFE), noise)
         active = taken < steps
         chains = select(active, substep(chains, now), chains)
-        point = chains.point
+        point = in_model(chains.point)
         row = [point.position, point.gradient, point.energy[:, None], chains.info]
         rows = rows.at[slot, lanes].set(jnp.concatenate(row, axis=1), **_SAFE)
         return substeps + 1, taken + (active & (unpack(chains.info).remaining == 0)), chains, rows

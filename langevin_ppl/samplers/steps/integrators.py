@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from langevin_ppl.density import Array
+from langevin_ppl.samplers.maps import MappedDensity
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
-Potential = Callable[[Array], tuple[Array, Array]]
+# From a position to the fields of a point that follow its momentum.
+Potential = Callable[[Array], tuple[Array, ...]]
 
 
 class Point(NamedTuple):
@@ -21,7 +23,30 @@ class Point(NamedTuple):
     gradient: Array
 
 
+class MappedPoint(NamedTuple):
+    """A `Point` in the sampler's coordinates, with x, U and ∇U in the model's. Steps take both."""
+
+    position: Array
+    momentum: Array
+    energy: Array
+    gradient: Array
+    origin: tuple[Array, Array, Array]
+
+
+def paired(mapped: Point, model: Point) -> Any:
+    return MappedPoint(*mapped, (model.position, model.energy, model.gradient))
+
+
+def in_model(point: Point | MappedPoint) -> Point:
+    if isinstance(point, Point):
+        return point
+    position, energy, gradient = point.origin
+    return Point(position, point.momentum, energy, gradient)
+
+
 def potential_of(log_density: Any, *arguments: Array) -> Potential:
+    if isinstance(log_density, MappedDensity):
+        return log_density.potential
     return jax.value_and_grad(lambda position: -log_density(position, *arguments))
 
 
@@ -31,7 +56,7 @@ def euler(
     """x' = x − η A Aᵀ ∇U(x) + √(2η) A ξ. Its bias is of first order in η."""
     move = -step_size * metric.pull_back(start.gradient) + jnp.sqrt(2 * step_size) * noise
     position = start.position + metric.colour(move)
-    return Point(position, start.momentum, *potential(position))
+    return type(start)(position, start.momentum, *potential(position))
 
 
 def baoab(
@@ -50,8 +75,8 @@ def baoab(
     kicked = start.momentum - length / 2 * metric.pull_back(start.gradient)
     refreshed = decay * kicked + jnp.sqrt(1 - decay**2) * noise
     position = start.position + metric.colour(length / 2 * (kicked + refreshed))
-    energy, gradient = potential(position)
-    return Point(position, refreshed - length / 2 * metric.pull_back(gradient), energy, gradient)
+    end = type(start)(position, refreshed, *potential(position))
+    return end._replace(momentum=refreshed - length / 2 * metric.pull_back(end.gradient))
 
 
 def non_gaussian_error(start: Point, end: Point) -> Array:

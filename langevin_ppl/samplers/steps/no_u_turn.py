@@ -8,7 +8,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from langevin_ppl.density.staging import Array, Randomness
 from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
-from langevin_ppl.samplers.steps.integrators import Point, potential_of
+from langevin_ppl.samplers.steps.integrators import potential_of
 from langevin_ppl.samplers.steps.transitions import Chain, Noise, Tuning, chain_after
 
 MOST_DOUBLINGS = 10
@@ -31,17 +31,18 @@ def no_u_turn_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noi
     start, metric, potential = chain.point, tuning.preconditioner, potential_of(log_density)
 
     def leapfrog(length: Array, _: Array, state: Any) -> IntegratorState:
-        position, momentum, _, gradient = state
+        position, momentum, _, (gradient, *_) = state
         momentum = momentum - length / 2 * metric.pull_back(gradient)
         position = position + metric.colour(length * momentum)
-        energy, gradient = potential(position)
+        energy, gradient, *origin = potential(position)
         momentum = momentum - length / 2 * metric.pull_back(gradient)
-        return IntegratorState(position, momentum, energy, gradient)
+        # NumPyro only carries the gradient along, so the model's own state rides with it.
+        return IntegratorState(position, momentum, energy, (gradient, *origin))
 
     tree = build_tree(
         leapfrog,
         _kinetic_energy,
-        IntegratorState(start.position, noise.normal, start.energy, start.gradient),
+        IntegratorState(start.position, noise.normal, start.energy, start[3:]),
         jnp.ones_like(noise.normal),
         jnp.sqrt(2 * tuning.step_size),
         jax.random.wrap_key_data(noise.extra.astype(jnp.uint32), impl="threefry2x32"),
@@ -49,7 +50,7 @@ def no_u_turn_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noi
         MOST_DOUBLINGS,
     )
     return chain_after(
-        Point(tree.z_proposal, start.momentum, tree.z_proposal_pe, tree.z_proposal_grad),
+        type(start)(tree.z_proposal, start.momentum, tree.z_proposal_pe, *tree.z_proposal_grad),
         substeps=tree.num_proposals,
         diverged=tree.diverging,
         acceptance=tree.sum_accept_probs / tree.num_proposals,
