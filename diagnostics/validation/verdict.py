@@ -12,6 +12,8 @@ missed.
 """
 
 import argparse
+import math
+import statistics
 import sys
 from functools import partial
 
@@ -28,6 +30,7 @@ from targets import TARGETS
 
 LIMITS = harness.VERDICT_LIMITS
 MOST_DOUBTED = 0.05
+_MOST_NUTS_DRAWS = 20_000
 
 
 def run_case(name: str, options: argparse.Namespace) -> list[Record]:
@@ -102,6 +105,25 @@ def judge(runs: list[Record]) -> list[Record]:
     return checks
 
 
+def against_nuts(groups: list[list[Record]], options: argparse.Namespace) -> Record:
+    """Where NUTS is right under the first seed, so must we be, in at most twice its gradients."""
+    ours = {runs[0]["name"]: runs for runs in groups}
+    names = [name for name in ours if name in TARGETS and TARGETS[name].sampler is None]
+    changes = {"sampler": "nuts", "seeds": 1, "max_steps": _MOST_NUTS_DRAWS}
+    run_nuts = partial(run_case, options=argparse.Namespace(**vars(options) | changes))
+    rows = []
+    for (nuts,) in harness.map_cases(run_nuts, names, options.jobs):
+        if LIMITS.hold(nuts):
+            runs = ours[nuts["name"]]
+            rate = statistics.median(x["per_gradient_overall"] * LIMITS.hold(x) for x in runs)
+            cost = nuts["per_gradient_overall"] / rate if rate else math.inf
+            rows.append({"Target": nuts["name"], "Our gradients / NUTS's, for equal ESS": cost})
+    harness.print_table(rows)
+    missed = [name for name, cost in map(dict.values, rows) if cost > 2]
+    measure = f"Of the {len(rows)} targets that NUTS gets right, wrong or over twice its gradients"
+    return check(measure, ", ".join(missed) or "none", "none", not missed)
+
+
 def parse(arguments: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     """The options, and the cases that they ask for."""
     # Read first, so that --help names the held-out targets only to those who ask for them.
@@ -114,6 +136,7 @@ def parse(arguments: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("folder", nargs="?", type=posteriors.checked_folder, help="a clone of posteriordb")
     add("--held-out", action="store_true", help="run the held-out targets instead")
+    add("--against-nuts", action="store_true", help="compare the gradients with NUTS's")
     add(
         "--hierarchies",
         type=hierarchies.checked_folder,
@@ -147,6 +170,8 @@ def main(arguments: list[str] | None = None) -> int:
     harness.print_table([summarise(runs) for runs in groups])
     runs = [run for group in groups for run in group]
     checks = judge_held_out(runs) if options.held_out else judge(runs)
+    if options.against_nuts:
+        checks.append(against_nuts(groups, options))
     return harness.conclude(checks, runs, options.json)
 
 

@@ -8,6 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from checking import assert_mean, assert_moments, codes
+from numpyro.contrib.control_flow import scan
 from scipy import special, stats
 
 from langevin_ppl import InputError, LangevinWarning, sample_posterior
@@ -150,6 +151,39 @@ def test_a_process_with_vague_priors_is_trusted():
         mean = np.sum(weights * logs)
         sd = np.sqrt(np.sum(weights * (logs - mean) ** 2))
         assert_moments(np.log(samples[name]), mean, sd, bias=0.05)
+
+
+@pytest.mark.slow
+def test_a_non_centred_autoregression_with_noisy_observations(float64):
+    rng, lags = np.random.default_rng(0), np.subtract.outer(np.arange(60), np.arange(60))
+    y = np.tril(0.8 ** abs(lags)) @ rng.normal(0, 0.5, 60) + rng.normal(0, 0.5, 60)
+
+    def model():
+        rho = S("rho", dist.Uniform(-1, 1))
+        tau, sigma = S("tau", dist.HalfNormal()), S("sigma", dist.HalfNormal())
+
+        def step(state, y):
+            state = rho * state + tau * S("z", dist.Normal())
+            S("y", dist.Normal(state, sigma), obs=y)
+            return state, None
+
+        scan(step, 0.0, jnp.asarray(y))
+
+    # Given the three parameters y is Normal, so they are weighed on a grid.
+    rhos, scales = np.linspace(-0.995, 0.995, 200), np.linspace(0.005, 1.495, 150)
+    factors = np.tril(rhos[:, None, None] ** abs(lags))
+    values, vectors = np.linalg.eigh(factors @ factors.mT)
+    rho, tau, sigma = np.meshgrid(rhos, scales, scales, indexing="ij", sparse=True)
+    fit = tau**2 + sigma**2
+    for value, score in zip(values.T, (y @ vectors).T, strict=True):
+        variance = tau**2 * value[:, None, None] + sigma**2
+        fit = fit + score[:, None, None] ** 2 / variance + np.log(variance)
+    weights = special.softmax(-fit / 2)
+
+    samples = sample_posterior(model).samples
+    for name, points in {"rho": rho, "tau": tau, "sigma": sigma}.items():
+        mean = np.sum(weights * points)
+        assert_moments(samples[name], mean, np.sqrt(np.sum(weights * (points - mean) ** 2)))
 
 
 def test_a_named_sampler_stays_at_a_wall():
