@@ -3,6 +3,8 @@ from pathlib import Path
 
 import jax
 import pytest
+import scipy.linalg  # noqa: F401  (loads the BLAS that is limited below)
+from threadpoolctl import threadpool_limits
 
 # Commands run in this process must not turn on the user's compilation cache.
 os.environ.setdefault("LANGEVIN_PPL_NO_CACHE", "1")
@@ -15,6 +17,9 @@ def pytest_configure(config):
     folder = Path(config.rootpath, ".pytest_cache", "jax", worker)
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        # With a worker on each core, threads of BLAS only spin while they wait for each other.
+        threadpool_limits(1, "blas")
 
 
 @pytest.fixture(autouse=True)
