@@ -211,7 +211,7 @@ class RegressionFit:
         )
         fitted = (table if self._source is None else self._source.table())[variable]
         mixture = self._mixture(original=original_scale)
-        if data is None and (scope := scope_of(design, variable)):
+        if (data is None or new_levels == "error") and (scope := scope_of(design, variable)):
             logging.getLogger(__name__).warning(scope)
         return average_effects(
             design, mixture, table, counts, fitted, by, values, new_levels, tails

@@ -51,12 +51,16 @@ def require_column(name: str, columns: Collection[str]) -> str:
     )
 
 
+def without_slips(label: str) -> str:
+    """The same for labels that differ only as a slip of typing would make them."""
+    return re.sub(r"\s+", " ", _folded(label)).rstrip(".")
+
+
 def warn_of_alike_labels(column: str, labels: Iterable[str]) -> None:
     """Say if two labels differ only as a slip of typing would make them."""
     spellings: dict[str, str] = {}
     for label in labels:
-        folded = re.sub(r"\s+", " ", _folded(label)).rstrip(".")
-        if spellings.setdefault(folded, label) != label:
+        if spellings.setdefault(folded := without_slips(label), label) != label:
             warnings.warn(
                 f"{column!r} has the levels {spellings[folded]!r} and {label!r}, which are fitted "
                 "as different ones. If they are the same, spell them alike.",

@@ -149,6 +149,13 @@ def test_all_below_a_new_ancestor_is_new():
         new_rows(design, table)
 
 
+@pytest.mark.parametrize("new_levels", ["sample", "zero"])
+def test_a_new_label_that_looks_like_a_fitted_one_is_named(new_levels):
+    design = build("y ~ (1 | a/b)")[0]
+    with pytest.warns(LangevinWarning, match="'V', which is taken for another group than.* 'v'"):
+        new_rows(design, {"a": ["V", "new"], "b": [0, 0]}, new_levels)
+
+
 def test_an_unseen_level_of_a_slope_is_refused_even_for_a_new_group():
     with pytest.raises(InputError, match="'f' has the level 's'"):
         new_rows(build("y ~ (0 + f | g)")[0], {"g": [999], "f": ["s"]}, "sample")

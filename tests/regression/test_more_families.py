@@ -42,7 +42,9 @@ def build(formula, family, table=TABLE, weights=None):
 @pytest.mark.parametrize("name", CASES)
 def test_the_mle_is_that_of_statsmodels_and_the_fit_can_be_saved(name, studies, tmp_path):
     case = studies("real_models").CASES[name]
-    fit = regress(case.formula, data := case.data(), family=case.family, link=case.link)
+    data = case.data()
+    fit = regress(case.formula, data, family=case.family, link=case.link, held_out=data[:20])
+    assert fit.comparison.predictive["log_score"].notna().all()
     assert fit.posterior.diagnosis.ok, fit
     estimates, errors = case.reference()
     table = fit.summary().iloc[: len(estimates)]

@@ -21,7 +21,7 @@ from langevin_ppl.regression.formula.expressions import evaluate, holds_labels
 from langevin_ppl.regression.formula.groupings import UNKNOWN, Grouping, combinations
 from langevin_ppl.regression.formula.parser import Formula
 from langevin_ppl.regression.formula.terms import GroupTerm
-from langevin_ppl.tables.names import describe_rows, listing, warn_of_alike_labels
+from langevin_ppl.tables.names import describe_rows, listing, warn_of_alike_labels, without_slips
 
 MOST_GROUPINGS = 20
 MOST_VARYING_COLUMNS = 30
@@ -209,11 +209,25 @@ def _rows_of(
             f"{describe_rows(rows[codes[kinds] == UNKNOWN])}, which is not among the "
             f"{grouping.num_levels:,} of the fit: {listing(grouping.levels)}. {NEW_LEVEL_ADVICE}"
         )
+    if names:
+        _warn_of_slips(grouping, [x[at == UNKNOWN] for x, at in zip(given, known, strict=True)])
     if names and new_levels == "sample":
         seeds = np.zeros(len(codes), np.uint64)
         seeds[unseen] = [_seed(grouping.name, *name) for name in names]
         seeds = seeds[kinds]
     return GroupRows(grouping.name, codes[kinds].astype(np.int32), np.hstack(values), seeds)
+
+
+def _warn_of_slips(grouping: Grouping, unseen: list[np.ndarray]) -> None:
+    for factor, labels, spellings in zip(grouping.by, unseen, grouping.spellings, strict=True):
+        if slips := [label for label in labels if without_slips(label) in spellings]:
+            warnings.warn(
+                f"{factor!r} has the level {slips[0]!r}, which is taken for another group than "
+                f"the fitted {spellings[without_slips(slips[0])]!r}. If they are the same, spell "
+                "them alike.",
+                LangevinWarning,
+                stacklevel=2,
+            )
 
 
 def _or_blank(

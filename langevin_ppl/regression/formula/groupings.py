@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from langevin_ppl.tables.names import without_slips
+
 UNKNOWN = -1
 
 
@@ -49,6 +51,11 @@ class Grouping:
         if len(set(names)) < len(names):  # Labels with colons of their own.
             return [":".join(map(repr, each)) for each in zip(*parts, strict=True)]
         return names
+
+    @functools.cached_property
+    def spellings(self) -> list[dict[str, str]]:
+        """For each factor, its labels by what they are without slips of typing."""
+        return [{without_slips(label): label for label in labels} for labels in self.labels]
 
     def codes(self, positions: Sequence[np.ndarray]) -> np.ndarray:
         """Each row's level, or `UNKNOWN`, from the position of its label in each factor."""

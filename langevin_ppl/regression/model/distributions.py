@@ -23,6 +23,11 @@ class Binomial(dist.BinomialLogits):
         hits, misses = jax.nn.log_sigmoid(self.logits), jax.nn.log_sigmoid(-self.logits)
         return ways + value * hits + failures * misses
 
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        """NumPyro's own cannot take trials that are floats."""
+        shape = (*sample_shape, *self.batch_shape)
+        return jax.random.binomial(key, self.total_count, self.probs, shape)
+
 
 class Categorical(dist.CategoricalLogits):
     """Of levels that are numbered by floats, as every response is."""
