@@ -14,7 +14,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
-from harness import Record, check, conclude, count, make_parser, map_cases, print_table
+from harness import Record, check, conclude, count, make_parser, map_cases, print_table, progress
 from numpyro.infer import MCMC, NUTS, init_to_value
 from real_models import CASES, Case
 
@@ -102,7 +102,7 @@ def study(job: tuple[str, int]) -> Record:
         / np.hypot(ours[f"mcse_{moment}"], nuts[f"mcse_{moment}"])
         for moment in ("mean", "sd")
     ]
-    return {
+    run = {
         "family": case.family,
         "link": case.link,
         "data": case.table,
@@ -114,6 +114,8 @@ def study(job: tuple[str, int]) -> Record:
         "SD off, %": 100 * (ours["sd"] / nuts["sd"] - 1).abs().max(),
         "off, MCSEs": np.max(z),
     }
+    progress(str(run))
+    return run
 
 
 def main(arguments: Any = None) -> int:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from harness import Record, check, conclude, make_parser, map_cases, print_table
+from harness import Record, check, conclude, make_parser, map_cases, print_table, progress
 from scipy.special import expit
 
 from langevin_ppl import regress
@@ -171,6 +171,7 @@ def study(job: tuple[str, int]) -> Record:
     case = CASES[name]
     found = [faults_found(case, seed) for seed in range(seeds)]
     hits = sum(case.fault in each if case.fault else bool(each) for each in found)
+    progress(f"{name}: {hits} of {seeds}")
     named = pd.Series([code for each in found for code in each]).value_counts()
     return {
         "case": name,

@@ -40,9 +40,9 @@ _ONE = Factor("1", eval_method="literal")
 Columns = Mapping[str, pd.Series]
 
 
-def blocks(num_rows: int, width: int) -> Iterator[slice]:
+def blocks(num_rows: int, width: int, cells: int | None = None) -> Iterator[slice]:
     """Slices of rows that are small enough to work on at this width."""
-    size = max(_BLOCK_CELLS // max(width, 1), 1)
+    size = max((cells or _BLOCK_CELLS) // max(width, 1), 1)
     return (slice(start, start + size) for start in range(0, num_rows, size))
 
 

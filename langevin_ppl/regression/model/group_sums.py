@@ -1,6 +1,7 @@
 """What the group effects add to the linear predictor of some rows, for many draws at once."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -30,10 +31,22 @@ def group_sites(
     return sites | {root_site(each.grouping): each.roots(draws) for each in covariances}
 
 
+def laid_out_for(sites: Mapping[str, np.ndarray], groups: Sequence[GroupRows]) -> dict[str, Any]:
+    """The same values. Where rows outnumber levels, each level's draws lie together in memory,
+    which repays the copy."""
+    laid = dict(sites)
+    for rows in groups:
+        if len(rows.codes) > (draws := sites[effects_site(rows.name)]).shape[1]:
+            laid[effects_site(rows.name)] = np.ascontiguousarray(draws.swapaxes(0, 1)).swapaxes(
+                0, 1
+            )
+    return laid
+
+
 def group_sum(sites: Mapping[str, np.ndarray], rows: GroupRows) -> np.ndarray:
     """`[row, draw, predictor]`. A level has an effect for each linear predictor and column."""
     draws = sites[effects_site(rows.name)]
-    effects, unknown = draws[:, rows.codes].swapaxes(0, 1), rows.codes == UNKNOWN
+    effects, unknown = draws.swapaxes(0, 1)[rows.codes], rows.codes == UNKNOWN
     if rows.seeds is None:
         effects[unknown] = 0
     elif unknown.any():

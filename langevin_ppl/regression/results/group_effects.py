@@ -10,6 +10,7 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.group_sums import group_sites
+from langevin_ppl.regression.results.predictive import at_ranks
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -49,13 +50,9 @@ def table_of(fit: "RegressionFit", tails: np.ndarray) -> pd.DataFrame:
 
 
 def _statistics(draws: np.ndarray, tails: np.ndarray) -> np.ndarray:
-    # Sorting is several times faster than np.quantile's selection.
-    rows = np.ascontiguousarray(draws.reshape(draws.shape[0] * draws.shape[1], -1).T).copy()
-    rows.sort(axis=1)
-    low, share = np.divmod(tails * (rows.shape[1] - 1), 1)
-    below, above = (rows[:, np.minimum(low + x, rows.shape[1] - 1).astype(int)] for x in (0, 1))
+    rows = np.ascontiguousarray(draws.reshape(draws.shape[0] * draws.shape[1], -1).T)
     moments = rows.mean(1, dtype=float), rows.std(1, dtype=float, ddof=1)
-    return np.column_stack([*moments, below + share * (above - below)])
+    return np.column_stack([*moments, at_ranks(rows, tails * (rows.shape[1] - 1))])
 
 
 def with_effects(fit: "RegressionFit", posterior: "xr.Dataset") -> "xr.Dataset":

@@ -19,6 +19,7 @@ from scipy import special
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.families import Family
+from langevin_ppl.regression.model.group_sums import laid_out_for
 from langevin_ppl.regression.model.links import Link
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, Transform
@@ -29,6 +30,8 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _LARGEST_COUNT = 2.0**52
 # NumPy refuses to draw counts of a much larger mean.
 _LARGEST_LOG_MEAN = math.log(1e15)
+# So many fit in a processor's cache, and are too few for BLAS to wake its threads.
+_CACHED_CELLS = 100_000
 
 
 def tail_probabilities(interval: float) -> np.ndarray:
@@ -80,8 +83,11 @@ class Mixture:
 
     def linear_predictors(self, data: Observations) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows, each with its `eta` as `[row, draw]`."""
-        for block in blocks(len(data.y), self.num_draws * max(len(self.family.levels), 1)):
-            yield block, data.take(block).eta(self.sites)
+        width = self.num_draws * max(len(self.family.levels), 1)
+        sites, rows = laid_out_for(self.sites, data.groups), _CACHED_CELLS // width
+        # A wide design reads all its coefficients for each block, so its blocks stay large.
+        for block in blocks(len(data.y), width, _CACHED_CELLS if data.X.shape[1] < rows else None):
+            yield block, data.take(block).eta(sites)
 
     def log_likelihood(self, data: Observations, eta: np.ndarray) -> np.ndarray:
         """Of each row, once, under each draw."""
@@ -120,7 +126,7 @@ class Mixture:
         values = np.full((len(data.y), len(self.columns) + 1), np.nan)
         for block, eta in self.linear_predictors(data):
             part, means = data.take(block), self.means(eta)
-            ends = [*np.quantile(means, tails, axis=1, method="hazen")]
+            ends = [*np.moveaxis(_quantiles(np.moveaxis(means, 1, -1), tails), -1, 0)]
             if np.isinf(means).any():  # Interpolation would turn infinity into NaN.
                 ends = [*np.quantile(means, tails, axis=1, method="nearest")]
             if not self.family.support.has_levels:
@@ -248,5 +254,13 @@ def _newton_step(guess: np.ndarray, tail: float, eta: np.ndarray, sigma: Any) ->
 
 
 def _quantiles(values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Of each row. Hazen's rule puts the draws at the probabilities of `_levels`."""
-    return np.quantile(values, probabilities, axis=1, method="hazen").T
+    """Along the last axis. Hazen's rule puts the draws at the probabilities of `_levels`."""
+    return at_ranks(values, probabilities * values.shape[-1] - 0.5)
+
+
+def at_ranks(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Interpolated along the last axis. Sorting is several times faster than np.quantile."""
+    ordered, last = np.sort(np.ascontiguousarray(values)), values.shape[-1] - 1
+    low, share = np.divmod(ranks.clip(0, last), 1)
+    below, above = (ordered[..., np.minimum(low + x, last).astype(int)] for x in (0, 1))
+    return np.where(np.isnan(ordered[..., -1:]), np.nan, below + share * (above - below))
