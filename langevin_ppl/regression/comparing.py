@@ -124,8 +124,8 @@ def _score(name: str, fit: RegressionFit, transform: Transform) -> CrossValidati
     doubts = [] if fit.posterior.diagnosis.ok else ["its draws failed their own checks"]
     if score.num_unreliable:
         doubts.append(
-            f"{describe_rows(fit._rows[~score.is_reliable])} sway the fit too much to be left out "
-            f"by reweighting (Pareto k above {RELIABLE_K}), which tends to flatter a model"
+            f"leaving out {describe_rows(fit._rows[~score.is_reliable])} would change the fit too "
+            f"much for reweighting (Pareto k above {RELIABLE_K}), which tends to flatter a model"
         )
     if doubts:
         message = f"The score of {name!r} is unreliable: {', and '.join(doubts)}."

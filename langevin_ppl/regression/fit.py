@@ -218,7 +218,8 @@ class RegressionFit:
         )
 
     def ratios(self, *, interval: float = 0.9) -> pd.DataFrame:
-        """Odds ratios, rate ratios or the like: exp of each coefficient but the intercept.
+        """Odds ratios, rate ratios or the like: exp of each coefficient but the intercept and
+        those of splines and polynomials.
 
         The frame has their `median`, and the central interval from `lower` to `upper`. The name of
         its index says which kind they are.

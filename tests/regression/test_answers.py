@@ -162,6 +162,13 @@ def test_odds_ratios_and_r_squared(votes, voters, fit, penguins):
     assert votes.r_squared()["mean"] == pytest.approx(expected.mean(), abs=1e-3)
 
 
+def test_the_columns_of_a_curve_have_no_ratio():
+    x, z = np.random.default_rng(0).normal(size=(2, 50))
+    table = {"x": x, "z": z, "k": np.arange(50) % 4}
+    fit = regress("k ~ poly(x, 2) * z", table, family="poisson", prior_only=True)
+    assert list(fit.ratios().index) == ["z"]
+
+
 def test_predictions_of_y_after_its_log(logged, penguins):
     new = penguins.dropna()[:5]
     logs, plain = logged.predict(new), logged.predict(new, original_scale=True)

@@ -48,10 +48,8 @@ ELEMENTWISE: dict[str, tuple[Callable[..., Any], int]] = {
     "clip": (np.clip, 3),
 }
 # These learn knots, means or scales from the fitted rows, and reuse them for new ones.
-STATEFUL = {
-    name: TRANSFORMS[name]
-    for name in ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
-}
+BASES = ("poly", "bs", "cr", "cs", "cc")
+STATEFUL = {name: TRANSFORMS[name] for name in ("center", "scale", "standardize", *BASES)}
 OTHERS: dict[str, Callable[..., Any]] = {
     "I": _identity,
     "offset": _identity,

@@ -20,6 +20,7 @@ from langevin_ppl.regression.formula.expressions import (
     holds_labels,
     walk,
 )
+from langevin_ppl.regression.formula.functions import BASES
 from langevin_ppl.regression.formula.groupings import combinations
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
@@ -284,7 +285,13 @@ def ratio_table(
         ends = np.exp(np.quantile(draws / unit, [0.5, *tails], axis=0).T)
     names = pd.Index(family.coefficient_names(design.names), name=kind)
     table = pd.DataFrame(ends, names, ["median", "lower", "upper"])
-    return table.drop(family.coefficient_names(["Intercept"] * design.has_intercept))
+    # One column of a curve's basis cannot change while the others stay, so it has no ratio.
+    formula, others = design.formula, ["Intercept"] * design.has_intercept
+    for term in formula.terms:
+        nodes = (node for name in term.factors for node in walk(formula.factors[name]))
+        if any(isinstance(node, Call) and node.function in BASES for node in nodes):
+            others += design.terms[term.name]
+    return table.drop(family.coefficient_names(others))
 
 
 def ratio_kind(design: Design, family: Family) -> tuple[str, float]:
