@@ -15,18 +15,17 @@ from langevin_ppl.cli.runtime import start_jax
 from langevin_ppl.errors import InputError
 
 
-def _chosen_sampler(name: str | None, step_size: float | None, batch_size: int | None) -> Any:
+def _chosen_sampler(name: str | None, **options: float | None) -> Any:
     """The sampler's name, or its kernel with the options that the user fixed."""
     from langevin_ppl.inference.sampling import SAMPLERS
 
-    fixed = {"step_size": step_size, "batch_size": batch_size}
-    fixed = {option: value for option, value in fixed.items() if value is not None}
+    fixed = {option: value for option, value in options.items() if value is not None}
     if not fixed:
         return name
     fitting = [
         key for key, make in SAMPLERS.items() if set(fixed) <= set(signature(make).parameters)
     ]
-    name = fitting[0] if name is None and len(fitting) == 1 else name
+    name = fitting[0] if name is None and len(fitting) == 1 else name and name.lower()
     if name not in fitting:
         flags = " with ".join(f"--{option.replace('_', '-')}" for option in fixed)
         raise InputError(
@@ -42,33 +41,45 @@ def command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="langevin, ula, mala, sgld, exact or nuts. By default it is chosen.",
+            help="langevin, ula, mala, sgld, exact or nuts. By default langevin begins, and hands "
+            "over to an exact sampler if it must. One that you name is never replaced.",
         ),
     ] = None,
     num_chains: Annotated[
         int, typer.Option("--num-chains", "--chains", min=1, help="How many chains to run.")
     ] = 4,
     num_warmup: Annotated[
-        int | None, typer.Option("--num-warmup", "--warmup", min=0, help="Warm-up steps per chain.")
+        int | None,
+        typer.Option("--num-warmup", "--warmup", min=0, help="Steps to discard after tuning."),
     ] = None,
     num_samples: Annotated[
         int | None,
-        typer.Option("--num-samples", "--samples", min=1, help="Draws per chain, if not by ESS."),
+        typer.Option("--num-samples", "--samples", min=1, help="Steps a chain, whatever the ESS."),
     ] = None,
     target_ess: Annotated[
         int, typer.Option(min=1, help="Sample until every value has this effective sample size.")
     ] = 1000,
-    thinning: Annotated[int, typer.Option(min=1, help="Keep one draw in this many.")] = 1,
+    thinning: Annotated[int, typer.Option(min=1, help="Keep one step in this many.")] = 1,
     max_steps: Annotated[
-        int | None, typer.Option(min=1, help="The budget of gradients per chain, after tuning.")
+        int | None, typer.Option(min=1, help="A chain's gradients after tuning, in all attempts.")
     ] = None,
     step_size: Annotated[
         float | None, typer.Option(help="Fix the step of ula, mala or sgld.")
     ] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="Rows per step of sgld.")] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(help="Of langevin or sgld. Below 0.04 is slower and less biased."),
+    ] = None,
+    reparameterize: Annotated[
+        bool, typer.Option(help="Learn coordinates in which a hierarchy is easy to sample.")
+    ] = True,
     checkpoint: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Keep progress here, and resume from it if it exists."),
+        typer.Option(
+            metavar="FILE",
+            help="Keep progress here, and resume from it, also to a larger target.",
+        ),
     ] = None,
     compare: Annotated[
         bool, typer.Option("--compare", help="Also set the MAP and MLE against the posterior.")
@@ -89,7 +100,9 @@ def command(
             loaded.model,
             *loaded.args,
             model_kwargs=loaded.kwargs,
-            sampler=_chosen_sampler(sampler, step_size, batch_size),
+            sampler=_chosen_sampler(
+                sampler, step_size=step_size, batch_size=batch_size, tolerance=tolerance
+            ),
             num_chains=num_chains,
             num_warmup=num_warmup,
             num_samples=num_samples,
@@ -98,6 +111,7 @@ def command(
             seed=seed,
             max_steps=max_steps,
             checkpoint=checkpoint,
+            reparameterize=reparameterize,
         )
     # Saved at once, so that a comparison that fails cannot cost the draws.
     output.write_outputs(posterior, report=None, save=save)

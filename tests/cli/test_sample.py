@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from langevin_ppl import load
+from langevin_ppl import InputError, load
 from langevin_ppl.cli.model_file import load_model
 
 MODEL = """\
@@ -76,6 +76,21 @@ def test_a_biased_run_exits_3_and_is_still_saved(cli):
     assert load("fit.nc").diagnosis.bias.status == "large"
 
 
+def test_the_samplers_options_reach_it(cli, monkeypatch):
+    given = {}
+
+    def stop(model, **options):
+        given.update(options)
+        raise InputError("Far enough.")
+
+    monkeypatch.setattr("langevin_ppl.sample_posterior", stop)
+    cli("sample", "m.py", "--sampler", "Langevin", "--tolerance", "0.01", "--no-reparameterize")
+    assert given["sampler"](lambda: None).method.tolerance == 0.01
+    assert given["reparameterize"] is False
+    cli("sample", "m.py")
+    assert (given["sampler"], given["reparameterize"]) == (None, True)
+
+
 def test_data_are_matched_by_name_and_keep_their_kind():
     Path("d.json").write_text('{"count": 2, "group": ["b", "a", "b"], "y": [[1, null]], "z": 0}')
     loaded = load_model("m.py:grouped", "d.json")
@@ -107,6 +122,7 @@ def test_data_are_matched_by_name_and_keep_their_kind():
         (["m.py", "--data", "m.py:as_list"], "", "'m.py' failed with TypeError"),
         (["m.py", "--sampler", "hmc"], "", "'hmc' is unknown"),
         (["m.py", "--step-size", "0.1"], "", "--sampler ula"),
+        (["m.py", "--tolerance", "0.01"], "", "--sampler langevin or sgld"),
         (["m.py", "--save", "m.py"], "", "also reads"),
     ],
 )
