@@ -129,9 +129,9 @@ def _reported(
     run: DescentRun, objective: Objective, measure_gap: bool, only_counted_steps: bool
 ) -> DescentRun:
     """A user who gave a number of steps and no tolerance is not told that they were too few."""
-    if measure_gap and objective.density.target == "likelihood" and not objective.l2:
+    if measure_gap and objective.kind == "mle" and not objective.l2:
         # F can come as near as we like to its infimum, while the estimate means nothing.
-        estimate = maximise(objective.density)
+        estimate = maximise(objective)
         if run.outcome != "diverged" and estimate.outcome in ("no optimum", "not identified"):
             run = replace(run, outcome=estimate.outcome, message=estimate.message)
     expected = only_counted_steps and run.outcome in ("out of steps", "out of precision")

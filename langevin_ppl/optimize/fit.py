@@ -12,7 +12,7 @@ from langevin_ppl.density import LogDensity, Randomness
 from langevin_ppl.density.sharding import require_same, spans_processes
 from langevin_ppl.errors import InputError, LangevinWarning, require_count
 from langevin_ppl.optimize.estimate import PointEstimate
-from langevin_ppl.optimize.objective import Objective, starting_position
+from langevin_ppl.optimize.objective import Objective, as_objective, starting_position
 from langevin_ppl.optimize.search.jumps import across_jumps
 from langevin_ppl.optimize.search.modes import finite_starts, random_starts
 from langevin_ppl.optimize.search.naming import standard_errors, uneven
@@ -95,19 +95,20 @@ def _reported(estimate: PointEstimate) -> PointEstimate:
 
 
 def maximise(
-    density: LogDensity,
+    subject: LogDensity | Objective,
     method: Algorithm | None = None,
     seed: int = 0,
     init_params: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
     batch_size: int = 1,
 ) -> PointEstimate:
-    """The checked maximum of `density`, without a warning. `batch_size` is the `Oracle`'s."""
+    """The checked optimum of `subject`, without a warning. `batch_size` is the `Oracle`'s."""
     method = "newton" if method is None else method
     if method not in ("newton", "gd", "sgd"):
         raise InputError(f"method={method!r} is unknown. Use 'newton', 'gd' or 'sgd'.")
     limit = np.inf if max_steps is None else require_count("max_steps", max_steps)
-    objective, randomness = Objective(density), Randomness(require_count("seed", seed, 0))
+    objective, randomness = as_objective(subject), Randomness(require_count("seed", seed, 0))
+    density = objective.density
     if spans_processes(density.function):
         start = jax.tree.map(lambda x: np.asarray(x).tolist(), init_params)
         options = objective.kind, density.jacobian, method, start, max_steps

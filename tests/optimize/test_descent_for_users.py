@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from langevin_ppl import InputError, LangevinWarning, LogDensity, fit_map, regress, write_report
 from langevin_ppl.cli import app
-from langevin_ppl.optimize import gradient_descent, stochastic_gradient_descent
+from langevin_ppl.optimize import Objective, gradient_descent, stochastic_gradient_descent
 from langevin_ppl.optimize.textbook import guarantees
 from langevin_ppl.optimize.textbook.landscape import landscape
 from langevin_ppl.report import plot_descent
@@ -112,6 +112,20 @@ def test_separated_classes_have_no_mle_however_small_the_gap():
     with pytest.warns(LangevinWarning):
         run = gradient_descent("y ~ x", table, family="bernoulli", mle=True, num_steps=100)
     assert run.outcome == "no optimum"
+
+
+@pytest.mark.slow
+def test_the_objective_and_not_its_density_says_whether_an_optimum_exists():
+    x = np.array([-2.0, -1, 1, 2])
+
+    def model():
+        slope = numpyro.sample("slope", dist.Normal())
+        numpyro.sample("y", dist.Bernoulli(logits=slope * x), obs=x > 0)
+
+    with pytest.warns(LangevinWarning, match="No MLE exists"):
+        run = gradient_descent(Objective(LogDensity(model), "mle"), num_steps=100)
+    assert run.outcome == "no optimum"
+    assert gradient_descent(Objective(LogDensity(model, target="likelihood"), "map")).converged
 
 
 @pytest.mark.parametrize(
