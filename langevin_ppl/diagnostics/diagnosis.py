@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics.bias import FAILING, Bias
-from langevin_ppl.diagnostics.columns import scalar_draws
+from langevin_ppl.diagnostics.columns import scalar_draws, scalar_sites
 from langevin_ppl.diagnostics.formatting import Block, Shown, formatted, worst_positions
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.diagnostics.thinning import autocorrelation
@@ -105,12 +105,10 @@ class Diagnosis(Shown):
         return frame.rename_axis("lag")
 
     def _blocks(self) -> list[Block]:
-        shown = self.table.iloc[worst_positions(self.table, _ROWS_PRINTED)][_COLUMNS_PRINTED]
+        shown = self.table.iloc[shown_positions(self, _ROWS_PRINTED)][_COLUMNS_PRINTED]
         lines = [f"{label}: {text}." for label, text in facts(self).items()]
         if len(shown) < len(self.table):
-            lines.insert(
-                0, f"These are the {len(shown)} least certain of {len(self.table):,} values."
-            )
+            lines.insert(0, f"These are {least_certain(self, len(shown))}.")
         if self.bias.status not in FAILING:
             lines.append(self.bias.message)
         lines += (f"Note: {note}" for note in self.notes)
@@ -127,6 +125,21 @@ def scalar_positions(diagnosis: Diagnosis, var_names: str | Sequence[str] | None
     for site, draws in diagnosis.samples.items():
         known[site] = list(range(start, start := start + draws[0, 0].size))
     return [position for name in _chosen_names(var_names, known) for position in known[name]]
+
+
+def shown_positions(
+    diagnosis: Diagnosis, count: int, var_names: str | Sequence[str] | None = None
+) -> np.ndarray:
+    """At most `count` of `scalar_positions`, for a table or a plot that cannot hold them all."""
+    positions = np.array(scalar_positions(diagnosis, var_names))
+    sites = scalar_sites(diagnosis.samples, {})[positions]
+    return positions[worst_positions(diagnosis.table.iloc[positions], count, sites)]
+
+
+def least_certain(diagnosis: Diagnosis, count: int) -> str:
+    """What `shown_positions` chooses, in words."""
+    total = len(diagnosis.table)
+    return f"the {count} least certain of {total:,} values, overall or within their variable"
 
 
 def chosen_sites(

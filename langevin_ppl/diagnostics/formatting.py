@@ -107,10 +107,16 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(cells, index=table.index)
 
 
-def worst_positions(table: pd.DataFrame, count: int) -> np.ndarray:
-    """The rows most in need of a look: not finite, stuck or imprecise. They keep their order."""
+def worst_positions(table: pd.DataFrame, count: int, sites: np.ndarray) -> np.ndarray:
+    """The rows most in need of a look: not finite, stuck or imprecise. They keep their order.
+
+    Up to half go to the worst of each of their `sites`, so that a large one hides no others.
+    """
     with np.errstate(all="ignore"):
         errors = table[["mcse_mean", "mcse_sd"]].max(axis=1) / table["sd"]
         doubt = np.fmax(errors, table[["ess_bulk", "ess_tail"]].min(axis=1) ** -0.5)
     doubt = (doubt + table["r_hat"] - 1).fillna(math.inf).where(table["sd"] != 0, -math.inf)
-    return np.sort(np.argsort(-doubt.to_numpy(), kind="stable")[:count])
+    order = np.argsort(-doubt.to_numpy(), kind="stable")
+    leads = ~pd.Index(sites[order]).duplicated() & (doubt.to_numpy()[order] > -math.inf)
+    leads &= leads.cumsum() <= count // 2
+    return np.sort(np.concatenate([order[leads], order[~leads]])[:count])

@@ -13,8 +13,7 @@ from matplotlib.figure import Figure
 
 from langevin_ppl.diagnostics import Diagnosis
 from langevin_ppl.diagnostics.columns import scalar_draws, within_rounding
-from langevin_ppl.diagnostics.diagnosis import scalar_positions
-from langevin_ppl.diagnostics.formatting import worst_positions
+from langevin_ppl.diagnostics.diagnosis import shown_positions
 from langevin_ppl.diagnostics.thinning import autocorrelation
 from langevin_ppl.diagnostics.thresholds import NEARLY_INDEPENDENT
 from langevin_ppl.errors import InputError
@@ -36,9 +35,8 @@ def _plot(
     result: Any, var_names: Names, x_label: str, draw: Callable[[Axes, np.ndarray, Diagnosis], None]
 ) -> Figure:
     diagnosis = diagnose(result)
-    positions = np.array(scalar_positions(diagnosis, var_names))
     count = PANELS_SHOWN if var_names is None else _MOST_PANELS
-    positions = positions[worst_positions(diagnosis.table.iloc[positions], count)]
+    positions = shown_positions(diagnosis, count, var_names)
     figure, axes = panels(list(diagnosis.table.index[positions]), x_label)
     for panel, position in zip(axes, positions, strict=True):
         draws = scalar_draws(diagnosis.samples, position)

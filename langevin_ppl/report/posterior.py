@@ -7,8 +7,8 @@ from typing import Any
 
 from langevin_ppl import __version__
 from langevin_ppl.diagnostics import Diagnosis
-from langevin_ppl.diagnostics.diagnosis import facts
-from langevin_ppl.diagnostics.formatting import formatted, worst_positions
+from langevin_ppl.diagnostics.diagnosis import facts, least_certain, shown_positions
+from langevin_ppl.diagnostics.formatting import formatted
 from langevin_ppl.inference.diagnosing import diagnose
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.report import plots
@@ -55,14 +55,14 @@ _PLOTS = (
 
 def _summary(diagnosis: Diagnosis) -> Section:
     table = diagnosis.table
-    shown = table.iloc[worst_positions(table, _TABLE_ROWS)].drop(columns="tail_index")
+    shown = table.iloc[shown_positions(diagnosis, _TABLE_ROWS)].drop(columns="tail_index")
     guide = (
         "MCSE is the error that comes from having finitely many draws. ESS is the number of "
         "independent draws that they are worth. R-hat is 1 when the chains agree."
     )
     for what, count in (("table shows", _TABLE_ROWS), ("plots show", plots.PANELS_SHOWN)):
         if len(table) > count:
-            guide += f" The {what} the {count} least certain of {len(table):,} values."
+            guide += f" The {what} {least_certain(diagnosis, count)}."
     return Section("Summary", [formatted(shown).rename(columns=_HEADINGS), guide, facts(diagnosis)])
 
 
@@ -82,7 +82,12 @@ def _bias(diagnosis: Diagnosis) -> Section:
 
 def _settings(result: Any) -> dict[str, Any]:
     if isinstance(result, Posterior):
-        settings = {name.replace("_", " "): _setting(x) for name, x in result.settings.items()}
+        given = dict(result.settings)
+        if remedies := given.get("remedies"):
+            given["remedies"] = [
+                "{action} for {cause}".format(**x).replace("_", " ") for x in remedies
+            ]
+        settings = {name.replace("_", " "): _setting(x) for name, x in given.items()}
         return {**settings, "gradient evaluations": f"{result.gradient_evaluations:,}"}
     if hasattr(result, "sampler") and hasattr(result, "num_warmup"):
         return {
@@ -96,10 +101,13 @@ def _settings(result: Any) -> dict[str, Any]:
 
 def _setting(value: Any) -> Any:
     if isinstance(value, dict):
-        return ", ".join(f"{name} {_setting(item)}" for name, item in value.items())
+        return "; ".join(f"{name} {_setting(item)}" for name, item in value.items()) or "none"
     if isinstance(value, list | tuple):
-        return ", ".join(str(_setting(item)) for item in value[:16]) + ", …" * (len(value) > 16)
-    return f"{value:.4g}" if isinstance(value, float) else value
+        shown = ", ".join(str(_setting(item)) for item in value[:16])
+        return shown + ", …" * (len(value) > 16) or "none"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1000 <= value < 1e9 else f"{value:.4g}"
+    return value
 
 
 def versions() -> dict[str, str]:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from chains import ar1, posterior_of
 
-from langevin_ppl import Bias, InputError, diagnose, report, write_report
+from langevin_ppl import Bias, InputError, Posterior, diagnose, report, write_report
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 NAMES_WITH_MARKUP = [
@@ -72,6 +72,29 @@ def test_a_thousand_parameters_show_the_worst_in_a_small_file(tmp_path):
     assert len(text.encode()) < 5e6
     assert "<th>x[777]</th>" in text
     assert "x[777]" in [panel.get_title("right") for panel in report.plot_trace(diagnosis).axes]
+
+
+def test_a_large_site_does_not_hide_the_small_ones(tmp_path):
+    diagnosis = diagnose({"effects": ar1(0.7, (4, 500, 70)), "scale": ar1(0, (4, 500))})
+    assert "\nscale " in str(diagnosis)
+    assert "<th>scale</th>" in written(diagnosis, tmp_path)
+    assert "scale" in [panel.get_title("right") for panel in report.plot_trace(diagnosis).axes]
+
+
+def test_remedies_and_reparameterisation_read_as_words(tmp_path):
+    diagnosis = diagnose({"x": ar1(0)})
+    settings = {
+        "target_ess": 20_000.0,
+        "remedies": [
+            {"action": "shorten_step", "cause": "large_bias"},
+            {"action": "exact", "cause": "funnel"},
+        ],
+        "reparameterized": {"whitened": ["a", "b"], "straightened": ["tau"]},
+    }
+    text = written(Posterior(diagnosis.samples, diagnosis, 1, settings=settings), tmp_path)
+    assert "<dd>20,000</dd>" in text
+    assert "<dd>shorten step for large bias, exact for funnel</dd>" in text
+    assert "<dd>whitened a, b; straightened tau</dd>" in text
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (4, 3), (1, 500), (12, 40)])
