@@ -7,13 +7,15 @@ import pandas as pd
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"[12]\d{3}"
+# Without a day, only a recent year tells a month from a code such as 1001-01.
+_RECENT = r"(?:1[6-9]|2[01])\d\d"
 _DATE = re.compile(
     rf"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ )?
     (?P<date>
         \d{{4}}[-/.]\d\d?[-/.]\d\d? | {_YEAR}年\d\d?月\d\d?日 | {_YEAR}[-/ ]{_MONTH}(?:[-/ ]\d\d?)?
         | \d\d?[-/]\d\d?[-/](?:\d\d){{1,2}} | \d\d?\.\ ?\d\d?\.\ ?\d{{4}} | \d\d\.\d\d\.\d\d
         | {_DAY}[-/ ]?{_MONTH},?[-/ ]?(?:\d\d){{1,2}} | {_MONTH}[-/ ](?:{_DAY},?[-/ ])?{_YEAR}
-        | {_YEAR}[-/]\d\d | \d\d/{_YEAR} | {_YEAR}[- ]?Q[1-4] | Q[1-4][- ]{_YEAR}
+        | {_RECENT}[-/]\d\d | \d\d/{_RECENT} | {_YEAR}[- ]?Q[1-4] | Q[1-4][- ]{_YEAR}
     )
     (?:(?:T|,?\ +)(?P<time>
         \d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\ ?[ap]m)?(?:\ ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?))?

@@ -120,7 +120,14 @@ def test_months_times_and_mixed_spellings():
 
 
 @pytest.mark.parametrize(
-    "labels", [["2010-11", "2011-12"], ["1.2.3", "1.10.2"], ["May", "June"], ["1-5", "6-10"]]
+    "labels",
+    [
+        ["2010-11", "2011-12"],
+        ["1001-01", "1002-01"],
+        ["1.2.3", "1.10.2"],
+        ["May", "June"],
+        ["1-5", "6-10"],
+    ],
 )
 def test_labels_that_are_not_dates(labels):
     assert dates(labels) == labels
