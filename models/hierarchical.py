@@ -26,7 +26,7 @@ data = {
 
 
 def model(standard_error, effect=None):
-    """As tau shrinks, theta is squeezed into a narrow funnel, which warm-up maps away."""
+    """As tau shrinks, theta is squeezed into a narrow funnel, which reparameterisation undoes."""
     mu = numpyro.sample("mu", dist.Normal(0, 5))
     tau = numpyro.sample("tau", dist.HalfCauchy(5))
     with numpyro.plate("school", len(standard_error)):
@@ -52,7 +52,7 @@ def plot(theta, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "output")
-    parser.add_argument("--quick", action="store_true", help="leave out the run without the map")
+    parser.add_argument("--quick", action="store_true", help="make only the default run")
     options = parser.parse_args()
 
     if not options.quick:
@@ -64,7 +64,8 @@ def main():
                 model, model_kwargs=data, sampler="langevin", reparameterize=False
             )
         verdict = "trusted" if funnel.diagnosis.ok else "not trusted"
-        print(f"With no map, it took {funnel.gradient_evaluations:,} gradients and is {verdict}.")
+        cost = f"{funnel.gradient_evaluations:,} gradients"
+        print(f"Without reparameterisation, it took {cost} and is {verdict}.")
         print(*(f"- {problem}" for problem in funnel.diagnosis.problems), "", sep="\n")
 
     posterior = sample_posterior(model, model_kwargs=data)

@@ -46,11 +46,13 @@ def plot(alone, pooled, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 3.8), layout="constrained")
-    axes = figure.subplots()
-    axes.vlines(pupils, alone, pooled, color="0.8", zorder=0)
-    axes.scatter(pupils, alone, color="0.6", label="Each school alone")
-    axes.scatter(pupils, pooled, label="Partially pooled")
-    axes.set(xscale="log", xlabel="Pupils in the school", ylabel="Intercept, in points")
+    axes, by_size = figure.subplots(), np.argsort(pupils)
+    places = np.argsort(by_size)
+    axes.vlines(places, alone, pooled, color="0.8", zorder=0)
+    axes.scatter(places, alone, color="0.6", label="Each school alone")
+    axes.scatter(places, pooled, label="Partially pooled")
+    axes.set_xticks(range(0, SCHOOLS, 3), pupils[by_size][::3])
+    axes.set(xlabel="Schools, by their number of pupils", ylabel="Intercept, in points")
     figure.legend(loc="outside upper center", ncols=2)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)

@@ -1,5 +1,6 @@
 """Each study and gallery file, run in its quickest form."""
 
+import inspect
 import json
 import re
 import runpy
@@ -88,7 +89,7 @@ def test_large(run, study, tmp_path):
 def gallery(name, monkeypatch, tmp_path, capsys):
     path = MODELS / f"{name}.py"
     loaded = load_model(f"{path}:model", f"{path}:data")
-    assert len(loaded.kwargs) == 2
+    assert set(loaded.kwargs) == set(inspect.signature(loaded.model).parameters)
     monkeypatch.setattr(sys, "argv", [str(path), "--quick", "--output", str(tmp_path)])
     runpy.run_path(str(path), run_name="__main__")
     assert (tmp_path / f"{name}.png").exists()
@@ -100,6 +101,32 @@ def test_hierarchical_gallery_file(study, monkeypatch, tmp_path, capsys):
     mean, sd, *_ = study("targets").TARGETS["centred_eight_schools"].moments["theta"]
     found = float(re.search(r"shrink to (\S+)", printed)[1])
     assert found == pytest.approx(mean[0], abs=4 * sd[0] / 1000**0.5)
+
+
+def test_multilevel_gallery_file(monkeypatch, tmp_path, capsys):
+    printed = gallery("multilevel", monkeypatch, tmp_path, capsys)
+    assert "Verdict: OK" in printed
+    alone, pooled = map(float, re.findall(r"true intercepts by (\S+)", printed))
+    assert pooled < alone
+
+    # Given the two SDs the scores are jointly Normal, so a grid gives their exact posterior.
+    data = runpy.run_path(str(MODELS / "multilevel.py"))["data"]
+    school, centred = data["school"], data["score"] - 50
+    design = np.column_stack([np.full(len(school), 2), data["funding"][school], data["hours"]])
+    taus, sigmas = np.arange(0.1, 10, 0.2), np.arange(7, 13, 0.1)
+    log_density = -((taus[:, None] / 10) ** 2 + (sigmas / 20) ** 2) / 2
+    for row, tau in zip(log_density, taus, strict=True):
+        shared, axes = np.linalg.eigh(
+            100 * design @ design.T + tau**2 * (school[:, None] == school)
+        )
+        variances = shared + sigmas[:, None] ** 2
+        row -= (np.log(variances) + (centred @ axes) ** 2 / variances).sum(axis=1) / 2
+    weights = np.exp(log_density - log_density.max())
+    for name, grid, mass in (("tau", taus, weights.sum(1)), ("sigma", sigmas, weights.sum(0))):
+        mean = np.average(grid, weights=mass)
+        sd = np.average((grid - mean) ** 2, weights=mass) ** 0.5
+        found = float(re.search(rf"^{name} +(\S+)", printed, re.M)[1])
+        assert found == pytest.approx(mean, abs=4 * sd / 500**0.5)
 
 
 def test_large_data_gallery_file(study, monkeypatch, tmp_path, capsys):
