@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -257,11 +258,24 @@ def test_rows_of_one_new_group_share_its_effect(grouped):
     assert own[0].std() == pytest.approx(grouped.draws["sd(Intercept|a:b)"].mean(), rel=0.05)
 
 
-def test_a_groups_own_estimate_is_its_least_squares(grouped):
-    first = next(shrinkages(grouped._mixture(), grouped._observations))
-    residuals = (TABLE["y"] - grouped.predict()["mean"]).groupby([TABLE["a"], TABLE["b"]]).mean()
-    np.testing.assert_allclose(first.own - first.mean, residuals, atol=0.03)
-    assert np.abs(first.own).mean() > np.abs(first.mean).mean()
+@pytest.mark.parametrize("shift", [0, 2000])
+def test_a_groups_own_estimate_is_its_least_squares(grouped, shift):
+    """Far from zero, intercept and slope trade off. The first group keeps only one row."""
+    data = grouped._observations
+    rows, others = data.groups
+    rows = replace(rows, values=rows.values + np.array([0, shift]))
+    weights = np.where(rows.codes == 0, np.arange(len(TABLE)) == 0, TABLE["w"]).astype(float)
+    data = replace(data, groups=(rows, others), weights=weights)
+    sites = {name: x.mean(0, float, keepdims=True) for name, x in grouped._mixture().sites.items()}
+    sites["effects|a:b"] = sites["effects|a:b"] @ np.array([[1, 0], [-shift, 1]])
+    mixture = replace(grouped._mixture(), sites=sites)
+    intercept, slope, _ = shrinkages(mixture, data)
+    rest = data.y - replace(data, groups=(others,)).eta(mixture.sites)[:, 0]
+    assert np.isnan([intercept.own[0], slope.own[0]]).all()
+    for level in range(1, len(slope.own)):
+        own = rows.codes == level
+        line = np.polyfit(rows.values[own, 1], rest[own], 1, w=np.sqrt(weights[own]))
+        np.testing.assert_allclose([slope.own[level], intercept.own[level]], line, rtol=1e-3)
 
 
 def test_a_pinned_fit_with_groups_still_predicts():

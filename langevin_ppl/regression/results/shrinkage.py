@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from langevin_ppl.regression.formula.group_design import GroupRows
 from langevin_ppl.regression.model.group_sums import effects_site
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results.predictive import Mixture
 
-_STEP = 1e-3
+_STEP, _FLAT = 1e-3, 1e-12
 _CELLS, _FEWEST_DRAWS, _MOST_DRAWS = 10_000_000, 10, 1000
 
 
@@ -25,21 +27,31 @@ class Shrinkage(NamedTuple):
 def shrinkages(mixture: Mixture, data: Observations) -> Iterator[Shrinkage]:
     """The own estimate is one step of scoring from the posterior mean, with all else given.
 
-    With Normal noise that is the level's least squares. It is NaN where the rows say nothing.
+    With Normal noise that is the level's least squares. It is NaN where the level's rows do not
+    determine it, as one row determines neither an intercept nor a slope.
     """
     count = min(max(_CELLS // len(data.y), _FEWEST_DRAWS), _MOST_DRAWS, mixture.num_draws)
     derivatives = _derivatives(mixture.thinned(count), data)
     for at, rows in enumerate(data.groups):
         means = mixture.sites[effects_site(rows.name)].mean(axis=0, dtype=float)
-        width = rows.values.shape[1]
-        for effect, mean in enumerate(means.T):
-            (slopes, weights), x = derivatives[effect // width], rows.values[:, effect % width]
-            pull, precision = (
-                np.bincount(rows.codes, y, len(mean)) for y in (slopes * x, weights * x**2)
-            )
-            yield Shrinkage(
-                at, effect, mean, mean + pull / np.where(precision > 0, precision, np.nan)
-            )
+        for predictor, (slopes, weights) in enumerate(derivatives):
+            steps = _steps(rows, len(means), slopes, weights)
+            for effect, step in enumerate(steps.T, predictor * rows.values.shape[1]):
+                yield Shrinkage(at, effect, means[:, effect], means[:, effect] + step)
+
+
+def _steps(rows: GroupRows, num_levels: int, slopes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Newton's, in all the columns of a level at once: `[level, column]`."""
+    x, shape = rows.values, (num_levels, len(rows.codes))
+    add = sparse.csr_array((np.ones(len(x)), (rows.codes, np.arange(len(x)))), shape)
+    precision = np.stack([add @ ((weights * column)[:, None] * x) for column in x.T], axis=1)
+    scales = np.sqrt(np.einsum("lii->li", precision))
+    scales = np.where(scales > 0, scales, 1.0)
+    values, axes = np.linalg.eigh(np.nan_to_num(precision / scales[:, None] / scales[..., None]))
+    is_flat = values < _FLAT
+    pull = np.einsum("lij,li->lj", axes, add @ (slopes[:, None] * x) / scales)
+    steps = np.einsum("lij,lj->li", axes, pull / np.where(is_flat, np.inf, values)) / scales
+    return np.where(np.einsum("lij,lj->li", axes**2, is_flat) > _FLAT, np.nan, steps)
 
 
 def _derivatives(mixture: Mixture, data: Observations) -> np.ndarray:
