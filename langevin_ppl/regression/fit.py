@@ -211,7 +211,7 @@ class RegressionFit:
         )
         fitted = (table if self._source is None else self._source.table())[variable]
         mixture = self._mixture(original=original_scale)
-        if (data is None or new_levels == "error") and (scope := scope_of(design, variable)):
+        if scope := scope_of(design, self._family, table, variable, by, new_levels):
             logging.getLogger(__name__).warning(scope)
         return average_effects(
             design, mixture, table, counts, fitted, by, values, new_levels, tails

@@ -103,7 +103,7 @@ def _effects(fit: RegressionFit, table: pd.DataFrame, names: list[str]) -> list[
     sampled = f", of which {len(table):,} were drawn at random" * (
         len(table) < fit.num_observations
     )
-    scopes = filter(None, (effects.scope_of(design, name) for name in names))
+    scopes = filter(None, (effects.scope_of(design, fit._family, table, name) for name in names))
     blocks: list[Block] = [" ".join([f"{guide}{sampled}.", *scopes]), text]
     return [Section("Average effects", blocks, is_folded=len(text) > _MOST_EFFECTS)]
 
@@ -127,8 +127,8 @@ def coefficients(fit: RegressionFit) -> Section:
     blocks: list[Block] = []
     if terms := _clearest_terms(fit)[:_MOST_PANELS]:
         caption = (
-            "Each term has its own axis, in the units of the data. The dot is the median, the "
-            "bars hold 50% and 90% of the posterior, and the grey line is zero."
+            "Each term has its own axis. The dot is the median, the bars hold 50% and 90% of the "
+            "posterior, and the grey line is zero."
         )
         if len(fit._design.terms) - fit._design.has_intercept > len(terms):
             caption += f" These are the {len(terms)} terms furthest from it, in SDs."

@@ -278,6 +278,22 @@ def test_a_groups_own_estimate_is_its_least_squares(grouped, shift):
         np.testing.assert_allclose([slope.own[level], intercept.own[level]], line, rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("options", "is_said"),
+    [
+        ({}, True),
+        ({"by": "a"}, True),
+        ({"by": ["b", "A"]}, False),
+        ({"data": TABLE, "new_levels": "zero"}, True),
+        ({"data": TABLE[["x"]], "new_levels": "zero"}, False),
+        ({"data": TABLE.assign(a="new"), "new_levels": "sample"}, False),
+    ],
+)
+def test_an_average_over_fitted_groups_says_so(grouped, caplog, options, is_said):
+    grouped.effects("x", **options)
+    assert ("its average in the fitted groups" in caplog.text) == is_said
+
+
 def test_a_pinned_fit_with_groups_still_predicts():
     fit = load(Path(__file__).with_name("fit_groups_format_1.nc"))
     assert fit.formula == "y ~ x + (x | a)" and fit.group_effects().shape == (10, 4)

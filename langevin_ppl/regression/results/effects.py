@@ -21,7 +21,7 @@ from langevin_ppl.regression.formula.expressions import (
     walk,
 )
 from langevin_ppl.regression.formula.functions import BASES
-from langevin_ppl.regression.formula.groupings import combinations
+from langevin_ppl.regression.formula.groupings import UNKNOWN, combinations
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.source import Source
@@ -112,18 +112,32 @@ def find_variable(design: Design, name: Any) -> str:
     raise InputError(f"{name!r} is not a column that the predictors use. {remedy}")
 
 
-def scope_of(design: Design, variable: str) -> str:
-    """A caution for a column whose effect varies by group, or else nothing."""
+def scope_of(
+    design: Design,
+    family: Family,
+    table: pd.DataFrame,
+    variable: str,
+    by: Sequence[str] = (),
+    new_levels: str = "error",
+) -> str:
+    """A caution if the effect is averaged over fitted groups between which it varies."""
     formula = design.formula
-    varying = [
+    varying = {
         group.grouping
         for group in formula.groups
         if any(variable in formula.columns(term.factors) for term in group.terms)
-    ]
+        and any(match_column(name, by) is None for name in formula.columns(group.by))
+    }
+    fitted = dict.fromkeys(
+        rows.name
+        for _, data in (rows_of(design, family, table, new_levels) if varying else ())
+        for rows in data.groups
+        if rows.name in varying and (rows.codes != UNKNOWN).any()
+    )
     return (
-        f"The effect of {variable!r} varies by {listing(dict.fromkeys(varying))}, and this is its "
-        "average in the fitted groups. The coefficients, which are for all groups, are less sure."
-    ) * bool(varying)
+        f"The effect of {variable!r} varies by {listing(fitted)}, and this is its average in the "
+        "fitted groups. The coefficients, which are for all groups, are less sure."
+    ) * bool(fitted)
 
 
 def _factors_of(design: Design, variable: str) -> list[str]:
