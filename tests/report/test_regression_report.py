@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 
 from langevin_ppl import compare_models, regress, write_report
+from langevin_ppl.regression.model.families import find_family
 from langevin_ppl.regression.results.curves import curve_of
+from langevin_ppl.regression.results.predictive import Mixture
 from langevin_ppl.report import regression
 
 PENGUINS = Path(__file__).parents[2] / "models" / "data" / "penguins.csv"
@@ -40,7 +42,9 @@ def test_findings_come_first_and_fit_a_phone(fit, browser, tmp_path):
         "Model checks: no fault found",
         *titles,
     ]
-    assert page.locator("tbody th:visible", has_text="species[T.Gentoo]").count() == 1
+    name = page.locator("tbody th:visible", has_text="species[T.Gentoo]")
+    assert name.count() == 1
+    assert name.bounding_box()["height"] < 30  # Not broken in the middle of a word.
     traces = page.locator("img[alt=Traces]")
     assert not traces.is_visible()
     page.locator("summary", has_text="Sampler details").click()
@@ -61,6 +65,16 @@ def test_a_curve_has_the_coefficient_as_its_slope_and_the_residuals_about_it(fit
     levels = curve_of(fit._design, fit._mixture(), data, table, "species")
     assert levels.labels == ["Adelie", "Chinstrap", "Gentoo"]
     np.testing.assert_allclose(levels.mean[1:, 0] - levels.mean[0, 0], means.filter(like="species"))
+
+
+def test_a_curve_is_the_average_over_all_rows_of_a_skewed_mean(fit):
+    """Under a log link, a few of the rows carry most of the mean."""
+    table, data = fit._source.table(), fit._observations
+    coefficients = np.array([[-40.0, 0.2, 1.0, -1.0, 0.5]])
+    mixture = Mixture(find_family("poisson"), {"coefficients": coefficients})
+    curve = curve_of(fit._design, mixture, data, table, "sex")
+    female = np.exp(data.X[:, :-1] @ coefficients[0, :-1]).mean()
+    np.testing.assert_allclose(curve.mean[:, 0], [female, female * np.exp(0.5)], rtol=0.02)
 
 
 def test_loo_is_of_all_rows_or_says_that_it_is_not(monkeypatch):

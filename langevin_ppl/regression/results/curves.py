@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.regression.formula.design import Design
+from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results.effects import Population, category_values
 from langevin_ppl.regression.results.predictive import Mixture
@@ -51,21 +52,40 @@ def curve_of(
             values = pd.concat([even, column.quantile(np.linspace(0, 1, _POINTS // 2))])
             values = values.clip(column.min(), column.max()).drop_duplicates().sort_values()
         grid, x, shown = values.to_numpy(), column.to_numpy(), np.ones(len(column), bool)
-    rows = np.random.default_rng(0).permutation(len(table))[:_ROWS_AVERAGED]
+    fitted = np.atleast_3d(mixture.means(data.eta(mixture.sites))).mean(axis=1)
+    rows, shares = _representatives(fitted[:, -1])
     place = np.repeat(np.arange(len(grid)), len(rows))
     copies = table.iloc[np.tile(rows, len(grid))]
-    population = Population(design, mixture, copies, place, np.full(len(place), 1 / len(rows)))
+    population = Population(design, mixture, copies, place, np.tile(shares, len(grid)))
     draws = np.atleast_3d(population.average(variable, values.to_numpy()[place]))
     ends = np.quantile(draws, [0.05, 0.95], axis=1)
     labels = [] if known is None else list(map(label_text, values))
     curve = Curve(variable, labels, grid, draws.mean(axis=1), ends[0], ends[1], x[shown], x[shown])
-    return _with_data(curve, mixture, data.take(shown), holds_dates(column) and not labels)
+    is_dates = holds_dates(column) and not labels
+    return _with_data(curve, mixture.family, data.take(shown), fitted[shown], is_dates)
 
 
-def _with_data(curve: Curve, mixture: Mixture, data: Observations, is_dates: bool) -> Curve:
+def _representatives(fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The middle row of each run of similar fitted values, and the share that it stands for.
+
+    A few high rows can carry much of a mean, so runs are short where the values are far apart.
+    """
+    order = np.argsort(fitted, kind="stable")
+    if len(order) <= _ROWS_AVERAGED:
+        return order, np.full(len(order), 1 / len(order))
+    rises = np.nan_to_num((fitted[order] - fitted[order[0]]) / (np.ptp(fitted) or 1))
+    places = (rises + np.arange(len(order)) / len(order)) / 2
+    _, starts, counts = np.unique(
+        (places * _ROWS_AVERAGED).astype(int), return_index=True, return_counts=True
+    )
+    return order[starts + counts // 2], counts / len(order)
+
+
+def _with_data(
+    curve: Curve, family: Family, data: Observations, fitted: np.ndarray, is_dates: bool
+) -> Curve:
     """Each row is put as far from the curve as it is from its own fitted mean."""
-    family, x = mixture.family, curve.x
-    fitted = np.atleast_3d(mixture.means(data.eta(mixture.sites))).mean(axis=1)
+    x = curve.x
     at, grid = (
         each.astype("datetime64[us]").astype(float) if is_dates else each
         for each in (x, curve.grid)
