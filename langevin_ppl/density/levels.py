@@ -23,7 +23,7 @@ from langevin_ppl.density.location_scale import (
     is_normal,
     previous,
 )
-from langevin_ppl.density.replay import JACOBIAN_PREFIX, at_values, is_latent
+from langevin_ppl.density.replay import at_values, is_latent, jacobian_sites
 from langevin_ppl.density.staging import Array
 from langevin_ppl.density.tracing import trace_function
 
@@ -68,8 +68,9 @@ def find_hierarchy(
     def parameters(values: Arrays) -> tuple[dict[str, Gaussian | None], dict[str, Any]]:
         trace = handlers.trace(handlers.seed(at_values(model, values), 0)).get_trace()
         fns = {name: site["fn"] for name, site in trace.items() if site["type"] == "sample"}
+        jacobians = jacobian_sites(trace)
         for name in filter(lambda name: is_latent(trace[name]), fns):
-            fn, constrained = fns[name], JACOBIAN_PREFIX + name in trace
+            fn, constrained = fns[name], name in jacobians
             kinds[name] = _Kind(
                 is_multivariate(fn), is_normal(fn), was_scanned(trace[name]), constrained
             )
@@ -93,9 +94,10 @@ def find_hierarchy(
     )
     ordered = _parents_first([found[name] for name in kinds if name in found])
     position, levels = jax.ShapeDtypeStruct((layout.dimension,), dtype), []
+    jacobians = jacobian_sites(priors.results)
     for index, level in enumerate(ordered):
         name, unknown = level.place.name, [x.place.name for x in ordered[index:]]
-        terms = priors.part([priors.results.get(x) for x in (name, JACOBIAN_PREFIX + name)])
+        terms = priors.part([priors.results.get(x) for x in (name, jacobians.get(name))])
         read = partial(_read_without, level.read, unknown, layout)
         log_prior = partial(_total, terms.function, layout)
         traced = partial(trace_function, reuse=data)
@@ -152,7 +154,12 @@ def _parents_first(levels: list[_Found]) -> list[_Found]:
 def _level_at(program: Program, place: Place, kind: _Kind) -> _Found | None:
     name, variables = place.name, program.results[0][place.name]
     prior = program.part(variables)
-    scales = program.part(variables.scale).arguments - {name}
+    scales = program.part(variables.scale).arguments
+    # A chain is read at zero. Unless it is linear, that says nothing or is not even finite.
+    at_zero, loc = name in prior.arguments and not kind.constrained, variables.loc
+    if at_zero and (name in scales or loc not in program.affine_images(name, loc)):
+        return None
+    scales -= {name}
     centred = partial(_Found, parents=prior.arguments, scales=scales)
     if kind.multivariate or variables.slope is not None:
         place = replace(place, axis=len(place.shape) - 1)
@@ -226,7 +233,8 @@ def _read_elements(prior: Part, place: Place, values: Arrays) -> Reading:
 
 def _read_blocks(prior: Part, place: Place, values: Arrays) -> Reading:
     loc, factor, _ = prior.function(values)
-    factor = jnp.broadcast_to(factor, (*place.shape, place.width))
+    # NumPyro's density ignores whatever lies above the diagonal, and so does the Jacobian.
+    factor = jnp.broadcast_to(jnp.tril(factor), (*place.shape, place.width))
     return Reading(Gaussian(place.arranged(loc), factor.reshape(-1, place.width, place.width)))
 
 

@@ -88,6 +88,11 @@ def site_value(unconstrained: Mapping[str, Any], site: Site) -> Any:
     return value
 
 
+def jacobian_sites(names: Collection[str]) -> dict[str, str]:
+    """For each constrained site, the factor with its Jacobian, whose name a `scope` prefixes."""
+    return {name.partition(JACOBIAN_PREFIX)[2]: name for name in names if JACOBIAN_PREFIX in name}
+
+
 def at_values(model: Callable[[], Any], unconstrained: Mapping[str, Any]) -> Callable[[], Any]:
     """The model, with its latent sites set from `unconstrained`."""
     return handlers.substitute(WholeData(model), substitute_fn=partial(site_value, unconstrained))

@@ -1,0 +1,60 @@
+"""A level is read as the model's own density has it, or else is left alone."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.contrib.control_flow import scan
+from scipy import stats
+
+from langevin_ppl import LogDensity
+from langevin_ppl.density import hierarchy_of
+from langevin_ppl.samplers.maps import Reparameterization
+
+pytestmark = pytest.mark.usefixtures("float64")
+S, N = numpyro.sample, dist.Normal
+STEPS = {
+    "autoregression": (lambda x, s: N(1 + s * (x - 1), s), True),
+    "coupled": (lambda x, s: N(x @ (s * np.tri(2)), s).to_event(1), True),
+    "masked_start": (lambda x, s: N(jnp.where(np.arange(2) > 0, x, 0), s), True),
+    "positive": (lambda x, s: dist.LogNormal(jnp.log(x), s), True),
+    "logarithm": (lambda x, s: N(s * jnp.log(abs(x)), s), False),
+    "proportional_noise": (lambda x, s: N(x, s * abs(x)), False),
+    "block": (lambda x, s: dist.MultivariateNormal(s / x, s * np.eye(2)), False),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_chain_that_cannot_be_read_at_zero_is_no_level(name):
+    prior, is_level = STEPS[name]
+
+    def model():
+        scale = S("scale", dist.HalfNormal())
+        scan(lambda x, _: (S("x", prior(x, scale)), None), jnp.ones(2), None, length=4)
+
+    assert len(hierarchy_of(LogDensity(model)).levels) == is_level
+
+
+def test_a_level_in_a_scope_keeps_its_jacobian():
+    def model():
+        S("x", dist.LogNormal(0, S("scale", dist.HalfNormal())).expand([3]))
+
+    density = LogDensity(numpyro.handlers.scope(model, "inner"), jacobian=True)
+    (level,), position = hierarchy_of(density).levels, np.array([0.5, 1.0, 2.0, 3.0])
+    expected = stats.norm(0, np.exp(0.5)).logpdf(position[1:]).sum()
+    assert level.log_prior(position) == pytest.approx(expected)
+
+
+def test_the_jacobian_is_right_for_a_factor_that_is_not_triangular():
+    def model():
+        factor = np.eye(2) + S("scale", dist.HalfNormal())
+        S("x", dist.MultivariateNormal(np.zeros(2), scale_tril=factor))
+
+    hierarchy = hierarchy_of(LogDensity(model, jacobian=True))
+    (blank,) = Reparameterization.blank(hierarchy, None).observations
+    chosen = Reparameterization((blank._replace(active=np.True_),))
+    both = jax.jit(jax.jacfwd(lambda y: chosen.position(hierarchy, y), has_aux=True))
+    jacobian, log_jacobian = both(np.ones(3))
+    assert log_jacobian == pytest.approx(np.linalg.slogdet(jacobian)[1])
