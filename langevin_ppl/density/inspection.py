@@ -16,8 +16,15 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.infer.util import compute_log_probs
 
-from langevin_ppl._compat.numpyro_internals import stands_for_a_prior, was_scanned
-from langevin_ppl.density.replay import Site, WholeData, at_values, is_latent, transform_of
+from langevin_ppl._compat.numpyro_internals import mask_of, stands_for_a_prior, was_scanned
+from langevin_ppl.density.replay import (
+    Site,
+    WholeData,
+    at_values,
+    counted_entries,
+    is_latent,
+    transform_of,
+)
 from langevin_ppl.errors import InputError
 
 LABELS = "langevin_ppl_labels"
@@ -219,13 +226,14 @@ def explain_not_finite(model: Callable[[], Any], unconstrained: Mapping[str, Any
     for name, log_prob in log_probs.items():
         site = trace[name]
         if site["is_observed"] and np.size(site["value"]):
-            values = np.asarray(site["value"])
-            if (bad := ~np.isfinite(values)).any():
+            values, counted = np.broadcast_arrays(site["value"], counted_entries(site["fn"]))
+            if (bad := counted & ~np.isfinite(values)).any():
                 return (
                     f"The observations of {name!r} hold {values[bad][0]} at index "
                     f"{np.argwhere(bad)[0].tolist()} ({bad.sum()} in all). Drop or fill them."
                 )
-            if (bad := ~np.asarray(site["fn"].support(values))).any():
+            inside = np.asarray(site["fn"].support(values))
+            if (bad := np.asarray(mask_of(site["fn"])) & ~inside).any():
                 return (
                     f"The observations of {name!r} lie outside the support of their distribution, "
                     f"{site['fn'].support}, first at index {np.argwhere(bad)[0].tolist()}. Correct "

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import handlers
-from numpyro.distributions import biject_to, constraints
+from numpyro.distributions import Normal, biject_to, constraints
 from numpyro.infer.util import compute_log_probs
 from numpyro.primitives import Messenger
 
@@ -18,6 +18,7 @@ from langevin_ppl._compat.numpyro_internals import (
     Site,
     choose_rows,
     enumerated_log_density,
+    mask_of,
     named_axes,
     plate_sizes,
     scan_step,
@@ -25,6 +26,7 @@ from langevin_ppl._compat.numpyro_internals import (
 from langevin_ppl.errors import InputError
 
 JACOBIAN_PREFIX = "_log_jacobian/"
+_PRESENT, _MISSING = "_observed", "_unobserved"
 
 
 class LogTerms(NamedTuple):
@@ -110,6 +112,11 @@ def replay(
     """
     if enumeration_dim is None:
         log_probs, trace = compute_log_probs(at_values(model, unconstrained), (), {}, {})
+        log_probs |= {
+            name: log_probs[name] + _placeholders(name, unconstrained[name], trace)
+            for name in unconstrained
+            if _is_imputed(name, trace)
+        }
         terms = sort_terms(log_probs, trace, prior_factors)
     else:
         terms, trace = _replay_enumerated(model, unconstrained, prior_factors, enumeration_dim)
@@ -119,6 +126,30 @@ def replay(
         if name in unconstrained or site["type"] == "deterministic"
     }
     return terms, values
+
+
+def _is_imputed(name: str, trace: Mapping[str, Site]) -> bool:
+    """Whether it is the site that `obs_mask` makes for the missing values."""
+    stem = name.removesuffix(_MISSING)
+    return stem != name and stem in trace and stem + _PRESENT in trace and is_latent(trace[name])
+
+
+def _placeholders(name: str, free: jax.Array, trace: Mapping[str, Site]) -> jax.Array:
+    """A standard Normal for each entry of such a site at which there is an observation.
+
+    Nothing reads those entries and NumPyro gives them no prior, so they would drift for ever.
+    """
+    site, observed = trace[name], trace[name.removesuffix(_MISSING) + _PRESENT]
+    unused = jnp.logical_and(mask_of(observed["fn"]), jnp.logical_not(mask_of(site["fn"])))
+    batch_ndim = jnp.ndim(site["value"]) - site["fn"].event_dim
+    terms = Normal().log_prob(free).sum(tuple(range(batch_ndim, free.ndim)))
+    return jnp.where(unused, terms, 0).sum()
+
+
+def counted_entries(distribution: Any) -> jax.Array:
+    """Which entries of its values no mask hides. It broadcasts against them."""
+    mask = mask_of(distribution)
+    return jnp.reshape(mask, jnp.shape(mask) + (1,) * distribution.event_dim)
 
 
 def sort_terms(

@@ -1,5 +1,6 @@
 """Flat positions as the model's own sites, many at a time."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -36,7 +37,7 @@ def site_values(density: Density, positions: np.ndarray) -> dict[str, np.ndarray
     for first in range(0, len(rows), size):
         block = rows[first : first + size]
         values = evaluate_each(density.values, np.resize(block, (size, density.dimension)))
-        for name, value in _arrays(values, density.sites.reported).items():
+        for name, value in named_arrays(values, density.sites.reported).items():
             if name not in sites:
                 sites[name] = np.empty((len(rows), *value.shape[1:]), value.dtype)
             sites[name][first : first + size] = np.asarray(value)[: len(block)]
@@ -57,7 +58,7 @@ def unconstrained_values(
     }
 
 
-def _arrays(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, jax.Array]:
+def named_arrays(values: dict[str, Any], names: Iterable[str]) -> dict[str, jax.Array]:
     """A deterministic site that holds a container gives one entry for each array in it."""
     return {
         name + jax.tree_util.keystr(path): leaf

@@ -253,3 +253,14 @@ def test_subsample_needs_no_subsample_size():
     assert_moments(posterior.samples["w"], MEAN, SD, bias=0.05)
     run = stochastic_gradient_descent(LogDensity(subsampled), batch_size=20)
     np.testing.assert_allclose(run.params["w"], MEAN, atol=SD.min())
+
+
+def test_an_empty_site_is_summarised_and_a_container_is_predicted(capsys):
+    def model():
+        w, _ = S("w", dist.Normal()), S("none", dist.Normal().expand([0]))
+        numpyro.deterministic("parts", {"double": 2 * w})
+
+    result = sample_posterior(model)
+    result.print_summary()
+    assert "n_eff" in capsys.readouterr().out
+    np.testing.assert_array_equal(result.predict()["parts['double']"], 2 * result.samples["w"])

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from langevin_ppl._compat.numpyro_internals import mask_of
+from langevin_ppl.density.replay import counted_entries
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.results.predictive import (
     SiteDraws,
@@ -33,17 +35,21 @@ def predictive_scores(
     A point estimate is a set of one draw, so its predictive is the plug-in distribution.
     """
     first = next(iter(draws.values()))
-    observed = _observations(model, {site: values[0] for site, values in first.items()})
+    observed, rows, entries = _observations(
+        model, {site: values[0] for site, values in first.items()}
+    )
     count = int(np.clip(_MOST_SCORES // sum(y.size for y in observed.values()), 200, 2000))
     stacked = {
         site: np.stack([_spread(each[site], count) for each in draws.values()]).astype(x.dtype)
         for site, x in first.items()
     }
-    log_densities = _by_observation(pointwise_log_likelihood(model, stacked, prior_factors))
+    log_densities = _by_observation(pointwise_log_likelihood(model, stacked, prior_factors), rows)
     scores = logsumexp(log_densities, axis=1) - np.log(count)
     replicas = simulate(model, stacked, seed)
-    below = _by_observation({site: replicas[site] < y for site, y in observed.items()}).mean(1)
-    up_to = _by_observation({site: replicas[site] <= y for site, y in observed.items()}).mean(1)
+    below, up_to = (
+        _by_observation({k: under(replicas[k], y) for k, y in observed.items()}, entries).mean(1)
+        for under in (np.less, np.less_equal)
+    )
     with np.errstate(all="ignore"):
         differences = scores - scores[0]
         columns = {
@@ -55,29 +61,36 @@ def predictive_scores(
     return pd.DataFrame(columns, list(draws))
 
 
-def _observations(model: Callable[[], Any], draw: SiteDraws) -> dict[str, np.ndarray]:
-    def read(values: SiteDraws) -> dict[str, Any]:
-        trace = trace_at(model, values, 0)
-        return {name: site["value"] for name, site in trace.items() if is_data(site)}
+def _observations(model: Callable[[], Any], draw: SiteDraws) -> list[SiteDraws]:
+    """The data, and which of their rows and of their entries no mask hides."""
+
+    def read(values: SiteDraws) -> list[dict[str, Any]]:
+        data = {name: site for name, site in trace_at(model, values, 0).items() if is_data(site)}
+        return [
+            {name: site["value"] for name, site in data.items()},
+            {name: mask_of(site["fn"]) for name, site in data.items()},
+            {name: counted_entries(site["fn"]) for name, site in data.items()},
+        ]
 
     with precision_of(draw):
-        observed = jax.device_get(jax.jit(read)(dict(draw)))
-    if not sum(y.size for y in observed.values()):
+        observed, rows, entries = jax.device_get(jax.jit(read)(dict(draw)))
+    if not any(y.size and entries[site].any() for site, y in observed.items()):
         raise InputError("The held-out arguments observe no site. Include the responses in them.")
     for site, y in observed.items():
-        if not np.isfinite(y).all():
+        if (entries[site] & ~np.isfinite(y)).any():
             raise InputError(
                 f"The held-out values of {site!r} are not all finite. Drop those rows."
             )
-    return observed
+    return [observed, rows, entries]
 
 
 def _spread(values: np.ndarray, count: int) -> np.ndarray:
     return values[np.arange(count) * len(values) // count]
 
 
-def _by_observation(sites: SiteDraws) -> np.ndarray:
-    return np.concatenate([x.reshape(*x.shape[:2], -1) for x in sites.values()], axis=2)
+def _by_observation(sites: SiteDraws, masks: SiteDraws) -> np.ndarray:
+    kept = [x[:, :, np.broadcast_to(masks.get(k, True), x.shape[2:])] for k, x in sites.items()]
+    return np.concatenate(kept, axis=2)
 
 
 def _share_inside(below: np.ndarray, up_to: np.ndarray) -> np.ndarray:

@@ -81,7 +81,7 @@ class Posterior:
         sites = self._latent() if exclude_deterministic else self.samples
         if next(iter(sites.values())).shape[1] >= _FEWEST_DRAWS_FOR_NUMPYRO:
             with np.errstate(all="ignore"):
-                print_summary({escaped(site): x for site, x in sites.items()}, prob)
+                print_summary({escaped(site): x for site, x in sites.items() if x.size}, prob)
         lines = [*verdict_lines(self.diagnosis), *(f"Note: {x}" for x in self.diagnosis.notes)]
         print(*map(escaped, lines), sep="\n")
 

@@ -10,12 +10,12 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
 
-from langevin_ppl._compat.numpyro_internals import mask_of
 from langevin_ppl.density.indices import require_indices_in_range
 from langevin_ppl.density.inspection import is_prior, marking_priors
-from langevin_ppl.density.replay import Site, WholeData, is_latent
+from langevin_ppl.density.replay import Site, WholeData, counted_entries, is_latent
 from langevin_ppl.density.seeds import key_of
 from langevin_ppl.density.tracing import trace_function
+from langevin_ppl.density.values import named_arrays
 from langevin_ppl.errors import InputError
 
 _DRAWS_AT_ONCE = 500
@@ -108,8 +108,7 @@ def _replicate(site: Site, key: jax.Array) -> jax.Array:
 
 def _unmasked(distribution: Any, value: jax.Array) -> list[jax.Array]:
     """The entries of a draw that count, and their log density, which shows a count's odds."""
-    mask = jnp.asarray(mask_of(distribution))
-    parts = [jnp.where(mask.reshape(mask.shape + (1,) * distribution.event_dim), value, 0)]
+    parts = [jnp.where(counted_entries(distribution), value, 0)]
     with suppress(NotImplementedError):
         parts.append(distribution.log_prob(value))
     return parts
@@ -126,7 +125,9 @@ def simulate(model: Callable[[], Any], draws: SiteDraws, seed: int) -> SiteDraws
             elif site["type"] == "deterministic" or (is_latent(site) and name not in draws):
                 values[name] = site["value"]
         drawn = [name for name in values if trace[name]["type"] == "sample"]
-        return [_unmasked(trace[name]["fn"], values[name]) for name in drawn], values
+        return [_unmasked(trace[name]["fn"], values[name]) for name in drawn], named_arrays(
+            values, values
+        )
 
     return _at_every_draw(model, draws, read, seed)
 
