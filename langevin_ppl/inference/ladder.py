@@ -238,7 +238,8 @@ def _between_modes(driver: Driver, codes: Collection[str]) -> Run | None:
         strayed = run.landscape.modes.nearest(run.draws().position).any()
         if not (strayed or "unvisited_region" in codes):
             return None
-        if run.resurveyed and remedies.ONE_LABELLING not in run.remedies:
+        began_astray = run.resurveyed or run.modes_started_in > 1
+        if began_astray and remedies.ONE_LABELLING not in run.remedies:
             return remedies.in_one_labelling(job, run)
     driver.show("tuning jumps")
     return remedies.jumping(job, run)

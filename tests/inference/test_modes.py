@@ -241,3 +241,22 @@ def test_one_labelling_of_a_hidden_markov_model():
     counts = 1 + np.bincount(2 * np.r_[0, states[:-1]] + states).reshape(2, 2)
     exact = stats.beta(counts, counts[:, ::-1])
     assert_moments(jax.device_get(posterior.samples["moves"]), exact.mean(), exact.std())
+
+
+@pytest.mark.slow
+def test_a_mixture_under_a_hierarchical_prior_keeps_to_one_labelling():
+    random = np.random.default_rng(0)
+    clusters = random.normal(-4, 1, 40), random.normal(4, 1, 60)
+
+    def model():
+        spread = numpyro.sample("spread", dist.LogNormal(1, 0.5))
+        means = numpyro.sample("means", dist.Normal(0, spread).expand([2]))
+        weights = dist.Categorical(numpyro.sample("weights", dist.Dirichlet(np.ones(2))))
+        mixture = dist.MixtureSameFamily(weights, dist.Normal(means))
+        numpyro.sample("y", mixture, obs=np.concatenate(clusters))
+
+    posterior = sample_posterior(model)
+    assert posterior.diagnosis.ok
+    assert posterior.settings["relabellings"] == 2
+    means = np.sort(posterior.samples["means"].mean((0, 1)))
+    np.testing.assert_allclose(means, [x.mean() for x in clusters], atol=0.04)

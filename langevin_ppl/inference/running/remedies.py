@@ -102,7 +102,7 @@ def in_one_labelling(job: Job, run: Run) -> Run:
         tuned = job.method.prepare_from(potential, start, _stream(job, run))
     chains = jax.tree.map(lambda leaf: leaf[: plan.num_chains], tuned.chains)
     run = _restarted(job, run.paid(potential.evaluations), job.method, chains, tuned.tuning)
-    return replace(run, rung="", report=tuned.report).after(ONE_LABELLING)
+    return replace(run, rung="", report=tuned.report, modes_started_in=1).after(ONE_LABELLING)
 
 
 def resurveyed(job: Job, run: Run) -> Run:
