@@ -168,7 +168,7 @@ def _read(
         raise
     named = [name for name in formula.columns(list(formula.factors)) if name not in _STAND_INS]
     named += others
-    request = Request(options, named, keep_blank_rows=False)
+    request = Request(options, named, keep_blank_rows=False, labels=formula.declared_labels())
     if has_dot(text):
         request = replace(
             request, wanted=None, check_width=partial(require_few_for_dot, len(named))

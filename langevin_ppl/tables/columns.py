@@ -195,7 +195,10 @@ def _interpret(
     words = [cell for cell in candidates if not is_number(cell)]
     if not words and not _meant_as_labels(distinct, candidates, conventions, as_labels):
         numbers = _numbers(distinct, candidates, conventions)
-        return [numbers.get(cell, np.nan) for cell in distinct.cells]
+        if all(label_text(x) == cell for cell, x in numbers.items() if cell in (known or ())):
+            if as_labels:
+                _warn_of_merging(distinct, numbers)
+            return [numbers.get(cell, np.nan) for cell in distinct.cells]
     if not set(words) <= set(known or ()):
         if dates := _dates(distinct, candidates, conventions, as_labels):
             return [dates.get(cell, pd.NaT) for cell in distinct.cells]
@@ -205,6 +208,23 @@ def _interpret(
     if {label.lower() for label in labels if isinstance(label, str)} <= {"true", "false"}:
         return [label.lower() == "true" if isinstance(label, str) else label for label in labels]
     return labels
+
+
+def _warn_of_merging(distinct: _Distinct, numbers: dict[Any, float]) -> None:
+    """A dose of 1.10 is one of 1.1, but plot 1.10 is not plot 1.1."""
+    spellings: dict[float, Any] = {}
+    for cell, value in numbers.items():
+        if value % 1 and (first := label_text(spellings.setdefault(value, cell))) != label_text(
+            cell
+        ):
+            warnings.warn(
+                f"Found {distinct.point_to([cell])}, which is read as a number, and so as the same "
+                f"label as {first!r}. If they differ, put a letter before each label, or give a "
+                "data frame in which the column is a category.",
+                LangevinWarning,
+                stacklevel=2,
+            )
+            return
 
 
 def _dates(

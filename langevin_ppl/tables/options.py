@@ -66,12 +66,14 @@ class Request:
     """Which columns to check (None for all), and whether a row of empty cells counts as a row.
 
     `check_width` may refuse a text file by the number of its names, before its rows are read.
+    Of the columns of `labels`, the spelling matters.
     """
 
     options: ReadOptions
     wanted: Collection[str] | None
     keep_blank_rows: bool
     check_width: Callable[[int], None] = lambda _: None
+    labels: Collection[str] = ()
 
     @cached_property
     def wants(self) -> Callable[[str], bool]:

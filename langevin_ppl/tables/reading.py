@@ -50,7 +50,9 @@ def read_table(
     options = ReadOptions(
         separator, decimal, encoding, header_row, sheet, missing_values, date_format
     )
-    cells, conventions = read_cells(source, Request(options, columns, keep_blank_rows=False))
+    cells, conventions = read_cells(
+        source, Request(options, columns, keep_blank_rows=False, labels=labels)
+    )
     table = type_columns(cells, replace(conventions, needs_dates=False), columns, labels)
     if columns is not None:
         table = pd.DataFrame(
@@ -72,7 +74,9 @@ def read_columns(
     A file's rows keep their numbers as the index, so that later messages can point to them.
     """
     return type_columns(
-        *read_cells(source, Request(options, wanted, keep_blank_rows)), wanted, labels
+        *read_cells(source, Request(options, wanted, keep_blank_rows, labels=labels)),
+        wanted,
+        labels,
     )
 
 

@@ -129,6 +129,18 @@ def test_an_id_is_the_same_however_it_is_written(fitted, label):
     assert new_rows(design, {"g": [label, "new"]}, "zero")[0].codes.tolist() == [code, UNKNOWN]
 
 
+@pytest.mark.parametrize("formula", ["y ~ (1 | g)", "y ~ C(g)"])
+def test_plot_1_10_is_not_taken_for_plot_1_1_in_silence(formula, tmp_path):
+    table = TABLE.assign(g=["1.1", "1.2", "1.10", "2.1"] * 100)
+    table.to_csv(path := tmp_path / "plots.csv", index=False)
+    for source in (path, table):
+        with pytest.warns(LangevinWarning, match="'1.10' in .* same label as '1.1'"):
+            build(formula, source)
+    design = build(formula, table.astype({"g": "category"}))[0]
+    path.write_text("g,x\n1.10,0.5\n2.1,0.5\n")
+    assert read_new_rows(design, path, ReadOptions())["g"].tolist() == ["1.10", "2.1"]
+
+
 def test_long_ids_in_a_file_stay_apart(tmp_path):
     ids = [str(2**62 + each) for each in range(4)]
     TABLE.assign(g=ids * 100).to_csv(path := tmp_path / "long.csv", index=False)
