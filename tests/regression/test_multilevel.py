@@ -294,6 +294,11 @@ def test_an_average_over_fitted_groups_says_so(grouped, caplog, options, is_said
     assert ("its average in the fitted groups" in caplog.text) == is_said
 
 
+def test_effects_name_the_column_that_leaves_no_rows(grouped):
+    with pytest.raises(InputError, match="Fill in 'a'"):
+        grouped.effects("x", data=TABLE.assign(a=None))
+
+
 def test_a_pinned_fit_with_groups_still_predicts():
     fit = load(Path(__file__).with_name("fit_groups_format_1.nc"))
     assert fit.formula == "y ~ x + (x | a)" and fit.group_effects().shape == (10, 4)

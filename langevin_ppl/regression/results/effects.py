@@ -276,7 +276,9 @@ def rows_to_average(
         design, columns, complete & complete_rows(others, len(table)), table.index
     )
     if not complete.any():
-        raise InputError("No row has all the values that a prediction needs. Fill some in.")
+        blank = [name for name, x in {**columns, **others}.items() if x.isna().any()]
+        remedy = f"Fill in {listing(blank)}." if blank else "Give some within the fitted range."
+        raise InputError(f"No row has all the values that a prediction needs. {remedy}")
     if not complete.all():
         logging.getLogger(__name__).warning(f"Left out {describe_rows(table.index[~complete])}.")
     arrays = {name: x.array for name, x in take_rows({**others, **columns}, complete).items()}
