@@ -140,7 +140,8 @@ class RegressionFit:
         p(y | x, data). A row with a blank predictor keeps its place, and is NaN.
 
         Args:
-            new_data: Anything that `read_table` takes.
+            new_data: Anything that `read_table` takes. Without it the fitted rows are numbered
+                from 0, so to line up with a table that had rows dropped, give that table.
             read_options: Options of `read_table`, as in `regress`.
             original_scale: For a response such as log(y), predict y itself.
             new_levels: For a group that was not fitted, or is not given: "error"; "sample", a
