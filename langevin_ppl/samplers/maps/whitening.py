@@ -20,8 +20,8 @@ Bijection = Callable[[Array], tuple[Array, Array]]
 Regressors = Callable[[Array], Array]
 # Positions, with U and ∇U there.
 State = tuple[Array, Array, Array]
-# A search sends 8 rows at a time, and more than this only pads them.
-_FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 8, 64, 2**13
+# A search sends 8 rows at a time, and a window thousands.
+_ROWS_AT_ONCE, _MOST_GROUPS, _MOST_NUMBERS = 8, 16, 2**13
 
 
 class PseudoObservation(NamedTuple):
@@ -182,36 +182,50 @@ def _evidence(level: Level, state: State) -> Evidence:
 
 
 @quick_jit
-def _colour_rows(hierarchy: Hierarchy, observations: Array, states: tuple[Array]) -> Array:
-    return _each_row(colour, hierarchy, observations, *states)[0]
+def _colour_rows(hierarchy: Hierarchy, observations: Array, count: Array, states: State) -> Array:
+    return _each_row(colour, hierarchy, observations, count, states[0])[0]
 
 
 @quick_jit
-def _whiten_rows(hierarchy: Hierarchy, observations: Array, states: State) -> Array:
-    return _each_row(_whiten_state, hierarchy, observations, states)
+def _whiten_rows(hierarchy: Hierarchy, observations: Array, count: Array, states: State) -> Array:
+    return _each_row(_whiten_state, hierarchy, observations, count, states)
 
 
-def _each_row(carry: Array, hierarchy: Hierarchy, observations: Array, states: State) -> Array:
-    """Wide blocks go in turn, since batches of LAPACK calls can deadlock."""
-    one, wide = partial(carry, hierarchy, observations), any(x.is_wide for x in hierarchy.levels)
+def _each_row(
+    carry: Array, hierarchy: Hierarchy, observations: Array, count: Array, states: State
+) -> Array:
+    """Only the first `count` rows cost time. Wide blocks go singly: batched LAPACK can deadlock."""
+    width = 1 if any(level.is_wide for level in hierarchy.levels) else _ROWS_AT_ONCE
+    several = jax.jit(jax.vmap(partial(carry, hierarchy, observations)))
+    groups = jax.tree.map(lambda x: x.reshape(-1, width, *x.shape[1:]), states)
+
+    def carried(index: Array) -> Array:
+        return several(jax.tree.map(lambda x: x[index], groups))
+
+    def fill(index: Array, found: Array) -> Array:
+        put = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
+        return jax.tree.map(put, found, carried(index))
+
     with jax.default_matmul_precision("highest"):
-        return jax.lax.map(one, states) if wide else jax.vmap(one)(states)
+        size, shapes = len(jax.tree.leaves(groups)[0]), jax.eval_shape(carried, count)
+        blank = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), shapes)
+        found = jax.lax.fori_loop(0, -(-count // width), fill, blank)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), found)
 
 
 def _by_rows(program: Array, hierarchy: Hierarchy, observations: Array, states: Array) -> Array:
     """Rows go in batches of one size, which compiles once and bounds the memory of a batch."""
     shape, dimension = states[0].shape[:-1], states[0].shape[-1]
-    numbers = dimension + sum(x.place.size * x.place.width for x in hierarchy.levels if x.in_blocks)
-    size, count = int(np.clip(_MOST_NUMBERS // numbers, _FEWEST_ROWS, _MOST_ROWS)), math.prod(shape)
+    groups = np.clip(_MOST_NUMBERS // (_ROWS_AT_ONCE * dimension), 1, _MOST_GROUPS)
+    size, count = _ROWS_AT_ONCE * int(groups), math.prod(shape)
     rows = as_device_dtypes([field.reshape(count, *field.shape[len(shape) :]) for field in states])
-    observations = jax.device_put(as_device_dtypes(tuple(observations)))
-    batches = np.arange(0, count, size)[:, None] + np.arange(size)
-    parts = [
-        fetch(program(hierarchy, observations, tuple(field[batch] for field in rows)))
-        for batch in batches % count
-    ]
+    observations = as_device_dtypes(tuple(observations))
+
+    def batch(first: int) -> Array:
+        padded = tuple(field[np.arange(first, first + size) % count] for field in rows)
+        return fetch(program(hierarchy, observations, np.int32(min(count - first, size)), padded))
 
     def joined(*leaves: np.ndarray) -> np.ndarray:
         return np.concatenate(leaves)[:count].reshape(shape + leaves[0].shape[1:])
 
-    return jax.tree.map(joined, *parts)
+    return jax.tree.map(joined, *map(batch, range(0, count, size)))
