@@ -126,6 +126,18 @@ def test_under_mcmc_the_state_is_in_the_models_own_coordinates(kernel, chains):
     assert_right(draws_of(mcmc), EFFECTS[::-1] / 2)
 
 
+@pytest.mark.slow
+def test_traced_arguments_are_not_taken_for_new_data():
+    def scaled(effects, errors, unit):
+        schools(effects / unit, errors / unit)
+
+    mcmc = run_mcmc(Langevin(scaled), EFFECTS, ERRORS, 1.0, num_samples=10, jit_model_args=True)
+    assert mcmc.last_state.adapt_state.step_size > 0.5
+    mcmc.post_warmup_state = mcmc.last_state
+    mcmc.run(jax.random.key(1), EFFECTS, ERRORS, 2.0)
+    assert mcmc.last_state.adapt_state.step_size < 0.2
+
+
 def test_it_can_be_turned_off():
     options = {"sampler": "langevin", "reparameterize": False, "max_steps": 8000}
     with pytest.warns(LangevinWarning):

@@ -55,7 +55,10 @@ def _draw(
     tuning, changed = method.follow_data(density, dynamics, state.adapt_state)
     if state.data_digest is not None:
         # A map allows a long step only on the data that it was fitted to.
-        changed = digest_of(density.function.data) != state.data_digest
+        # Warm-up's first draw names them again: traced arguments split into other arrays.
+        digest, renamed = digest_of(density.function.data), (state.i == 0) & (state.num_warmup > 0)
+        state = state._replace(data_digest=jnp.where(renamed, digest, state.data_digest))
+        changed = digest != state.data_digest
         short = jnp.minimum(tuning.step_size, _STEP_ON_NEW_DATA)
         tuning = tuning._replace(step_size=jnp.where(changed, short, tuning.step_size))
     # What tuning measured no longer holds, which sends `diagnose` to its check at half the step.
