@@ -80,7 +80,9 @@ def climb(job: Job, run: Run | None, checkpoint: Checkpoint | None, bar: tqdm) -
 
 
 def _result(driver: Driver, *, interrupted: bool = False) -> Posterior:
-    posterior = driver.posterior(interrupted=interrupted)
+    posterior, run = driver.posterior(interrupted=interrupted), driver.run
+    checks = posterior.gradient_evaluations - run.earlier_gradients - run.sampling_gradients
+    driver.run = run.paid(checks)
     return replace(posterior, _continuation=_Continuation(driver.job, driver.run))
 
 
@@ -173,8 +175,6 @@ def _after_verdict(driver: Driver, posterior: Posterior) -> Run | None:
     codes = {finding.code for finding in posterior.diagnosis.findings} - {"accidental_broadcast"}
     if not codes or run.blown_up:
         return None
-    checks = posterior.gradient_evaluations - run.earlier_gradients - run.sampling_gradients
-    driver.run = run.paid(checks)
     if again := _other_sampler(driver, codes, ess) or _stepped_down(driver, ess):
         return again
     run, reached = driver.run, plan.num_samples is not None or ess >= plan.target_ess

@@ -38,6 +38,15 @@ def test_extend_reaches_a_larger_target(sampler):
     assert longer.gradient_evaluations - first.gradient_evaluations == pytest.approx(more, abs=300)
 
 
+def test_an_extended_run_still_counts_its_first_bias_check():
+    first = sample_posterior(normal, sampler=lambda model: ULA(model, step_size=0.1))
+    checked = first.diagnosis.bias.gradient_evaluations
+    longer = first.extend(target_ess=1.2 * first.diagnosis.ess)
+    again = longer.diagnosis.bias.gradient_evaluations
+    assert checked > 0
+    assert longer.gradient_evaluations > first.gradient_evaluations + again
+
+
 def test_a_checkpoint_goes_on_to_a_larger_target(tmp_path):
     sample = partial(sample_posterior, normal, checkpoint=tmp_path / "run.npz")
     first, longer = sample(), sample(target_ess=5000)
