@@ -167,8 +167,9 @@ def funnel():
 
 @may_doubt
 @pytest.mark.slow
-def test_a_deep_funnel_is_doubted_for_its_scale(float64):
-    findings = {finding.code: finding for finding in sample_posterior(funnel).diagnosis.findings}
+def test_a_deep_funnel_as_written_is_doubted_for_its_scale(float64):
+    posterior = sample_posterior(funnel, reparameterize=False)
+    findings = {finding.code: finding for finding in posterior.diagnosis.findings}
     assert findings["funnel"].sites[0] == "v"
     assert "write x in non-centred form" in findings["funnel"].remedy
 
