@@ -61,7 +61,7 @@ def resampled_prior_draws(problem):
     return {site: np.asarray(x)[None, chosen] for site, x in latent.items()}
 
 
-@pytest.mark.slow
+@pytest.mark.reference
 @pytest.mark.parametrize("case", range(CASES))
 def test_an_answer_matches_draws_from_the_numpyro_model(study, case):
     problem = list(study("held_out_targets").HELD_OUT.values())[case]()
