@@ -12,8 +12,6 @@ missed.
 """
 
 import argparse
-import math
-import statistics
 import sys
 from functools import partial
 
@@ -22,6 +20,7 @@ import hierarchies
 import jax
 import posteriors
 import trials
+from against_nuts import against_nuts
 from chance import most_explained
 from harness import Record, check
 from held_out_targets import HELD_OUT
@@ -30,7 +29,6 @@ from targets import TARGETS
 
 LIMITS = harness.VERDICT_LIMITS
 MOST_DOUBTED = 0.05
-_MOST_NUTS_DRAWS = 20_000
 
 
 def run_case(name: str, options: argparse.Namespace) -> list[Record]:
@@ -105,25 +103,6 @@ def judge(runs: list[Record]) -> list[Record]:
     return checks
 
 
-def against_nuts(groups: list[list[Record]], options: argparse.Namespace) -> Record:
-    """Where NUTS is right under the first seed, so must we be, in at most twice its gradients."""
-    ours = {runs[0]["name"]: runs for runs in groups}
-    names = [name for name in ours if name in TARGETS and TARGETS[name].sampler is None]
-    changes = {"sampler": "nuts", "seeds": 1, "max_steps": _MOST_NUTS_DRAWS}
-    run_nuts = partial(run_case, options=argparse.Namespace(**vars(options) | changes))
-    rows = []
-    for (nuts,) in harness.map_cases(run_nuts, names, options.jobs):
-        if LIMITS.hold(nuts):
-            runs = ours[nuts["name"]]
-            rate = statistics.median(x["per_gradient_overall"] * LIMITS.hold(x) for x in runs)
-            cost = nuts["per_gradient_overall"] / rate if rate else math.inf
-            rows.append({"Target": nuts["name"], "Our gradients / NUTS's, for equal ESS": cost})
-    harness.print_table(rows)
-    missed = [name for name, cost in map(dict.values, rows) if cost > 2]
-    measure = f"Of the {len(rows)} targets that NUTS gets right, wrong or over twice its gradients"
-    return check(measure, ", ".join(missed) or "none", "none", not missed)
-
-
 def parse(arguments: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     """The options, and the cases that they ask for."""
     # Read first, so that --help names the held-out targets only to those who ask for them.
@@ -171,7 +150,7 @@ def main(arguments: list[str] | None = None) -> int:
     runs = [run for group in groups for run in group]
     checks = judge_held_out(runs) if options.held_out else judge(runs)
     if options.against_nuts:
-        checks.append(against_nuts(groups, options))
+        checks.append(against_nuts(groups, options.jobs))
     return harness.conclude(checks, runs, options.json)
 
 
