@@ -276,6 +276,8 @@ def test_all_of_it_with_group_terms(caplog):
     np.testing.assert_allclose(fit.predict_draws(), means, rtol=1e-5)
     own = pd.Series((means * slope)[:, start:].mean((0, 1))).groupby(unit).mean()
     np.testing.assert_allclose(fit.effects("x", by="unit")["mean"], own, rtol=1e-4)
+    assert not caplog.text
+    assert fit.effects("x")["mean"].item() == pytest.approx(own.mean(), rel=1e-4)
     assert "varies by 'unit', and this is its average in the fitted groups" in caplog.text
     typical = fit.effects("x", data={"x": [0.0]}, new_levels="zero")["mean"].item()
     assert typical == pytest.approx(
