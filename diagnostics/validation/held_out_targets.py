@@ -12,10 +12,15 @@ from collections.abc import Callable
 import held_out_groups
 import held_out_processes
 import held_out_regressions
+import latest_groups
+import latest_others
 from problem import Problem
 
+LATEST: dict[str, Callable[[], Problem]] = {
+    maker.__name__: maker for module in (latest_groups, latest_others) for maker in module.MAKERS
+}
 HELD_OUT: dict[str, Callable[[], Problem]] = {
     maker.__name__: maker
     for module in (held_out_regressions, held_out_groups, held_out_processes)
     for maker in module.MAKERS
-}
+} | LATEST

@@ -180,6 +180,34 @@ def by_quadrature(terms: Terms, **sites: Site) -> Cloud:
     return cloud
 
 
+def by_stretched_grid(terms: Terms, cells: int, **sites: Site) -> Cloud:
+    """Quadrature on axes that are fine at the mode and widen as sinh, to reach down a long neck."""
+
+    def depth(free: np.ndarray) -> float:
+        return -evaluate(terms, sites, free[None])[0]
+
+    def reach(direction: np.ndarray, fall: float) -> float:
+        steps = np.geomspace(1e-3, 25, 60)
+        return next((x for x in steps if depth(mode.x + x * direction) > mode.fun + fall), 25)
+
+    mode = optimize.minimize(depth, [site.start for site in sites.values()])
+    widths, axes = [], {}
+    for name, unit in zip(sites, np.eye(len(sites)), strict=True):
+        widths.append(2 * min(reach(-unit, 0.5), reach(unit, 0.5)))
+        left, right = (np.arcsinh(1.3 * reach(side, 16) / widths[-1]) for side in (-unit, unit))
+        axes[name] = REAL.over(-left, right, cells)
+
+    def stretch(places: Mapping[str, np.ndarray]) -> np.ndarray:
+        return mode.x + widths * np.sinh(np.hstack(list(places.values())))
+
+    def stretched(**places: np.ndarray) -> Iterable[np.ndarray]:
+        yield evaluate(terms, sites, stretch(places))
+        yield from (np.log(np.cosh(x)) for x in places.values())
+
+    cloud = by_quadrature(stretched, **axes)
+    return Cloud(cloud.weights, split(sites, stretch(cloud.values))[0], sites)
+
+
 class LinearGaussian(NamedTuple):
     """y ~ N(design @ coefficients, noise), with the coefficients ~ N(0, prior) integrated out.
 

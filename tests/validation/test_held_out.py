@@ -13,7 +13,7 @@ from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import log_density
 from scipy import signal, special, stats
 
-CASES = 50
+CASES = 80
 BEYOND_NUTS = ("jump", "multimodal", "plateau")
 
 
@@ -38,7 +38,7 @@ def nuts_draws(problem):
     if problem.kind == "curved":
         model = centred(model)
     if problem.kind == "funnel":
-        model = handlers.reparam(model, {"effect": LocScaleReparam(0)})
+        model = handlers.reparam(model, dict.fromkeys(["effect", "second"], LocScaleReparam(0)))
     kernel = NUTS(model, dense_mass=True, target_accept_prob=0.95, init_strategy=init_to_median)
     mcmc = MCMC(kernel, num_warmup=2000, num_samples=20_000, progress_bar=False)
     mcmc.run(jax.random.key(0), *problem.args)
@@ -72,17 +72,19 @@ def test_an_answer_matches_draws_from_the_numpyro_model(study, case):
     errors = [z, (z**2 - 1) / 2, (draws < low) - 0.05, (draws > high) - 0.05]
     standard_errors = study("chance").standard_errors(draws)
     assert standard_errors[0].max() < 0.04, "the draws are too few to check anything"
-    # Some 2,000 statistics are compared in all.
+    # Some 2,700 statistics are compared in all.
     assert (np.abs(np.mean(errors, axis=(1, 2))) < 4.5 * standard_errors).all()
     sd_error_of_exact_draws = errors[1].std(axis=(0, 1)).max() / np.sqrt(4000)
     assert 2 * stats.norm.sf(0.1 / sd_error_of_exact_draws) < 1 / 200
 
 
 def test_every_case_is_checked(study):
-    assert len(study("held_out_targets").HELD_OUT) == CASES
+    targets = study("held_out_targets")
+    assert len(targets.HELD_OUT) == CASES
+    assert list(targets.HELD_OUT)[-30:] == list(targets.LATEST)
 
 
-@pytest.mark.parametrize("method", ["by_importance", "by_quadrature"])
+@pytest.mark.parametrize("method", ["by_importance", "by_quadrature", "by_stretched_grid"])
 def test_integration_finds_closed_forms(study, method):
     truth = study("held_out_truth")
 
@@ -90,7 +92,8 @@ def test_integration_finds_closed_forms(study, method):
         yield from (truth.gamma(rate, 3, 2), np.log(share * (1 - share) ** 4))
 
     sites = {"rate": truth.POSITIVE.over(-6, 4, 300), "share": truth.UNIT.over(-9, 5, 300)}
-    found = getattr(truth, method)(terms, **sites).answers()
+    cells = [50] if method == "by_stretched_grid" else []
+    found = getattr(truth, method)(terms, *cells, **sites).answers()
     for name, exact in [("rate", stats.loggamma(3, -np.log(2))), ("share", stats.beta(2, 5))]:
         expected = [exact.mean(), exact.std(), *exact.ppf([0.05, 0.95])]
         np.testing.assert_allclose(np.ravel(found[name]), expected, atol=0.02 * exact.std())
