@@ -23,7 +23,7 @@ import trials
 from against_nuts import against_nuts
 from chance import most_explained
 from harness import Record, check
-from held_out_targets import HELD_OUT
+from held_out_targets import HELD_OUT, LATEST
 from held_out_truth import WELL_BEHAVED
 from targets import TARGETS
 
@@ -115,6 +115,7 @@ def parse(arguments: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("folder", nargs="?", type=posteriors.checked_folder, help="a clone of posteriordb")
     add("--held-out", action="store_true", help="run the held-out targets instead")
+    add("--latest", action="store_true", help="of those, only the ones newer than every threshold")
     add("--against-nuts", action="store_true", help="compare the gradients with NUTS's")
     add(
         "--hierarchies",
@@ -128,7 +129,7 @@ def parse(arguments: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     if held_out:
         if options.folder or options.hierarchies:
             parser.error("the folders hold development targets: leave them out with --held-out")
-        return options, options.only or list(HELD_OUT)
+        return options, options.only or list(LATEST if options.latest else HELD_OUT)
     regressions = posteriors.available(options.folder, regressions=True) if options.folder else []
     names = options.only or [
         *TARGETS,
