@@ -138,6 +138,21 @@ def test_traced_arguments_are_not_taken_for_new_data():
     assert mcmc.last_state.adapt_state.step_size < 0.2
 
 
+@pytest.mark.slow
+def test_a_pilot_run_is_quiet_about_the_long_tails_of_a_horseshoe(float64):
+    def horseshoe(y):
+        tau = numpyro.sample("tau", dist.HalfCauchy(0.1))
+        with numpyro.plate("effect", len(y)):
+            beta = numpyro.sample(
+                "beta", dist.Normal(0, tau * numpyro.sample("lam", dist.HalfCauchy()))
+            )
+            numpyro.sample("y", dist.Normal(beta), obs=y)
+
+    y = np.r_[8.0, -6, 5, np.random.default_rng(0).normal(size=27)]
+    mcmc = run_mcmc(Langevin(horseshoe), y, num_samples=500)
+    assert not mcmc.get_extra_fields()["diverging"].any()
+
+
 def test_it_can_be_turned_off():
     options = {"sampler": "langevin", "reparameterize": False, "max_steps": 8000}
     with pytest.warns(LangevinWarning):

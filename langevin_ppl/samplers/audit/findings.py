@@ -52,11 +52,11 @@ def audit(
     if not all(np.isfinite(field).all() for field in sample):
         return []
     layout, chosen = potential.density.layout, tuning.reparameterization
-    hierarchy, whitening = (
-        chosen.hierarchy_for(potential.density),
-        Reparameterization(chosen.observations),
-    )
-    whitened = to_sampler(hierarchy, whitening, sample)
+    hierarchy = chosen.hierarchy_for(potential.density)
+    whitened = to_sampler(hierarchy, Reparameterization(chosen.observations), sample)
+    # Part of a run has not yet been far into a scale's long tail, which its curve will cover.
+    curves = None if whole_run else chosen.curves
+    searched = to_sampler(hierarchy, Reparameterization(curves=curves), whitened).position
     straight = to_sampler(hierarchy, chosen._replace(observations=()), whitened)
     has_tails = sample.energy.size >= _FEWEST_DRAWS and not method.reads_batches
     rows, single = sample.position.reshape(-1, layout.dimension), potential.dtype == np.float32
@@ -66,7 +66,7 @@ def audit(
         () if method.is_exact else _jumps(potential, sample, tuning, noise),
         _necks(layout, straight, tuning) if has_tails and necks else (),
         # With its scale held still, a level that the chains do cover would show a spike at zero.
-        unvisited_regions(potential, whitened.position, whitening),
+        unvisited_regions(potential, searched, Reparameterization(chosen.observations, curves)),
         _short_tails(layout, straight, tuning)
         if has_tails and whole_run and not method.is_exact
         else (),
