@@ -150,8 +150,9 @@ def _from_text(
         ) from None
     cells = [_plain(cell) for cell in uniques]
     values = _interpret(_Distinct(column, positions, cells), conventions, known)
-    # factorize gives missing cells the position -1, which picks the NaN added at the end.
-    return pd.Series([*values, np.nan]).take(positions).set_axis(column.index).rename(column.name)
+    if not values or positions.min() < 0:
+        values.append(np.nan)  # factorize gives missing cells the position -1, which picks this.
+    return pd.Series(values).take(positions).set_axis(column.index).rename(column.name)
 
 
 def _plain(cell: Any) -> Any:
@@ -189,12 +190,14 @@ def _interpret(
     def present(spellings: Collection[str]) -> list[Any]:
         if given is not None:
             return [cell for cell in distinct.cells if label_text(cell) not in given]
-        return [cell for cell in distinct.cells if str(cell).lower() not in spellings]
+        return [x for x in distinct.cells if str(x).lower() not in spellings or x in (known or ())]
 
     candidates = present(MISSING | MISSING_NUMBER)
     words = [cell for cell in candidates if not is_number(cell)]
     if not words and not _meant_as_labels(distinct, candidates, conventions, as_labels):
-        numbers = _numbers(distinct, candidates, conventions)
+        numbers = (as_labels and _whole_ids(distinct, candidates)) or _numbers(
+            distinct, candidates, conventions
+        )
         if all(label_text(x) == cell for cell, x in numbers.items() if cell in (known or ())):
             if as_labels:
                 _warn_of_merging(distinct, numbers)
@@ -210,13 +213,22 @@ def _interpret(
     return labels
 
 
+def _whole_ids(distinct: _Distinct, cells: list[Any]) -> dict[Any, float] | None:
+    """A full column of whole numbers as integers, since floats would round the long ones."""
+    is_full = len(cells) == len(distinct.cells) and (distinct.positions >= 0).all()
+    if is_full and all(re.fullmatch(r"[+-]?[0-9]{1,40}", str(cell)) for cell in cells):
+        return {cell: int(cell) for cell in cells}
+    return None
+
+
 def _warn_of_merging(distinct: _Distinct, numbers: dict[Any, float]) -> None:
-    """A dose of 1.10 is one of 1.1, but plot 1.10 is not plot 1.1."""
-    spellings: dict[float, Any] = {}
+    """A dose of 1.10 is one of 1.1, but plot 1.10 is not plot 1.1, nor subject 007 subject 7."""
+    spellings: dict[float, str] = {}
     for cell, value in numbers.items():
-        if value % 1 and (first := label_text(spellings.setdefault(value, cell))) != label_text(
-            cell
-        ):
+        text = label_text(cell)
+        if not value % 1:  # Software writes 7 as 7.0, so that is no other label.
+            text = re.sub(r"^\+|[.,]0+$", "", text)
+        if (first := spellings.setdefault(value, text)) != text:
             warnings.warn(
                 f"Found {distinct.point_to([cell])}, which is read as a number, and so as the same "
                 f"label as {first!r}. If they differ, put a letter before each label, or give a "

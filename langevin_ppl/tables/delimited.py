@@ -117,7 +117,8 @@ def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataF
     )
     positions = range(max(len(names), widths.max(initial=0)))
     as_text = {p: object for p in positions if p >= len(names) or not request.wants(names[p])}
-    as_text |= dict.fromkeys(_dotted_labels(names, body, request), object)
+    is_labels = among(request.labels)  # As numbers, 007 could not be told from 7.
+    as_text |= {p: object for p, name in enumerate(names) if is_labels(name)}
     is_data = widths > 0
     usual = ["", "NA"] if options.missing_values is None else [""]
     with open_text() as text, warnings.catch_warnings():
@@ -141,16 +142,6 @@ def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataF
         raise csv.Error("its rows cannot be told apart")
     cells.index = pd.Index(start + 1 + np.flatnonzero(is_data), name=FILE_ROW)
     return layout.name_columns(cells, names), conventions
-
-
-def _dotted_labels(names: list[str], body: list[list[str]], request: Request) -> list[int]:
-    """The columns of labels such as 1.10, which as a number could not be told from 1.1."""
-    is_labels = among(request.labels)
-    return [
-        position
-        for position, name in enumerate(names)
-        if is_labels(name) and any(re.search(r"\d[.,]\d", row[position]) for row in body)
-    ]
 
 
 def _with_row_names(names: list[str], body: list[list[str]], is_quoted: bool) -> list[str]:

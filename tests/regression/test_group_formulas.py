@@ -1,5 +1,7 @@
 """Group terms from text to rows, without fitting."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,7 +122,7 @@ def test_doses_may_name_groups():
         build("y ~ (b | b)")
 
 
-@pytest.mark.parametrize("label", [10, "10", 10.0, " 10", "10.0", np.float32(10)])
+@pytest.mark.parametrize("label", [10, "10", 10.0, " 10", "10.0", "010", np.float32(10)])
 @pytest.mark.parametrize("fitted", [[1, 2, 10], ["1", "2", "10"], [1.0, 2.0, 10.0]])
 def test_an_id_is_the_same_however_it_is_written(fitted, label):
     design = build("y ~ (1 | g)", TABLE[:30].assign(g=fitted * 10))[0]
@@ -141,12 +143,36 @@ def test_plot_1_10_is_not_taken_for_plot_1_1_in_silence(formula, tmp_path):
     assert read_new_rows(design, path, ReadOptions())["g"].tolist() == ["1.10", "2.1"]
 
 
+@pytest.mark.parametrize("formula", ["y ~ (1 | g)", "y ~ C(g)"])
+@pytest.mark.parametrize(("first", "last"), [("7", "007"), ("100", "1E2"), ("1.1", "1.10")])
+def test_ids_that_merge_are_named_however_late_they_come(formula, first, last):
+    text = "y,g\n" + "1,1\n2,2\n" * 2000 + f"3,{first}\n4,{last}\n"
+    with pytest.warns(LangevinWarning, match=f"'{last}' in row 4003 .* same label as '{first}'"):
+        build(formula, io.StringIO(text))
+
+
+@pytest.mark.filterwarnings("error")
+def test_padded_ids_find_their_own_group():
+    design = build("y ~ (1 | g)", TABLE.assign(g=["007", "07", "8", "008"] * 100))[0]
+    levels = design.groupings[0].levels
+    assert new_rows(design, io.StringIO("g,x\n008,1\n"))[0].codes == [levels.index("008")]
+    assert new_rows(design, {"g": [7]}, "zero")[0].codes == [UNKNOWN]
+    design = build("y ~ (1 | g)", io.StringIO("y,g\n1,007\n2,8\n3,8.0\n"))[0]
+    codes = new_rows(design, io.StringIO("g,x\n007,1\nnew,1\n"), "sample")[0].codes
+    assert codes.tolist() == [0, UNKNOWN]
+
+
+def test_a_group_called_none_is_found_when_it_stands_alone():
+    design = build("y ~ (1 | g)", TABLE.assign(g=["None", "Some"] * 200))[0]
+    assert new_rows(design, {"g": ["None"]}, "sample")[0].codes == [0]
+
+
 def test_long_ids_in_a_file_stay_apart(tmp_path):
     ids = [str(2**62 + each) for each in range(4)]
     TABLE.assign(g=ids * 100).to_csv(path := tmp_path / "long.csv", index=False)
     assert build("y ~ (1 | g)", path)[0].groupings[0].levels == ids
     TABLE.assign(g=[*ids * 99, *ids[:3], ""]).to_csv(path, index=False)
-    with pytest.raises(InputError, match="last digits"):
+    with pytest.raises(InputError, match="last digits"), pytest.warns(match="same label"):
         build("y ~ (1 | g)", path)
 
 

@@ -1,7 +1,7 @@
 """From a formula and columns to a design matrix, in the same way for fitted rows and new ones."""
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -164,14 +164,15 @@ class Design:
 
 def other_spellings(levels: list[str]) -> dict[str, int]:
     """What the levels become when another container, or a file with fewer rows, carries them."""
-    spellings = {}
+    candidates: dict[str, set[int]] = defaultdict(set)
     for code, level in enumerate(levels):
         if level.isdecimal():  # A file with only labels such as 007 is read as numbers.
-            spellings[level.lstrip("0")] = code
+            candidates[level.lstrip("0") or "0"].add(code)
         with contextlib.suppress(ValueError), np.errstate(over="ignore"):
             # An earlier release named the float32 0.2 by all of its digits.
             if float(narrow := np.float32(level)) == float(level):
-                spellings[label_text(float(str(narrow)))] = code
+                candidates[label_text(float(str(narrow)))].add(code)
+    spellings = {label: codes.pop() for label, codes in candidates.items() if len(codes) == 1}
     if len(found := readings(levels)) == 1:
         spellings |= {label_text(date): code for code, date in found[0].dropna().items()}
     return spellings

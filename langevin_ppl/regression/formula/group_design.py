@@ -1,6 +1,7 @@
 """From group terms and columns to each row's group and its slopes, with no matrix of groups."""
 
 import hashlib
+import re
 import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -248,7 +249,7 @@ def _or_blank(
 def _positions(given: np.ndarray, labels: list[str]) -> np.ndarray:
     positions = pd.Index(labels, dtype=object).get_indexer(pd.Index(given, dtype=object))
     if (unseen := positions == UNKNOWN).any():
-        spellings = other_spellings(labels) | {"": UNKNOWN}
+        spellings = other_spellings(labels)
         positions[unseen] = [
             spellings.get(x, spellings.get(_as_number(x), UNKNOWN)) for x in given[unseen]
         ]
@@ -256,9 +257,9 @@ def _positions(given: np.ndarray, labels: list[str]) -> np.ndarray:
 
 
 def _as_number(label: str) -> str:
-    """A column with some text in it keeps 10.0 as it was written."""
-    whole, point, zeros = label.partition(".")
-    return whole if point and whole.isdecimal() and not zeros.strip("0") else label
+    """A column with some text in it keeps 10.0 and 010 as they were written."""
+    whole = re.fullmatch(r"0*(\d+)(?:\.0*)?", label)
+    return whole[1] if whole else label
 
 
 def _seed(*texts: str) -> int:
