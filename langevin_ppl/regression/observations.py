@@ -13,7 +13,11 @@ import pandas as pd
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.checks import check_terms, require_few_for_dot
 from langevin_ppl.regression.formula.design import Columns, Design, learn_design
-from langevin_ppl.regression.formula.expressions import WORD, require_known_labels
+from langevin_ppl.regression.formula.expressions import (
+    WORD,
+    require_known_labels,
+    warn_of_undefined_comparisons,
+)
 from langevin_ppl.regression.formula.group_design import (
     NEW_LEVEL_ADVICE,
     NEW_LEVELS,
@@ -47,8 +51,9 @@ def observe(
     rows = table.index[kept]
     if len(rows) < 2:
         raise InputError("The table has only one complete row. A regression needs at least two.")
-    for name in (formula.response, *formula.predictors, *formula.offsets):
+    for name in (formula.response, *formula.predictors, *formula.offsets, *formula.grouped_by):
         require_known_labels(formula.factors[name], columns)
+        warn_of_undefined_comparisons(formula.factors[name], columns)
     require_groups_not_measurements(formula, columns)
     design = learn_groupings(learn_design(formula, columns, rows), columns, rows)
     for remark in design.remarks:

@@ -57,6 +57,13 @@ def as_csv(table):
         ("y ~ x - z", r"'- z' does nothing.*I\(a - b\)"),
         ("y ~ -z + x", "'- z' does nothing"),
         ("y ~ (x - 1)", "keeps its intercept"),
+        ("y ~ ((x - 1) | g)", "keeps its intercept"),
+        *[
+            (f"y ~ I({test})", "apply before the comparison")
+            for test in ("floor(x) == 1 | 2", "(z > 0) & x > 0.5", "~(z > 0) > 0.5")
+        ],
+        ("y ~ (x - z | g)", "'- z' does nothing"),
+        ("y ~ I(log(z) < 0)", r"'log\(z\)' is undefined in the rows .* counts as False"),
         ("y ~ x + offset(z) + offset(z)", "counts once"),
     ],
 )
@@ -86,6 +93,12 @@ def test_what_loses_nothing_gets_no_warning(formula):
         ("y ~ poly(dose, degree=4)", "more than 4 distinct"),
         ("y ~ x:z + `x:z`", "both named 'x:z'"),
         (f"y ~ I({' + '.join(['x'] * 150)})", "too long: the limit is 100 operations"),
+        ("y ~ I(x > 3 & z > 0)", "brackets of its own"),
+        ("y ~ I(x > 3 and z > 0)", "brackets of its own"),
+        ("y ~ I(2 < x < 5)", "brackets of its own"),
+        ("y ~ poly(x, z, degree=2)", "give poly one column"),
+        ("y ~ Treatment(x)", "needs numbers"),
+        ("y ~ (1 | h:I(g == 'A'))", "is never 'A'"),
         ("y ~ I(day > '03/04/2031')", "write the date"),
         ("y ~ I(day == '2031-04-04')", "is never"),
     ],
@@ -105,6 +118,20 @@ def test_a_word_needs_no_backticks(name):
     x = TABLE["x"]
     np.testing.assert_allclose(data.X[:, 1:].T, [x, np.log(x), (x - 0.1) * 2])
     assert design.names[1] == name
+
+
+@pytest.mark.parametrize(
+    ("terms", "expected"),
+    [
+        ("I((x > 3) & (z > 0))", (TABLE["x"] > 3) & (TABLE["z"] > 0)),
+        ("I(((x > 3) | (z > 0)) == 0)", (TABLE["x"] <= 3) & (TABLE["z"] <= 0)),
+        ("I((x > 3) == ~(z > 0))", (TABLE["x"] > 3) != (TABLE["z"] > 0)),
+        ("scale(x, scale=FALSE)", TABLE["x"] - TABLE["x"].mean()),
+        ("factor(h, levels=c('v', 'u'))", TABLE["h"] == "u"),
+    ],
+)
+def test_logic_and_the_spellings_of_r(terms, expected):
+    np.testing.assert_allclose(build(f"y ~ {terms}")[1].X[:, 1], expected.astype(float))
 
 
 def test_python_keywords_on_both_sides():

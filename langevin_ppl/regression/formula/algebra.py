@@ -52,6 +52,8 @@ def expand(root: Any, leaves: Mapping[str, Iterable[str]]) -> tuple[list[Term], 
             stack.append(algebra.collect(Term((name,)) for name in leaves[node.token]))
         else:
             stack.append(algebra.collect([INTERCEPT]))
+    if frozenset() not in stack[0]:  # Taking the intercept away twice loses nothing.
+        algebra.losses.absent = [term for term in algebra.losses.absent if term != INTERCEPT]
     return sorted(stack[0].values(), key=lambda term: len(term.factors)), algebra.losses
 
 

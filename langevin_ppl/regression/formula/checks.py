@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 
 from langevin_ppl.errors import InputError, LangevinWarning
+from langevin_ppl.regression.formula.expressions import LOGIC_ADVICE, Call, walk
 from langevin_ppl.regression.formula.parser import Formula
 from langevin_ppl.regression.formula.terms import INTERCEPT, Term
 
@@ -32,6 +33,9 @@ def check_terms(formula: Formula) -> None:
             "The formula multiplies a term by 0, by a negative or by an empty sum, which would "
             "drop it. Put arithmetic inside I(...), as in I(a * -b)."
         )
+    for node in walk(list(formula.factors.values())):
+        if isinstance(node, Call) and node.lacks_brackets:
+            _warn(f"In {node.text[:80]!r}, &, | and ~ apply before the comparison. {LOGIC_ADVICE}")
     for term in filter(formula.is_offset, losses.absent):
         inside = term.name.removeprefix("offset(")[:-1]
         negated = f"-{inside}" if " " not in inside else f"-({inside})"
@@ -42,9 +46,11 @@ def check_terms(formula: Formula) -> None:
     for term in filter(formula.is_offset, losses.repeated):
         _warn(f"{term.name} is written twice, and counts once. Multiply inside it to double it.")
     for term in dict.fromkeys(losses.absent):
-        if term == INTERCEPT and term in formula.terms:
-            _warn("The model keeps its intercept. To remove it, put 0 or - 1 outside all brackets.")
-        elif term != INTERCEPT and term.name != formula.response:
+        if term == INTERCEPT:
+            _warn(
+                "The model keeps its intercept. To remove it, write 0 + x, not (0 + x) or (x - 1)."
+            )
+        elif term.name != formula.response:
             _warn(
                 f"A minus takes a term out of a formula, and {term.name!r} is not among those "
                 f"before it, so '- {term.name}' does nothing. For a difference, write I(a - b)."

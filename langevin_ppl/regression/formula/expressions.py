@@ -7,14 +7,16 @@ name columns, constants and the functions in `functions.py`, so a formula cannot
 import ast
 import keyword
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms.contrasts import Contrasts
 
-from langevin_ppl.errors import InputError
+from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.regression.formula import functions
 from langevin_ppl.regression.formula.functions import Category
 from langevin_ppl.tables.columns import holds_dates, label_text
@@ -29,6 +31,11 @@ _PIECE = re.compile(rf"{QUOTED.pattern}|{_NUMBER}|({WORD}+)")
 _ALIAS = re.compile(r"_quoted_(\d+)_")
 _DEEPEST = 100
 _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_TRUTHS_OF_R = {"TRUE": True, "FALSE": False}
+LOGIC_ADVICE = (
+    "Put each comparison in brackets of its own, and join them with & or |, as in "
+    "I((x > 1) & (x < 5)) or I((k == 1) | (k == 2))."
+)
 # In a design's states: the date that is day 0, and the columns that are counted from it.
 CALENDAR = "calendar"
 
@@ -40,12 +47,17 @@ class Column:
 
 @dataclass(frozen=True)
 class Call:
-    """A listed function by its name, or an operator by its class in `ast`."""
+    """A listed function by its name, or an operator by its class in `ast`.
+
+    Attributes:
+        lacks_brackets: Whether it compares the result of &, | or ~ only because these bind first.
+    """
 
     function: str | type
     arguments: tuple[Any, ...]
     keywords: dict[str, Any] = field(default_factory=dict)
     text: str = ""
+    lacks_brackets: bool = field(default=False, compare=False)
 
 
 def parse_expression(code: str) -> tuple[str, Any]:
@@ -115,7 +127,15 @@ class _Translator:
             case ast.Name() | ast.Attribute() if name:
                 # R users have columns such as Sepal.Length, and no attribute is ever looked up.
                 return functions.CONSTANTS.get(name, Column(name))
-            case ast.List(elts=items) | ast.Tuple(elts=items):
+            case ast.keyword(value=ast.Name(id=word)) if word in _TRUTHS_OF_R:
+                return _TRUTHS_OF_R[word]  # Anywhere else, it may be a column.
+            case ast.keyword(value=given):
+                return self.translate(given, depth)
+            case (
+                ast.List(elts=items)
+                | ast.Tuple(elts=items)
+                | ast.Call(func=ast.Name(id="c"), args=items, keywords=[])
+            ):
                 return list(below(*items))
             case ast.UnaryOp(op=operator, operand=operand) if _is_listed(operator):
                 return Call(type(operator), below(operand), text=self.text(node))
@@ -123,7 +143,10 @@ class _Translator:
                 ast.BinOp(left=left, op=operator, right=right)
                 | ast.Compare(left=left, ops=[operator], comparators=[right])
             ) if _is_listed(operator):
-                return Call(type(operator), below(left, right), text=self.text(node))
+                sides = below(left, right)
+                return Call(type(operator), sides, {}, self.text(node), _lacks_brackets(node))
+            case ast.BoolOp() | ast.UnaryOp(op=ast.Not()) | ast.Compare(ops=[_, _, *_]):
+                raise InputError(f"{self.text(node)[:80]!r} is not allowed. {LOGIC_ADVICE}")
             case ast.BinOp(op=ast.BitXor()):
                 raise InputError(f"In {self.text(node)!r}, write ** for a power, as in I(x**2).")
             case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str() as column)]):
@@ -131,8 +154,7 @@ class _Translator:
             case ast.Call(func=callee) if function := functions.allowed_name(ast.unparse(callee)):
                 keys = [each.arg or "_" for each in node.keywords]
                 if not any(key.startswith("_") for key in keys):
-                    values = below(*(each.value for each in node.keywords))
-                    keywords = dict(zip(keys, values, strict=True))
+                    keywords = dict(zip(keys, below(*node.keywords), strict=True))
                     return _checked(Call(function, below(*node.args), keywords, self.text(node)))
         if isinstance(node, ast.Call) and (ours := functions.EQUIVALENTS.get(self.text(node.func))):
             raise InputError(
@@ -149,6 +171,17 @@ def _is_dotted_name(node: ast.AST) -> bool:
     while isinstance(node, ast.Attribute) and not node.attr.startswith("_"):
         node = node.value
     return isinstance(node, ast.Name)
+
+
+def _lacks_brackets(node: ast.AST) -> bool:
+    """R reads `a & x > 1` as `a & (x > 1)`, and Python as `(a & x) > 1`."""
+    if not isinstance(node, ast.Compare):
+        return False
+    left, right = node.left, node.comparators[0]
+    ends = [(left, left.col_offset == node.col_offset)]
+    ends += [(right, right.end_col_offset == node.end_col_offset and isinstance(right, ast.BinOp))]
+    logic = ast.BitAnd | ast.BitOr | ast.Invert
+    return any(is_bare and isinstance(getattr(x, "op", None), logic) for x, is_bare in ends)
 
 
 def _is_listed(operator: ast.AST) -> bool:
@@ -219,6 +252,8 @@ def _apply(
     rows = next(iter(columns.values())).index
     if function in functions.STATEFUL:
         values = as_numbers(arguments[0], call.text, rows)
+        if any(isinstance(each, pd.Series) for each in (*arguments[1:], *keywords.values())):
+            raise InputError(f"In {call.text!r}, give {function} one column, and then its options.")
         _require_small_basis(call, arguments, keywords)
         state = states.setdefault(call.text, {})
         if function == "poly" and not state:
@@ -288,6 +323,23 @@ def require_known_labels(tree: Any, columns: Mapping[str, pd.Series]) -> None:
                         )
 
 
+def warn_of_undefined_comparisons(tree: Any, columns: Mapping[str, pd.Series]) -> None:
+    """A comparison hides 0/0 or the log of a negative number from the check of the result."""
+    for node in walk(tree):
+        if isinstance(node, Call) and node.function in _COMPARISONS:
+            for side in (each for each in node.arguments if isinstance(each, Call)):
+                undefined = np.asarray(pd.isna(evaluate(side, columns, {})))
+                if undefined.ndim == 1 and undefined.any():
+                    rows = next(iter(columns.values())).index[undefined]
+                    warnings.warn(
+                        f"{side.text!r} is undefined in {describe_rows(rows)}, where {node.text!r} "
+                        f"counts as {node.function is ast.NotEq}. If that is wrong, correct or "
+                        "remove those rows.",
+                        LangevinWarning,
+                        stacklevel=2,
+                    )
+
+
 def _require_small_basis(call: Call, arguments: list[Any], keywords: dict[str, Any]) -> None:
     if call.function in ("center", "scale", "standardize"):
         return
@@ -322,7 +374,7 @@ def as_numbers(values: Any, text: str, rows: pd.Index, *, finite: bool = True) -
             f"{text!r} uses durations or complex values. Convert them to plain numbers, "
             "such as days, or write C(...) around them to make a category."
         )
-    if holds_labels(values) or values is None or isinstance(values, list | dict):
+    if holds_labels(values) or values is None or isinstance(values, list | dict | Contrasts):
         example = f" such as {values.iloc[0]!r}" if isinstance(values, pd.Series) else ""
         raise InputError(f"{text!r} needs numbers, and was given other values{example}.")
     numbers = np.asarray(values, dtype=float)

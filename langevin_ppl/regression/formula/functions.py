@@ -64,10 +64,15 @@ EQUIVALENTS = {
     **dict.fromkeys(
         ("ordered", "as.ordered"), "List the order, as in C(y, levels=['low', 'mid', 'high'])."
     ),
-    **dict.fromkeys(("s", "ns"), "For a smooth curve, write cr(x, df=5) or bs(x, df=5)."),
+    **dict.fromkeys(
+        ("s", "ns"), "For a smooth curve, write bs(x, df=5) or cr(x, df=5, constraints='center')."
+    ),
     "relevel": "For another reference level, write C(g, Treatment('level')).",
     "ifelse": "Write where(condition, a, b).",
     "interaction": "Write a:b.",
+    "pmin": "Write minimum(a, b).",
+    "pmax": "Write maximum(a, b).",
+    **dict.fromkeys(("mean", "sd"), "Write center(x) or scale(x)."),
 }
 CONTRASTS: dict[str, Callable[..., Any]] = {
     "Treatment": _treatment,

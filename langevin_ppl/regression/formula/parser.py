@@ -186,6 +186,7 @@ def parse_formula(text: str, dot: Sequence[str], reserved: Collection[str]) -> F
     def terms_of(side: list[str]) -> list[Term]:
         terms, lost = expand(_sides(text, " ".join(["f0", "~", *side]))[1], leaves)
         losses.squared |= lost.squared
+        losses.absent += lost.absent
         losses.has_empty_product |= lost.has_empty_product
         return terms
 
