@@ -34,7 +34,13 @@ from langevin_ppl.regression.results.effects import (
 )
 from langevin_ppl.regression.results.fitted_posterior import FittedPosterior
 from langevin_ppl.regression.results.model_checks import ModelChecks
-from langevin_ppl.regression.results.prediction import draws_for, predict_table, rows_of
+from langevin_ppl.regression.results.prediction import (
+    draws_for,
+    note_absent_groups,
+    note_renumbering,
+    predict_table,
+    rows_of,
+)
 from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
 from langevin_ppl.regression.results.scores import r_squared_draws
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, undoable
@@ -149,6 +155,7 @@ class RegressionFit:
         """
         tails, mixture = tail_probabilities(interval), self._mixture(original=original_scale)
         if new_data is None:
+            note_renumbering(self._source, self.num_dropped)
             return mixture.as_table(mixture.predict(self._observations, tails))
         table = read_new_rows(self._design, new_data, checked_options(read_options))
         result = predict_table(self._design, mixture, table, tails, new_levels)
@@ -178,6 +185,7 @@ class RegressionFit:
         parts: Any = [(np.arange(count), self._observations)]
         if new is not None:
             table = read_new_rows(self._design, new, checked_options(read_options))
+            note_absent_groups(self._design, table, new_levels)
             count, parts = len(table), rows_of(self._design, self._family, table, new_levels)
         draws = draws_for(mixture, parts, count, kind, seed)
         return draws.reshape(*self.posterior.samples["coefficients"].shape[:2], *draws.shape[1:])

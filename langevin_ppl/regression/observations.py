@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.errors import InputError
+from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.regression.formula.checks import check_terms, require_few_for_dot
 from langevin_ppl.regression.formula.design import Columns, Design, learn_design
 from langevin_ppl.regression.formula.expressions import (
@@ -30,7 +31,14 @@ from langevin_ppl.regression.model.families import Family, require_fit_for
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.model.weights import checked_weights, one_by_one, weight_columns
-from langevin_ppl.tables.names import describe_rows, listing, match_column, require_column
+from langevin_ppl.tables.names import (
+    among,
+    describe_rows,
+    listing,
+    match_column,
+    nearest_column,
+    require_column,
+)
 from langevin_ppl.tables.options import ReadOptions, Request, checked_options as checked_options
 from langevin_ppl.tables.reading import column_names, read_columns, type_columns
 from langevin_ppl.tables.sources import read_cells
@@ -151,15 +159,29 @@ def predictor_columns(
         )
     formula = design.formula
     needed = pick_columns(table, formula.columns([*formula.predictors, *formula.offsets]))
-    names = formula.columns(formula.grouped_by)
-    absent = [name for name in names if match_column(name, list(table)) is None]
+    names, absent = formula.columns(formula.grouped_by), absent_groups(design, table)
     if absent and new_levels == "error":
         raise InputError(
             f"The table has no column {absent[0]!r}, which names the groups. Its columns are "
             f"{listing(table, 20)}. {NEW_LEVEL_ADVICE}"
         )
+    is_used = among(formula.used_columns)
+    for name in absent:
+        if close := nearest_column(name, (column for column in table if not is_used(column))):
+            warnings.warn(
+                f"The table has {close!r} but no column {name!r}, so no row is in a fitted group. "
+                f"If {close!r} names the groups, rename it.",
+                LangevinWarning,
+                stacklevel=2,
+            )
     columns = {**needed, **pick_columns(table, [name for name in names if name not in absent])}
     return columns, complete_rows(columns if new_levels == "error" else needed, len(table))
+
+
+def absent_groups(design: Design, table: pd.DataFrame) -> list[str]:
+    """The columns that name groups, and that the table lacks."""
+    names = design.formula.columns(design.formula.grouped_by)
+    return [name for name in names if match_column(name, list(table)) is None]
 
 
 def _read(

@@ -38,14 +38,20 @@ def among(names: Iterable[str]) -> Callable[[str], bool]:
     return lambda column: _folded(column) in folded
 
 
+def nearest_column(name: str, columns: Iterable[str]) -> str | None:
+    """The column that may have been meant by a name that none has."""
+    bare = {re.sub(r"[\W_]+", "", _folded(column)): column for column in columns}
+    close = difflib.get_close_matches(re.sub(r"[\W_]+", "", _folded(name)), list(bare), n=1)
+    return bare[close[0]] if close else None
+
+
 def require_column(name: str, columns: Collection[str]) -> str:
     """Like `match_column`, but raise an `InputError` that suggests what was meant."""
     column = match_column(name, columns)
     if column is not None:
         return column
-    bare = {re.sub(r"[\W_]+", "", _folded(column)): column for column in columns}
-    close = difflib.get_close_matches(re.sub(r"[\W_]+", "", _folded(name)), list(bare), n=1)
-    suggestion = f" Did you mean {bare[close[0]]!r}?" if close else ""
+    close = nearest_column(name, columns)
+    suggestion = "" if close is None else f" Did you mean {close!r}?"
     raise InputError(
         f"The table has no column {name!r}.{suggestion} Its columns are {listing(columns, 20)}."
     )

@@ -1,13 +1,14 @@
 """Group terms from text to rows, without fitting."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from grouped import simulated
 
-from langevin_ppl import InputError, LangevinWarning, regress
+from langevin_ppl import InputError, LangevinWarning, load, regress
 from langevin_ppl.regression.formula.groupings import UNKNOWN
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.families import find_family
@@ -192,6 +193,25 @@ def test_a_new_label_that_looks_like_a_fitted_one_is_named(new_levels):
     design = build("y ~ (1 | a/b)")[0]
     with pytest.warns(LangevinWarning, match="'V', which is taken for another group than.* 'v'"):
         new_rows(design, {"a": ["V", "new"], "b": [0, 0]}, new_levels)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_misnamed_column_of_groups_is_named():
+    design = build("y ~ plots + (1 | plot)", TABLE.rename(columns={"g": "plot", "x": "plots"}))[0]
+    new_rows(design, {"plots": [1.0], "note": ["a"]}, "sample")
+    with pytest.warns(LangevinWarning, match="has 'Plot_ID' but no column 'plot'"):
+        new_rows(design, {"plots": [1.0], "Plot_ID": [1]}, "sample")
+
+
+def test_an_absent_column_of_groups_gets_a_note(caplog):
+    fit = load(Path(__file__).with_name("fit_groups_format_1.nc"))
+    table, group = fit._source.table(), fit._design.formula.grouped_by[0]
+    for predict in (fit.predict, fit.predict_draws):
+        caplog.clear()
+        predict(table[:2], new_levels="sample")
+        assert not caplog.text
+        predict(table[:2].drop(columns=group), new_levels="sample")
+        assert f"no column {group!r}, so its rows are predicted for one new group" in caplog.text
 
 
 def test_an_unseen_level_of_a_slope_is_refused_even_for_a_new_group():

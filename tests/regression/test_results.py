@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 from langevin_ppl import InputError, load, regress, save, write_report
 from langevin_ppl.cli import app
 from langevin_ppl.diagnostics.adapter import import_arviz, loo
+from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.results.criticism import check_statistics, criticise
 
 # Written by version 0.1.0. Every later release must open it: never write it again.
@@ -54,6 +55,17 @@ def test_blank_cells_keep_their_rows_in_any_blocks(fit, penguins, monkeypatch):
     blank = fit.predict(io.StringIO("flipper_length_mm,species,sex\n,,\n190,Gentoo,male\n"))
     assert blank["mean"].isna().tolist() == [True, False]
     assert "density" not in blank
+
+
+def test_fitted_rows_that_do_not_line_up_get_a_note(fit, caplog):
+    assert list(fit.predict().index) == list(range(333))
+    assert "do not line up" in caplog.text
+    for index, is_noted in [(range(333), False), (range(1, 334), True)]:
+        caplog.clear()
+        columns = dict(fit._source.table().set_axis(index).items())
+        source = Source.of(fit._design.formula, columns, np.ones(333, bool), 0, None)
+        replace(fit, _source=source, num_dropped=0).predict()
+        assert ("do not line up" in caplog.text) == is_noted
 
 
 def test_bad_rows_to_predict(fit, penguins):

@@ -1,5 +1,6 @@
 """Predict the rows of a table, a block at a time and each in its place."""
 
+import logging
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,7 +26,9 @@ from langevin_ppl.regression.formula.expressions import (
 from langevin_ppl.regression.formula.responses import tally_of
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.observations import (
+    absent_groups,
     as_rows,
     complete_rows,
     pick_columns,
@@ -33,7 +36,7 @@ from langevin_ppl.regression.observations import (
     take_rows,
 )
 from langevin_ppl.regression.results.predictive import Mixture
-from langevin_ppl.tables.names import describe_rows, match_column
+from langevin_ppl.tables.names import FILE_ROW, describe_rows, listing, match_column
 
 
 def rows_of(
@@ -75,8 +78,32 @@ def predict_table(
     values = np.full((len(table), len(mixture.columns) + 1), np.nan)
     for positions, data in rows_of(design, mixture.family, table, new_levels, with_y=True):
         values[positions] = mixture.predict(data, tails)
+    note_absent_groups(design, table, new_levels)
     has_y = _has(table, design.formula.columns([design.formula.response]))
     return mixture.as_table(values, with_density=has_y).set_axis(table.index)
+
+
+def note_absent_groups(design: Design, table: pd.DataFrame, new_levels: str) -> None:
+    """Leaving a column out may be deliberate, so this is no warning."""
+    if new_levels in ("sample", "zero") and (absent := absent_groups(design, table)):
+        logging.getLogger(__name__).warning(
+            f"The table has no column {listing(absent)}, so its rows are predicted for one "
+            f"{'new' if new_levels == 'sample' else 'typical'} group."
+        )
+
+
+def note_renumbering(source: Source | None, num_dropped: int) -> None:
+    """pandas assigns by index, so predictions numbered from 0 would land in the wrong rows."""
+    if source is None:
+        lines_up = not num_dropped
+    else:
+        rows, is_whole = source.rows, bool(source.kept.all())
+        lines_up = is_whole and (rows.name == FILE_ROW or rows.equals(pd.RangeIndex(len(rows))))
+    if not lines_up:
+        logging.getLogger(__name__).warning(
+            "These are the fitted rows, numbered from 0, and do not line up with the rows of the "
+            "table. For predictions that do, give predict the table."
+        )
 
 
 def draws_for(
