@@ -5,7 +5,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from grouped import simulated
-from scipy import linalg, optimize, stats
+from scipy import linalg, optimize, special, stats
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.regression.model.covariances import covariance_priors
@@ -16,11 +16,12 @@ from langevin_ppl.regression.multilevel.equations import Equations, sparse_desig
 from langevin_ppl.regression.multilevel.fitting import program_for
 from langevin_ppl.regression.multilevel.laplace import Laplace
 from langevin_ppl.regression.multilevel.layout import Multilevel
+from langevin_ppl.regression.multilevel.scores import log_likelihood
 from langevin_ppl.regression.observations import observe
 from langevin_ppl.tables.options import ReadOptions
 
 pytestmark = pytest.mark.usefixtures("float64")
-TABLE = simulated(160)
+TABLE = simulated(160).assign(row=range(160), yes=lambda table: (table["y"] > 0) * 1)
 
 
 def model_of(formula, family="gaussian", weights=None):
@@ -91,6 +92,13 @@ def test_the_coordinates_leave_the_posterior_as_it_is(formula, family, weights):
         gaps.append(float(density(position)) - plain)
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-7)
     np.testing.assert_allclose(density.unconstrain(values), position, atol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "categorical", "ordinal"])
+def test_a_response_of_two_levels_is_logistic(family):
+    fixed, eta = model_of("yes ~ x + (1 | g)", family).fixed, TABLE[["eta"]].to_numpy()
+    exact = stats.bernoulli(special.expit(TABLE["eta"])).logpmf(TABLE["yes"]).sum()
+    assert log_likelihood(fixed.setup(), fixed.data, eta, []) == pytest.approx(exact)
 
 
 def test_the_equations_are_solved_for_crossed_and_nested_groupings():

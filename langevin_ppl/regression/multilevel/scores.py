@@ -81,9 +81,9 @@ def scorer_for(setup: Setup, data: Observations) -> Scorer:
 
 def log_likelihood(setup: Setup, data: Observations, eta: Any, auxiliary: list[Any]) -> Any:
     """Of all rows, at `eta` as `[row, predictor]`."""
-    family = setup.family
-    given = family.given(
-        eta if family.has_eta_by_level else eta[:, 0], *auxiliary, trials=data.trials
+    given = setup.family.given(
+        eta if eta.shape[1] > 1 else eta[:, 0], *map(jnp.asarray, auxiliary), trials=data.trials
     )
     logs = given.log_prob(jnp.asarray(data.y))
+    assert logs.shape == data.y.shape  # A stray axis would pair every row with every other.
     return jnp.sum(logs if data.weights is None else logs * data.weights)
