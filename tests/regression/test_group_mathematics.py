@@ -12,6 +12,7 @@ from langevin_ppl.regression.model.covariances import covariance_priors
 from langevin_ppl.regression.model.families import find_family
 from langevin_ppl.regression.model.priors import default_priors
 from langevin_ppl.regression.model.program import Specification, approximate
+from langevin_ppl.regression.multilevel.checks import doubts_about
 from langevin_ppl.regression.multilevel.equations import Equations, sparse_design
 from langevin_ppl.regression.multilevel.fitting import program_for
 from langevin_ppl.regression.multilevel.laplace import Laplace
@@ -99,6 +100,22 @@ def test_a_response_of_two_levels_is_logistic(family):
     fixed, eta = model_of("yes ~ x + (1 | g)", family).fixed, TABLE[["eta"]].to_numpy()
     exact = stats.bernoulli(special.expit(TABLE["eta"])).logpmf(TABLE["yes"]).sum()
     assert log_likelihood(fixed.setup(), fixed.data, eta, []) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "is_doubted"),
+    [
+        ("yes", "bernoulli", True),
+        ("k", "ordinal", True),
+        ("f", "categorical", True),
+        ("cbind(yes, 1 - yes)", "binomial", True),
+        ("cbind(yes, w)", "binomial", False),
+        ("k", "poisson", False),
+    ],
+)
+def test_a_group_for_each_label_is_questioned(response, family, is_doubted):
+    doubts = doubts_about(model_of(f"{response} ~ x + (1 | row)", family))
+    assert any("unidentified" in doubt for doubt in doubts) == is_doubted
 
 
 def test_the_equations_are_solved_for_crossed_and_nested_groupings():

@@ -75,13 +75,16 @@ def doubts_about(model: Multilevel) -> list[str]:
     """Where the posterior is proper, but leans on the priors."""
     fixed, data = model.fixed, model.fixed.data
     doubts = [_repetition(model, at) for at, columns in enumerate(model.repeated) if columns]
+    support = fixed.family.support
+    are_labels = support.is_binary or support.has_levels or support.has_trials
+    outcomes = data.counts.sum() if data.trials is None else data.counts @ data.trials
     triples = list(zip(model.groupings, model.covariances, data.groups, strict=True))
     for grouping, covariance, rows in triples:
         name, width = grouping.name, len(grouping.columns)
-        if fixed.family.support.is_binary and grouping.num_levels == data.counts.sum():
+        if are_labels and grouping.num_levels >= outcomes:
             doubts.append(
-                f"{name!r} has as many groups as there are rows, so for a yes-or-no response its "
-                "SD is unidentified, and only inflates the coefficients. Remove the term."
+                f"{name!r} has a group for each outcome, so for a yes-or-no response or a label "
+                "its SD is unidentified, and only inflates the coefficients. Remove the term."
             )
         elif fixed.family.noise_scale and width > 1 and np.bincount(rows.codes).max() <= width:
             doubts.append(
