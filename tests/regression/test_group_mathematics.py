@@ -82,7 +82,9 @@ def plain_log_density(program, values):
         pytest.param("y ~ x + (x * z | g) + (1 | b)", "gaussian", None, marks=pytest.mark.slow),
     ],
 )
-def test_the_coordinates_leave_the_posterior_as_it_is(formula, family, weights):
+def test_the_coordinates_leave_the_posterior_as_it_is(formula, family, weights, monkeypatch):
+    """Even if the pilot's equations are far from solved, as for loosely crossed groups."""
+    monkeypatch.setattr("langevin_ppl.regression.multilevel.equations._MOST_ITERATIONS", 2)
     program = program_for(model_of(formula, family, weights))
     density = LogDensity(program, jacobian=True)
     slopes = jax.jit(jax.jacfwd(lambda x: density.layout.flatten(density.values(x))))

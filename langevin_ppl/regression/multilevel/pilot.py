@@ -117,6 +117,9 @@ class _Search:
         parts = np.split(gradient[:, None], [self.split])
         step = np.vstack(equations.solve(*parts))[:, 0]
         solution, fall = self.x + step, abs(gradient @ step) / len(step)
+        # From the rows, since a Normal likelihood is built on it and the step is only approximate.
+        solved = self._eta(solution)
+        pull = self._transposed(scores.slopes - np.einsum("nij,nj->ni", weights, solved - eta))
 
         def value_after(step: np.ndarray) -> float:
             x = self.x + step
@@ -131,13 +134,13 @@ class _Search:
             basis=self.basis,
             solution=solution,
             dense_prior=dense_prior,
-            pull=self._prior_pull(solution, precisions),
+            pull=pull,
             roots=roots,
             shapes=sd_shapes,
             position=self.position,
             position_errors=position_errors,
             noise=self._noise(scores),
-            eta=self._eta(solution),
+            eta=solved,
         )
         return pilot, max(math.sqrt(fall), change, moved)
 
