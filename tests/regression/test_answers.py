@@ -100,6 +100,22 @@ def test_references_steps_and_dates():
     assert fit.effects("x", values=(-1, 1))["mean"].item() == pytest.approx(means.iloc[-2])
 
 
+def test_a_root_has_no_slope_at_zero():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"d": np.arange(60) % 5, "x": np.arange(60) % 4})
+    table["y"] = rng.normal(table["d"] ** 0.5 + table["x"] ** 3, 0.3)
+    fit = regress("y ~ sqrt(d) + I(x**3)", table)
+    root, cube = fit.summary()["mean"].iloc[1:3]
+    with pytest.raises(InputError, match="too steep"):
+        fit.effects("d")
+    dosed = table.query("d > 0")
+    exact = root * np.mean(0.5 / dosed["d"] ** 0.5)
+    assert fit.effects("d", data=dosed)["mean"].item() == pytest.approx(exact, rel=1e-4)
+    assert fit.effects("x", data=table.query("x == 0"))["mean"].item() == pytest.approx(0, abs=1e-6)
+    exact = cube * np.mean(3 * table["x"] ** 2)
+    assert fit.effects("x")["mean"].item() == pytest.approx(exact, rel=1e-4)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
