@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import handlers
@@ -83,7 +84,8 @@ class _Standardised(Setup):
 def _with_cutpoints(*rows: Any, setup: Setup) -> None:
     """An ordinal model is fitted as an intercept and gaps, but read by its cutpoints."""
     sites = handlers.trace(regression).get_trace(*rows, setup=setup)
-    gaps = [sites[name]["value"] for name in setup.family.auxiliary]
+    values = {name: site["value"] for name, site in sites.items()} | setup.priors.fixed
+    gaps = [jnp.asarray(values[name]) for name in setup.family.auxiliary]
     cutpoints = centred_cutpoints(*gaps) - sites["coefficients"]["value"][0]
     for index, (low, high) in enumerate(pairwise(setup.family.levels)):
         numpyro.deterministic(f"cutpoint[{low}|{high}]", cutpoints[index])

@@ -109,7 +109,8 @@ class RegressionFit:
     @property
     def draws(self) -> dict[str, np.ndarray]:
         """Each term and other parameter to its draws, `[chain, draw]`."""
-        return with_cutpoints(self._family, by_term.split(self.posterior.samples, self.terms))
+        by_name = by_term.split(self.posterior.samples, self.terms)
+        return with_cutpoints(self._family, by_name, self._fixed)
 
     def summary(self, *, interval: float = 0.9) -> pd.DataFrame:
         """A row per parameter: `mean`, `sd`, the central interval from `lower` to `upper`, `map`,
@@ -119,7 +120,9 @@ class RegressionFit:
         statistics = statistics_of(self.draws, diagnosis)
         table = statistics[["mean", "sd"]].copy()
         table[["lower", "upper"]] = np.array(ends)
-        table[["map", "mle"]] = estimates_of(self._family, self.estimates[["map", "mle"]])
+        table[["map", "mle"]] = estimates_of(
+            self._family, self.estimates[["map", "mle"]], self._fixed
+        )
         table["ess"] = statistics[["ess_bulk", "ess_tail"]].min(axis=1)
         table["r_hat"] = statistics["r_hat"]
         return table

@@ -175,6 +175,16 @@ def test_priors_by_name():
 
 
 @slow
+@pytest.mark.parametrize("terms", ["x", "x + (1 | g)"])
+def test_a_gap_between_cutpoints_can_be_fixed(terms):
+    table = TABLE.assign(r=responses("ordinal"))
+    fit = regress(f"r ~ {terms}", table, family="ordinal", priors={"gap[1]": 1.3}, target_ess=400)
+    cutpoints = fit.summary().loc[["cutpoint[0|1]", "cutpoint[1|2]"], ["mean", "map", "mle"]]
+    np.testing.assert_allclose(cutpoints.diff().iloc[1], 1.3)
+    assert "cutpoint[2|3]" in str(fit) and fit.predict(table[:3]).notna().all(axis=None)
+
+
+@slow
 def test_a_group_for_each_row_suits_counts():
     fit = regress("k ~ x + (1 | row)", TABLE.assign(row=range(len(TABLE))), family="poisson")
     sd = fit.summary().loc["sd(Intercept|row)"]

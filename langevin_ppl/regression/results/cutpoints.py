@@ -14,20 +14,26 @@ from langevin_ppl.regression.model.distributions import centred_cutpoints
 from langevin_ppl.regression.model.families import Family
 
 
-def with_cutpoints(family: Family, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def with_cutpoints(
+    family: Family, values: Mapping[str, np.ndarray], fixed: Mapping[str, float]
+) -> dict[str, np.ndarray]:
     """Parameters by name, with any cutpoints last, in place of the intercept and the gaps."""
     others = dict(values)
     if not family.has_cutpoints:
         return others
-    intercept, gaps = others.pop("Intercept"), [others.pop(name) for name in family.auxiliary]
+    intercept = others.pop("Intercept")
+    gaps = [np.asarray(fixed[x]) if x in fixed else others.pop(x) for x in family.auxiliary]
     cutpoints = np.moveaxis(centred_cutpoints(*gaps) - intercept[..., None], -1, 0)
     pairs = zip(family.levels, family.levels[1:], cutpoints, strict=False)
     return others | {f"cutpoint[{low}|{high}]": x for low, high, x in pairs}
 
 
-def estimates_of(family: Family, estimates: pd.DataFrame) -> pd.DataFrame:
+def estimates_of(
+    family: Family, estimates: pd.DataFrame, fixed: Mapping[str, float]
+) -> pd.DataFrame:
     """The same for a table with a row for each parameter."""
-    rows = with_cutpoints(family, dict(zip(estimates.index, estimates.to_numpy(), strict=True)))
+    by_name = dict(zip(estimates.index, estimates.to_numpy(), strict=True))
+    rows = with_cutpoints(family, by_name, fixed)
     return pd.DataFrame(list(rows.values()), list(rows), estimates.columns)
 
 
