@@ -27,7 +27,6 @@ from langevin_ppl.regression.results.effects import (
     average_effects,
     checked_names,
     find_variable,
-    ratio_table,
     rows_to_average,
     scope_of,
     summarise,
@@ -42,6 +41,7 @@ from langevin_ppl.regression.results.prediction import (
     rows_of,
 )
 from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
+from langevin_ppl.regression.results.ratios import ratio_table
 from langevin_ppl.regression.results.scores import r_squared_draws
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, undoable
 from langevin_ppl.tables.names import FILE_ROW

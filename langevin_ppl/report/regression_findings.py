@@ -11,6 +11,7 @@ from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.results import display, effects
 from langevin_ppl.regression.results.curves import MOST_LABELS, curve_of
 from langevin_ppl.regression.results.predictive import tail_probabilities
+from langevin_ppl.regression.results.ratios import ratio_kind
 from langevin_ppl.report import regression_plots
 from langevin_ppl.report.figures import COLOURS
 from langevin_ppl.report.page import Block, Gallery, Section
@@ -118,7 +119,7 @@ def _effect_name(name: str, known: list | None, key: object, fit: RegressionFit)
 
 def coefficients(fit: RegressionFit) -> Section:
     table = display.coefficient_table(fit).iloc[:, :4].rename(columns=_HEADINGS)
-    if effects.ratio_kind(fit._design, fit._family)[0] and len(ratios := fit.ratios()):
+    if ratio_kind(fit._design, fit._family)[0] and len(ratios := fit.ratios()):
         middle, lower, upper = (column for _, column in display.effect_text(ratios).items())
         heading = f"{str(ratios.index.name).capitalize()} (90% interval)"
         table[heading] = (middle + " (" + lower + " to " + upper + ")").reindex(

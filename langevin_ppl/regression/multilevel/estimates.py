@@ -5,7 +5,6 @@ SD of zero and a correlation of ±1 are ordinary stationary points, which it rea
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,12 +26,12 @@ from langevin_ppl.regression.multilevel.program import (
     correlation_root,
     partial_correlations,
 )
+from langevin_ppl.regression.multilevel.quasi_newton import DIFFERENCE, hessian_columns, minimise
 from langevin_ppl.tables.names import listing
 
 MOST_WORK = 1e10
-_MOST_STEPS, _HALVINGS, _LONGEST_STEP = 200, 25, 3.0
 # Lengths are in the pilot's standard errors, and the decrement is the square of such a length.
-_DIFFERENCE, _SETTLED, _GOOD_ENOUGH, _AT_EDGE, _FLAT = 1e-4, 1e-9, 1e-5, 5e-3, 50.0
+_GOOD_ENOUGH, _AT_EDGE, _FLAT = 1e-5, 5e-3, 50.0
 _SMOOTHING = 1e-3
 
 
@@ -143,11 +142,11 @@ class Search:
         with np.errstate(all="ignore"):
             if self.start is None or not np.isfinite(objective(self.start[0])[0]):
                 point, hessian = np.zeros(len(self.names)), np.eye(len(self.names))
-                columns = _hessian_columns(objective, point, range(self.width, len(point)))
+                columns = hessian_columns(objective, point, range(self.width, len(point)))
                 hessian[self.width :], hessian[:, self.width :] = columns, columns.T
                 self.start = point, hessian
-            point = _minimise(objective, *self.start)
-            hessian = _hessian_columns(objective, point, range(len(point)))
+            point = minimise(objective, *self.start)
+            hessian = hessian_columns(objective, point, range(len(point)))
             found = self._judged(kind, point, (hessian + hessian.T) / 2, *objective(point))
         if found.estimate.converged:
             self.start = point, hessian
@@ -175,10 +174,10 @@ class Search:
         (values, slopes, position), pilot = self._at(point), self.program.pilot
         own, shifted = (
             self.scorer(pilot.eta, position + x * pilot.position_errors, prior=False).parameters
-            for x in (0, _DIFFERENCE)
+            for x in (0, DIFFERENCE)
         )
         estimates = np.append(values.reported, own)
-        jacobian = np.diag(np.append(np.zeros(self.split), (shifted - own) / _DIFFERENCE))
+        jacobian = np.diag(np.append(np.zeros(self.split), (shifted - own) / DIFFERENCE))
         jacobian[: self.split, : self.split] = slopes.reported
         curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian))
         factor = axes / np.sqrt(np.abs(curvatures).clip(1e-6))
@@ -262,39 +261,3 @@ def point_estimate(
         deterministic=(),
         position=np.zeros(0),
     )
-
-
-Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
-
-
-def _hessian_columns(objective: Objective, point: np.ndarray, columns: range) -> np.ndarray:
-    gradient, steps = objective(point)[1], _DIFFERENCE * np.eye(len(point))[columns]
-    changes = [objective(point + step)[1] - gradient for step in steps]
-    return np.reshape(changes, steps.shape) / _DIFFERENCE
-
-
-def _minimise(objective: Objective, point: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-    """BFGS from a known curvature, with backtracking, which unlike SciPy's search survives the
-    infinite values beyond a prior's support."""
-    curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian + hessian.T) / 2)
-    inverse, (value, gradient) = (axes / np.abs(curvatures).clip(0.1)) @ axes.T, objective(point)
-    for _ in range(_MOST_STEPS):
-        step = -inverse @ gradient
-        if not -gradient @ step > _SETTLED:
-            break
-        step *= min(_LONGEST_STEP * max(1, math.hypot(*point)) / math.hypot(*step), 1)
-        for _ in range(_HALVINGS):
-            reached, slope = objective(point + step)
-            if reached <= value + 1e-4 * (gradient @ step) + 1e-13 * abs(value):
-                break
-            step /= 2
-        else:
-            break
-        change = slope - gradient
-        if (curvature := change @ step) > 0:
-            shear = np.eye(len(step)) - np.outer(step, change) / curvature
-            inverse = shear @ inverse @ shear.T + np.outer(step, step) / curvature
-        else:  # Along a concave stretch, longer steps lead out of it.
-            inverse = inverse + np.outer(step, step) / -(gradient @ step)
-        point, value, gradient = point + step, reached, slope
-    return point

@@ -20,7 +20,6 @@ from langevin_ppl.regression.formula.expressions import (
     holds_labels,
     walk,
 )
-from langevin_ppl.regression.formula.functions import BASES
 from langevin_ppl.regression.formula.groupings import UNKNOWN, combinations
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
@@ -36,7 +35,6 @@ from langevin_ppl.regression.observations import (
 )
 from langevin_ppl.regression.results.prediction import rows_of, within_splines
 from langevin_ppl.regression.results.predictive import Mixture
-from langevin_ppl.regression.results.transforms import UNTRANSFORMED, transform_of
 from langevin_ppl.tables.columns import holds_dates, label_text
 from langevin_ppl.tables.names import describe_rows, listing, match_column
 
@@ -308,37 +306,6 @@ def rows_to_average(
     table = pd.DataFrame(arrays, table.index[complete], copy=False)
     counts = checked_weights(table[weights[0]], weights[0]) if weights else np.ones(len(table))
     return table[counts > 0], counts[counts > 0]
-
-
-def ratio_table(
-    design: Design, family: Family, draws: np.ndarray, tails: np.ndarray
-) -> pd.DataFrame:
-    """The quantiles of the exponential of each slope, from their `[draw, coefficient]`."""
-    kind, unit = ratio_kind(design, family)
-    if not kind:
-        raise InputError(
-            f"Under the {family.link.name} link, a coefficient of {design.formula.response!r} is "
-            "not the log of a ratio. Use effects for differences in the response."
-        )
-    with np.errstate(over="ignore"):
-        ends = np.exp(np.quantile(draws / unit, [0.5, *tails], axis=0).T)
-    names = pd.Index(family.coefficient_names(design.names), name=kind)
-    table = pd.DataFrame(ends, names, ["median", "lower", "upper"])
-    # One column of a curve's basis cannot change while the others stay, so it has no ratio.
-    formula, others = design.formula, ["Intercept"] * design.has_intercept
-    for term in formula.terms:
-        nodes = (node for name in term.factors for node in walk(formula.factors[name]))
-        if any(isinstance(node, Call) and node.function in BASES for node in nodes):
-            others += design.terms[term.name]
-    return table.drop(family.coefficient_names(others))
-
-
-def ratio_kind(design: Design, family: Family) -> tuple[str, float]:
-    """What the ratios are called, if there are any, and the coefficient that is a ratio of e."""
-    transform = UNTRANSFORMED if family.link.scale else transform_of(design)
-    if transform is not None and transform.power == 0 and transform.inner[1] == 0:
-        return "ratio of medians", transform.outer[0]
-    return family.link.ratio, 1.0
 
 
 def average_effects(
