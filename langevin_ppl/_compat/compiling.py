@@ -36,24 +36,21 @@ def _known_options() -> dict[str, Any]:
 
 
 def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Only an outermost `jit` may carry compiler options, so inside a trace it is a plain one."""
+    """Only an outermost `jit` may carry compiler options, so inside a trace it is a plain one.
+
+    A `hasty` call leaves out LLVM's optimisations. It compiles in a quarter of the time, and its
+    loops run about four times slower. It rounds differently too, so for a seed to fix the draws,
+    callers choose by the size of the problem and never by what has run before.
+    """
     plain = jax.jit(function)
-    quick = functools.cache(lambda: jax.jit(function, compiler_options=_known_options()))
-
-    @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        return (plain if is_traced(arguments) or is_tracing() else quick())(*arguments)
-
-    return call
-
-
-def hasty_jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For an outermost call on small arrays. Without LLVM's optimisations it compiles in a third
-    of the time, and its loops run several times slower."""
 
     @functools.cache
-    def jitted() -> Callable[..., Any]:
-        options = _known_options() | _HASTE
-        return jax.jit(function, compiler_options=options)
+    def outermost(hasty: bool) -> Callable[..., Any]:
+        haste = _HASTE if hasty and jax.default_backend() == "cpu" else {}
+        return jax.jit(function, compiler_options=_known_options() | haste)
 
-    return lambda *arguments: jitted()(*arguments)
+    @functools.wraps(function)
+    def call(*arguments: Any, hasty: bool = False) -> Any:
+        return (plain if is_traced(arguments) or is_tracing() else outermost(hasty))(*arguments)
+
+    return call

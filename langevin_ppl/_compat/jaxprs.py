@@ -1,6 +1,7 @@
 """Run, compare and question JAX's programs, whose classes and primitives may change."""
 
 import hashlib
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -53,6 +54,24 @@ def calls_lapack(jaxpr: Any) -> bool:
     """Whether a factorisation or a linear solve is anywhere inside."""
     here = any(equation.primitive.name in _LAPACK for equation in jaxpr.eqns)
     return here or any(map(calls_lapack, core.subjaxprs(jaxpr)))
+
+
+def work_of(jaxpr: Any) -> float:
+    """About how many numbers one run handles, and infinity with a loop of unknown length."""
+    return sum(map(_work, jaxpr.eqns), 0.0)
+
+
+def _work(equation: Any) -> float:
+    name, params = equation.primitive.name, equation.params
+    if name == "while":
+        return math.inf
+    if inner := list(core.jaxprs_in_params(params)):
+        return params.get("length", 1) * sum(map(work_of, inner))
+    shapes = [getattr(x.aval, "shape", ()) for x in (*equation.invars, *equation.outvars)]
+    if name == "dot_general":
+        summed = params["dimension_numbers"][0][0]
+        return math.prod(shapes[-1]) * math.prod(shapes[0][axis] for axis in summed)
+    return max(map(math.prod, shapes), default=0)
 
 
 def outline_of(jaxpr: Any) -> list[str]:

@@ -32,4 +32,5 @@ class BatchedPotential:
     def __call__(self, positions: Array) -> tuple[Array, Array]:
         self.evaluations += len(positions)
         positions = namespace(positions).asarray(positions, self.dtype)
-        return fetch(_energy_and_gradient(self.density.function, positions))
+        function = self.density.function
+        return fetch(_energy_and_gradient(function, positions, hasty=function.is_light))

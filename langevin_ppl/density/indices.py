@@ -67,7 +67,7 @@ def require_indices_in_range(function: TracedFunction, probes: Callable[[], Sequ
     with eagerly():
         points = probes()
         paths = dict.fromkeys(lookup.path for lookup in lookups)
-        extremes = jax.device_get(_extremes(function, points[0], paths))
+        extremes = jax.device_get(_extremes(function, points[0], paths, hasty=True))
         suspects = [(x, text) for x in lookups if (text := _fault(x, *extremes[x.path]))]
         if not suspects:
             return
@@ -75,7 +75,7 @@ def require_indices_in_range(function: TracedFunction, probes: Callable[[], Sequ
         counts = used_arguments(lambda x: _watched(function, points[0], x)[0][0], still)[0]
 
         def outputs(point: Any, path: Path, nudge: float) -> np.ndarray:
-            found = _nudged(function, point, still | {path: np.float32(nudge)})
+            found = _nudged(function, point, still | {path: np.float32(nudge)}, hasty=True)
             return np.reshape(jax.tree.leaves(found[0] if counts[path] else found), (-1, 2))
 
         for lookup, text in suspects:

@@ -8,7 +8,7 @@ arguments, and equal programs share compiled code.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from langevin_ppl._compat.jax_internals import eagerly, is_traced
 from langevin_ppl.density.forward_mode import with_forward_gradient
 
 _WORTH_SHARING = 100_000
+_LIGHT_WORK = 30_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class _Program:
     jaxpr: Any = field(compare=False, repr=False)
     afterwards: tuple[Callable[[Any], Any], ...] = ()
     forward_mode: bool = False
+
+    @cached_property
+    def work(self) -> float:
+        return jaxprs.work_of(self.jaxpr)
 
 
 @jax.tree_util.register_dataclass
@@ -50,6 +55,16 @@ class TracedFunction:
         for function in self.program.afterwards:
             result = function(result)
         return result
+
+    @property
+    def work(self) -> float:
+        """About how many numbers one call handles."""
+        return self.program.work
+
+    @property
+    def is_light(self) -> bool:
+        """Whether a few thousand calls take less time than optimising their code would."""
+        return self.work < _LIGHT_WORK
 
     @property
     def calls_lapack(self) -> bool:

@@ -18,10 +18,15 @@ def evaluate_each(function: Any, rows: Any) -> Any:
         return jax.vmap(function)(rows)
 
 
+def _call(function: Any, position: Any) -> Any:
+    """One function for all models, so that JAX remembers its traces."""
+    return function(position)
+
+
 def count_scalars(density: Density) -> int:
     """How many numbers one draw has, deterministic sites included."""
     position = jax.ShapeDtypeStruct((density.dimension,), density.dtype)
-    shapes = jax.eval_shape(lambda position: density.values(position), position)
+    shapes = jax.eval_shape(_call, density.values, position)
     return max(sum(leaf.size for leaf in jax.tree.leaves(shapes)), 1)
 
 
@@ -36,7 +41,8 @@ def site_values(density: Density, positions: np.ndarray) -> dict[str, np.ndarray
     sites: dict[str, np.ndarray] = {}
     for first in range(0, len(rows), size):
         block = rows[first : first + size]
-        values = evaluate_each(density.values, np.resize(block, (size, density.dimension)))
+        padded = np.resize(block, (size, density.dimension))
+        values = evaluate_each(density.values, padded, hasty=density.values.is_light)
         for name, value in named_arrays(values, density.sites.reported).items():
             if name not in sites:
                 sites[name] = np.empty((len(rows), *value.shape[1:]), value.dtype)

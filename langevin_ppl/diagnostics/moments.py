@@ -31,7 +31,26 @@ def judge_moments(
 
     With `by_logarithm`, that stands in for the sampler's scale where draws are of one sign.
     """
-    poor = pd.concat([_poorly_known(rows, target_ess) for _, rows in table.groupby("excused")])
+    problems: list[Problem] = []
+    notes: list[str] = []
+    parts = [_poorly_known(rows, target_ess) for _, rows in table.groupby("excused")]
+    if any(map(len, parts)):
+        problems, notes = _judge_poor(
+            pd.concat(parts), columns, by_logarithm, target_ess, log_scales
+        )
+    if len(long_tailed := _long_tailed(unconstrained)):
+        for problem in _problems(_poorly_known(_capped(long_tailed, log_scales), target_ess)):
+            problems.append(replace(problem, from_draws=False))
+    return problems, notes
+
+
+def _judge_poor(
+    poor: pd.DataFrame,
+    columns: np.ndarray,
+    by_logarithm: bool,
+    target_ess: float | None,
+    log_scales: Collection[str],
+) -> tuple[list[Problem], list[str]]:
     rare, poor = poor[poor["q5"] == poor["q95"]], poor[poor["q5"] != poor["q95"]]
     logs = {}
     for (name, row), draws in zip(
@@ -43,14 +62,10 @@ def judge_moments(
     excused = poor["excused"] | poor.index.isin(
         on_logs.index.difference(_poorly_known(on_logs, target_ess).index)
     )
-    problems = list(_problems(poor[~excused]))
-    long_tailed = _capped(_long_tailed(unconstrained), log_scales)
-    for problem in _problems(_poorly_known(long_tailed, target_ess)):
-        problems.append(replace(problem, from_draws=False))
     notes = [_rare_note(rare, columns)] if len(rare) else []
     if excused.any():
         notes.append(_heavy_note(poor[excused]))
-    return problems, notes
+    return list(_problems(poor[~excused])), notes
 
 
 def _table(rows: Mapping[str, statistics.Row], sites: list[str]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ _FEWEST_TAIL_DRAWS = 16
 
 def kurtosis(draws: np.ndarray) -> np.ndarray:
     """Along the first axis: 3 for a Normal, and 9 for an exponential."""
-    return (((draws - draws.mean(0)) / draws.std(0)) ** 4).mean(0)
+    return np.square(((draws - draws.mean(0)) / draws.std(0)) ** 2).mean(0)
 
 
 def hill(distances: np.ndarray, count: int) -> float:

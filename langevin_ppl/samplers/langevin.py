@@ -10,8 +10,8 @@ from langevin_ppl.samplers.adaptation.warmup import Goal
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Dynamics, Tuning, transitions
 
-# A whitened Gaussian forgets its position in this time, about that of a NUTS trajectory.
-_DRAW_TIME, _MOST_STEPS_PER_DRAW = 2.0, 64
+# Draws this far apart in time are nearly independent, in their tails too.
+_DRAW_TIME, _MOST_STEPS_PER_DRAW = 4.0, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class LangevinMethod(Method):
         return self.tolerance is None
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
-        return Dynamics.on(density, tuning, transitions.langevin_substep)
+        return Dynamics.on(density, tuning, transitions.langevin_substep, brief=self.only_tunes)
 
     def goal(self, dimension: int) -> Goal:
         usual = super().goal(dimension)

@@ -89,8 +89,14 @@ class Method(ABC):
         """Whether the errors of the first draws may overrule the step that warm-up chose."""
         return False
 
+    @property
+    def only_tunes(self) -> bool:
+        """Whether our loop is for tuning alone, since `MCMC` compiles its own for the draws."""
+        return not self.has_fixed_data
+
     def goal(self, dimension: int) -> Goal:
-        return Goal(default_tolerance(dimension), None, self.adapt_mass_matrix, self.longest_length)
+        tolerance = default_tolerance(dimension)
+        return Goal(tolerance, None, self.adapt_mass_matrix, self.longest_length, self.only_tunes)
 
     def draw_steps(self, tuning: Tuning) -> Array:
         """The steps from one draw of `MCMC` to the next. They never depend on the position."""

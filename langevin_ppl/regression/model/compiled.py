@@ -8,19 +8,17 @@ from typing import Any
 
 import jax
 
-from langevin_ppl._compat.compiling import hasty_jit, quick_jit
+from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density import trace_function
 
 # Over all calls, fewer numbers than this take less time than optimising the code for them would.
 _WORTH_OPTIMISING = 2e7
 
 
+@quick_jit
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     with jax.default_matmul_precision("highest"):
         return function(*arguments)
-
-
-_CALLERS = hasty_jit(_call), quick_jit(_call)
 
 
 @contextmanager
@@ -38,6 +36,6 @@ def _without_collection() -> Iterator[None]:
 @_without_collection()
 def compiled(function: Callable[..., Any], *examples: Any, numbers: float) -> Callable[..., Any]:
     """`numbers` is roughly how many all calls together will work on."""
-    call = partial(_CALLERS[numbers > _WORTH_OPTIMISING], trace_function(function, *examples))
+    call = partial(_call, trace_function(function, *examples), hasty=numbers <= _WORTH_OPTIMISING)
     call(*examples)
     return call

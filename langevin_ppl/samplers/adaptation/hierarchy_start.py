@@ -28,7 +28,9 @@ def start_in_hierarchy(
 
     `searched` are taken as whitened positions. Without them, the search starts from the chains.
     """
-    dynamics = Dynamics.on(potential.density, tuning, transitions.langevin_substep)
+    dynamics = Dynamics.on(
+        potential.density, tuning, transitions.langevin_substep, brief=goal.brief
+    )
     hierarchy, own = dynamics.hierarchy, tuning.reparameterization
     chains = Chain.at(points_at(potential, positions, randomness.stream(0)))
     non_centred = own._replace(

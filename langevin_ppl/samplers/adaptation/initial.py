@@ -64,7 +64,8 @@ def initial_positions(
         return density.unconstrain({name: trace[name]["value"] for name in density.layout.names})
 
     keys = randomness.stream(2).integers((len(uniform), 2), 2**31 - 1).astype(np.uint32)
-    rows = fetch(evaluate_each(trace_function(start, keys[0]), keys))
+    function = trace_function(start, keys[0])
+    rows = fetch(evaluate_each(function, keys, hasty=function.is_light))
     return InitialPositions(
         rows[:count], xp.concatenate([rows[: BATCH // 2], searched[BATCH // 2 :]]), False
     )

@@ -67,7 +67,7 @@ def tune_langevin(
 ) -> TunedChains:
     """Every kernel learns its preconditioner from Langevin's steps, which are the safest."""
     xp, density = namespace(start), potential.density
-    dynamics = Dynamics.on(density, tuning, transitions.langevin_substep)
+    dynamics = Dynamics.on(density, tuning, transitions.langevin_substep, brief=goal.brief)
     chains = Chain.at(points_at(potential, start.position, randomness.stream(0)))
     length = xp.where(start.from_mode & goal.adapt_preconditioner, 0.9 * goal.longest_length, 0.1)
     tuning = tuning._replace(step_size=length**2 / 2, preconditioner=start.preconditioner)

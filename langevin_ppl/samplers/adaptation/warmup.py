@@ -37,12 +37,13 @@ _DESCENT_STEPS, _MOST_DESCENT_WINDOWS = 16, 60
 
 
 class Goal(NamedTuple):
-    """What warm-up aims for. A `friction` of None is chosen."""
+    """What warm-up aims for. A `friction` of None is chosen. `brief` is as for `Dynamics`."""
 
     tolerance: float
     friction: float | None
     adapt_preconditioner: bool
     longest_length: float = LONGEST_LENGTH
+    brief: bool = False
 
 
 class WarmupResult(NamedTuple):

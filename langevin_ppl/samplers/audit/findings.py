@@ -171,7 +171,7 @@ def unvisited_regions(
     )
     sds = own.std(0)
     scores = (own - own.mean(0)) / sds
-    centre = draws[(scores**4).sum(1).argmin()].astype(float)
+    centre = draws[np.square(scores**2).sum(1).argmin()].astype(float)
     directions = (scores[some] - scores[some].mean(0)).T @ (draws[some] - centre)
     directions *= (sds / directions[np.arange(len(sds)), coordinates])[:, None]
     # Chance correlations with many other coordinates would add up to a tilt of several nats.

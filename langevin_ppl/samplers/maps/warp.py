@@ -37,8 +37,9 @@ class Warp(NamedTuple):
     def drive(self, position: Array) -> tuple[Array, Array]:
         """s and its derivative, with a last axis of length 1."""
         distance = ((position - self.centre) * self.driver).sum(-1, keepdims=True)
-        damping = (1 + (distance / self.reach) ** 4) ** -0.25
-        return distance * damping, damping**5
+        growth = 1 + ((distance / self.reach) ** 2) ** 2
+        damping = growth**-0.25
+        return distance * damping, damping / growth
 
     def bend(self, straight: Array) -> tuple[Array, Array]:
         """x at y, and the log of the Jacobian determinant. A slope of 0 changes no digit."""

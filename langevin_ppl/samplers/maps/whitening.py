@@ -22,6 +22,7 @@ Regressors = Callable[[Array], Array]
 State = tuple[Array, Array, Array]
 # A search sends 8 rows at a time, and a window thousands.
 _ROWS_AT_ONCE, _MOST_GROUPS, _MOST_NUMBERS = 8, 16, 2**13
+_LIGHT_DIMENSION = 32
 
 
 class PseudoObservation(NamedTuple):
@@ -220,10 +221,12 @@ def _by_rows(program: Array, hierarchy: Hierarchy, observations: Array, states: 
     size, count = _ROWS_AT_ONCE * int(groups), math.prod(shape)
     rows = as_device_dtypes([field.reshape(count, *field.shape[len(shape) :]) for field in states])
     observations = as_device_dtypes(tuple(observations))
+    hasty = dimension <= _LIGHT_DIMENSION and all(x.read.is_light for x in hierarchy.levels)
 
     def batch(first: int) -> Array:
         padded = tuple(field[np.arange(first, first + size) % count] for field in rows)
-        return fetch(program(hierarchy, observations, np.int32(min(count - first, size)), padded))
+        used = np.int32(min(count - first, size))
+        return fetch(program(hierarchy, observations, used, padded, hasty=hasty))
 
     def joined(*leaves: np.ndarray) -> np.ndarray:
         return np.concatenate(leaves)[:count].reshape(shape + leaves[0].shape[1:])

@@ -29,6 +29,8 @@ Substep = Callable[[Any, Chain, Tuning, Noise], Chain]
 ExtraNoise = Callable[[Randomness, tuple[int, ...]], Array]
 _BLOCK_STEPS = 256
 _BLOCK_NUMBERS = 2**20
+# With fewer numbers a step, tuning is over sooner than its code could be optimised.
+_LIGHT_STEP = 50_000
 
 
 class Record(NamedTuple):
@@ -46,7 +48,7 @@ class Dynamics:
     """A substep, with the log density that it moves on.
 
     `extra_noise` draws what a step needs besides Normal noise, such as a batch of `extra_size`
-    rows. With a `mesh`, chains are spread over its devices.
+    rows. With a `mesh`, chains are spread over its devices. A `brief` one takes few steps in all.
     """
 
     function: TracedFunction
@@ -55,6 +57,7 @@ class Dynamics:
     extra_size: int = field(default=0, metadata={"static": True})
     mesh: Mesh | None = field(default=None, metadata={"static": True})
     hierarchy: Hierarchy = field(default_factory=Hierarchy)
+    brief: bool = field(default=False, metadata={"static": True})
 
     @classmethod
     def on(
@@ -63,10 +66,11 @@ class Dynamics:
         tuning: Tuning,
         substep: Substep,
         extra_noise: ExtraNoise | None = None,
+        brief: bool = False,
     ) -> "Dynamics":
         """With the levels that the tuning's reparameterisation needs."""
         hierarchy = tuning.reparameterization.hierarchy_for(density)
-        return cls(density.function, substep, extra_noise, hierarchy=hierarchy)
+        return cls(density.function, substep, extra_noise, hierarchy=hierarchy, brief=brief)
 
     def noise(self, randomness: Randomness, shape: tuple[int, ...]) -> Noise:
         """The randomness for positions of `shape`, whose last axis is the dimension."""
@@ -111,8 +115,11 @@ def advance(
         mapped = to_sampler(dynamics.hierarchy, chosen, chains.point)
         chains = chains._replace(point=paired(mapped, chains.point))
     arguments = as_device_dtypes((chains, tuning, jax.tree.map(padded, noise), steps))
-    chains, rows, substeps = fetch(_advance(dynamics, *arguments))
     count, dimension = chains.point.position.shape
+    # A step applies the preconditioner four times.
+    work = count * (dynamics.function.work + 4 * dimension**2)
+    hasty = dynamics.brief and work < _LIGHT_STEP
+    chains, rows, substeps = fetch(_advance(dynamics, *arguments, hasty=hasty))
     # On the host, only the steps that were taken are carried back.
     rows = rows if namespace(rows) is jnp else rows[: max(steps, 1)]
     record = Record(
