@@ -4,6 +4,7 @@ If one fails after an upgrade, mend the function that it names; nothing else sho
 """
 
 import ast
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -48,8 +49,9 @@ def test_process_allgather():
     assert np.asarray(jax_internals.process_allgather(np.arange(3))).tolist() == [[0, 1, 2]]
 
 
-def test_quick_jit_runs_alone_and_inside_a_trace():
-    double = compiling.quick_jit(lambda x: 2 * x)
+@pytest.mark.parametrize("hasty", [False, True])
+def test_quick_jit_runs_alone_and_inside_a_trace(hasty):
+    double = functools.partial(compiling.quick_jit(lambda x: 2 * x), hasty=hasty)
     assert double(3.0) == jax.jit(double)(3.0) == jax.jit(lambda: double(3.0))() == 6
 
 
@@ -71,6 +73,19 @@ for _ in range(50):
 def test_calls_lapack():
     programs = (jax.make_jaxpr(f)(np.eye(2)).jaxpr for f in (jax.numpy.linalg.inv, jax.numpy.exp))
     assert list(map(jaxprs.calls_lapack, programs)) == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("function", "work"),
+    [
+        (jnp.exp, 100),
+        (jax.jit(lambda x: x @ x), 1000),
+        (lambda x: jax.lax.scan(lambda y, _: (jnp.sin(y), None), x, length=7)[0], 700),
+        (lambda x: jax.lax.while_loop(lambda y: y.sum() > 1, jnp.sin, x), np.inf),
+    ],
+)
+def test_work_of(function, work):
+    assert jaxprs.work_of(jax.make_jaxpr(function)(np.ones((10, 10))).jaxpr) == work
 
 
 def test_dataflow_follows_an_argument_through_a_call_and_a_scan():
