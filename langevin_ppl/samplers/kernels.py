@@ -30,8 +30,8 @@ class Langevin(LangevinKernel):
         tolerance: The mean squared non-Gaussian error per unit of time. Smaller is slower and
             less biased. The default is 0.04, and grows beyond 20 dimensions.
         friction: The rate at which momentum is forgotten, in whitened units.
-        steps_per_draw: The steps from one draw of `MCMC` to the next. By default they cover about
-            the distance of a `NUTS` iteration: 1 near a Gaussian, and 10 or so on a hard posterior.
+        steps_per_draw: The steps from one draw of `MCMC` to the next. By default draws are nearly
+            independent: 3 steps near a Gaussian, and 20 or so on a hard posterior.
         init_strategy: One of NumPyro's, for where the search for the posterior starts.
         inverse_mass_matrix: A first guess of the unconstrained covariance, as for `NUTS`.
         dense_mass: True for a dense preconditioner and False for a diagonal one. The default is

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.layout import Layout
@@ -17,6 +17,7 @@ from langevin_ppl.samplers.audit.findings import studied_coordinates, unvisited_
 from langevin_ppl.samplers.audit.jumps import unexplained_change
 from langevin_ppl.samplers.audit.necks import neck_stiffness
 from langevin_ppl.samplers.audit.tails import tail_ratios
+from langevin_ppl.samplers.audit.unvisited import clear_slopes
 from langevin_ppl.samplers.langevin import LangevinMethod
 from langevin_ppl.samplers.steps import Chain, Point
 from langevin_ppl.samplers.steps.transitions import StepInfo
@@ -101,6 +102,21 @@ def test_mass_where_no_draw_lies(energy, seen, words):
     found = list(unvisited_regions(potential_of(energy), draws))
     assert len(found) == (words is not None)
     assert all(re.search(words, problem.message) for problem in found)
+
+
+def test_chance_correlations_among_many_coordinates_are_no_sign_of_mass():
+    potential = BatchedPotential(PotentialDensity(lambda x: x @ x / 2, Layout.of(np.zeros(10_000))))
+    for seed in range(5):
+        noise = np.random.default_rng(seed).normal(size=(220, 4, 10_000))
+        draws = signal.lfilter([np.sqrt(1 - 0.45**2)], [1, -0.45], noise, axis=0)
+        assert not list(unvisited_regions(potential, draws))
+
+
+def test_clear_slopes_are_those_of_least_squares():
+    x, noise, apart = np.random.default_rng(0).normal(size=(3, 4000))
+    draws = np.column_stack([3 * x, 5 - x + noise, apart, np.ones(4000)])
+    slope = np.polyfit(draws[:, 0], draws[:, 1], 1)[0]
+    np.testing.assert_allclose(clear_slopes(draws, np.array([0])), [[1, slope, 0, 0]])
 
 
 def test_every_small_site_is_studied_beside_a_large_one():

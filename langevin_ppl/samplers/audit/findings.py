@@ -14,7 +14,12 @@ from langevin_ppl.samplers.adaptation.precision import cancellation_noise, measu
 from langevin_ppl.samplers.audit.jumps import unexplained_change
 from langevin_ppl.samplers.audit.necks import neck_stiffness
 from langevin_ppl.samplers.audit.tails import tail_ratios
-from langevin_ppl.samplers.audit.unvisited import Lines, unseen_spikes, unseen_variance
+from langevin_ppl.samplers.audit.unvisited import (
+    Lines,
+    clear_slopes,
+    unseen_spikes,
+    unseen_variance,
+)
 from langevin_ppl.samplers.maps import IDENTITY, Reparameterization, mapped_potential, to_sampler
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import USE_FLOAT64
@@ -172,10 +177,7 @@ def unvisited_regions(
     sds = own.std(0)
     scores = (own - own.mean(0)) / sds
     centre = draws[np.square(scores**2).sum(1).argmin()].astype(float)
-    directions = (scores[some] - scores[some].mean(0)).T @ (draws[some] - centre)
-    directions *= (sds / directions[np.arange(len(sds)), coordinates])[:, None]
-    # Chance correlations with many other coordinates would add up to a tilt of several nats.
-    directions[abs(directions) < thresholds.NEARLY_INDEPENDENT * draws[some].std(0)] = 0
+    directions = sds[:, None] * clear_slopes(draws[some], coordinates)
     lines, visited = Lines(evaluate, centre, directions), (own - centre[coordinates]) / sds
     level = float(evaluate_rows(evaluate, centre[None])[0][0])
 

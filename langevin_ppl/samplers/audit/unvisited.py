@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from langevin_ppl.diagnostics.thresholds import NEARLY_INDEPENDENT
 from langevin_ppl.optimize.search.quasi_newton import Evaluate
 from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
 
@@ -19,6 +20,7 @@ _SPIKE_REACH, _FURTHEST_SPIKE = 0.3, 6.0
 _SPIKE_GRID = _SPIKE_REACH * 0.5 ** np.arange(16)
 # A kink, as of a Laplace prior, is less deep than this.
 _LEAST_DEPTH = 0.5
+_CLEAR_CORRELATION = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,20 @@ class Lines:
         positions = self.centre + times[:, None] * directions
         energies, gradients = evaluate_rows(self.potential, positions)
         return energies.astype(float), (gradients * directions).sum(1)
+
+
+def clear_slopes(draws: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+    """The slope of each column of `draws` on each of `coordinates`, or 0 if it may be chance.
+
+    Chance correlations with many columns would add up to a tilt of several nats. The halves of the
+    run show their size, and Donoho and Johnstone's universal threshold is about the largest.
+    """
+    sds = draws.std(0, dtype=float)
+    scores = (draws - draws.mean(0, dtype=float)) / np.where(sds > 0, sds, 1)
+    early, late = (x[:, coordinates].T @ x / len(draws) for x in np.array_split(scores, 2))
+    chance = np.sqrt(2 * np.log(len(sds)) * np.mean((early - late) ** 2))
+    clear = abs(early + late) >= np.clip(chance, NEARLY_INDEPENDENT, _CLEAR_CORRELATION)
+    return clear * (early + late) * sds / sds[coordinates, None]
 
 
 def far_variance(times: np.ndarray, rises: np.ndarray, slopes: np.ndarray) -> np.ndarray:
