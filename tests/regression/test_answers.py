@@ -100,6 +100,18 @@ def test_references_steps_and_dates():
     assert fit.effects("x", values=(-1, 1))["mean"].item() == pytest.approx(means.iloc[-2])
 
 
+@pytest.mark.parametrize("scale", [1.0, 5e4, 1e7])
+@pytest.mark.parametrize("lowest", [0, -1])
+def test_a_slope_follows_a_bend_far_finer_than_the_spread(scale, lowest):
+    rng = np.random.default_rng(0)
+    x = scale * rng.uniform(lowest, 1, 100) * (np.arange(100) % 10 > 0)
+    table = pd.DataFrame({"x": x, "y": rng.normal(np.arcsinh(x))})
+    term = "log1p(x)" if lowest == 0 else "I(x / (1 + abs(x)))"
+    fit = regress(f"y ~ {term}", table)
+    exact = fit.summary()["mean"].iloc[1] * np.mean((1 + abs(x)) ** (lowest - 1.0))
+    assert fit.effects("x")["mean"].item() == pytest.approx(exact, rel=1e-3)
+
+
 def test_a_root_has_no_slope_at_zero():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"d": np.arange(60) % 5, "x": np.arange(60) % 4})

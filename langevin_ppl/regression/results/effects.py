@@ -3,7 +3,7 @@
 import ast
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,7 @@ from langevin_ppl.tables.columns import holds_dates, label_text
 from langevin_ppl.tables.names import describe_rows, listing, match_column
 
 _STEP, _SMALLEST_STEP = 1e-5, 1e-10
-# Over a quarter of the step, the slope of a square root at zero doubles.
-_STEEPER, _ROUNDING = 1.2, 1e-12
+_AGREEMENT, _ROUNDING, _MOST_QUARTERINGS = 2e-4, 1e-12, 12
 _MOST_MEASURED_GROUPS = 100
 _COMPARE = "Compare two values instead, with values=(low, high) or --value twice."
 _JUMPS = ("floor", "ceil", ast.FloorDiv, ast.Mod, ast.Eq, ast.NotEq)
@@ -69,11 +68,6 @@ class Population:
     group: np.ndarray
     share: np.ndarray
     new_levels: str = "error"
-
-    def pooled(self, chosen: np.ndarray) -> "Population":
-        """Those rows, as one group."""
-        table, share = self.table[chosen], self.share[chosen]
-        return replace(self, table=table, group=np.zeros(len(table), int), share=share)
 
     @np.errstate(over="ignore", invalid="ignore")
     def average(self, variable: str, values: Any, factor: Any = 1.0) -> np.ndarray:
@@ -196,28 +190,33 @@ def _slope(population: Population, variable: str, fitted: pd.Series) -> np.ndarr
     spread = seen.std() or abs(seen[0]) or 1.0
     # Where a log may be taken, the step stays small beside the value.
     step = _STEP * (np.minimum(spread, np.abs(x)) if seen.min() > 0 else spread)
-    step = np.maximum(step, np.maximum(_SMALLEST_STEP * spread, 1e3 * np.spacing(np.abs(x))))
+    step = np.maximum(step, _SMALLEST_STEP * spread)
 
-    def difference(rows: Population, x: np.ndarray, step: np.ndarray) -> tuple[Any, Any]:
+    def difference(step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """With the size of its rounding error."""
+        step = np.maximum(step, 1e3 * np.spacing(np.abs(x)))
         low, high = np.maximum(x - step, np.minimum(x, seen.min())), x + step
         high = np.where((x <= seen.max()) & (low < x), np.minimum(high, seen.max()), high)
         ends = [origin + pd.to_timedelta(end, "D") if is_date else end for end in (low, high)]
         width = np.asarray((ends[1] - ends[0]) / _DAY) if is_date else high - low
-        below, above = (rows.average(variable, end, 1 / width) for end in ends)
-        return above - below, _ROUNDING * np.abs(above).mean()
+        below, above = (population.average(variable, end, 1 / width) for end in ends)
+        return above - below, _ROUNDING * np.abs(above).mean(1)
 
-    at_end = (np.abs(x - seen.min()) < step) | (np.abs(x - seen.max()) < step)
+    slope, noise = difference(step)
     trees = (population.design.formula.factors[x] for x in _factors_of(population.design, variable))
-    if at_end.any() and any(isinstance(tree, Call) for tree in trees):
-        rows = population.pooled(at_end)
-        (wide, _), (narrow, noise) = (difference(rows, x[at_end], step[at_end] / n) for n in (1, 4))
-        if np.abs(narrow).mean() > _STEEPER * np.abs(wide).mean() + noise:
-            raise NoSlope(
-                f"At an end of the range of {variable!r} the response is too steep for a slope, "
-                f"as a square root is at 0. {_COMPARE}"
-            )
-    return difference(population, x, step)[0]
+    if not any(isinstance(tree, Call) for tree in trees):
+        return slope
+    # A function can bend within the step, as log1p does at an income of 0.
+    allowed = noise + _AGREEMENT * np.abs(slope).mean(1)
+    for count in range(1, _MOST_QUARTERINGS + 1):
+        finer = difference(step / 4**count)[0]
+        if not (np.abs(finer - slope).mean(1) > allowed + _AGREEMENT * np.abs(finer).mean(1)).any():
+            return slope
+        slope = finer
+    raise NoSlope(
+        f"At some values of {variable!r} the response is too steep for a slope, as a square root "
+        f"is at 0. {_COMPARE}"
+    )
 
 
 def _contrasts(population: Population, variable: str, values: list[Any]) -> Iterator[np.ndarray]:
