@@ -31,6 +31,7 @@ from langevin_ppl.regression.model.families import Family, require_fit_for
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.model.weights import checked_weights, one_by_one, weight_columns
+from langevin_ppl.tables.columns import label_text
 from langevin_ppl.tables.names import (
     among,
     describe_rows,
@@ -167,7 +168,8 @@ def predictor_columns(
         )
     is_used = among(formula.used_columns)
     for name in absent:
-        if close := nearest_column(name, (column for column in table if not is_used(column))):
+        close = nearest_column(name, (column for column in table if not is_used(column)))
+        if close and _has_a_fitted_group(design, table[close]):
             warnings.warn(
                 f"The table has {close!r} but no column {name!r}, so no row is in a fitted group. "
                 f"If {close!r} names the groups, rename it.",
@@ -176,6 +178,11 @@ def predictor_columns(
             )
     columns = {**needed, **pick_columns(table, [name for name in names if name not in absent])}
     return columns, complete_rows(columns if new_levels == "error" else needed, len(table))
+
+
+def _has_a_fitted_group(design: Design, column: pd.Series) -> bool:
+    found = set(map(label_text, column.dropna().astype(object)))
+    return any(found.intersection(x) for grouping in design.groupings for x in grouping.labels)
 
 
 def absent_groups(design: Design, table: pd.DataFrame) -> list[str]:

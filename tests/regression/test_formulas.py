@@ -64,6 +64,8 @@ def as_csv(table):
         ],
         ("y ~ (x - z | g)", "'- z' does nothing"),
         ("y ~ I(log(z) < 0)", r"'log\(z\)' is undefined in the rows .* counts as False"),
+        ("y ~ I((x > 3) & (log(z) < 0))", "is undefined"),
+        ("y ~ where(z > 0, x, log(z) < 0)", "is undefined"),
         ("y ~ x + offset(z) + offset(z)", "counts once"),
     ],
 )
@@ -78,6 +80,20 @@ def test_what_leaves_no_trace_is_said_aloud(formula, remark):
 )
 def test_what_loses_nothing_gets_no_warning(formula):
     assert "x" in build(formula)[0].names
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "term",
+    [
+        "where(z > 0, log(z) < 0, 0)",
+        "where(z <= 0, 0, log(z) < 0)",
+        "I((z > 0) & (log(z) < 0))",
+        "I(~((z <= 0) | (log(z) >= 0)))",
+    ],
+)
+def test_a_guarded_comparison_gets_no_warning(term):
+    np.testing.assert_array_equal(build(f"y ~ {term}")[1].X[:, 1], TABLE["z"].between(0, 1))
 
 
 @pytest.mark.parametrize(
@@ -98,6 +114,7 @@ def test_what_loses_nothing_gets_no_warning(formula):
         ("y ~ I(2 < x < 5)", "brackets of its own"),
         ("y ~ poly(x, z, degree=2)", "give poly one column"),
         ("y ~ Treatment(x)", "needs numbers"),
+        ("y ~ I(g & h)", "needs numbers"),
         ("y ~ (1 | h:I(g == 'A'))", "is never 'A'"),
         ("y ~ I(day > '03/04/2031')", "write the date"),
         ("y ~ I(day == '2031-04-04')", "is never"),

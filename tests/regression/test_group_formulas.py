@@ -198,9 +198,9 @@ def test_a_new_label_that_looks_like_a_fitted_one_is_named(new_levels):
 @pytest.mark.filterwarnings("error")
 def test_a_misnamed_column_of_groups_is_named():
     design = build("y ~ plots + (1 | plot)", TABLE.rename(columns={"g": "plot", "x": "plots"}))[0]
-    new_rows(design, {"plots": [1.0], "note": ["a"]}, "sample")
+    new_rows(design, {"plots": [1.0], "plot_size": [2.5]}, "sample")
     with pytest.warns(LangevinWarning, match="has 'Plot_ID' but no column 'plot'"):
-        new_rows(design, {"plots": [1.0], "Plot_ID": [1]}, "sample")
+        new_rows(design, {"plots": [1.0], "Plot_ID": [TABLE["g"][0]]}, "sample")
 
 
 def test_an_absent_column_of_groups_gets_a_note(caplog):

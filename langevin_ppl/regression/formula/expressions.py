@@ -323,13 +323,29 @@ def require_known_labels(tree: Any, columns: Mapping[str, pd.Series]) -> None:
                         )
 
 
+def _guarded_nodes(
+    tree: Any, columns: Mapping[str, pd.Series], counts: Any = True
+) -> Iterator[tuple[Call, Any]]:
+    """Each call, with the rows in which no `where`, & or | before it has settled the value."""
+    if not isinstance(tree, Call):
+        return
+    yield tree, counts
+    guards: list[Any] = [True] * len(tree.arguments)
+    if tree.function in ("where", ast.BitAnd, ast.BitOr) and tree.arguments:
+        holds = evaluate(tree.arguments[0], columns, {})
+        if isinstance(holds, np.ndarray | pd.Series) and holds.dtype == bool and holds.ndim == 1:
+            guards[1:] = [~holds] if tree.function is ast.BitOr else [holds, ~holds]
+    for argument, guard in zip(tree.arguments, guards, strict=False):
+        yield from _guarded_nodes(argument, columns, counts & guard)
+
+
 def warn_of_undefined_comparisons(tree: Any, columns: Mapping[str, pd.Series]) -> None:
     """A comparison hides 0/0 or the log of a negative number from the check of the result."""
-    for node in walk(tree):
-        if isinstance(node, Call) and node.function in _COMPARISONS:
+    for node, counts in _guarded_nodes(tree, columns):
+        if node.function in _COMPARISONS:
             for side in (each for each in node.arguments if isinstance(each, Call)):
                 undefined = np.asarray(pd.isna(evaluate(side, columns, {})))
-                if undefined.ndim == 1 and undefined.any():
+                if undefined.ndim == 1 and (undefined := undefined & counts).any():
                     rows = next(iter(columns.values())).index[undefined]
                     warnings.warn(
                         f"{side.text!r} is undefined in {describe_rows(rows)}, where {node.text!r} "
