@@ -12,6 +12,8 @@ from langevin_ppl.samplers.steps import Dynamics, Tuning, transitions
 
 # Draws this far apart in time are nearly independent, in their tails too.
 _DRAW_TIME, _MOST_STEPS_PER_DRAW = 4.0, 64
+# In radians a step. Longer steps widen a tail of 0.5% enough to show in the SD.
+_LONGEST_IN_A_BEND = 1.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,4 +57,10 @@ class LangevinMethod(Method):
     def _finish(
         self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness
     ) -> TunedChains:
-        return tuned
+        """A sharp bend lies in a tail that warm-up seldom visits, so its errors go uncounted."""
+        curves = tuned.tuning.reparameterization.curves
+        if curves is None:
+            return tuned
+        step_size = tuned.tuning.step_size
+        excess = max(2 * step_size * curves.stiffness / _LONGEST_IN_A_BEND**2, 1)
+        return tuned._replace(tuning=tuned.tuning._replace(step_size=step_size / excess))

@@ -11,6 +11,7 @@ import numpy as np
 from langevin_ppl.density import Array, namespace
 
 KNOTS, _WIDTH = np.linspace(-3.0, 3.0, 7), 1.0
+_SPAN = np.linspace(-3.5, 3.5, 29)[:, None]
 _MOST_ITERATIONS = 100
 
 
@@ -29,6 +30,12 @@ class Curves(NamedTuple):
     @property
     def bent(self) -> Array:
         return np.ptp(self.slopes, axis=-1) > 0
+
+    @property
+    def stiffness(self) -> float:
+        """The most curvature that a map adds to U, where the slope of U is a Normal's."""
+        _, slope, turn = curve(self.offset, self.slopes, _SPAN)
+        return float((_SPAN * turn / slope).max(initial=0))
 
     def bend(self, straight: Array) -> tuple[Array, Array]:
         """The position at `straight`, and the log of the Jacobian determinant."""
