@@ -8,7 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from checking import assert_mean, assert_moments, codes, draws_of, run_mcmc
-from numpyro.infer import init_to_value
+from numpyro.infer import MCMC, init_to_value
 from scipy import special, stats
 
 from langevin_ppl import (
@@ -175,3 +175,22 @@ def test_neals_funnel_is_trusted_with_a_note_on_its_heavy_tails():
     assert_moments(v, 0.0, 3.0)
     assert_moments(x * np.exp(-v[..., None] / 2), 0.0, 1.0)
     assert "Report the median and quantiles" in " ".join(posterior.diagnosis.notes)
+
+
+@pytest.mark.usefixtures("float64")
+def test_the_rare_long_tail_of_a_scale_is_not_widened():
+    """The data barely rule out a scale of zero, and `MCMC` has no bias check to fall back on."""
+    y = 1.27 * stats.norm.ppf((np.arange(60) + 0.5) / 60)
+
+    def model():
+        tau = numpyro.sample("tau", dist.Exponential(1))
+        a = numpyro.sample("a", dist.Normal(0, tau).expand([60]))
+        numpyro.sample("y", dist.Normal(a, 1), obs=y)
+
+    grid = np.linspace(-20, 2, 2000)
+    likelihood = stats.norm.logpdf(y[:, None], 0, np.hypot(1, np.exp(grid))).sum(0)
+    exact = np.cov(grid, aweights=np.exp(likelihood + grid - np.exp(grid)), ddof=0) ** 0.5
+    sizes = {"num_warmup": 100, "num_samples": 50_000, "num_chains": 4}
+    mcmc = MCMC(Langevin(model), **sizes, chain_method="vectorized", progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    assert np.log(mcmc.get_samples()["tau"]).std() == pytest.approx(exact, rel=0.03)

@@ -213,6 +213,16 @@ def test_a_curve_matches_the_quantiles_of_a_log_gamma_and_leaves_a_normal_alone(
     np.testing.assert_array_equal(found[:, 1], scores)
 
 
+def test_the_stiffness_of_a_curve_is_free_of_units():
+    slopes, grid = np.array([[9, 3, 1, 0.3, 0.2, 0.1, 0.1, 0.1]]), np.linspace(-3.5, 3.5, 2001)
+    curves = Curves(np.arange(1), np.zeros(1), slopes)
+    log_slope = curves.bend(grid[:, None])[1]
+    expected = (grid * np.gradient(log_slope, grid)).max()
+    assert curves.stiffness == pytest.approx(expected, rel=0.01)
+    assert curves._replace(slopes=100 * slopes).stiffness == pytest.approx(curves.stiffness)
+    assert Curves.identity((0, 1)).stiffness == Curves.identity(()).stiffness == 0
+
+
 def test_a_curve_is_a_line_far_out_and_is_inverted_there():
     curves = Curves(np.arange(1), np.ones(1), np.array([[9, 0.1, 5, 0.1, 1, 1, 0.1, 0.5]]))
     straight = np.array([[-1e6], [-40.0], [0.3], [1e6]])
