@@ -115,7 +115,7 @@ def parse(arguments: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("folder", nargs="?", type=posteriors.checked_folder, help="a clone of posteriordb")
     add("--held-out", action="store_true", help="run the held-out targets instead")
-    add("--latest", action="store_true", help="of those, only the ones newer than every threshold")
+    add("--latest", action="store_true", help="of those, only the 30 newest")
     add("--against-nuts", action="store_true", help="compare the gradients with NUTS's")
     add(
         "--hierarchies",
