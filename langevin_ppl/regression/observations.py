@@ -14,11 +14,11 @@ import pandas as pd
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.regression.formula.checks import check_terms, require_few_for_dot
 from langevin_ppl.regression.formula.design import Columns, Design, learn_design
-from langevin_ppl.regression.formula.expressions import (
-    WORD,
+from langevin_ppl.regression.formula.evaluation import (
     require_known_labels,
     warn_of_undefined_comparisons,
 )
+from langevin_ppl.regression.formula.expressions import WORD
 from langevin_ppl.regression.formula.group_design import (
     NEW_LEVEL_ADVICE,
     NEW_LEVELS,

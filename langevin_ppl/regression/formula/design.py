@@ -15,15 +15,15 @@ from formulaic.transforms.contrasts import C, Contrasts
 
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.checks import require_affordable, require_small, warn_of_square
-from langevin_ppl.regression.formula.expressions import (
+from langevin_ppl.regression.formula.evaluation import (
     CALENDAR,
-    Column,
     as_days,
     as_numbers,
     counted_columns,
     evaluate,
     holds_labels,
 )
+from langevin_ppl.regression.formula.expressions import Column
 from langevin_ppl.regression.formula.functions import Category
 from langevin_ppl.regression.formula.groupings import Grouping
 from langevin_ppl.regression.formula.parser import Formula

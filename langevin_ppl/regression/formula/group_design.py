@@ -18,7 +18,7 @@ from langevin_ppl.regression.formula.design import (
     other_spellings,
     with_terms,
 )
-from langevin_ppl.regression.formula.expressions import evaluate, holds_labels
+from langevin_ppl.regression.formula.evaluation import evaluate, holds_labels
 from langevin_ppl.regression.formula.groupings import UNKNOWN, Grouping, combinations
 from langevin_ppl.regression.formula.parser import Formula
 from langevin_ppl.regression.formula.terms import GroupTerm

@@ -9,7 +9,7 @@ import pandas as pd
 
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import Columns, Design, levels_of
-from langevin_ppl.regression.formula.expressions import as_numbers, evaluate, holds_labels
+from langevin_ppl.regression.formula.evaluation import as_numbers, evaluate, holds_labels
 from langevin_ppl.regression.formula.functions import Category
 from langevin_ppl.regression.formula.responses import Tally, tally_of
 from langevin_ppl.tables.columns import label_text

@@ -7,7 +7,7 @@ import pandas as pd
 
 from langevin_ppl.errors import InputError
 from langevin_ppl.memory import require_memory
-from langevin_ppl.regression.formula.expressions import as_numbers
+from langevin_ppl.regression.formula.evaluation import as_numbers
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.tables.columns import label_text
 from langevin_ppl.tables.names import describe_rows

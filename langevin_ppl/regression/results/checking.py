@@ -11,7 +11,7 @@ from scipy import stats
 
 from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.regression.formula.design import Design
-from langevin_ppl.regression.formula.expressions import holds_labels
+from langevin_ppl.regression.formula.evaluation import holds_labels
 from langevin_ppl.regression.model.families import FAMILIES
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.weights import sample_rows

@@ -13,13 +13,8 @@ from scipy import sparse
 from langevin_ppl.errors import InputError
 from langevin_ppl.memory import require_memory
 from langevin_ppl.regression.formula.design import Design, labels_of
-from langevin_ppl.regression.formula.expressions import (
-    Call,
-    Column,
-    counted_columns,
-    holds_labels,
-    walk,
-)
+from langevin_ppl.regression.formula.evaluation import counted_columns, holds_labels
+from langevin_ppl.regression.formula.expressions import Call, Column, walk
 from langevin_ppl.regression.formula.groupings import UNKNOWN, combinations
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations

@@ -15,14 +15,8 @@ from langevin_ppl.density.seeds import require_seed
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.memory import require_memory
 from langevin_ppl.regression.formula.design import Columns, Design, blocks
-from langevin_ppl.regression.formula.expressions import (
-    Call,
-    Column,
-    as_days,
-    as_numbers,
-    evaluate,
-    walk,
-)
+from langevin_ppl.regression.formula.evaluation import as_days, as_numbers, evaluate
+from langevin_ppl.regression.formula.expressions import Call, Column, walk
 from langevin_ppl.regression.formula.responses import tally_of
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations

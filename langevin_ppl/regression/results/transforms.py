@@ -10,7 +10,8 @@ import pandas as pd
 
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import Design
-from langevin_ppl.regression.formula.expressions import Call, Column, evaluate, walk
+from langevin_ppl.regression.formula.evaluation import evaluate
+from langevin_ppl.regression.formula.expressions import Call, Column, walk
 from langevin_ppl.regression.model.families import Family
 
 _AFFINE = ("I", "center", "scale", "standardize", ast.Add, ast.Sub, ast.Mult, ast.USub, ast.UAdd)
