@@ -4,7 +4,7 @@ import pkgutil
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 
 # The names in __init__.pyi load on first use.
 # `--help` and the SVM must not load JAX.

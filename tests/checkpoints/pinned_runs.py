@@ -1,6 +1,6 @@
 """The runs whose checkpoints are pinned beside this file. Never change a model or an option.
 
-When the format version rises, run this file to add checkpoints of the new one. Each is a run
+At a release with a new format, run this file to add checkpoints of it. Each is a run
 that was interrupted after its first block, and `*.draws.npy` has the draws returned then.
 """
 
@@ -18,6 +18,7 @@ from langevin_ppl import SGLD, sample_posterior
 
 FOLDER = Path(__file__).parent
 Y = np.linspace(-1, 2, 300, dtype=np.float32)
+EFFECTS, ERRORS = np.float32([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
 
 
 def spread_set_by_one():
@@ -35,7 +36,17 @@ def rows(y):
         numpyro.sample("y", dist.Normal(x), obs=y)
 
 
+def centred_schools():
+    x = numpyro.sample("x", dist.Normal(0.0, 5.0))
+    tau = numpyro.sample("tau", dist.HalfCauchy(5.0))
+    with numpyro.plate("schools", 8):
+        theta = numpyro.sample("theta", dist.Normal(x, tau))
+        numpyro.sample("y", dist.Normal(theta, ERRORS), obs=EFFECTS)
+
+
 RUNS = {
+    "plain": ((rows, Y), {"num_samples": 6000, "thinning": 8}),
+    "hierarchy": ((centred_schools,), {"num_samples": 6000, "thinning": 8}),
     "dense_warp": ((spread_set_by_one,), {"num_samples": 6000, "thinning": 8}),
     "low_rank": ((many_dimensions,), {"num_samples": 32768, "thinning": 64, "num_chains": 2}),
     "sgld": (
@@ -66,5 +77,5 @@ def pin(name):
 
 
 if __name__ == "__main__":
-    for name in RUNS:
+    for name in sys.argv[1:] or RUNS:
         pin(name)

@@ -15,9 +15,9 @@ from checking import assert_moments
 from checkpoints import pinned_runs
 
 from langevin_ppl import SGLD, InputError, sample_posterior
-from langevin_ppl.inference.running.checkpoint_format import FORMAT_VERSION
 
 Y = np.linspace(-1, 2, 300)
+RELEASED = [1, 3]
 
 
 def model(y):
@@ -113,7 +113,7 @@ def test_a_model_that_differs_in_a_tail_is_refused(start, surveyed, tmp_path):
     np.testing.assert_array_equal(resumed.samples["x"], draws)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", RELEASED)
 @pytest.mark.parametrize("name", ["dense_warp", "low_rank"])
 def test_a_released_checkpoint_refuses_a_change_beyond_its_probe(version, name, tmp_path):
     path = shutil.copy(pinned_runs.FOLDER / f"format_{version}_{name}.npz", tmp_path)
@@ -142,7 +142,23 @@ def test_coarse_rounding_is_not_taken_for_a_change(tmp_path):
 
 
 PINNED = sorted(pinned_runs.FOLDER.glob("*.npz"))
+
+
+def schools_mean_and_sd():
+    """Given `tau`, `x` is normal, so one quadrature gives its moments."""
+    tau = 5 * np.tan(np.pi / 2 * (np.arange(4000)[:, None] + 0.5) / 4000)  # Prior quantiles.
+    weights = 1 / (pinned_runs.ERRORS**2 + tau**2)
+    precision = weights.sum(1) + 1 / 25
+    mean = weights @ pinned_runs.EFFECTS / precision
+    misfit = weights @ pinned_runs.EFFECTS**2 - precision * mean**2
+    evidence = np.sqrt(weights.prod(1) / precision) * np.exp(-misfit / 2)
+    first, second = np.average([mean, mean**2 + 1 / precision], 1, evidence)
+    return first, np.sqrt(second - first**2)
+
+
 EXACT = {
+    "plain": (pinned_runs.Y.sum() / 301, 301**-0.5),
+    "hierarchy": schools_mean_and_sd(),
     "dense_warp": (5.0, np.sqrt(16 / 15)),
     "low_rank": (5.0, 2.0),
     "sgld": (pinned_runs.Y.sum() / 301, 301**-0.5),
@@ -162,14 +178,12 @@ def test_a_released_checkpoint_resumes_with_its_draws(pinned, tmp_path):
 
 
 def test_each_released_format_is_pinned():
-    versions = range(1, FORMAT_VERSION + 1)
-    assert {path.stem for path in PINNED} == {
-        f"format_{v}_{name}" for v in versions for name in EXACT
-    }
+    expected = {f"format_{v}_{name}" for v in RELEASED for name in EXACT}
+    assert {path.stem for path in PINNED} == expected - {"format_1_plain", "format_1_hierarchy"}
 
 
 def edited(name, path, edit):
-    arrays = dict(np.load(pinned_runs.FOLDER / f"format_{FORMAT_VERSION}_{name}.npz"))
+    arrays = dict(np.load(pinned_runs.FOLDER / f"format_{RELEASED[-1]}_{name}.npz"))
     header = json.loads(str(arrays.pop("header")))
     edit(header)
     np.savez(path, header=json.dumps(header), **arrays)
@@ -193,7 +207,7 @@ def test_a_newer_format_says_so(tmp_path):
         pinned_runs.run("sgld", path)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", RELEASED)
 def test_a_released_checkpoint_still_refuses_other_settings(version, tmp_path):
     path = shutil.copy(pinned_runs.FOLDER / f"format_{version}_sgld.npz", tmp_path)
     with pytest.raises(InputError, match=r"tolerance=0\.03, not 0\.04"):

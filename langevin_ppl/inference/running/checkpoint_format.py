@@ -59,14 +59,9 @@ def upgraded(header: dict[str, Any]) -> dict[str, Any]:
         identity = dict(header["identity"])
         if "inflation" in identity:
             identity["tolerance"] = identity.pop("inflation")
-        header = {"format_version": 2, "identity": identity, "run": {TYPE: "run", **run}}
-    if header["format_version"] == 2:
-        tuning = dict(header["run"]["tuning"])
-        tuning["reparameterization"] = {
-            TYPE: "reparameterization",
-            "warp": tuning.pop("warp", None),
-        }
-        header = header | {"format_version": 3, "run": header["run"] | {"tuning": tuning}}
+        tuning = run["tuning"]
+        tuning["reparameterization"] = {TYPE: "reparameterization", "warp": tuning.pop("warp")}
+        header = {"format_version": 3, "identity": identity, "run": {TYPE: "run", **run}}
     return header
 
 
