@@ -9,9 +9,18 @@ from threadpoolctl import threadpool_limits
 # Commands run in this process must not turn on the user's compilation cache.
 os.environ.setdefault("LANGEVIN_PPL_NO_CACHE", "1")
 
+# Most of the suite's time is compilation, and no test is timed. Child processes inherit these.
+_UNOPTIMISED = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
+]
+os.environ.setdefault("XLA_FLAGS", " ".join(_UNOPTIMISED))
+
 
 def pytest_configure(config):
-    """Most of the suite's time is compilation, and many tests compile the same programs."""
+    """Many tests compile the same programs."""
     # JAX writes an entry in place, so workers that shared a folder could read half of one.
     worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0")
     folder = Path(config.rootpath, ".pytest_cache", "jax", worker)
