@@ -12,12 +12,12 @@ from scipy import special, stats
 
 from langevin_ppl import LangevinWarning, LogDensity, load, sample_posterior, save
 from langevin_ppl.density import Randomness
-from langevin_ppl.inference.modes.survey import Survey
+from langevin_ppl.optimize.modes.mixture import ModeMixture
+from langevin_ppl.optimize.modes.survey import Survey
 from langevin_ppl.optimize.search.modes import find_modes
 from langevin_ppl.samplers.exact import ExactMethod
 from langevin_ppl.samplers.mala import MalaMethod
 from langevin_ppl.samplers.steps import Chain, Point, advance
-from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
 
 pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 S = numpyro.sample

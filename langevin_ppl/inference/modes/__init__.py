@@ -1,1 +1,1 @@
-"""Several modes: searching until all are found, telling relabellings, and reporting shares."""
+"""What a run says of its modes."""

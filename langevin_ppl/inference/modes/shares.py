@@ -9,11 +9,11 @@ from langevin_ppl.density import BatchedPotential
 from langevin_ppl.diagnostics import adapter, thresholds
 from langevin_ppl.diagnostics.columns import scalar_columns
 from langevin_ppl.diagnostics.problem import Problem
-from langevin_ppl.inference.modes.survey import Landscape
+from langevin_ppl.optimize.modes.mixture import ModeMixture
+from langevin_ppl.optimize.modes.survey import Landscape
 from langevin_ppl.samplers.audit import Sample, audit
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Dense, Tuning
-from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
 from langevin_ppl.text import escaped
 
 _MODES_SHOWN = 6

@@ -6,14 +6,14 @@ other change needs a new version, with a step in `upgraded`.
 
 from typing import Any
 
-from langevin_ppl.inference.modes.survey import Landscape
 from langevin_ppl.inference.running.run import Draws, Remedy, Run
+from langevin_ppl.optimize.modes.mixture import ModeMixture
+from langevin_ppl.optimize.modes.survey import Landscape
 from langevin_ppl.records import TYPE, Tags
 from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
 from langevin_ppl.samplers.maps import Curves, PseudoObservation, Reparameterization, Warp
 from langevin_ppl.samplers.steps import Dense, LowRank, Point, Tuning
 from langevin_ppl.samplers.steps.control_variate import ControlVariate
-from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
 
 FORMAT_VERSION = 3
 TAGS: Tags = {

@@ -7,16 +7,16 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential, Randomness
-from langevin_ppl.inference.modes.survey import Survey
 from langevin_ppl.inference.running.job import MALA, Job
 from langevin_ppl.inference.running.run import Remedy, Run
+from langevin_ppl.optimize.modes.mixture import ModeMixture
+from langevin_ppl.optimize.modes.survey import Survey
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart, points_at
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
 from langevin_ppl.samplers.adaptation.windows import Window, run_window
 from langevin_ppl.samplers.audit.pilot import shortened
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Chain, Dense, Tuning
-from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
 
 ONE_LABELLING = Remedy("one_labelling", "separate_modes")
 _REFINING_STEPS = (64, 128)

@@ -11,8 +11,8 @@ import numpy as np
 from langevin_ppl.density import Randomness
 from langevin_ppl.diagnostics.thresholds import HOPELESS_DIVERGENCES
 from langevin_ppl.inference.assembly import RunSummary
-from langevin_ppl.inference.modes.survey import Landscape
 from langevin_ppl.inference.running.plan import Plan
+from langevin_ppl.optimize.modes.survey import Landscape
 from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.steps import Chain, Tuning
 from langevin_ppl.samplers.steps.dynamics import Dynamics, Record, advance

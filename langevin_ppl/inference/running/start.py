@@ -8,11 +8,11 @@ import numpy as np
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.diagnostics import adapter
 from langevin_ppl.diagnostics.thresholds import MODE_DISTANCE
-from langevin_ppl.inference.modes.survey import Landscape, Survey
 from langevin_ppl.inference.running.job import Job
 from langevin_ppl.inference.running.precompile import compile_ahead
 from langevin_ppl.inference.running.remedies import jumping
 from langevin_ppl.inference.running.run import Run
+from langevin_ppl.optimize.modes.survey import Landscape, Survey
 from langevin_ppl.samplers.adaptation import (
     FEWEST_CHAINS,
     ModeStart,

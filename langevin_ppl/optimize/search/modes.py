@@ -11,6 +11,7 @@ from langevin_ppl.optimize.search.quasi_newton import BfgsState, Evaluate, minim
 
 # Most starts are NumPyro's usual ones; a few lie further out, to find modes beyond them.
 START_RADII = (2.0, 2.0, 2.0, 2.0, 5.0, 5.0, 15.0, 15.0)
+BATCH = len(START_RADII)
 _MOST_TRIES = 60
 # An optimum this far above a regular mode would need an absurd width to matter.
 _HOPELESS_ENERGY = 40.0
@@ -37,6 +38,15 @@ class Modes(NamedTuple):
             SIGNIFICANT_MODE
         )
         return (matters & self.regular) | (xp.arange(len(matters)) == main)
+
+
+def evaluate_rows(potential: Evaluate, positions: Array) -> tuple[Array, Array]:
+    """U and ∇U for any number of rows, in batches of the one size that is compiled."""
+    xp, count = namespace(positions), len(positions)
+    padded = positions[np.arange(-(-count // BATCH) * BATCH) % count]
+    parts = [potential(padded[first : first + BATCH]) for first in range(0, len(padded), BATCH)]
+    energies, gradients = (xp.concatenate(column)[:count] for column in zip(*parts, strict=True))
+    return energies, gradients
 
 
 def random_starts(randomness: Randomness, dimension: int) -> Array:

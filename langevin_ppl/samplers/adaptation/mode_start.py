@@ -8,13 +8,12 @@ import numpy as np
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, namespace, select
 from langevin_ppl.optimize.search.laplace import misfit
-from langevin_ppl.optimize.search.modes import START_RADII, Modes, find_modes
+from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes
 from langevin_ppl.optimize.search.quasi_newton import Evaluate
 from langevin_ppl.samplers.maps import Reparameterization
 from langevin_ppl.samplers.steps import Point
 from langevin_ppl.samplers.steps.preconditioner import Dense, Preconditioner
 
-BATCH = len(START_RADII)
 Search = Callable[[Any, Array], Modes]
 
 
@@ -37,15 +36,6 @@ class ModeStart(NamedTuple):
         xp = namespace(positions)
         first = xp.zeros(len(positions), int)
         return cls(positions, preconditioner, positions[0], xp.asarray(False), first, xp.asarray(1))
-
-
-def evaluate_rows(potential: Evaluate, positions: Array) -> tuple[Array, Array]:
-    """U and ∇U for any number of rows, in batches of the one size that is compiled."""
-    xp, count = namespace(positions), len(positions)
-    padded = positions[np.arange(-(-count // BATCH) * BATCH) % count]
-    parts = [potential(padded[first : first + BATCH]) for first in range(0, len(padded), BATCH)]
-    energies, gradients = (xp.concatenate(column)[:count] for column in zip(*parts, strict=True))
-    return energies, gradients
 
 
 def points_at(potential: BatchedPotential, positions: Array, randomness: Randomness) -> Point:

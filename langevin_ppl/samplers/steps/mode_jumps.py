@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 
 from langevin_ppl.density.staging import Array, Randomness, select
+from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.samplers.steps.dynamics import Dynamics, ExtraNoise, Substep
 from langevin_ppl.samplers.steps.integrators import Point, Potential, potential_of
-from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
 from langevin_ppl.samplers.steps.preconditioner import Dense
 from langevin_ppl.samplers.steps.transitions import Chain, Noise, Tuning, chain_after, unpack
 

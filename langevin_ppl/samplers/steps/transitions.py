@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from langevin_ppl.density.staging import Array, namespace, select
 from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
+from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.samplers.maps import IDENTITY, Reparameterization
 from langevin_ppl.samplers.steps.control_variate import ControlVariate, minibatch_potential
 from langevin_ppl.samplers.steps.integrators import (
@@ -18,7 +19,6 @@ from langevin_ppl.samplers.steps.integrators import (
     potential_of,
     stiffness,
 )
-from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
 _SMALLEST_FRACTION = 2.0**-10

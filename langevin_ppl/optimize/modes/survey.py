@@ -10,17 +10,23 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
-from langevin_ppl.inference.modes.relabelling import (
+from langevin_ppl.optimize.modes.mixture import ModeMixture
+from langevin_ppl.optimize.modes.relabelling import (
     Portrait,
     is_relabelling,
     portray,
     swapped,
     usual_labelling,
 )
-from langevin_ppl.optimize.search.modes import START_RADII, Modes, find_modes, finite_starts
-from langevin_ppl.samplers.adaptation import initial_positions
-from langevin_ppl.samplers.adaptation.mode_start import BATCH, evaluate_rows
-from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
+from langevin_ppl.optimize.search.modes import (
+    BATCH,
+    START_RADII,
+    Modes,
+    evaluate_rows,
+    find_modes,
+    finite_starts,
+    random_starts,
+)
 
 MOST_MODES = 16
 _MOST_ROUNDS, _FEWEST_QUIET_ROUNDS = 32, 2
@@ -111,8 +117,9 @@ class Survey:
 
     def _starts(self, modes: Modes, randomness: Randomness) -> np.ndarray:
         """Half are the usual ones, and half lie between and beyond the modes found so far."""
-        assert self.strategy is not None
-        usual = initial_positions(self.density, self.strategy, BATCH, randomness.stream(0)).searched
+        usual = random_starts(randomness.stream(0).stream(1), self.density.dimension)
+        if self.density.function.has_open_loop:
+            usual = usual.clip(-2, 2)
         centres = modes.position[_weighty(modes)]
         low, high = centres.min(0), centres.max(0)
         reach = np.maximum(high - low, 3 * np.linalg.norm(modes.factor[0], axis=1))

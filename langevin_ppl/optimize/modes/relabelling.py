@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from langevin_ppl.density import BatchedPotential, LogDensity, site_values
-from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
+from langevin_ppl.optimize.search.modes import evaluate_rows
 
 # In posterior SDs, and in units of log density: no more than the search's own inaccuracy.
 _SAME_VALUE, _SAME_HEIGHT = 0.5, 0.05

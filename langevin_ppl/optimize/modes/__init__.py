@@ -1,0 +1,1 @@
+"""Several modes: searching until all are found, and telling relabellings."""
