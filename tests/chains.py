@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from langevin_ppl import Posterior
+from langevin_ppl import Posterior, Problem
 from langevin_ppl.diagnostics import diagnose_arrays
 
 
@@ -21,3 +21,7 @@ def posterior_of(samples, *, diagnosis_options=None, **fields):
 
 def said(diagnosis):
     return " ".join(diagnosis.problems)
+
+
+def told(sentence):
+    return Problem("unknown", (), sentence, "")

@@ -13,7 +13,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from chains import ar1
+from chains import ar1, told
 from typer.testing import CliRunner
 
 import langevin_ppl as lp
@@ -80,7 +80,7 @@ def test_a_failed_verdict_and_its_report(tmp_path):
 
 def test_a_sentence_from_an_old_file():
     diagnosis = lp.diagnose({"x": ar1(0, (4, 200))})
-    old = lp.Diagnosis(**vars(diagnosis) | {"problems": [BOTH], "notes": [BOTH]})
+    old = lp.Diagnosis(**vars(diagnosis) | {"findings": [told(BOTH)], "notes": [BOTH]})
     assert_inert(old, f"  - {SHOWN_BOTH}", f"Note: {SHOWN_BOTH}")
 
 

@@ -26,7 +26,7 @@ class Diagnosis(Shown):
     """Whether draws can be trusted, and why not.
 
     Attributes:
-        problems: What is wrong, as sentences with a remedy. `ok` means that there are none.
+        findings: What is wrong, each with a code and a remedy. `ok` means that there is none.
         burn_in: Leading draws of each chain to discard. None if the chains never settled.
         thinning: Keeping every `thinning`-th draw makes the draws nearly independent.
         table: A row per scalar, for the draws after burn-in: `mean`, `sd`, `q5`, `median`, `q95`,
@@ -37,11 +37,9 @@ class Diagnosis(Shown):
         samples: The draws that were judged, site name to `[chain, draw, ...]`.
         deterministic: The sites that are computed from the others.
         target_ess: The effective sample size that was asked for, if any.
-        draw_problems: Those `problems` that were read from the draws, not told by the sampler.
-        findings: The `Problem` behind each of `problems`, with a code for programs to read.
     """
 
-    problems: Sequence[str]
+    findings: Sequence[Problem]
     burn_in: int | None
     thinning: int
     table: pd.DataFrame
@@ -51,22 +49,21 @@ class Diagnosis(Shown):
     samples: dict[str, np.ndarray] = field(default_factory=dict)
     deterministic: Sequence[str] = ()
     target_ess: float | None = None
-    draw_problems: Sequence[str] = ()
-    findings: Sequence[Problem] = ()
 
-    def __post_init__(self) -> None:
-        # Old files, and callers who set `problems` themselves, have sentences without codes.
-        coded = {str(finding): finding for finding in self.findings}
-        findings = (
-            coded.get(text) or Problem("unknown", (), text, "", text in self.draw_problems)
-            for text in self.problems
-        )
-        object.__setattr__(self, "findings", tuple(findings))
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """The `findings` as sentences."""
+        return tuple(map(str, self.findings))
+
+    @property
+    def draw_problems(self) -> tuple[str, ...]:
+        """Those `problems` that were read from the draws, not told by the sampler."""
+        return tuple(str(finding) for finding in self.findings if finding.from_draws)
 
     @property
     def ok(self) -> bool:
         """Whether every check passed."""
-        return not self.problems
+        return not self.findings
 
     @property
     def ess(self) -> float:

@@ -169,10 +169,8 @@ def diagnose_arrays(
 
     if bias and bias.status in FAILING and not problems:
         problems = [Problem(FAILING[bias.status], (), bias.message, "")]
-    found = list(map(advise, found))
-    findings = (*problems, *checks.divergences(diverging), *found)
     return Diagnosis(
-        problems=tuple(map(str, findings)),
+        findings=(*problems, *checks.divergences(diverging), *map(advise, found)),
         burn_in=burn_in,
         thinning=thinning,
         table=table.drop(columns=["tail_reach", "site"]),
@@ -182,6 +180,4 @@ def diagnose_arrays(
         samples=samples,
         deterministic=tuple(site for site in samples if site in deterministic),
         target_ess=target_ess,
-        draw_problems=tuple(str(problem) for problem in found if problem.from_draws),
-        findings=findings,
     )

@@ -100,10 +100,10 @@ def _as_posterior(samples: dict[str, np.ndarray], names: Sequence[str], seed: in
     """The checks of a Markov chain could only fail independent draws by chance."""
     bias = Bias("exact", "The draws are independent, and straight from the priors.")
     diagnosis = diagnose_arrays(samples, bias=bias, labels={"coefficients": names})
-    problems = [str(each) for each in diagnosis.findings if each.code == "not_finite"]
+    findings = tuple(each for each in diagnosis.findings if each.code == "not_finite")
     wild = [
         site for each in diagnosis.findings if each.code == "heavy_tails" for site in each.sites
     ]
     notes = [f"The prior of {name} has a heavy tail: read its quantiles." for name in wild]
-    diagnosis = replace(diagnosis, problems=problems, notes=notes, burn_in=diagnosis.burn_in or 0)
+    diagnosis = replace(diagnosis, findings=findings, notes=notes, burn_in=diagnosis.burn_in or 0)
     return Posterior(samples, diagnosis, 0, settings={"sampler": "prior", "seed": seed})

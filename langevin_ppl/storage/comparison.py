@@ -8,14 +8,8 @@ from langevin_ppl.storage.netcdf import Stored
 def to_stored(comparison: Comparison) -> Stored:
     fields = dict(vars(comparison))
     stored = posterior.to_stored(fields.pop("posterior"))
-    # Under a key of its own, which a release that lacks the field passes over.
-    added = {"borderline": fields.pop("borderline")}
-    return Stored({**stored.record, **added, "comparison": fields}, stored.groups)
+    return Stored({**stored.record, "comparison": fields}, stored.groups)
 
 
 def from_stored(stored: Stored) -> Comparison:
-    return Comparison(
-        **stored.record["comparison"],
-        posterior=posterior.from_stored(stored),
-        borderline=stored.record.get("borderline", False),
-    )
+    return Comparison(**stored.record["comparison"], posterior=posterior.from_stored(stored))

@@ -18,8 +18,8 @@ from langevin_ppl import __version__
 from langevin_ppl.errors import InputError
 from langevin_ppl.files import replacing
 from langevin_ppl.records import pack, unpack
+from langevin_ppl.storage.migrations import FORMAT_VERSION, upgraded
 
-FORMAT_VERSION = 1
 # The kind in a file only ever selects one of these modules, so loading runs no code from the file.
 KINDS = {
     "Posterior": ".posterior",
@@ -166,11 +166,10 @@ def _read(path: Path, foreign: tuple[str, ...]) -> tuple[str | None, Stored]:
             groups = {name: data.load() for name, data in groups.items()}
             # The stored verdict says nothing of draws that were cut or changed afterwards.
             if _has_own_draws(path, attributes, groups):
-                packed, arrays = (
-                    json.loads(attributes["langevin_ppl_record"]),
-                    groups.pop(_ARRAYS_GROUP),
-                )
-                return str(attributes["langevin_ppl_kind"]), Stored(unpack(packed, arrays), groups)
+                packed = json.loads(attributes["langevin_ppl_record"])
+                record = unpack(packed, groups.pop(_ARRAYS_GROUP))
+                stored = Stored(upgraded(record, int(attributes["langevin_ppl_format"])), groups)
+                return str(attributes["langevin_ppl_kind"]), stored
         groups = groups or {"posterior": opened["/"]}
         return None, Stored({}, {name: groups[name].load() for name in foreign if name in groups})
     finally:

@@ -14,9 +14,8 @@ def to_stored(result: Posterior | Diagnosis) -> Stored:
     diagnosis = result.diagnosis if isinstance(result, Posterior) else result
     fields = {**vars(diagnosis), "bias": vars(diagnosis.bias)}
     del fields["samples"]
-    # Under a key of their own, which a release that has no findings passes over.
-    findings = [vars(finding) for finding in fields.pop("findings")]
-    record = {"diagnosis": fields, "findings": findings, "sites": list(result.samples)}
+    fields["findings"] = [vars(finding) for finding in diagnosis.findings]
+    record = {"diagnosis": fields, "sites": list(result.samples)}
     groups = {"posterior": to_dataset(result.samples, deterministic=diagnosis.deterministic)}
     if isinstance(result, Posterior):
         record["posterior"] = {name: getattr(result, name) for name in _PLAIN_FIELDS}
@@ -27,11 +26,11 @@ def to_stored(result: Posterior | Diagnosis) -> Stored:
 
 def from_stored(stored: Stored) -> Any:
     record, draws = stored.record, from_dataset(stored.groups["posterior"])
-    diagnosis = Diagnosis(
-        **record["diagnosis"] | {"bias": Bias(**record["diagnosis"]["bias"])},
-        samples={site: draws[site] for site in record["sites"]},
-        findings=[Problem(**finding) for finding in record.get("findings", ())],
-    )
+    fields = record["diagnosis"] | {
+        "findings": tuple(Problem(**finding) for finding in record["diagnosis"]["findings"]),
+        "bias": Bias(**record["diagnosis"]["bias"]),
+    }
+    diagnosis = Diagnosis(**fields, samples={site: draws[site] for site in record["sites"]})
     if "posterior" not in record:
         return diagnosis
     stats = from_dataset(stored.groups["sample_stats"]) if "sample_stats" in stored.groups else {}

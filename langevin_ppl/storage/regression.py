@@ -23,8 +23,8 @@ def to_stored(fit: RegressionFit) -> Stored:
     stored.groups["observed_data"] = to_dataset({design.formula.response: data.y}, leading=())
     stored.record["regression"] = {
         **{name: getattr(fit, name) for name in _PLAIN_FIELDS},
-        # A release without links must refuse the file, and not predict with its own.
-        "family": f"{fit.family}:{fit.link}" if fit._family.link_position else fit.family,
+        "family": fit.family,
+        "link": fit.link,
         "formula": design.formula.text,
         "dot": design.formula.dot,
         "design": {"levels": design.levels, "states": design.states, "terms": design.terms},
@@ -42,9 +42,9 @@ def to_stored(fit: RegressionFit) -> Stored:
 
 def from_stored(stored: Stored) -> RegressionFit:
     record = stored.record["regression"]
-    family = find_family(*record["family"].split(":"))
+    family = find_family(record["family"], record["link"])
     formula = parse_formula(record["formula"], record["dot"], family.reserved_names)
-    groups = record.get("groups", ())
+    groups = record["groups"]
     design = Design(
         formula, **record["design"], groupings=[Grouping(**x["grouping"]) for x in groups]
     )
@@ -63,6 +63,6 @@ def from_stored(stored: Stored) -> RegressionFit:
         _group_draws={each["rows"]["name"]: each["draws"] for each in groups},
         _fixed=record["fixed"],
         link=family.link.name,
-        prior_only=record.get("prior_only", False),
-        _source=Source(**record["source"]) if record.get("source") else None,
+        prior_only=record["prior_only"],
+        _source=Source(**record["source"]) if record["source"] else None,
     )

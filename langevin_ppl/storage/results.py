@@ -6,7 +6,8 @@ To store a new kind of result, name it in `netcdf.KINDS` and give that module tw
     def from_stored(stored: Stored) -> result
 
 `Stored.record` takes arrays and data frames as well as JSON values. A result that holds a
-`Posterior` starts from `posterior.to_stored` and adds its own keys to the record.
+`Posterior` starts from `posterior.to_stored` and adds its own keys to the record. Older
+records are brought up to date in `migrations`.
 """
 
 import os

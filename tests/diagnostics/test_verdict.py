@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from chains import ar1, said
+from chains import ar1, said, told
 from checking import codes
 from scipy import special, stats
 
@@ -166,12 +166,12 @@ def test_a_failed_bias_check_is_never_ok(status):
     assert diagnosis.problems == ("Bias.",) * (status in ("large", "unclear"))
 
 
-def test_sentences_set_by_a_caller_keep_the_findings_in_step():
+def test_the_sentences_follow_the_findings():
     diagnosis = diagnose({"x": ar1(0.5, (1, 5000))})
-    cleared = dataclasses.replace(diagnosis, problems=())
-    assert (cleared.ok, cleared.findings) == (True, ())
-    added = dataclasses.replace(diagnosis, problems=[*diagnosis.problems, "Mine."])
-    assert [finding.code for finding in added.findings] == ["one_chain", "unknown"]
+    cleared = dataclasses.replace(diagnosis, findings=())
+    assert (cleared.ok, cleared.problems) == (True, ())
+    added = dataclasses.replace(diagnosis, findings=[*diagnosis.findings, told("Mine.")])
+    assert codes(added) == ["one_chain", "unknown"] and added.problems[1] == "Mine."
 
 
 CHAIN, TIME = np.arange(4)[:, None], np.arange(1000)

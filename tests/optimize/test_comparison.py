@@ -7,6 +7,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from chains import told
 from scipy import stats
 
 from langevin_ppl import (
@@ -85,7 +86,7 @@ def test_coverage_of_counts_is_not_inflated_by_ties():
     np.testing.assert_allclose(comparison.predictive["coverage"], 0.9, atol=0.01)
     assert comparison.enough
 
-    doubted = replace(posterior.diagnosis, problems=("The chains disagree.",))
+    doubted = replace(posterior.diagnosis, findings=[told("The chains disagree.")])
     unsure = compare_estimates(replace(posterior, diagnosis=doubted))
     assert not unsure.enough
     assert "cannot be said" in unsure.conclusion

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from chains import told
 from typer.testing import CliRunner
 
 from langevin_ppl import InputError, load, regress, save, write_report
@@ -164,7 +165,8 @@ def test_exit_codes(fit, penguins_path, tmp_path):
     assert run("predict", penguins_path, penguins_path).exit_code == 2
 
     posterior = fit.comparison.posterior
-    posterior = replace(posterior, diagnosis=replace(posterior.diagnosis, problems=["Stuck."]))
+    stuck = replace(posterior.diagnosis, findings=[told("Stuck.")])
+    posterior = replace(posterior, diagnosis=stuck)
     save(replace(fit, comparison=replace(fit.comparison, posterior=posterior)), tmp_path / "f.nc")
     doubted = run("predict", tmp_path / "f.nc", penguins_path, "-o", tmp_path / "new.csv")
     assert doubted.exit_code == 3 and "Stuck." in doubted.stderr

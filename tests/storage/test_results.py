@@ -116,7 +116,7 @@ def test_a_changed_byte_in_the_draws_is_noticed(posterior, saved):
 @pytest.mark.parametrize(
     ("attribute", "value", "message"),
     [
-        ("langevin_ppl_format", 2, "newer langevin-ppl"),
+        ("langevin_ppl_format", 99, "newer langevin-ppl"),
         ("langevin_ppl_kind", "os.path", "Upgrade"),
         ("langevin_ppl_record", "{}", "damaged"),
         ("langevin_ppl_record", '{"$type": "pickle"}', "damaged"),
