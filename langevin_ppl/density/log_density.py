@@ -1,8 +1,9 @@
 """`LogDensity`: the one view of a model that every sampler and optimiser takes."""
 
+import logging
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import itemgetter
@@ -192,10 +193,16 @@ class LogDensity:
     def _hierarchy(self) -> Hierarchy:
         # A prior that is set by a discrete site has no one location or scale.
         if not self.sites.summed_out:
-            # A user's own distribution or rule may not show its parts, and is then left as it is.
-            with suppress(Exception), self.precision(), tracing_explained():
-                return find_hierarchy(
-                    self._bound_model, self.layout, self.dtype, self.function.data
+            try:
+                with self.precision(), tracing_explained():
+                    return find_hierarchy(
+                        self._bound_model, self.layout, self.dtype, self.function.data
+                    )
+            # A user's own distribution may fail in any way when asked for its parts.
+            except Exception as error:
+                logging.getLogger(__name__).warning(
+                    f"The model's hierarchy could not be read ({error!r}), so it is not "
+                    "reparameterised. If it mixes slowly, write it in non-centred form."
                 )
         return Hierarchy()
 

@@ -58,3 +58,15 @@ def test_the_jacobian_is_right_for_a_factor_that_is_not_triangular():
     both = jax.jit(jax.jacfwd(lambda y: chosen.position(hierarchy, y), has_aux=True))
     jacobian, log_jacobian = both(np.ones(3))
     assert log_jacobian == pytest.approx(np.linalg.slogdet(jacobian)[1])
+
+
+def test_a_hierarchy_that_cannot_be_read_is_left_alone_and_said_to_be(caplog):
+    class Opaque(N):
+        def tree_flatten(self):
+            raise RuntimeError("no parts")
+
+    def model():
+        S("x", Opaque(np.zeros(3), S("scale", dist.HalfNormal())))
+
+    assert not hierarchy_of(LogDensity(model)).levels
+    assert "RuntimeError('no parts')" in caplog.text and "non-centred" in caplog.text
