@@ -1,8 +1,6 @@
 """Compile a function once for all data of one shape, with as much care as its size repays."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -21,19 +19,6 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Tracing makes so many small objects that Python would search its whole heap several times."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
 def compiled(function: Callable[..., Any], *examples: Any, numbers: float) -> Callable[..., Any]:
     """`numbers` is roughly how many all calls together will work on."""
     call = partial(_call, trace_function(function, *examples), hasty=numbers <= _WORTH_OPTIMISING)
