@@ -1,6 +1,5 @@
 """MAP, MLE, gradient descent and SGD on the log densities that the samplers use."""
 
-from importlib import import_module
 from typing import Any
 
 import lazy_loader
@@ -13,7 +12,9 @@ __all__ = sorted([*_own, *_DESCENTS])
 
 def __getattr__(name: str) -> Any:
     if name in _DESCENTS:
-        return getattr(import_module("langevin_ppl.descent.methods"), name)
+        from langevin_ppl.descent import methods
+
+        return getattr(methods, name)
     return _from_stub(name)
 
 
