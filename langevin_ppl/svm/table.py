@@ -67,8 +67,7 @@ class Encoding:
                         f"{describe_rows(unseen.index[unseen == unseen.iloc[0]])}, which the fit "
                         f"never saw. Use one of {listing(levels, 8)}, or clear the cell."
                     )
-                codes = pd.Index(levels).get_indexer(labels)
-                blocks.append((codes[:, None] == np.arange(len(levels))).astype(float))
+                blocks.append(pd.get_dummies(pd.Categorical(labels, levels), dtype=float))
         return np.column_stack(blocks)
 
 

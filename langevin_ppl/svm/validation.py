@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
+from sklearn import metrics
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import get_scorer
@@ -108,8 +109,7 @@ def hold_out(
 
 
 def confusion_matrix(actual: np.ndarray, predicted: np.ndarray, classes: Any) -> pd.DataFrame:
-    counts = np.zeros((len(classes), len(classes)), dtype=int)
-    np.add.at(counts, (np.searchsorted(classes, actual), np.searchsorted(classes, predicted)), 1)
+    counts = metrics.confusion_matrix(actual, predicted, labels=classes)
     return pd.DataFrame(counts, list(map(str, classes)), list(map(str, classes)))
 
 

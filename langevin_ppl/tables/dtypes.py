@@ -50,7 +50,7 @@ def as_written(values: np.ndarray) -> np.ndarray:
 
 
 def from_polars(frame: Any) -> pd.DataFrame:
-    """Column by column, because `to_pandas` needs PyArrow."""
+    """Column by column, because `to_pandas`, in Polars and in narwhals, needs PyArrow."""
     columns = {}
     for series in frame.get_columns():
         values, kind = series.to_numpy(), type(series.dtype).__name__

@@ -5,18 +5,13 @@ so what remains is a jump in the density, or a derivative rule that disagrees wi
 """
 
 import numpy as np
+from scipy.integrate import simpson
 
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
 
 # Lines kept at each halving. Most are settled by their midpoint, and only the worst are pursued.
 _LINES_KEPT = (24, 12, 6, 4, 4, 4, 4)
-
-
-def simpson(slopes: np.ndarray) -> np.ndarray:
-    """The integral over [0, 1] of each row, from an odd number of evenly spaced values."""
-    panels = slopes[:, :-2:2] + 4 * slopes[:, 1::2] + slopes[:, 2::2]
-    return panels.mean(axis=1) / 6
 
 
 def unexplained_change(
@@ -37,7 +32,7 @@ def unexplained_change(
         gradients = evaluate_rows(potential, np.concatenate(middles))[1].reshape(middles.shape)
         between = (gradients * moves[:, None]).sum(-1)
         slopes = np.insert(slopes, np.arange(1, pieces + 1), between, axis=1)
-        history = np.column_stack([history, rises - simpson(slopes)])
+        history = np.column_stack([history, rises - simpson(slopes, dx=1 / (slopes.shape[1] - 1))])
         sizes = np.nan_to_num(abs(history[:, -1]), posinf=0)
         kept = np.argsort(-sizes)[: np.count_nonzero(sizes > tolerance)]
         if not kept.size:
