@@ -20,6 +20,9 @@ _OPTIONS = {
     "header_row": Annotated[
         int | None, typer.Option(min=0, help="The row of column names, from 1; 0 for none.")
     ],
+    "skip_rows": Annotated[
+        int | None, typer.Option(min=0, help="Rows to skip under the header, such as units.")
+    ],
     "sheet": Annotated[
         str | None, typer.Option(metavar="NAME", help="A workbook's sheet, or its number.")
     ],

@@ -26,6 +26,7 @@ from langevin_ppl.regression.formula.group_design import (
     learn_groupings,
     require_groups_not_measurements,
 )
+from langevin_ppl.regression.formula.labels import declared_labels, fitted_labels
 from langevin_ppl.regression.formula.parser import Formula, has_dot, parse_formula
 from langevin_ppl.regression.model.families import Family, require_fit_for
 from langevin_ppl.regression.model.program import Observations
@@ -92,14 +93,8 @@ def read_new_rows(
     design: Design, source: Any, options: ReadOptions, others: Sequence[str] = ()
 ) -> pd.DataFrame:
     """A table for a fitted design, with no row left out for being blank."""
-    labels: dict[str, list[str]] = {}
-    groups = [pair for each in design.groupings for pair in zip(each.by, each.labels, strict=True)]
-    for factor, levels in (*design.levels.items(), *groups):
-        for name in design.formula.columns([factor]):
-            if name not in design.date_columns:
-                labels[name] = [*labels.get(name, ()), *levels]
     wanted = [*design.formula.used_columns, *others]
-    return read_columns(source, options, wanted, labels, keep_blank_rows=True)
+    return read_columns(source, options, wanted, fitted_labels(design), keep_blank_rows=True)
 
 
 def _complete(
@@ -202,7 +197,7 @@ def _read(
         raise
     named = [name for name in formula.columns(list(formula.factors)) if name not in _STAND_INS]
     named += others
-    request = Request(options, named, keep_blank_rows=False, labels=formula.declared_labels())
+    request = Request(options, named, keep_blank_rows=False, labels=declared_labels(formula))
     if has_dot(text):
         request = replace(
             request, wanted=None, check_width=partial(require_few_for_dot, len(named))
@@ -222,7 +217,7 @@ def _read(
         formula = replace(formula, dot=())
     check_terms(formula)
     return formula, type_columns(
-        cells, conventions, [*formula.used_columns, *others], formula.declared_labels()
+        cells, conventions, [*formula.used_columns, *others], declared_labels(formula)
     )
 
 

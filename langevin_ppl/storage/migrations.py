@@ -32,3 +32,4 @@ def _from_format_1(record: dict[str, Any]) -> None:
         family, _, link = regression["family"].partition(":")
         defaults = {"groups": [], "prior_only": False, "source": None}
         record["regression"] = defaults | regression | {"family": family, "link": link or None}
+        regression["design"]["states"]["ids by value"] = True

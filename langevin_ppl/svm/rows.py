@@ -11,8 +11,9 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.svm.table import Encoding, class_labels
 from langevin_ppl.tables.columns import holds_dates
 from langevin_ppl.tables.names import require_column
-from langevin_ppl.tables.options import ReadOptions
-from langevin_ppl.tables.reading import read_columns
+from langevin_ppl.tables.options import ReadOptions, Request
+from langevin_ppl.tables.reading import column_names, read_columns, type_columns
+from langevin_ppl.tables.sources import read_cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +64,9 @@ def read_training(
     chosen: Sequence[str] | None,
     ignored: Sequence[str],
 ) -> Training:
-    wanted = [target, *chosen] if chosen else None
-    # An ignored column is read as labels, which any cell can be.
-    rows = read_columns(source, options, wanted, labels=[target, *ignored])
-    known = list(rows.columns)
+    request = Request(options, [target, *chosen] if chosen else None, False, labels=[target])
+    cells, conventions = read_cells(source, request)
+    known = column_names(cells) if chosen else list(cells.columns)
     target = require_column(target, known)
     names = [require_column(name, known) for name in chosen] if chosen else known
     if chosen and target in names:
@@ -76,6 +76,7 @@ def read_training(
     if not names:
         raise InputError(f"No column is left to predict {target!r} from. Give at least one more.")
 
+    rows = type_columns(cells, conventions, [target, *names], [target])
     blanks = rows[[target, *names]].isna()
     complete = rows[~blanks.any(axis=1)].infer_objects()
     where = ", ".join(f"{name!r} ({count})" for name, count in blanks.sum().items() if count)

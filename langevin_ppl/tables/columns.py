@@ -1,6 +1,5 @@
 """Decide whether a column holds numbers, dates or labels, and refuse one that could be misread."""
 
-import datetime
 import decimal
 import re
 import warnings
@@ -14,11 +13,15 @@ import pandas as pd
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.tables.dates import is_date, lacks_century, readings
 from langevin_ppl.tables.dtypes import plain_column
-from langevin_ppl.tables.names import clean_text, describe_rows, listing
+from langevin_ppl.tables.ids import Known, as_ids, in_order, respelt
+from langevin_ppl.tables.names import clean_text, describe_rows, label_text as label_text, listing
 from langevin_ppl.tables.options import ReadOptions, option
 from langevin_ppl.tables.spelling import (
+    ALSO_NAMES,
     MISSING,
     MISSING_NUMBER,
+    QUOTED_NA,
+    currency,
     decimal_votes,
     is_number,
     is_number_with_unit,
@@ -37,7 +40,7 @@ class Conventions:
         decimal: The decimal mark that was given, or that the table's numbers prove.
         point_is_safe: Whether 1.234 is a fraction when nothing proves it.
         typed: Whether the source tells numbers from text, as a data frame does.
-        missing_labels: The spellings of "missing" that also hold among labels.
+        missing: The spellings of "missing" that the table's numbers prove, as they are written.
         needs_dates: Whether ambiguous dates are refused, rather than left as text.
     """
 
@@ -45,7 +48,7 @@ class Conventions:
     decimal: str | None
     point_is_safe: bool
     typed: bool
-    missing_labels: frozenset[str]
+    missing: frozenset[str]
     needs_dates: bool = True
 
 
@@ -54,13 +57,13 @@ def find_conventions(
 ) -> Conventions:
     """Learn the conventions from the first cells of every column."""
     marks: set[str] = set()
-    missing = set(MISSING)
+    missing: set[str] = set()
     for cells in sample:
-        texts = {cell.strip().lower() for cell in cells if isinstance(cell, str)} - MISSING
-        rest = texts - MISSING_NUMBER
+        texts = {cell.strip() for cell in cells if isinstance(cell, str)}
+        rest = {text for text in texts if clean_text(text).lower() not in MISSING | MISSING_NUMBER}
         if rest and all(map(is_number, rest)):
             marks.update(mark for mark, count in decimal_votes(rest).items() if count)
-            missing.update(texts & MISSING_NUMBER)
+            missing.update(texts - rest)
     proven = next(iter(marks)) if len(marks) == 1 else None
     return Conventions(
         options, options.decimal or proven, point_is_safe and not marks, typed, frozenset(missing)
@@ -71,31 +74,20 @@ def holds_text(column: pd.Series) -> bool:
     return pd.api.types.is_string_dtype(column.dtype)
 
 
-def label_text(cell: Any) -> str:
-    """A cell as a label, with 3.0 the same label as 3."""
-    if isinstance(cell, float | np.floating) and float(cell).is_integer():
-        return str(int(cell))
-    if isinstance(cell, datetime.datetime):
-        return str(cell).removesuffix(" 00:00:00")
-    return clean_text(str(cell))
-
-
 def holds_dates(values: Any) -> bool:
     return isinstance(values, pd.Series) and values.dtype.kind == "M"
 
 
-def type_column(
-    column: pd.Series, conventions: Conventions, known: Collection[str] | None
-) -> pd.Series:
+def type_column(column: pd.Series, conventions: Conventions, known: Known | None) -> pd.Series:
     """The column as numbers, truth values, dates or clean labels, with NaN for what is missing.
 
-    Unless `known` is None, a column that is not plainly numbers or dates is labels rather than an
-    error. The labels in `known` stay as they are, whatever they look like.
+    Unless `known` is None, the column names groups or categories: it is numbers or dates only where
+    that loses nothing of how it was written. The labels in `known` stay, whatever they look like.
     """
     column = plain_column(column)
     if isinstance(column.dtype, pd.CategoricalDtype):
         return _from_categories(column, conventions, known or ())
-    if holds_text(column):
+    if holds_text(column) or (known and column.dtype.kind in "iuf"):
         column = _from_text(column, conventions, known)
     return _without_codes(column, conventions)
 
@@ -117,21 +109,39 @@ def _marks(code: str, conventions: Conventions) -> list[str]:
     return proven or [conventions.decimal or "."]
 
 
-def _labels(cells: list[Any], conventions: Conventions, known: Collection[str]) -> list[Any]:
+def _labels(cells: list[Any], conventions: Conventions, known: Known) -> list[Any]:
     """Each cell as a label, or NaN if it spells "missing"."""
-    texts, given = [label_text(cell) for cell in cells], conventions.options.missing_values
-    if given is not None:
-        return [np.nan if text in given else text for text in texts]
-    missing = conventions.missing_labels | (set() if "+" in texts else {"-"})
-    return [np.nan if text.lower() in missing and text not in known else text for text in texts]
+    texts = [label_text(cell) for cell in cells]
+    labels, given = respelt(texts, cells, known), conventions.options.missing_values
+    spellings = MISSING | {text.lower() for text in conventions.missing}
+    spellings |= set() if "+" in texts else {"-"}
+    is_text = conventions.typed and "NA" not in conventions.missing and _are_codes(texts)
+
+    def is_missing(cell: Any, text: str) -> bool:
+        if given is not None:
+            return text in given
+        if text in known or (text == "NA" and is_text):
+            return False
+        if cell == QUOTED_NA or text in ALSO_NAMES:
+            return cell in conventions.missing
+        return text.lower() in spellings
+
+    missing = map(is_missing, cells, texts)
+    return [np.nan if gone else label for gone, label in zip(missing, labels, strict=True)]
 
 
-def _from_categories(
-    column: pd.Series, conventions: Conventions, known: Collection[str]
-) -> pd.Series:
+def _are_codes(texts: Collection[Any]) -> bool:
+    """Whether NA stands among labels like it, such as EU and APAC."""
+    alike = [
+        bool(re.fullmatch("[A-Z]{2,4}", str(x))) for x in texts if x not in ("", "NA", QUOTED_NA)
+    ]
+    return "NA" in texts and 2 * sum(alike) > len(alike)
+
+
+def _from_categories(column: pd.Series, conventions: Conventions, known: Known) -> pd.Series:
     """Clean the labels as those of text are, and keep their order."""
     categories = pd.Series(column.cat.categories)
-    if holds_text(categories):
+    if holds_text(categories) or (known and categories.dtype.kind in "iuf"):
         categories = pd.Series(_labels(list(categories), conventions, known), dtype=object)
     codes, labels = pd.factorize(_without_codes(categories, conventions))
     codes = np.append(codes, -1)[column.cat.codes]
@@ -139,9 +149,7 @@ def _from_categories(
     return pd.Series(values, column.index, name=column.name)
 
 
-def _from_text(
-    column: pd.Series, conventions: Conventions, known: Collection[str] | None
-) -> pd.Series:
+def _from_text(column: pd.Series, conventions: Conventions, known: Known | None) -> pd.Series:
     try:
         positions, uniques = pd.factorize(column)
     except TypeError:
@@ -150,9 +158,11 @@ def _from_text(
         ) from None
     cells = [_plain(cell) for cell in uniques]
     values = _interpret(_Distinct(column, positions, cells), conventions, known)
-    if not values or positions.min() < 0:
-        values.append(np.nan)  # factorize gives missing cells the position -1, which picks this.
-    return pd.Series(values).take(positions).set_axis(column.index).rename(column.name)
+    # factorize gives missing cells the position -1, which picks the last value.
+    kinds = pd.Series([*values, np.nan] if not values or positions.min() < 0 else values)
+    if known is not None and holds_text(kinds) and all(map(is_number, ids := kinds.dropna())):
+        kinds = kinds.astype(pd.CategoricalDtype(in_order(ids), ordered=True))
+    return kinds.take(positions).set_axis(column.index).rename(column.name)
 
 
 def _plain(cell: Any) -> Any:
@@ -160,9 +170,8 @@ def _plain(cell: Any) -> Any:
         return float(str(cell))
     if isinstance(cell, np.integer):
         return int(cell)
-    return (
-        cell if isinstance(cell, int | float) and not isinstance(cell, bool) else label_text(cell)
-    )
+    is_typed = isinstance(cell, int | float) and not isinstance(cell, bool)
+    return cell if is_typed or cell == QUOTED_NA else label_text(cell)
 
 
 @dataclass(frozen=True)
@@ -182,61 +191,37 @@ class _Distinct:
         return f"{listing(cells, 3)} in {rows} of the column {self.column.name!r}"
 
 
-def _interpret(
-    distinct: _Distinct, conventions: Conventions, known: Collection[str] | None
-) -> list[Any]:
+def _interpret(distinct: _Distinct, conventions: Conventions, known: Known | None) -> list[Any]:
     given, as_labels = conventions.options.missing_values, known is not None
-
-    def present(spellings: Collection[str]) -> list[Any]:
-        if given is not None:
-            return [cell for cell in distinct.cells if label_text(cell) not in given]
-        return [x for x in distinct.cells if str(x).lower() not in spellings or x in (known or ())]
-
-    candidates = present(MISSING | MISSING_NUMBER)
+    known, absent = known or (), MISSING | MISSING_NUMBER
+    texts = {cell: label_text(cell) for cell in distinct.cells}
+    if given is None:
+        candidates = [x for x, text in texts.items() if text.lower() not in absent or text in known]
+    else:
+        candidates = [cell for cell, text in texts.items() if text not in given]
     words = [cell for cell in candidates if not is_number(cell)]
     if not words and not _meant_as_labels(distinct, candidates, conventions, as_labels):
-        numbers = (as_labels and _whole_ids(distinct, candidates)) or _numbers(
-            distinct, candidates, conventions
-        )
-        if all(label_text(x) == cell for cell, x in numbers.items() if cell in (known or ())):
-            if as_labels:
-                _warn_of_merging(distinct, numbers)
-            return [numbers.get(cell, np.nan) for cell in distinct.cells]
-    if not set(words) <= set(known or ()):
+        if as_labels:
+            values = as_ids(candidates, conventions.decimal, known)
+        else:
+            values = _numbers(distinct, candidates, conventions)
+        return [values.get(cell, np.nan) for cell in distinct.cells]
+    if not {texts[word] for word in words} <= set(known):
         if dates := _dates(distinct, candidates, conventions, as_labels):
             return [dates.get(cell, pd.NaT) for cell in distinct.cells]
         if not as_labels:
             _refuse_damaged_numbers(distinct, candidates, words)
-    labels = _labels(distinct.cells, conventions, known or ())
+    is_settled = given is not None or known or conventions.typed or "NA" in conventions.missing
+    if not is_settled and _are_codes(distinct.cells):
+        raise InputError(
+            f"Found {distinct.point_to(['NA'])}, which is ambiguous among labels such as "
+            f"{words[0]!r}. If it is a label, give {option('missing_values', '')}; if it means "
+            f"missing, give {option('missing_values', 'NA')}."
+        )
+    labels = _labels(distinct.cells, conventions, known)
     if {label.lower() for label in labels if isinstance(label, str)} <= {"true", "false"}:
         return [label.lower() == "true" if isinstance(label, str) else label for label in labels]
     return labels
-
-
-def _whole_ids(distinct: _Distinct, cells: list[Any]) -> dict[Any, float] | None:
-    """A full column of whole numbers as integers, since floats would round the long ones."""
-    is_full = len(cells) == len(distinct.cells) and (distinct.positions >= 0).all()
-    if is_full and all(re.fullmatch(r"[+-]?[0-9]{1,40}", str(cell)) for cell in cells):
-        return {cell: int(cell) for cell in cells}
-    return None
-
-
-def _warn_of_merging(distinct: _Distinct, numbers: dict[Any, float]) -> None:
-    """A dose of 1.10 is one of 1.1, but plot 1.10 is not plot 1.1, nor subject 007 subject 7."""
-    spellings: dict[float, str] = {}
-    for cell, value in numbers.items():
-        text = label_text(cell)
-        if not value % 1:  # Software writes 7 as 7.0, so that is no other label.
-            text = re.sub(r"^\+|[.,]0+$", "", text)
-        if (first := spellings.setdefault(value, text)) != text:
-            warnings.warn(
-                f"Found {distinct.point_to([cell])}, which is read as a number, and so as the same "
-                f"label as {first!r}. If they differ, put a letter before each label, or give a "
-                "data frame in which the column is a category.",
-                LangevinWarning,
-                stacklevel=2,
-            )
-            return
 
 
 def _dates(
@@ -317,8 +302,8 @@ def _refuse_damaged_numbers(distinct: _Distinct, cells: list[Any], words: list[A
     if _is_minority(distinct, words, cells):
         raise InputError(
             f"Found {distinct.point_to(words)}, which otherwise holds numbers. Correct or clear "
-            f"the cell (delete a row of units), or mark it as missing with "
-            f"{option('missing_values', words[0])}. "
+            f"the cell, mark it as missing with {option('missing_values', words[0])}, or skip a "
+            f"row of units with {option('skip_rows', 1)}. "
             "If the column is a category, write C(...) around it in a formula."
         )
     if len(words) > _FEW_LABELS and all(map(is_number_with_unit, words)):
@@ -343,6 +328,13 @@ def _numbers(distinct: _Distinct, cells: list[Any], conventions: Conventions) ->
         raise InputError(
             f"Found {distinct.point_to(bare)}, whose other cells have a percent sign. Write the "
             "sign in every cell or in none."
+        )
+    signs = {text: sign for text in texts if (sign := currency(text))}
+    first = next(iter(signs), "")
+    if others := [text for text, sign in signs.items() if sign != signs[first]]:
+        raise InputError(
+            f"Found {distinct.point_to(others)}, which also has {first!r}. Convert the amounts to "
+            "one currency."
         )
     return {cell: float(values.get(cell, cell)) for cell in cells}  # type: ignore[arg-type]
 

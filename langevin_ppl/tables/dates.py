@@ -67,9 +67,10 @@ def is_date(text: str) -> bool:
 
 
 def lacks_century(texts: Sequence[str], dates: pd.Series) -> bool:
-    """Whether years of two digits were put in two centuries, with a gap that suggests one."""
-    years = dates.dt.year[[re.search(r"\d{4}", text) is None for text in texts]]
-    return bool(years.max() - years.min() > 60)
+    """Whether years of two digits were put decades ahead, or far apart in two centuries."""
+    years = dates.dt.year
+    years = years[[str(year) not in text for year, text in zip(years, texts, strict=True)]]
+    return bool(years.max() - years.min() > 60 or years.max() > pd.Timestamp.now().year + 10)
 
 
 def in_days(dates: pd.Series, origin: pd.Timestamp) -> pd.Series:

@@ -1,7 +1,6 @@
 """Read the cells of a text file whose columns are set apart by a character or by whitespace."""
 
 import codecs
-import collections
 import csv
 import io
 import itertools
@@ -9,8 +8,9 @@ import logging
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,8 @@ from langevin_ppl.tables.columns import Conventions, find_conventions
 from langevin_ppl.tables.names import FILE_ROW, among, listing
 from langevin_ppl.tables.options import Request, option
 from langevin_ppl.tables.separators import WHITESPACE, find_separator, records, tidy_spaced
-from langevin_ppl.tables.spelling import is_number
+from langevin_ppl.tables.spelling import QUOTED_NA, is_number
+from langevin_ppl.tables.summaries import without_summaries
 
 Opener = Callable[[], IO[bytes]]
 
@@ -76,9 +77,9 @@ def _find_encoding(opener: Opener) -> str:
     return encoding
 
 
-def _first_lines(text: IO[str], header_row: int) -> list[str]:
+def _first_lines(text: IO[str], above: int) -> list[str]:
     """The lines from which to learn the layout."""
-    lines = list(itertools.islice(text, header_row))
+    lines = list(itertools.islice(text, above))
     for count, line in enumerate(text, 1):
         lines.append(line)
         if count >= layout.sample_rows(max(map(line.count, "\t;|, "))):
@@ -86,41 +87,57 @@ def _first_lines(text: IO[str], header_row: int) -> list[str]:
     return lines
 
 
-def _tidied(open_text: Callable[[], IO[str]]) -> Callable[[], IO[str]]:
+def _rewritten(
+    open_text: Callable[[], IO[str]], change: Callable[[str], str]
+) -> Callable[[], IO[str]]:
     with open_text() as text:
-        content = b"".join(tidy_spaced(line).encode() for line in text)
+        content = b"".join(change(line).encode() for line in text)
     return lambda: io.TextIOWrapper(io.BytesIO(content), "utf-8")
 
 
-def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataFrame, Conventions]:
-    options = request.options
+def _with_quoted_na(open_text: Callable[[], IO[str]]) -> Callable[[], IO[str]]:
+    """Neither pandas nor `csv` says which cells were quoted, so a quoted NA is marked first."""
     with open_text() as text:
-        lines = _first_lines(text, options.header_row or 0)
+        if not any('"NA"' in line for line in text):
+            return open_text
+    return _rewritten(open_text, lambda line: re.sub('(?<!")"NA"(?!")', f'"{QUOTED_NA}"', line))
+
+
+def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataFrame, Conventions]:
+    options, open_text = request.options, _with_quoted_na(open_text)
+    with open_text() as text:
+        lines = _first_lines(text, options.rows_above)
     separator = options.separator or find_separator(lines)
     if separator == WHITESPACE:
         lines = list(map(tidy_spaced, lines))
-        open_text = _tidied(open_text)
+        open_text = _rewritten(open_text, tidy_spaced)
     top = [[] if row[:1] and row[0][:4] == "sep=" else row for row in records(lines, separator)]
     layout.require_few_columns(max(map(len, top), default=0))
     start, names = layout.find_header(top, options.header_row)
     request.check_width(len(layout.filled(names)))
     is_quoted = all(line.startswith('"') for line in lines[start - 1 : start + 1])
-    names = _with_row_names(names, top[start:], is_quoted)
+    header, start = start, layout.skip_subheadings(top, start, options)
+    body = layout.first_table(top)[start:]
+    names = _with_row_names(names, body, is_quoted)
     with open_text() as text:
         rows: Iterable[list[str]] = itertools.islice(records(text, separator), start, None)
         if separator == WHITESPACE:  # A comment may happen to have a word for each column.
             rows = ([] if row and row[0].startswith("# ") else row for row in rows)
-        widths = _row_widths(rows, names, start, request.keep_blank_rows)
-    body = [row for row in top[start:] if len(row) >= len(names)]
+        widths = _row_widths(rows, names, header, start, layout.value_columns(body), request)
+    sample = [row for row, width in zip(top[start:], widths, strict=False) if width and row]
     conventions = find_conventions(
-        zip(*body, strict=False), options, point_is_safe=separator in ", ", typed=False
+        zip(*sample, strict=False), options, point_is_safe=separator in ", ", typed=False
     )
+    if is_quoted:  # Then text has quotes, and a bare NA is none.
+        conventions = replace(conventions, missing=conventions.missing | {"NA"})
     positions = range(max(len(names), widths.max(initial=0)))
     as_text = {p: object for p in positions if p >= len(names) or not request.wants(names[p])}
     is_labels = among(request.labels)  # As numbers, 007 could not be told from 7.
     as_text |= {p: object for p, name in enumerate(names) if is_labels(name)}
     is_data = widths > 0
-    usual = ["", "NA"] if options.missing_values is None else [""]
+    # Where NA may be a label, pandas must leave it.
+    is_missing = options.missing_values is None and "NA" in conventions.missing
+    usual = ["", "NA"] if is_missing else [""]
     with open_text() as text, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         cells = pd.read_csv(
@@ -141,12 +158,15 @@ def _parse(open_text: Callable[[], IO[str]], request: Request) -> tuple[pd.DataF
     if len(cells) != is_data.sum():
         raise csv.Error("its rows cannot be told apart")
     cells.index = pd.Index(start + 1 + np.flatnonzero(is_data), name=FILE_ROW)
+    cells = without_summaries(cells, conventions.decimal, new_rows=request.keep_blank_rows)
     return layout.name_columns(cells, names), conventions
 
 
-def _with_row_names(names: list[str], body: list[list[str]], is_quoted: bool) -> list[str]:
+def _with_row_names(names: list[str], body: Sequence[layout.Row], is_quoted: bool) -> list[str]:
     """R's write.table leaves the name of its index column out altogether, and quotes the rest."""
-    rows = [row for row in body if layout.filled(row) and not layout.is_comment(row)]
+    rows = [
+        row for row in body if len(row) > 1 and layout.filled(row) and not layout.is_comment(row)
+    ]
     firsts = [row[0] for row in rows]
     one_more = all(len(row) == len(names) + 1 for row in rows) and any(x[-1].strip() for x in rows)
     counts_up = firsts[:3] == ["1", "2", "3"][: len(rows)]
@@ -167,7 +187,12 @@ def _with_row_names(names: list[str], body: list[list[str]], is_quoted: bool) ->
 
 
 def _row_widths(
-    rows: Iterable[list[str]], names: list[str], start: int, keep_blank: bool
+    rows: Iterable[list[str]],
+    names: list[str],
+    header: int,
+    start: int,
+    values: set[int],
+    request: Request,
 ) -> np.ndarray:
     """The number of cells of each data row, and 0 for any other row.
 
@@ -176,27 +201,28 @@ def _row_widths(
     named = layout.filled(names)[-1] + 1
     widths: list[int] = []
     misfits = []
-    last: collections.deque[Any] = collections.deque(maxlen=layout.SAMPLE_ROWS)
-    for row in rows:
-        width = len(row)
-        if width == named and (row[0].strip() or row[-1].strip()):
-            pass
-        elif layout.is_comment(row) and width != len(names):
-            width, row = 0, []
-        elif not layout.filled(row):
-            # In a table of one column, an empty line is an empty cell.
-            width = named if keep_blank and (width >= named or named == 1) else 0
-        elif width < named or layout.filled(row)[-1] >= len(names):
-            misfits.append(len(widths))
-        widths.append(width)
-        last.append(row)
-    end = len(widths) - len(last) + layout.count_data_rows(list(last), start + len(widths), named)
-    if named == 1 and keep_blank and last and last[-1] == [""]:
-        end = len(widths)  # pandas writes a missing last value as "".
+
+    def measured() -> Iterator[list[str]]:
+        for row in rows:
+            width = len(row)
+            if width == named and (row[0].strip() or row[-1].strip()):
+                pass
+            elif layout.is_comment(row) and width != len(names):
+                width, row = 0, []
+            elif not layout.filled(row):
+                # In a table of one column, an empty line is an empty cell.
+                width = named if request.keep_blank_rows and (width >= named or named == 1) else 0
+            elif width < named or layout.filled(row)[-1] >= len(names):
+                misfits.append(len(widths))
+            widths.append(width)
+            # pandas writes a missing value as "" when it is alone in its row.
+            yield ["NA"] if width == 1 and row == [""] else row
+
+    end = layout.count_rows(measured(), start, named, values) or len(widths)
     if misfits and misfits[0] < end:
         raise InputError(
             f"Row {start + misfits[0] + 1} has {widths[misfits[0]]} cells, but the header in row "
-            f"{start} has {named}. Put cells that contain the separator in quotes, and give every "
+            f"{header} has {named}. Put cells that contain the separator in quotes, and give every "
             "row all its separators. If the separator or the header is another one, give "
             "--separator or --header-row (separator= or header_row= in Python)."
         )

@@ -75,8 +75,6 @@ def from_arrow_table(table: Any) -> pd.DataFrame:
         for each in noted.get("columns", ())
         if each["pandas_type"] == "categorical" and "pyarrow" not in each["numpy_type"]
     }
-    # pandas and R store categories in the user's order, and others in the order of the rows.
-    is_from_r = b"r" in (table.schema.metadata or {})
     names, columns = [], []
     for index in noted.get("index_columns", ()):
         if isinstance(index, dict) and index["name"] is not None:  # A range is not stored.
@@ -84,9 +82,12 @@ def from_arrow_table(table: Any) -> pd.DataFrame:
             if len(counter) == len(table) and index["name"] not in table.column_names:
                 names.append(index["name"])
                 columns.append(pd.Series(counter))
-    for name, values in zip(table.column_names, table.columns, strict=True):
-        if not name.startswith("__index_level_"):
-            column = _from_arrow(values, has_order=is_from_r or name in categories)
+    for field, values in zip(table.schema, table.columns, strict=True):
+        if not (name := field.name).startswith("__index_level_"):
+            # A dictionary is in the user's order, as R's factors are, unless it comes from an Arrow
+            # column of pandas or from Polars, which alone has unsigned codes.
+            is_polars = str(getattr(field.type, "index_type", "")).startswith("uint")
+            column = _from_arrow(values, has_order=name in categories if noted else not is_polars)
             names.append(name)
             columns.append(column.astype("category") if name in categories else column)
     return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(names, axis=1)

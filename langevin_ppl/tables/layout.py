@@ -1,18 +1,21 @@
 """Find the table within a sheet: its header, and the rows above and below that are not data."""
 
+import collections
+import datetime
 import itertools
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.tables.columns import label_text
+from langevin_ppl.tables.dates import is_date
 from langevin_ppl.tables.names import listing
-from langevin_ppl.tables.options import option
-from langevin_ppl.tables.spelling import is_number
+from langevin_ppl.tables.options import ReadOptions, option
+from langevin_ppl.tables.spelling import MISSING, MISSING_NUMBER, is_number
 
 Row = Sequence[Any]
 
@@ -20,13 +23,8 @@ Row = Sequence[Any]
 SAMPLE_ROWS = 200
 MOST_COLUMNS = 100_000
 _SAMPLE_CELLS = 100_000
-_TOTAL = re.compile(
-    r"((grand |sub-?|overall )?(totals?|averages?|means?)|avg\.?|sum|summe|gesamt|totale|totaal"
-    r"|mittelwert|durchschnitt|moyenne|promedio)\s*:?",
-    re.I,
-)
-# These are a summary only beside one of the above.
-_STATISTIC = re.compile(r"(median|sd|std\.?( ?dev\.?)?|min(imum)?|max(imum)?|count)\s*:?", re.I)
+# A block with fewer cells than this, above a blank row, may be the details of an export.
+_SMALLEST_TABLE = 8
 
 
 def sample_rows(width: int) -> int:
@@ -63,13 +61,27 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> tuple[int, list[
         width = max(len(row) for row in rows if not is_comment(row))
         return 0, [f"x{position + 1}" for position in range(width)]
     if header_row is None:
-        header_row = _guess_header(rows) + 1
+        header_row = _guess_header(first_table(rows)) + 1
         _require_names(rows, header_row)
     elif header_row > len(rows) or not filled(rows[header_row - 1]):
         raise InputError(f"header_row={header_row} is an empty row. Rows count from 1.")
     names = ["" if is_blank(cell) else label_text(cell) for cell in rows[header_row - 1]]
     names[0] = names[0].removeprefix("# ")
     return header_row, names
+
+
+def first_table(rows: Sequence[Row]) -> Sequence[Row]:
+    """The rows up to the first blank one that follows names and some rows with numbers."""
+    size, named = 0, False
+    for number, row in enumerate(rows):
+        width = len(filled(row))
+        if not width and named and size >= _SMALLEST_TABLE:
+            return rows[:number]
+        if any(map(is_number, row)):
+            size += width
+        else:
+            size, named = 0, width > 1
+    return rows
 
 
 def _guess_header(rows: Sequence[Row]) -> int:
@@ -82,9 +94,15 @@ def _guess_header(rows: Sequence[Row]) -> int:
         if is_comment(rows[n]) or (len(cells[n]) == 2 and _is_export_detail(rows[n]))
     }
     plain = [number for number in occupied if number not in remarks] or occupied
-    counts = pd.Series([position for number in plain for position in cells[number]])
-    shares = counts.value_counts() / len(plain)
-    used = sorted(shares.index[shares >= shares.max() / 2])
+    # Titles and notes have no say in which columns there are, however many they are.
+    has_columns = sum(len(cells[number]) > 1 for number in plain) > 2
+    votes: collections.Counter[int] = collections.Counter()
+    for number in plain:
+        votes.update(
+            dict.fromkeys(cells[number], min(len(cells[number]) - 1, 2) if has_columns else 1)
+        )
+    most = max(votes.values())
+    used = sorted(position for position, count in votes.items() if 2 * count >= most)
     needed = set(used[1:] or used)  # An index column has no name.
 
     def has_numbers(number: int) -> bool:
@@ -163,41 +181,89 @@ def _require_names(rows: Sequence[Row], number: int) -> None:
         )
 
 
-def count_data_rows(last_rows: Sequence[Row], last_number: int, width: int) -> int:
-    """How many of a table's last rows are data, rather than blanks, notes or a row of totals."""
-    end = len(last_rows)
-    while end and _could_be_note(last_rows[end - 1], width):
-        end -= 1
-    # A lone cell is data, unless a blank row or a missing separator sets it apart as a note.
-    while end < len(last_rows) and filled(last_rows[end]) and len(last_rows[end]) > 1:
-        end += 1
-    if end == 0:
-        return len(last_rows)
-    firsts = [label_text(next(itertools.filterfalse(is_blank, row), "")) for row in last_rows]
-    summary = end
-    while summary > 1 and _is_summary(firsts[summary - 1], firsts):
-        summary -= 1
-    if any(map(_TOTAL.fullmatch, firsts[summary:end])):
-        end = summary
-    for position in range(end, len(last_rows)):
-        if firsts[position] and not is_comment(last_rows[position]):
-            number = last_number - len(last_rows) + position + 1
-            warnings.warn(
-                f"Left out row {number}, which starts with {firsts[position][:60]!r}: it looks "
-                "like a total or a note below the table.",
-                LangevinWarning,
-                stacklevel=2,
-            )
+def _is_value(cell: Any) -> bool:
+    is_text = isinstance(cell, str)
+    return is_number(cell) or (
+        is_date(cell.strip()) if is_text else isinstance(cell, datetime.date)
+    )
+
+
+def _is_word(cell: Any) -> bool:
+    is_text = isinstance(cell, str) and cell.strip().lower() not in MISSING | MISSING_NUMBER
+    return is_text and not _is_value(cell)
+
+
+def value_columns(body: Sequence[Row]) -> set[int]:
+    """The columns that hold mostly numbers or dates in the first rows."""
+    votes: collections.Counter[int] = collections.Counter()
+    for row in [row for row in body if len(filled(row)) > 1][:20]:
+        votes.update({position: _is_value(x) - _is_word(x) for position, x in enumerate(row[:100])})
+    return set(+votes)
+
+
+def _misplaced_words(row: Row, values: Collection[int]) -> list[str]:
+    """The words in the columns of values, of a row that has no value there."""
+    cells = [row[position] for position in sorted(values) if position < len(row)]
+    return [] if any(map(_is_value, cells)) else list(filter(_is_word, cells))
+
+
+def skip_subheadings(top: Sequence[Row], start: int, options: ReadOptions) -> int:
+    """How many rows precede the data. Units or questions under the header must be skipped."""
+    if options.skip_rows is not None:
+        return start + options.skip_rows
+    body = first_table(top)[start:]
+    values, count = value_columns(body[2:]), 0
+    for number, row in enumerate(body[:4]):
+        seen = {*(options.missing_values or ()), *itertools.chain(*body[4:20])}
+        words = [word for word in _misplaced_words(row, values) if word not in seen]
+        is_heading = number == count and len(words) > 1 and not is_comment(row)
+        if is_heading or any(str(cell).startswith('{"ImportId"') for cell in row):
+            count = number + 1
+    if count:
+        raise InputError(
+            f"Row {start + 1} ({listing([body[0][x] for x in filled(body[0])], 3)}) seems to "
+            f"describe the columns, as units or questions do. To start the data in row "
+            f"{start + count + 1}, give {option('skip_rows', count)}; if it is data, give 0."
+        )
+    return start
+
+
+def count_rows(rows: Iterable[Row], start: int, width: int, values: Collection[int]) -> int:
+    """How many of the rows under a header are the table's.
+
+    It ends at a blank row or a note, unless its data go on below without a new heading.
+    """
+    end = run = 0
+    below: tuple[int, Any] | None = None
+    for number, row in enumerate(rows):
+        if number == end and len(row) > 1 and not (is_blank(row[-1]) or is_blank(row[-2])):
+            end, run = end + 1, run + 1  # The usual row, quickly.
+            continue
+        cells = filled(row)
+        if not cells or (is_comment(row) and len(row) != width):
+            continue
+        is_apart, is_lone = number > end, len(cells) == 1 < width
+        has_words = (is_apart or is_lone) and bool(_misplaced_words(row, values))
+        if is_lone and (below or not is_number(row[cells[0]])):
+            is_data = len(row) > 1 and not (is_apart or has_words)
+        else:
+            is_data = not is_apart or len(row) >= width
+        # Where every other row is blank, a blank row sets nothing apart.
+        is_heading = has_words and not is_lone and run > 1
+        if is_data and not is_heading:
+            end, run, below = number + 1, 1 if is_apart else run + 1, None
+        else:
+            below = below or (start + number + 1, row[cells[0]])
+            if is_heading:
+                break
+    if below and end:
+        warnings.warn(
+            f"Left out row {below[0]}, which starts with {listing(below[1:])}, and all below it: "
+            "the table seems to end above. If it goes on, delete what interrupts it.",
+            LangevinWarning,
+            stacklevel=2,
+        )
     return end
-
-
-def _is_summary(label: str, labels: list[str]) -> bool:
-    return bool(_TOTAL.fullmatch(label) or _STATISTIC.fullmatch(label)) and labels.count(label) == 1
-
-
-def _could_be_note(row: Row, width: int) -> bool:
-    cells = [row[position] for position in filled(row)]
-    return not cells or (width > 1 and len(cells) == 1 and not is_number(cells[0]))
 
 
 def name_columns(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:

@@ -1,11 +1,14 @@
 """Find a column by the name a user typed, and point to rows in messages."""
 
+import datetime
 import difflib
 import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from langevin_ppl.errors import InputError, LangevinWarning
@@ -17,6 +20,15 @@ FILE_ROW = "file row"
 def clean_text(text: str) -> str:
     """Text without the differences that nobody can see: padding and the encoding of accents."""
     return unicodedata.normalize("NFC", text.strip().strip("\0\ufeff\u200b").strip())
+
+
+def label_text(cell: Any) -> str:
+    """A cell as a label, with 3.0 the same label as 3."""
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    return clean_text(str(cell))
 
 
 def _folded(name: str) -> str:
@@ -59,7 +71,7 @@ def require_column(name: str, columns: Collection[str]) -> str:
 
 def without_slips(label: str) -> str:
     """The same for labels that differ only as a slip of typing would make them."""
-    return re.sub(r"\s+", " ", _folded(label)).rstrip(".")
+    return re.sub(r"\.0*$|\.+$", "", re.sub(r"\s+", " ", _folded(label)))
 
 
 def warn_of_alike_labels(column: str, labels: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from langevin_ppl.errors import InputError, require_count
+from langevin_ppl.errors import InputError, optional_count
 from langevin_ppl.tables.names import among
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
@@ -26,6 +26,7 @@ class ReadOptions:
     sheet: str | int | None = None
     missing_values: Collection[str] | None = None
     date_format: str | None = None
+    skip_rows: int | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -53,12 +54,17 @@ class ReadOptions:
                 raise InputError(
                     f"date_format={self.date_format!r} cannot be used. Give one such as '%d/%m/%Y'."
                 )
-        if self.header_row is not None:
-            self.header_row = require_count("header_row", self.header_row, minimum=0)
+        self.header_row = optional_count("header_row", self.header_row, minimum=0)
+        self.skip_rows = optional_count("skip_rows", self.skip_rows, minimum=0)
         if self.missing_values is not None:
             given = self.missing_values
             values = [given] if isinstance(given, str | int | float) else given
             self.missing_values = {"", *(str(value).strip() for value in values)}
+
+    @property
+    def rows_above(self) -> int:
+        """How many rows are said to precede the data."""
+        return (self.header_row or 0) + (self.skip_rows or 0)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ def read_table(
     sheet: str | int | None = None,
     missing_values: Collection[str] | None = None,
     date_format: str | None = None,
+    skip_rows: int | None = None,
 ) -> pd.DataFrame:
     """Read a table as it was saved, or raise an `InputError` that says what is ambiguous.
 
@@ -32,7 +33,7 @@ def read_table(
         source: A CSV, TSV, Excel or Parquet file, as a path or an open file; "-" for standard
             input; a pandas or Polars data frame; or a dictionary of columns.
         columns: Return only these. Faults in the cells of other columns are then ignored.
-        labels: Columns in which words may stand among numbers.
+        labels: Columns of ids or categories. Words may stand among numbers, and 007 is not 7.
         separator: The character between cells, or "tab".
         decimal: "." or ",". The other one then groups thousands.
         encoding: Such as "cp1250", for text that is neither Unicode nor cp1252.
@@ -40,6 +41,7 @@ def read_table(
         sheet: The name of a workbook's sheet, or its number counting from 1.
         missing_values: The spellings of "missing", in place of the usual ones.
         date_format: Such as "%d/%m/%Y", for dates that could be read in more than one way.
+        skip_rows: How many rows under the header are not data, such as one of units.
 
     >>> import io
     >>> read_table(io.StringIO("dose;mass\\n0,5;1.200\\n1,5;n/a\\n"))
@@ -48,7 +50,7 @@ def read_table(
     1   1.5     NaN
     """
     options = ReadOptions(
-        separator, decimal, encoding, header_row, sheet, missing_values, date_format
+        separator, decimal, encoding, header_row, sheet, missing_values, date_format, skip_rows
     )
     cells, conventions = read_cells(
         source, Request(options, columns, keep_blank_rows=False, labels=labels)

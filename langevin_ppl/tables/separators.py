@@ -51,10 +51,24 @@ def find_separator(lines: list[str]) -> str:
     if len(lines) > 1 and all(is_number(line) for line in lines[1:]) and "," not in lines[0]:
         return WHITESPACE if _is_spaced(lines, None) else ";"  # One column may have decimal commas.
     # Commas come last because they also occur inside cells, and the first of equals wins.
-    agreements = {separator: _agreement(lines, separator)[0] for separator in "\t;|,"}
+    extents = {separator: _extent(lines, separator) for separator in "\t;|,"}
+    rows = max(extents.values(), key=len)
+    if len(rows) > 2 and rows[-1] - rows[0] < 2 * len(rows):  # Titles and notes have no say.
+        lines = lines[max(rows[0] - 1, 0) : rows[-1] + 1]
+    agreements = {separator: _agreement(lines, separator)[0] for separator in extents}
     best = max(agreements, key=agreements.__getitem__)
     rival = best if agreements[best] else None
     return WHITESPACE if _is_spaced(lines, rival) else rival or ","
+
+
+def _extent(lines: list[str], separator: str) -> list[int]:
+    """Which lines are split into several cells with a number among them, and equally many."""
+    widths = collections.defaultdict(list)
+    for number, line in enumerate(lines):
+        for row in _split([line], separator):
+            if len(row) > 1 and any(map(is_number, row)):
+                widths[len(row)].append(number)
+    return max(widths.values(), key=len, default=[])
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:

@@ -18,7 +18,7 @@ from langevin_ppl.tables.dtypes import from_arrow_table, from_polars, plain_colu
 from langevin_ppl.tables.layout import require_few_columns, sample_rows
 from langevin_ppl.tables.names import clean_text
 from langevin_ppl.tables.options import ReadOptions, Request
-from langevin_ppl.tables.workbook import read_sheets, table_in
+from langevin_ppl.tables.workbook import read_workbook, table_in
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def read_cells(source: Any, request: Request) -> tuple[pd.DataFrame, Conventions
     if start == b"PAR1":
         return _typed(_read_binary(opener, read_parquet, "Parquet file"), request.options)
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        return table_in(_read_binary(opener, read_sheets, "workbook"), request)
+        return table_in(_read_binary(opener, read_workbook, "workbook"), request)
     if start.startswith(b"\x1f\x8b"):
         content = _read_binary(opener, lambda stream: gzip.decompress(stream.read()), "gzip file")
         return read_delimited(lambda: io.BytesIO(content), request)

@@ -11,6 +11,10 @@ MISSING = frozenset(
 )
 # Among numbers these mean "missing". Among labels they can be labels, as in "+" and "-".
 MISSING_NUMBER = frozenset({"-", "--", "–", "—", "..", "none", "nil"})
+# So do these, which are also names. Among labels they need the table's numbers to vouch for them.
+ALSO_NAMES = frozenset({"Na", "na", "Nan", "Null"})
+# How a text file's "NA" in quotes arrives. Cleaning takes the invisible mark away.
+QUOTED_NA = "NA\u200b"
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -68,6 +72,12 @@ def is_number(cell: Any) -> bool:
 
 def is_number_with_unit(text: str) -> bool:
     return _WITH_UNIT.fullmatch(text) is not None
+
+
+def currency(text: str) -> str:
+    """The sign of an amount's currency, or ""."""
+    sign = re.search("[$€£¥₹]", unicodedata.normalize("NFKC", text))
+    return sign[0] if sign else ""
 
 
 def decimal_votes(texts: Iterable[str]) -> dict[str, int]:

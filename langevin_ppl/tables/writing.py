@@ -7,7 +7,7 @@ from typing import IO, Any
 import pandas as pd
 
 from langevin_ppl.files import naming_failures, replacing
-from langevin_ppl.tables.spelling import is_number
+from langevin_ppl.tables.spelling import QUOTED_NA, is_number
 from langevin_ppl.text import escaped
 
 
@@ -54,6 +54,6 @@ def _inert(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     # An unquoted carriage return would start a new row, and with it a new chance of a formula.
-    text = cell.replace("\r\n", "\n").replace("\r", "\n")
+    text = "NA" if cell == QUOTED_NA else cell.replace("\r\n", "\n").replace("\r", "\n")
     risky = text.startswith(("\t", "\n")) or text.lstrip().startswith(tuple("=+-@＝＋－＠"))
     return f"'{text}" if risky and not (is_number(text) and text[-1].isdigit()) else text

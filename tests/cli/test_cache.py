@@ -29,3 +29,19 @@ def test_a_second_regression_loads_its_programs_and_reads_the_new_data(tmp_path)
     kept = fit(2 * x + noise)
     assert len(kept) >= 4
     assert fit(100 - 50 * x + 7 * noise) == kept
+
+
+@pytest.mark.slow
+def test_the_cache_stays_within_its_limit(tmp_path):
+    (folder := tmp_path / "jax").mkdir()
+    (folder / "unlimited-cache").write_bytes(bytes(50_000))
+    code = (
+        "import jax; from langevin_ppl.cli import runtime; runtime._CACHE_BYTES = 10_000; "
+        "runtime.start_jax(); [jax.jit(lambda x: x + n)(1.0) for n in range(12)]"
+    )
+    variables = {"LANGEVIN_PPL_CACHE_DIR": str(tmp_path), "LANGEVIN_PPL_NO_CACHE": "0"}
+    environment = os.environ | variables | {"JAX_COMPILATION_CACHE_DIR": ""}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    sizes = [path.stat().st_size for path in folder.glob("*-cache")]
+    assert 0 < len(sizes) < 12
+    assert sum(sizes) <= 10_000

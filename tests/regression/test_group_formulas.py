@@ -1,6 +1,7 @@
 """Group terms from text to rows, without fitting."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,13 @@ from langevin_ppl import InputError, LangevinWarning, load, regress
 from langevin_ppl.regression.formula.groupings import UNKNOWN
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.families import find_family
-from langevin_ppl.regression.observations import as_rows, observe, predictor_columns, read_new_rows
+from langevin_ppl.regression.observations import (
+    as_rows,
+    observe,
+    observe_again,
+    predictor_columns,
+    read_new_rows,
+)
 from langevin_ppl.tables.options import ReadOptions
 
 TABLE, GAUSSIAN = simulated(), find_family("gaussian")
@@ -123,7 +130,7 @@ def test_doses_may_name_groups():
         build("y ~ (b | b)")
 
 
-@pytest.mark.parametrize("label", [10, "10", 10.0, " 10", "10.0", "010", np.float32(10)])
+@pytest.mark.parametrize("label", [10, "10", 10.0, " 10", "10.0", np.float32(10)])
 @pytest.mark.parametrize("fitted", [[1, 2, 10], ["1", "2", "10"], [1.0, 2.0, 10.0]])
 def test_an_id_is_the_same_however_it_is_written(fitted, label):
     design = build("y ~ (1 | g)", TABLE[:30].assign(g=fitted * 10))[0]
@@ -132,35 +139,59 @@ def test_an_id_is_the_same_however_it_is_written(fitted, label):
     assert new_rows(design, {"g": [label, "new"]}, "zero")[0].codes.tolist() == [code, UNKNOWN]
 
 
-@pytest.mark.parametrize("formula", ["y ~ (1 | g)", "y ~ C(g)"])
-def test_plot_1_10_is_not_taken_for_plot_1_1_in_silence(formula, tmp_path):
-    table = TABLE.assign(g=["1.1", "1.2", "1.10", "2.1"] * 100)
-    table.to_csv(path := tmp_path / "plots.csv", index=False)
-    for source in (path, table):
-        with pytest.warns(LangevinWarning, match="'1.10' in .* same label as '1.1'"):
-            build(formula, source)
-    design = build(formula, table.astype({"g": "category"}))[0]
-    path.write_text("g,x\n1.10,0.5\n2.1,0.5\n")
-    assert read_new_rows(design, path, ReadOptions())["g"].tolist() == ["1.10", "2.1"]
-
-
-@pytest.mark.parametrize("formula", ["y ~ (1 | g)", "y ~ C(g)"])
-@pytest.mark.parametrize(("first", "last"), [("7", "007"), ("100", "1E2"), ("1.1", "1.10")])
-def test_ids_that_merge_are_named_however_late_they_come(formula, first, last):
-    text = "y,g\n" + "1,1\n2,2\n" * 2000 + f"3,{first}\n4,{last}\n"
-    with pytest.warns(LangevinWarning, match=f"'{last}' in row 4003 .* same label as '{first}'"):
-        build(formula, io.StringIO(text))
+def levels(design):
+    return design.groupings[0].levels if design.groupings else design.levels["C(g)"]
 
 
 @pytest.mark.filterwarnings("error")
-def test_padded_ids_find_their_own_group():
+@pytest.mark.parametrize("formula", ["y ~ (1 | g)", "y ~ C(g)"])
+@pytest.mark.parametrize(("first", "last"), [("7", "007"), ("100", "1E02"), ("2.1", "2.10")])
+def test_ids_are_as_written_however_late_they_come(formula, first, last):
+    table = pd.DataFrame({"y": range(402), "g": ["1", "2"] * 200 + [first, last]})
+    for source in (table, *(io.StringIO(table.to_csv(index=False, quoting=x)) for x in (0, 1))):
+        assert levels(build(formula, source)[0]) == ["1", "2", first, last]
+
+
+@pytest.mark.parametrize(("fitted", "new"), [("7", "007"), ("007", "7"), ("1.1", "1.10")])
+def test_another_spelling_of_an_id_is_a_new_group(fitted, new):
+    design = build("y ~ (1 | g)", io.StringIO(f"y,g\n1,{fitted}\n2,8\n4,8\n7,8\n"))[0]
+    with pytest.warns(LangevinWarning, match=f"'{new}' is taken for another label"):
+        rows = new_rows(design, io.StringIO(f"g,x\n{new},1\n{fitted},1\n"), "sample")
+    assert rows[0].codes.tolist() == [UNKNOWN, 0]
+    assert new_rows(design, {"g": [float(new)]})[0].codes == [0]  # A number has no spelling.
+
+
+def test_a_number_finds_no_group_among_two_spellings():
     design = build("y ~ (1 | g)", TABLE.assign(g=["007", "07", "8", "008"] * 100))[0]
-    levels = design.groupings[0].levels
-    assert new_rows(design, io.StringIO("g,x\n008,1\n"))[0].codes == [levels.index("008")]
     assert new_rows(design, {"g": [7]}, "zero")[0].codes == [UNKNOWN]
-    design = build("y ~ (1 | g)", io.StringIO("y,g\n1,007\n2,8\n3,8.0\n"))[0]
-    codes = new_rows(design, io.StringIO("g,x\n007,1\nnew,1\n"), "sample")[0].codes
-    assert codes.tolist() == [0, UNKNOWN]
+    with pytest.warns(LangevinWarning, match="'8' and '8.0'"):
+        build("y ~ (1 | g)", io.StringIO("y,g\n1,7\n2,8\n3,8.0\n"))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("formula", "names"),
+    [
+        ("y ~ g + (1 | g)", ["g"]),
+        ("y ~ C(g)", ["C(g)[T.1.50]"]),
+        ("y ~ C(g * 2)", ["C(g * 2)[T.3]"]),
+        ("y ~ C(g, Treatment(1.5))", ["C(g, Treatment(1.5))[T.0.50]"]),
+        ("y ~ C(g, levels=[1.5, 0.5])", ["C(g, levels=[1.5, 0.5])[T.0.5]"]),
+    ],
+)
+def test_a_formula_may_still_take_padded_numbers_by_value(formula, names):
+    text = "y,g\n1,0.50\n2,1.50\n4,1.50\n9,0.50\n"
+    design, fitted = build(formula, io.StringIO(text))
+    assert design.names[1:] == names
+    again = observe_again(design, GAUSSIAN, io.StringIO(text), "drop", ReadOptions())
+    np.testing.assert_array_equal(again.X, fitted.X)
+
+
+def test_a_released_fit_still_takes_ids_by_value():
+    fit = load(Path(__file__).parents[1] / "storage/0.2.0/mixed.nc")
+    design = build("y ~ (1 | g)", io.StringIO("y,g\n1,7\n2,8\n4,8\n"))[0]
+    design = replace(design, states=fit._design.states)
+    assert new_rows(design, io.StringIO("g,x\n007,1\n"))[0].codes == [0]
 
 
 def test_a_group_called_none_is_found_when_it_stands_alone():
@@ -173,8 +204,9 @@ def test_long_ids_in_a_file_stay_apart(tmp_path):
     TABLE.assign(g=ids * 100).to_csv(path := tmp_path / "long.csv", index=False)
     assert build("y ~ (1 | g)", path)[0].groupings[0].levels == ids
     TABLE.assign(g=[*ids * 99, *ids[:3], ""]).to_csv(path, index=False)
-    with pytest.raises(InputError, match="last digits"), pytest.warns(match="same label"):
-        build("y ~ (1 | g)", path)
+    assert build("y ~ (1 | g)", path)[0].groupings[0].levels == ids
+    with pytest.raises(InputError, match="last digits"):
+        build("y ~ (1 | g)", pd.read_csv(path))
 
 
 def test_all_below_a_new_ancestor_is_new():

@@ -2,10 +2,15 @@
 
 import io
 
+import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 from langevin_ppl import InputError, LangevinWarning, read_table
+from langevin_ppl.tables.options import ReadOptions
+from langevin_ppl.tables.reading import read_columns
+from langevin_ppl.tables.spelling import is_number
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -124,15 +129,122 @@ def test_a_header_that_does_not_fit_is_refused(text, message):
         read(text)
 
 
-@pytest.mark.parametrize("ending", ["Average", "Mean:", "Total,5,12\nAverage", "Mean,2,6\nSD"])
-def test_a_summary_below_the_table_is_left_out(ending):
-    with pytest.warns(LangevinWarning, match="Left out row"):
-        assert read(f"site,a,b\nElm,2,5\nOak,3,7\n{ending},2.5,6\n", columns=["a", "b"]) == AB
+SITES = "site,a,b\nElm,1,9\nOak,2,8\nAsh,3,7\nFir,4,6\nYew,5,5\nBox,6,4\n"
 
 
-def test_a_label_that_only_looks_like_a_summary_is_data():
-    assert read("mark,a\nAverage,1\nGood,2\nAverage,3\n")["a"] == [1, 2, 3]
-    assert read("name,a\nAnn,1\nMax,2\n")["a"] == [1, 2]
+def excel(text):
+    rows = [
+        [float(x) if is_number(x) else x for x in line.split(",")] for line in text.splitlines()
+    ]
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(file := io.BytesIO())
+    return io.BytesIO(file.getvalue())
+
+
+@pytest.mark.parametrize("container", [io.StringIO, excel])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        *[",21,39", "Total,21,39", "合計,21,39", "\nAll,21,39", ",21,", "Total,21,0.54"],
+        *["Mean:,3.5,6.5", ",3.5,6.5", "Total,21,39\nAverage,3.5,6.5"],
+        *["Min,1,4\nMean,3.5,6.5\nSD,1.87,1.87", "\nSource: us\n2019.", "\nBy Ann, Bo and Cy"],
+        *["\nk,v,w\n" + "x,1,2\n" * 30, "\nTable 2\nk,v,w,z\n" + "x,1,2,3\n" * 30, "\n" + SITES],
+    ],
+    ids=lambda ending: ending[:24],
+)
+def test_what_lies_below_the_table_is_left_out_with_one_message(ending, container):
+    with pytest.warns(LangevinWarning, match="Left out rows? (8|9)") as caught:
+        assert read_table(container(SITES + ending)).to_dict("list") == read(SITES)
+    assert len(caught) == 1
+
+
+def test_a_total_may_come_first():
+    with pytest.warns(LangevinWarning, match="Left out row 2"):
+        assert read(SITES.replace("Elm", "Nation,21,39\nElm"), columns=["a"])["a"] == [*range(1, 7)]
+
+
+@pytest.mark.parametrize("last", ["Total,7,3", "Average,3,2", "Max,6,9", "Mean,3.5,9", "\nBay,4,7"])
+def test_a_row_whose_numbers_sum_nothing_up_is_data(last):
+    assert read(SITES + last)["site"][-1] == last.split(",")[0].strip()
+
+
+def test_rows_of_data_are_hardly_ever_taken_for_summaries():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        values = rng.integers(0, rng.choice([2, 5, 40]), (rng.integers(3, 12), rng.integers(1, 4)))
+        table = pd.DataFrame(values).add_prefix("x")
+        assert read(table.to_csv(index=False)) == table.to_dict("list")
+    centre = "t,p,y\n150,10,3.1\n200,10,4.5\n150,90,5.2\n200,90,7.7\n175,50,6.1\n"
+    assert len(read(centre)["y"]) == 5
+
+
+def test_a_row_at_the_means_can_be_predicted():
+    rows = read_columns(io.StringIO(SITES + ",3.5,6.5"), ReadOptions(), None, keep_blank_rows=True)
+    assert len(rows) == 7
+
+
+@pytest.mark.parametrize("separator", ["\t", ";", ","])
+@pytest.mark.parametrize("note", ['"Query {}: deaths, by year"', '"201{}."', "See a, b; or c{}"])
+def test_many_notes_do_not_decide_how_the_table_is_read(separator, note):
+    table, notes = SITES.replace(",", separator), [note.format(n % 10) + "\n" for n in range(12)]
+    with pytest.warns(LangevinWarning, match="row 8, which starts with '---'") as caught:
+        assert read("".join([table, '"---"\n', *notes])) == read(SITES)
+    assert len(caught) == 1
+    assert read("".join([*notes, "\n", table])) == read(SITES)
+
+
+SURVEY = (
+    'id,Q1\nResponse ID,"How old, in years?"\n"{""ImportId"":""_id""}","{""ImportId"":""Q1""}"\n'
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "expected"),
+    [
+        (SURVEY + "R_1,young\nR_2,old\n", 2, {"id": ["R_1", "R_2"], "Q1": ["young", "old"]}),
+        (SURVEY + "R_1,30\nR_2,41\n", 2, {"id": ["R_1", "R_2"], "Q1": [30, 41]}),
+        ("a,b\nkg,m/s\n2,5\n3,7\n", 1, AB),
+        ("a b\n[kg] [%]\n2 5\n3 7\n", 1, AB),
+        ("a,b\nkg,\n2,5\n3,7\n", 1, AB),
+    ],
+)
+def test_rows_under_the_header_are_named_and_can_be_skipped(text, count, expected):
+    with pytest.raises(InputError, match=f"(?i)row 2.*--skip-rows {count}"):
+        read(text)
+    assert read(text, skip_rows=count) == expected
+
+
+def workbook(change):
+    book = openpyxl.load_workbook(excel(SITES))
+    change(book)
+    book.save(file := io.BytesIO())
+    return io.BytesIO(file.getvalue())
+
+
+def test_a_hidden_sheet_is_read_only_when_asked_for():
+    def hide(book):
+        sheet = book.create_sheet("old", 0)
+        for row in (["a", "b"], [2, 5], [3, 7]):
+            sheet.append(row)
+        sheet.sheet_state, book.active = "hidden", 1
+
+    assert read_table(workbook(hide)).to_dict("list") == read(SITES)
+    assert read_table(workbook(hide), sheet="old").to_dict("list") == AB
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda book: book.active.cell(3, 2, "=B2+1"), "B3 holds a formula with no stored value"),
+        (lambda book: book.active.merge_cells("A2:A4"), "A3 is merged"),
+    ],
+)
+def test_a_cell_that_only_seems_blank_is_named(change, cause):
+    with pytest.raises(InputError, match=cause):
+        read_table(workbook(change))
+    assert read_table(workbook(change), columns=["b"])["b"].tolist() == read(SITES)["b"]
 
 
 def wide(width):

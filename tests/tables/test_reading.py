@@ -170,6 +170,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(content, message, options
         ("a,b\n3,x\n10⁶,y\n4,z\n", "'10⁶' in row 3"),
         ("a,b\n3,x\n12¹,y\n4,z\n", "'12¹' in row 3"),
         ("a,b\n12%,x\n15,y\n0,z\n", "'15' in row 3.*percent"),
+        ("a,b\n$10,x\n€10,y\n£10,z\n", "'€10', '£10' in rows 3, 4.*one currency"),
         (SAME["excel"][:300], "not a readable workbook"),
         (SAME["parquet"][:300], "not a readable Parquet"),
         (bytes(range(256)) * 8, "neither text"),
@@ -205,10 +206,32 @@ def test_only_the_columns_asked_for_are_checked():
         read(content, columns=["mas"])
 
 
-def test_labels_that_look_missing():
-    content = "dose,sign,region\nNone,+,NA\nLow,-,EU\n"
-    assert read(content).iloc[:, :2].to_numpy().tolist() == [["None", "+"], ["Low", "-"]]
-    assert read(content, missing_values=[""])["region"].tolist() == ["NA", "EU"]
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("x,n\nNone,1\nLow,2\n", ["None", "Low"]),
+        ("x,n\n+,1\n-,2\n", ["+", "-"]),
+        ("x,n\nNa,1\nK,NA\n", ["Na", "K"]),
+        ("x,n\nna,1\nyes,na\nno,2\n", [None, "yes", "no"]),
+        ('x,n\nEU,1\n"NA",2\n', ["EU", "NA"]),
+        ('"x","n"\n"Asia",NA\n"NA",2\nNA,3\n', ["Asia", "NA", None]),
+        ('"x","n"\n"EU",1\nNA,2\n', ["EU", None]),
+        ('"x","n"\n"EU","NA"\n"NA","2"\n', ["EU", None]),
+        ("x,n\nEU,NA\nNA,2\n", ["EU", None]),
+        ("x,n\nmale,1\nNA,2\n", ["male", None]),
+    ],
+)
+def test_labels_that_look_missing(content, expected):
+    assert [None if pd.isna(x) else x for x in read(content)["x"]] == expected
+
+
+def test_na_among_codes_is_ambiguous_in_a_file():
+    content = "region,n\nEU,1\nNA,2\nAS,5\n"
+    with pytest.raises(InputError, match=r"'NA' in row 3.*ambiguous.*--missing-values"):
+        read(content)
+    assert read(content, missing_values="")["region"].tolist() == ["EU", "NA", "AS"]
+    assert read(content, missing_values="NA")["region"].isna().tolist() == [False, True, False]
+    assert read_table({"region": ["EU", "NA"]})["region"].tolist() == ["EU", "NA"]
 
 
 def test_a_row_of_missing_values_is_a_row_and_a_numeric_code_can_be_missing():

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from langevin_ppl import InputError, LangevinWarning, read_table
@@ -67,6 +68,13 @@ def test_categories_and_their_order_survive_parquet(frame, order):
     direct, stored = read_table(frame)["x"], read_table(parquet(frame))["x"]
     assert list(direct.cat.categories) == list(stored.cat.categories) == order
     assert direct.cat.codes.tolist() == stored.cat.codes.tolist()
+
+
+def test_a_factor_from_r_keeps_its_order():
+    factor = pa.DictionaryArray.from_arrays(pa.array([1, 0, 1], pa.int8()), ["dead", "alive"])
+    pq.write_table(pa.table({"x": factor}), file := io.BytesIO())
+    read = read_table(io.BytesIO(file.getvalue()))["x"]
+    assert (list(read.cat.categories), read[0]) == (["dead", "alive"], "alive")
 
 
 @pytest.mark.parametrize("index", [pd.Index([7, 3], name="t"), pd.RangeIndex(4, 6, name="t")])
@@ -145,6 +153,7 @@ def test_labels_that_are_not_dates(labels):
         (["2031-04-03", "2031-02-30", "2031-04-05"], "'2031-02-30' in row 3"),
         (["25/04/2031", "26/04/2031", "04/27/2031"], "'04/27/2031' in row 4"),
         (["1/31/55", "1/31/75"], "century"),
+        (["23/04/55", "25/06/60"], "'25/06/60' in row 3.*century"),
     ],
 )
 def test_a_date_in_doubt_is_named(cells, message):

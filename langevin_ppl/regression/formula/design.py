@@ -166,11 +166,9 @@ def other_spellings(levels: list[str]) -> dict[str, int]:
     """What the levels become when another container, or a file with fewer rows, carries them."""
     candidates: dict[str, set[int]] = defaultdict(set)
     for code, level in enumerate(levels):
-        if level.isdecimal():  # A file with only labels such as 007 is read as numbers.
-            candidates[level.lstrip("0") or "0"].add(code)
         with contextlib.suppress(ValueError), np.errstate(over="ignore"):
             # An earlier release named the float32 0.2 by all of its digits.
-            if float(narrow := np.float32(level)) == float(level):
+            if float(narrow := np.float32(level)) == float(level) and level == str(float(level)):
                 candidates[label_text(float(str(narrow)))].add(code)
     spellings = {label: codes.pop() for label, codes in candidates.items() if len(codes) == 1}
     if len(found := readings(levels)) == 1:

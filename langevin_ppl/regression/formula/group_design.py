@@ -1,7 +1,6 @@
 """From group terms and columns to each row's group and its slopes, with no matrix of groups."""
 
 import hashlib
-import re
 import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -250,16 +249,8 @@ def _positions(given: np.ndarray, labels: list[str]) -> np.ndarray:
     positions = pd.Index(labels, dtype=object).get_indexer(pd.Index(given, dtype=object))
     if (unseen := positions == UNKNOWN).any():
         spellings = other_spellings(labels)
-        positions[unseen] = [
-            spellings.get(x, spellings.get(_as_number(x), UNKNOWN)) for x in given[unseen]
-        ]
+        positions[unseen] = [spellings.get(label, UNKNOWN) for label in given[unseen]]
     return positions
-
-
-def _as_number(label: str) -> str:
-    """A column with some text in it keeps 10.0 and 010 as they were written."""
-    whole = re.fullmatch(r"0*(\d+)(?:\.0*)?", label)
-    return whole[1] if whole else label
 
 
 def _seed(*texts: str) -> int:

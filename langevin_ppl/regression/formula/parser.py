@@ -83,11 +83,6 @@ class Formula:
     def is_offset(self, term: Term) -> bool:
         return _is_offset(term, self.factors)
 
-    def declared_labels(self) -> list[str]:
-        """The columns inside C(...), and those that name groups."""
-        groups = (self.factors[name] for name in self.grouped_by)
-        return [*self.in_category_calls(), *(x.name for x in groups if isinstance(x, Column))]
-
     def in_category_calls(self) -> list[str]:
         calls = (node for tree in self.factors.values() for node in walk(tree))
         firsts = (x for c in calls if _is_call(c, "C") for x in c.arguments[:1])
