@@ -66,7 +66,10 @@ class Banner:
 
 @dataclass(frozen=True)
 class Page:
-    """A report. The verdict on top is good exactly when there are no `problems`."""
+    """A report. The verdict, on its `subject`, is good exactly when there are no `problems`.
+
+    The sentences of `lead` stand above it.
+    """
 
     title: str
     problems: Sequence[str]
@@ -74,14 +77,17 @@ class Page:
     assurance: str = "Every check passed."
     notes: Sequence[str] = field(default_factory=tuple)
     banners: Sequence[Banner] = ()
+    subject: str = "Verdict"
+    lead: Sequence[str] = ()
 
     @property
     def all_banners(self) -> list[Banner]:
         """The verdict, and then the others."""
         notes = [f"Note: {note}" for note in self.notes]
+        verdict = Banner(f"{self.subject}: OK", "good", (), [self.assurance, *notes])
         if self.problems:
-            return [Banner("Verdict: NOT OK", "bad", self.problems, notes), *self.banners]
-        return [Banner("Verdict: OK", "good", (), [self.assurance, *notes]), *self.banners]
+            verdict = Banner(f"{self.subject}: NOT OK", "bad", self.problems, notes)
+        return [verdict, *self.banners]
 
 
 def _data_address(figure: Figure) -> str:

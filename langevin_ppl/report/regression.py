@@ -34,7 +34,7 @@ _STATISTICS = {
 def _banner(fit: RegressionFit) -> Banner:
     checks = fit.model_checks
     kind = "caution" if not checks.ok else "good" if checks.checked else "neutral"
-    return Banner(f"Model checks: {checks.headline}", kind, checks.problems, checks.remarks)
+    return Banner(f"Model: {checks.headline}", kind, checks.problems, checks.remarks)
 
 
 def _against_the_data(fit: RegressionFit, rows: np.ndarray) -> Section:
@@ -120,8 +120,9 @@ def page(fit: RegressionFit) -> Page:
     if not fit.prior_only:
         sections.append(Section("Sampler details", whole.sections, is_folded=True))
         assurance = (
-            "The computation passed every check: the chains agree, and are worth at least "
+            "It passed every check: the chains agree, and are worth at least "
             f"{fit.posterior.diagnosis.ess:,.0f} independent draws."
         )
     notes = [*fit.conflicts, *fit.notes, *whole.notes]
-    return Page(display.title(fit), whole.problems, sections, assurance, notes, [_banner(fit)])
+    title, banners = display.title(fit), [_banner(fit)]
+    return Page(title, whole.problems, sections, assurance, notes, banners, "Computation")

@@ -74,7 +74,7 @@ def test_the_process_survives_a_failed_save():
     assert run.returncode == 2
     assert run.stderr.startswith("Error: Cannot write 'fit.nc'")
     assert run.stderr.count("\n") == 1
-    assert "Verdict: OK" in run.stdout
+    assert "Computation: OK" in run.stdout
     assert sorted(os.listdir()) == before
 
 

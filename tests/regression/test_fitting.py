@@ -65,11 +65,15 @@ def test_the_fit_prints_all_that_a_reader_needs(fit):
             "333 rows; 11",
             "species = Adelie",
             "Normal(0, 143.6)",
-            "Verdict: OK",
+            "Computation: OK",
             "MAP is",
         ):
             assert part in text
     assert max(map(len, str(fit).splitlines())) <= 88
+    assert str(fit).startswith("Linear regression: ")
+    computation, model, *_, last = str(fit).split("\n\n")[-1].splitlines()
+    assert computation.startswith("Computation: ") and model.startswith("Model: ")
+    assert last.startswith("The MAP is") and last.endswith("says why.")
 
 
 def test_the_comparison_carries_the_terms(fit):

@@ -26,7 +26,7 @@ def test_clumped_counts_are_named_in_the_terminal_and_atop_the_report(tmp_path):
     top = (tmp_path / "out.html").read_text(encoding="utf-8").partition("<nav")[0]
     for text in (" ".join(run.stdout.split()), top):
         assert "does NOT suit the data" in text and "negative_binomial" in text
-        assert "The computation passed every check" in text and "Every check passed" not in text
+        assert "Computation: OK" in text and "Every check passed" not in text
     record = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)
     first = record["model_checks"]["findings"][0]
     assert record["ok"] and not record["model_checks"]["ok"]
@@ -81,7 +81,7 @@ def test_positive_skewed_data_are_sent_to_the_lognormal():
 
 def test_too_few_rows_are_not_called_a_pass():
     checks = regress("y ~ x", {"x": range(6), "y": [1, 3, 2, 5, 4, 7]}).model_checks
-    assert not checks.checked and "not made" in str(checks)
+    assert not checks.checked and "not checked" in str(checks)
 
 
 def test_a_sample_of_rows_is_said_to_be_one(fit, monkeypatch):

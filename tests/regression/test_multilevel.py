@@ -32,6 +32,7 @@ def test_the_mle_is_lme4s(name):
     case = LME4[name]
     fit = regress(case.formula, lme4_table(name), family=case.family)
     assert fit.posterior.diagnosis.ok, fit
+    assert " mixed model: " in str(fit).splitlines()[0]
     table, errors = fit.summary(), fit.comparison.table.eval("mle_width * sd")
     assert (np.abs(table["mle"] - case.estimates) <= 0.02 * errors.fillna(0)).all()
     np.testing.assert_allclose(errors[: len(case.errors)], case.errors, rtol=0.01)

@@ -38,8 +38,8 @@ def test_findings_come_first_and_fit_a_phone(fit, browser, tmp_path):
     titles += ["Priors", "Sampler details"]
     assert page.locator("nav a").all_inner_texts() == titles
     assert page.locator("h2").all_inner_texts() == [
-        "Verdict: OK",
-        "Model checks: no fault found",
+        "Computation: OK",
+        "Model: no fault found",
         *titles,
     ]
     name = page.locator("tbody th:visible", has_text="species[T.Gentoo]")
@@ -120,4 +120,4 @@ def test_every_kind_of_response_and_predictor_is_drawn(formula, options, num_cur
 def test_draws_that_are_not_finite_still_get_a_verdict(fit):
     samples = {**fit.posterior.samples, "sigma": np.nan * fit.posterior.samples["sigma"]}
     broken = replace(fit, posterior=replace(fit.posterior, samples=samples))
-    assert regression.page(broken).banners[0].heading == "Model checks: not made"
+    assert regression.page(broken).banners[0].heading == "Model: not checked"

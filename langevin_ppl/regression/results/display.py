@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.diagnostics.diagnosis import verdict_lines
 from langevin_ppl.diagnostics.formatting import to_html, to_scale, to_text, wrapped
 from langevin_ppl.regression.results import group_effects
 from langevin_ppl.regression.results.predictive import tail_probabilities
@@ -27,7 +26,10 @@ def _headings(interval: float) -> dict[str, str]:
 def title(fit: "RegressionFit") -> str:
     family = fit._family
     name = f"{family.name.capitalize()} regression, {family.link.name} link"
-    return f"{name if family.link_position else family.title}: {' '.join(fit.formula.split())}"
+    name = name if family.link_position else family.title
+    if fit._design.groupings:
+        name = name.replace(" regression", " mixed model")
+    return f"{name}: {' '.join(fit.formula.split())}"
 
 
 def setting(fit: "RegressionFit") -> list[str]:
@@ -73,9 +75,19 @@ def _scores(fit: "RegressionFit") -> list[pd.DataFrame]:
 
 
 def _verdict(fit: "RegressionFit") -> list[str]:
-    if fit.posterior.diagnosis.ok:
-        return ["Verdict: OK. The computation passed every check."]
-    return verdict_lines(fit.posterior.diagnosis)
+    if problems := fit.posterior.diagnosis.problems:
+        return ["Computation: NOT OK.", *(f"  - {problem}" for problem in problems)]
+    return ["Computation: OK. It passed every check."]
+
+
+def _about_the_map(fit: "RegressionFit") -> list[str]:
+    comparison = fit.comparison
+    if not (comparison.labels and fit.posterior.diagnosis.ok):
+        return []
+    answer = "not enough here, so use the posterior"
+    if comparison.enough or comparison.borderline:
+        answer = "enough here" if comparison.enough else "borderline here, so prefer the posterior"
+    return [f"The {comparison.labels[0].upper()} is {answer}. `comparison` says why."]
 
 
 def explained(fit: "RegressionFit", interval: float = 0.9) -> list[str]:
@@ -120,7 +132,7 @@ def _closing(fit: "RegressionFit") -> list[str]:
         *_verdict(fit),
         *fit.model_checks.lines(),
         *(f"Warning: {conflict}" for conflict in fit.conflicts),
-        fit.comparison.conclusion,
+        *_about_the_map(fit),
         *(f"Note: {note}" for note in fit.notes),
     ]
 

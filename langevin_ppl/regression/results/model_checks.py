@@ -64,8 +64,8 @@ class ModelChecks(Shown):
     @property
     def headline(self) -> str:
         if self.findings:
-            return "the model does NOT suit the data"
-        return "no fault found" if self.checked else "not made"
+            return "does NOT suit the data"
+        return "no fault found" if self.checked else "not checked"
 
     @property
     def remarks(self) -> list[str]:
@@ -77,7 +77,7 @@ class ModelChecks(Shown):
 
     def lines(self) -> Iterator[str]:
         """For a terminal."""
-        yield " ".join([f"Model checks: {self.headline}.", *self.remarks])
+        yield " ".join([f"Model: {self.headline}.", *self.remarks])
         yield from (f"  - {problem}" for problem in self.problems)
 
     def _blocks(self) -> Sequence[Block]:
