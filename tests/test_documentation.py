@@ -19,7 +19,10 @@ from langevin_ppl.regression.multilevel.checks import MOST_EFFECTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-INDEXES = [ROOT / "CHANGELOG.md", ROOT / "models" / "README.md", ROOT / "diagnostics" / "README.md"]
+INDEXES = [
+    ROOT / "CHANGELOG.md",
+    *(ROOT / x / "README.md" for x in ("models", "diagnostics", "benchmarks")),
+]
 PACKAGE = Path(langevin_ppl.__file__).parent
 WITH_EXAMPLES = sorted(path for path in PACKAGE.rglob("*.py") if ">>> " in path.read_text("utf-8"))
 

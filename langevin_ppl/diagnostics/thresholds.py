@@ -2,7 +2,7 @@
 
 The promise is that a trusted mean is within 0.1 SD, a trusted SD within 10%, and the share beyond
 a 5% or 95% quantile within 0.02. About half of that is allowed for step-size bias, and the rest
-for Monte Carlo error. After changing a number here, run diagnostics/validation/verdict.py.
+for Monte Carlo error. After changing a number here, run `python -m benchmarks accuracy`.
 """
 
 import math
@@ -112,7 +112,7 @@ def bias_noise_limit(ess: float) -> float:
     return max(0.04, 2.5 / math.sqrt(max(ess, LEAST_ESS)))
 
 
-# Step-size bias, from the steps' own errors. On the targets in diagnostics/validation,
+# Step-size bias, from the steps' own errors. On the targets in benchmarks/targets,
 # bias nears its limit only beyond these, so within them the coupled run is left out.
 
 SAFE_ACCUMULATED_ERROR = 0.15

@@ -79,12 +79,6 @@ def test_sgd_overtakes_gd_as_the_rows_grow(table, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_scaling_benchmark_runs(table):
-    (row,) = table("validation/sgd_scaling.py")
-    assert all(float(cell) > 0 for cell in row)
-
-
-@pytest.mark.slow
 def test_descents_end_at_the_map_and_langevin_spreads(table, tmp_path):
     rows = np.array([row[1:] for row in table("three_paths.py", "--output", tmp_path)], float)
     mode, gd, sgd, mean, chain_mean, sd, chain_sd = rows

@@ -1,4 +1,3 @@
-from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -20,10 +19,3 @@ def penguins(penguins_path):
 @pytest.fixture(scope="session")
 def fit(penguins_path):
     return regress("body_mass_g ~ flipper_length_mm + species + sex", penguins_path)
-
-
-@pytest.fixture
-def studies(monkeypatch):
-    """Imports a module of diagnostics/validation by name."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "diagnostics" / "validation")
-    return import_module

@@ -1,4 +1,4 @@
-"""Whether the model suits the data. diagnostics/validation/model_checks.py measures the rates."""
+"""Whether the model suits the data. `benchmarks calibration checks` measures the rates."""
 
 import json
 from dataclasses import replace
@@ -10,6 +10,7 @@ from scipy import special, stats
 from statsmodels.api import OLS
 from typer.testing import CliRunner
 
+from benchmarks.targets import faults
 from langevin_ppl import regress
 from langevin_ppl.cli import app
 from langevin_ppl.regression.results import misfit
@@ -56,10 +57,9 @@ def test_a_missing_curve_in_the_log_odds_is_named_until_it_is_fitted():
         ),
     ],
 )
-def test_a_case_of_the_study(name, studies):
-    study = studies("model_checks")
-    case = study.CASES[name]
-    found = study.faults_found(case, 0)
+def test_a_case_of_the_study(name):
+    case = faults.CASES[name]
+    found = faults.faults_found(case, 0)
     assert case.fault in found if case.fault else not found
 
 

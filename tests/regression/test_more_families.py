@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
+from benchmarks.targets import families as real_tables
 from langevin_ppl import InputError, load, regress, save
 from langevin_ppl.regression.model.families import find_family
 from langevin_ppl.regression.observations import observe
@@ -40,8 +41,8 @@ def build(formula, family, table=TABLE, weights=None):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_mle_is_that_of_statsmodels_and_the_fit_can_be_saved(name, studies, tmp_path):
-    case = studies("real_models").CASES[name]
+def test_the_mle_is_that_of_statsmodels_and_the_fit_can_be_saved(name, tmp_path):
+    case = real_tables.CASES[name]
     data = case.data()
     fit = regress(case.formula, data, family=case.family, link=case.link, held_out=data[:20])
     assert fit.comparison.predictive["log_score"].notna().all()

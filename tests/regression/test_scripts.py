@@ -1,7 +1,6 @@
 import re
 import runpy
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -35,19 +34,3 @@ def test_gallery(name, data, pattern, expected, slack, monkeypatch, tmp_path, ca
     assert "Verdict: OK" in printed
     assert float(re.search(pattern, printed)[1]) == pytest.approx(expected, abs=slack)
     assert (tmp_path / f"{name}_regression.png").exists()
-
-
-@pytest.fixture
-def study(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "diagnostics" / "validation")
-    return import_module
-
-
-@pytest.mark.slow
-def test_the_agreement_study(study):
-    assert study("regression_agreement").main(["--only", "bernoulli", "--draws", "500"]) == 0
-
-
-@pytest.mark.slow
-def test_the_scale_study(study):
-    assert study("regression_scale").run(20_000)["right"]

@@ -33,15 +33,3 @@ def test_covers_theorem(run):
     *_, measured, formula = np.loadtxt(run("models/svm_cover.py", "--quick").splitlines()[1:]).T
     assert formula[1] == 0.5
     assert np.all(np.abs(measured - formula) <= 3 * np.sqrt(formula * (1 - formula) / 40))
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="The benchmark needs POSIX timers.")
-@pytest.mark.slow
-def test_benchmark(run):
-    row = run("diagnostics/validation/svm_speed.py", "--quick").splitlines()[2]
-    assert float(row.split("|")[-2].strip(" %")) >= 99.5
-
-
-def test_race(run):
-    for row in run("diagnostics/validation/svm_race.py", "--quick").splitlines()[2:4]:
-        assert float(row.split("|")[-2].strip(" %")) >= 99.5
