@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -12,6 +13,7 @@ from langevin_ppl.density import LogDensity, Randomness
 from langevin_ppl.density.sharding import require_same, spans_processes
 from langevin_ppl.errors import InputError, LangevinWarning, require_count
 from langevin_ppl.optimize.estimate import PointEstimate
+from langevin_ppl.optimize.modes.lowest import lowest_optimum
 from langevin_ppl.optimize.objective import Objective, as_objective, starting_position
 from langevin_ppl.optimize.search.jumps import across_jumps
 from langevin_ppl.optimize.search.modes import finite_starts, random_starts
@@ -59,7 +61,7 @@ def fit_map(
     density = LogDensity(
         model, *model_args, model_kwargs=model_kwargs, jacobian=jacobian, include_params=True
     )
-    return _reported(maximise(density, method, seed, init_params, max_steps))
+    return _reported(maximise(density, method, seed, init_params, max_steps, explores=True))
 
 
 def fit_mle(
@@ -85,7 +87,7 @@ def fit_mle(
         include_params=True,
         prior_factors=prior_factors,
     )
-    return _reported(maximise(density, method, seed, init_params, max_steps))
+    return _reported(maximise(density, method, seed, init_params, max_steps, explores=True))
 
 
 def _reported(estimate: PointEstimate) -> PointEstimate:
@@ -101,8 +103,13 @@ def maximise(
     init_params: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
     batch_size: int = 1,
+    *,
+    explores: bool = False,
 ) -> PointEstimate:
-    """The checked optimum of `subject`, without a warning. `batch_size` is the `Oracle`'s."""
+    """The checked optimum of `subject`, without a warning. `batch_size` is the `Oracle`'s.
+
+    A model that may have several optima `explores` its whole prior, unless it is given a start.
+    """
     method = "newton" if method is None else method
     if method not in ("newton", "gd", "sgd"):
         raise InputError(f"method={method!r} is unknown. Use 'newton', 'gd' or 'sgd'.")
@@ -131,7 +138,10 @@ def maximise(
         def conclude(point: Iterate, among: np.ndarray) -> SearchEnd:
             return Examiner(oracle, objective.kind.upper(), among, advance, steps).conclude(point)
 
-        end, stepped = across_jumps(oracle, conclude(point, used), used, conclude)
+        end = conclude(point, used)
+        if explores and init_params is None:
+            end = lowest_optimum(oracle, end, partial(conclude, among=used), randomness.stream(2))
+        end, stepped = across_jumps(oracle, end, used, conclude)
         return _estimate(objective, oracle, method, end, used | stepped)
 
 

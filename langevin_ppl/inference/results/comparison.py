@@ -189,7 +189,8 @@ def _fit_both(posterior: Posterior, seed: int) -> list[PointEstimate]:
         prior_factors=sampled.prior_factors,
     )
     with sampled.precision():
-        return [maximise(density(target=x), seed=seed) for x in ("posterior", "likelihood")]
+        targets = "posterior", "likelihood"
+        return [maximise(density(target=x), seed=seed, explores=True) for x in targets]
 
 
 def _latent_sites(posterior: Posterior) -> list[str]:

@@ -4,12 +4,14 @@ Jumps would make a run over some of the modes look sound, so they need a finishe
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
+from langevin_ppl.optimize.modes.exploration import MOST_MODES, Quest, explore
 from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.relabelling import (
     Portrait,
@@ -18,25 +20,14 @@ from langevin_ppl.optimize.modes.relabelling import (
     swapped,
     usual_labelling,
 )
+from langevin_ppl.optimize.modes.scout import LEAST_BARRIER, Scout
 from langevin_ppl.optimize.search.modes import (
     BATCH,
-    START_RADII,
     Modes,
     evaluate_rows,
     find_modes,
-    finite_starts,
-    random_starts,
+    is_rounding_error,
 )
-
-MOST_MODES = 16
-_MOST_ROUNDS, _FEWEST_QUIET_ROUNDS = 32, 2
-# An optimum this much lighter than the main mode does not prolong the search.
-_NEGLIGIBLE = np.log(1e-4)
-# Any sampler crosses a rise of the energy that is lower than this.
-_LEAST_BARRIER = 0.5
-# Even steps in one coordinate, and the golden ratio in the other.
-_LATTICE_POINTS = 64
-_LATTICE_STEPS = (1 / _LATTICE_POINTS, (5**0.5 - 1) / 2)
 
 
 class Landscape(NamedTuple):
@@ -65,15 +56,19 @@ class Survey:
 
     def __call__(self, potential: BatchedPotential, starts: np.ndarray) -> Modes:
         """The modes to start in. Of relabellings, all but one are given no mass."""
-        first = find_modes(potential, starts)
-        if first.regular.sum() == 1 and self._may_scan:
-            first = _scanned(potential, first)
-        if first.regular.sum() < 2 or not first.regular[first.log_mass.argmax()]:
-            return first
-        found, finished = self._searched_on(potential, _rows(first, first.regular))
-        modes, minor = _rows(found, found.significant), _rows(found, ~found.significant)
-        if _form_one_ridge(potential, modes):
-            return _joined(_rows(modes, [0]), minor)
+        found, finished = _kept(potential, find_modes(potential, starts)), True
+        if self.strategy is not None:
+
+            def descend(starts: np.ndarray, known: Modes) -> Modes:
+                return _kept(potential, known.joined(find_modes(potential, starts, known)))
+
+            quest = Quest(potential, descend, partial(self._kinds_of, potential))
+            found, finished = explore(Scout(self.density, self.randomness), quest, found)
+        if not found.regular[0]:
+            return found
+        modes, minor = found.rows(found.significant), found.rows(~found.significant)
+        if finished and _form_one_ridge(potential, modes):
+            return modes.rows([0]).joined(minor)
         portraits = self._portrayed(potential, modes)
         kind: Any = "distinct"
         if not finished:
@@ -81,7 +76,7 @@ class Survey:
         elif self._count_kinds(portraits) == 1:
             kind = "relabellings"
             usual = usual_labelling(portraits)
-            modes = _rows(modes, np.roll(np.arange(len(portraits)), -usual))
+            modes = modes.rows(np.roll(np.arange(len(portraits)), -usual))
         elif len(portraits) > MOST_MODES:
             kind = "many"
         elif all(swapped(portraits[0], other) for other in portraits[1:]):
@@ -92,40 +87,6 @@ class Survey:
             modes.log_mass[1:] = -np.inf
         return modes
 
-    @property
-    def _may_scan(self) -> bool:
-        """An adaptive solver may take for ever at extreme parameters."""
-        few = self.density.dimension <= len(_LATTICE_STEPS)
-        return few and self.strategy is not None and not self.density.function.has_open_loop
-
-    def _searched_on(self, potential: BatchedPotential, modes: Modes) -> tuple[Modes, bool]:
-        """It is finished after as many rounds without news as there are kinds of mode."""
-        quiet, kinds = 0, self._kinds_of(potential, modes)
-        for index in range(_MOST_ROUNDS):
-            if self.strategy is None or quiet >= max(kinds, _FEWEST_QUIET_ROUNDS):
-                return modes, True
-            if kinds > MOST_MODES:
-                break
-            stream = self.randomness.stream(index)
-            starts, usable = finite_starts(potential, self._starts(modes, stream), stream.stream(2))
-            found = find_modes(potential, starts, modes) if usable.any() else _rows(modes, [])
-            both = _joined(modes, found)
-            modes = _rows(both, both.regular)
-            before, kinds = kinds, self._kinds_of(potential, modes)
-            quiet = quiet + 1 if kinds == before else 0
-        return modes, False
-
-    def _starts(self, modes: Modes, randomness: Randomness) -> np.ndarray:
-        """Half are the usual ones, and half lie between and beyond the modes found so far."""
-        usual = random_starts(randomness.stream(0).stream(1), self.density.dimension)
-        if self.density.function.has_open_loop:
-            usual = usual.clip(-2, 2)
-        centres = modes.position[_weighty(modes)]
-        low, high = centres.min(0), centres.max(0)
-        reach = np.maximum(high - low, 3 * np.linalg.norm(modes.factor[0], axis=1))
-        around = (low + high) / 2 + reach * (2 * randomness.stream(1).uniform(usual.shape) - 1)
-        return np.where(np.arange(BATCH)[:, None] % 2, usual, around)
-
     def _portrayed(self, potential: BatchedPotential, modes: Modes) -> list[Portrait]:
         for position, factor in zip(modes.position, modes.factor, strict=True):
             if position.tobytes() not in self._portraits:
@@ -133,7 +94,10 @@ class Survey:
         return [self._portraits[position.tobytes()] for position in modes.position]
 
     def _kinds_of(self, potential: BatchedPotential, modes: Modes) -> int:
-        return self._count_kinds(self._portrayed(potential, _rows(modes, _weighty(modes))))
+        weighty = modes.rows(modes.weighty)
+        if len(weighty.energy) == 1:
+            return 1
+        return self._count_kinds(self._portrayed(potential, weighty))
 
     def _count_kinds(self, portraits: list[Portrait]) -> int:
         """How many modes there are, with all relabellings of one counted once."""
@@ -144,22 +108,13 @@ class Survey:
         return len(kinds)
 
 
-def _scanned(potential: BatchedPotential, modes: Modes) -> Modes:
-    """Descend from points of a lattice at which the density rises away from the only mode.
-
-    On a line or a plane this finds narrow basins, for one gradient a point. Of 80 random pairs of
-    Normals far apart, both modes were found in 54 with it, and in 26 without.
-    """
-    known = _rows(modes, modes.regular)
-    steps = _LATTICE_STEPS[: known.position.shape[1]]
-    points = max(START_RADII) * (2 * (np.outer(np.arange(_LATTICE_POINTS) + 0.5, steps) % 1) - 1)
-    energies, gradients = evaluate_rows(potential, points)
-    rising = np.isfinite(energies) & ((gradients * (points - known.position)).sum(1) < 0)
-    if not rising.any():
-        return modes
-    starts = points[rising][np.argsort(energies[rising])]
-    found = find_modes(potential, starts[np.arange(BATCH) % len(starts)], known)
-    return _joined(modes, _rows(found, found.regular))
+def _kept(potential: BatchedPotential, modes: Modes) -> Modes:
+    """The regular ones, and the heaviest of all if it is real."""
+    modes = modes.rows(np.argsort(-modes.log_mass, kind="stable"))
+    for index in np.flatnonzero(modes.log_mass > -np.inf):
+        if modes.regular[index] or not is_rounding_error(potential, modes.position[index]):
+            return modes.rows(modes.regular | (np.arange(len(modes.energy)) == index))
+    return modes.rows([0])
 
 
 def _form_one_ridge(potential: BatchedPotential, modes: Modes) -> bool:
@@ -174,23 +129,7 @@ def _form_one_ridge(potential: BatchedPotential, modes: Modes) -> bool:
     ends, shares = modes.position[pairs], np.linspace(0, 1, BATCH + 2)[1:-1, None, None]
     between = ends[:, 0] + shares * (ends[:, 1] - ends[:, 0])
     energies = evaluate_rows(potential, between.reshape(-1, dimension))[0].reshape(BATCH, -1)
-    joined = pairs[energies.max(0) < modes.energy[pairs].max(1) + _LEAST_BARRIER]
+    joined = pairs[energies.max(0) < modes.energy[pairs].max(1) + LEAST_BARRIER]
     graph = np.zeros((count, count))
     graph[*joined.T] = 1
     return connected_components(graph)[0] == 1
-
-
-def _weighty(modes: Modes) -> np.ndarray:
-    return modes.significant | (modes.log_mass > modes.log_mass.max() + _NEGLIGIBLE)
-
-
-def _joined(first: Modes, second: Modes) -> Modes:
-    return Modes(*map(np.concatenate, zip(first, second, strict=True)))
-
-
-def _rows(modes: Modes, chosen: Any) -> Modes:
-    """Those with these indices or, for a mask, those that it keeps, the heaviest first."""
-    chosen = np.asarray(chosen)
-    if chosen.dtype == bool:
-        chosen = np.argsort(np.where(chosen, -modes.log_mass, np.inf))[: chosen.sum()]
-    return Modes(*(field[chosen.astype(int)] for field in modes))

@@ -15,6 +15,8 @@ BATCH = len(START_RADII)
 _MOST_TRIES = 60
 # An optimum this far above a regular mode would need an absurd width to matter.
 _HOPELESS_ENERGY = 40.0
+# An optimum this much lighter than the main mode does not prolong a search.
+_NEGLIGIBLE = np.log(1e-4)
 
 
 class Modes(NamedTuple):
@@ -38,6 +40,21 @@ class Modes(NamedTuple):
             SIGNIFICANT_MODE
         )
         return (matters & self.regular) | (xp.arange(len(matters)) == main)
+
+    @property
+    def weighty(self) -> np.ndarray:
+        return self.significant | (self.log_mass > self.log_mass.max() + _NEGLIGIBLE)
+
+    def rows(self, chosen: Array) -> "Modes":
+        """Those with these indices or, for a mask, those that it keeps, the heaviest first."""
+        chosen = np.asarray(chosen)
+        if chosen.dtype == bool:
+            order = np.argsort(-self.log_mass, kind="stable")
+            chosen = order[chosen[order]]
+        return Modes(*(field[chosen.astype(int)] for field in self))
+
+    def joined(self, others: "Modes") -> "Modes":
+        return Modes(*map(np.concatenate, zip(self, others, strict=True)))
 
 
 def evaluate_rows(potential: Evaluate, positions: Array) -> tuple[Array, Array]:
@@ -118,15 +135,59 @@ def find_modes(evaluate: Evaluate, starts: Array, known: Modes | None = None) ->
     return loop(lambda state: state[0].any(), add_next, (pending, nothing))[1]
 
 
+def find_basins(evaluate: Evaluate, starts: np.ndarray, known: Modes, among: np.ndarray) -> Modes:
+    """`known` with any new optima, weighed by the curvature in a few coordinates, `among`.
+
+    No square matrix is formed, so this is for any dimension. A factor has a column for each of
+    those coordinates. With none, optima are told apart by their energies.
+    """
+    descent = minimize(evaluate, starts, max_iterations=300, patience=60)
+    axes = 1.0 * (np.arange(starts.shape[1])[:, None] == among)
+    for index in np.argsort(descent.energy)[: np.isfinite(descent.energy).sum()]:
+        position, energy = descent.position[index], descent.energy[index]
+        rounding = 16 * np.finfo(getattr(evaluate, "dtype", float)).eps * abs(energy)
+        same = abs(known.energy - energy) < (1 if len(among) else 0.05) + rounding
+        pairs = zip(known.position[same], known.factor[same], strict=True)
+        if any(_squared_distance(position[None], *pair)[0] < 1 for pair in pairs):
+            continue
+
+        def along(places: np.ndarray, position: np.ndarray = position) -> tuple[Array, Array]:
+            energies, gradients = evaluate(position + places @ axes.T)
+            return energies, gradients[:, among]
+
+        factor = 0.01 * np.eye(len(among))
+        if len(among):
+            factor = whiten(along, np.zeros(len(among)), factor, len(starts)).factor
+        mode = position, energy, axes @ factor, np.linalg.slogdet(factor)[1] - energy, True
+        known = known.joined(Modes(*(np.asarray(field)[None] for field in mode)))
+    return known.rows(known.regular)
+
+
+def is_rounding_error(evaluate: Evaluate, position: np.ndarray) -> bool:
+    """Whether moves of a few floats change the energy by whole units all around `position`.
+
+    With Student's degrees of freedom past 10⁶, log-gamma terms cancel into false optima.
+    """
+    noise = Randomness(0).normal((2, BATCH, len(position))) * (1 + abs(position))
+    dtype = getattr(evaluate, "dtype", float)
+    centres = (position + 1e-3 * noise[0]).astype(dtype)
+    ends = (centres + 64 * np.finfo(dtype).eps * noise[1]).astype(dtype)
+    (before, slope), (after, _) = evaluate(centres), evaluate(ends)
+    errors = abs(after - before - (slope * (ends - centres)).sum(-1))
+    return bool((errors > 1 + 16 * np.finfo(dtype).eps * abs(before)).sum() > 1)
+
+
 def _is_among(mode: Modes, others: Modes) -> Array:
     near = _squared_distance(others.position, mode.position, mode.factor) < 1
-    return (near & others.regular).any()
+    return (near & others.regular & (others.energy < mode.energy + 1)).any()
 
 
 def _explained(descent: BfgsState, position: Array, energy: Array, factor: Array) -> Array:
     """Which descents ended in this mode, or hopelessly far above it."""
     hopeless = descent.energy > energy + _HOPELESS_ENERGY + len(position)
-    return (_squared_distance(descent.position, position, factor) < 1) | hopeless
+    # Where the density has steps, curvature overstates how far a mode reaches.
+    near = _squared_distance(descent.position, position, factor) < 1
+    return (near & (descent.energy > energy - 1)) | hopeless
 
 
 def _refine(evaluate: Evaluate, descent: BfgsState, index: Array) -> Modes:

@@ -19,6 +19,7 @@ Outcome = Literal[
     "not identified",
     "saddle",
     "not smooth",
+    "many optima",
     "out of steps",
     "out of precision",
 ]

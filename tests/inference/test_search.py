@@ -1,0 +1,158 @@
+"""The search covers the whole prior, and a result that rests on an unfinished one is doubted."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from checking import assert_mean, assert_moments
+from numpyro.infer import init_to_uniform
+from scipy import special
+
+from langevin_ppl import LangevinWarning, LogDensity, fit_map, fit_mle, sample_posterior
+from langevin_ppl.density import BatchedPotential, Randomness
+from langevin_ppl.density.prior_points import prior_points
+from langevin_ppl.optimize.modes.lines import minima_along
+from langevin_ppl.optimize.modes.survey import Survey
+from langevin_ppl.optimize.search.modes import find_modes, random_starts
+
+pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
+S, slow = numpyro.sample, pytest.mark.slow
+DAYS = np.arange(365.0)
+WEEKLY = np.sin(2 * np.pi * DAYS / 7) + 0.5 * np.random.default_rng(0).normal(size=365)
+
+
+def weekly():
+    period = S("period", dist.Uniform(2, 100))
+    S("y", dist.Normal(jnp.sin(2 * np.pi * DAYS / period), 0.5), obs=WEEKLY)
+
+
+def weekly_truth():
+    periods = np.linspace(6.98, 7.02, 2001)
+    squares = ((WEEKLY - np.sin(2 * np.pi * DAYS / periods[:, None])) ** 2).sum(1)
+    weights = special.softmax(-2 * squares)
+    return weights @ periods, np.sqrt(weights @ periods**2 - (weights @ periods) ** 2)
+
+
+def far_apart():
+    weights = dist.Categorical(np.array([0.3, 0.7]))
+    S("x", dist.MixtureSameFamily(weights, dist.Normal(np.array([0.0, 50.0]))))
+
+
+def surveyed(model, seed):
+    density = LogDensity(model, jacobian=True)
+    potential, survey = (
+        BatchedPotential(density),
+        Survey(density, init_to_uniform, Randomness(seed)),
+    )
+    with np.errstate(all="ignore"):
+        modes = survey(potential, random_starts(Randomness(seed), density.dimension))
+    return density.constrain(modes.position[0]), survey, potential.evaluations
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=slow) for x in range(1, 8))])
+def test_a_weekly_cycle_is_found_among_all_periods(seed):
+    assert_moments(sample_posterior(weekly, seed=seed).samples["period"], *weekly_truth())
+
+
+@pytest.mark.parametrize("fit", [fit_map, pytest.param(fit_mle, marks=slow)])
+def test_point_estimates_find_the_weekly_cycle(fit):
+    mean, sd = weekly_truth()
+    for seed in range(2):
+        assert abs(fit(weekly, seed=seed).params["period"] - mean) < 0.05 * sd
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=slow) for x in range(1, 4))])
+def test_a_distant_part_of_the_prior_gets_its_share(seed):
+    assert_mean(1.0 * (sample_posterior(far_apart, seed=seed).samples["x"] > 25), 0.7)
+    assert fit_map(far_apart, seed=seed).params["x"] == pytest.approx(50, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_best_step_of_a_stepped_density_is_found(seed):
+    def model():
+        change = S("t", dist.Normal(5, 6))
+        S("y", dist.Normal(4.0 * (jnp.arange(20) > change)), obs=np.repeat([0.0, 4.0], [12, 8]))
+
+    with pytest.warns(LangevinWarning, match="not smooth"):
+        assert 11 <= fit_map(model, seed=seed).params["t"] < 12
+
+
+@slow
+def test_a_cycle_is_found_with_its_amplitude_phase_and_noise_unknown():
+    def model():
+        angle = 2 * np.pi * DAYS / S("period", dist.Uniform(2, 100)) + S("phase", dist.Normal())
+        mean = S("amplitude", dist.HalfNormal(2)) * jnp.sin(angle)
+        S("y", dist.Normal(mean, S("noise", dist.HalfNormal(1))), obs=WEEKLY)
+
+    for seed in range(3):
+        assert surveyed(model, seed)[0]["period"] == pytest.approx(7, abs=0.01)
+
+
+@slow
+def test_a_peak_that_needs_two_coordinates_at_once_is_found():
+    time = np.linspace(0, 1, 200)
+    y = np.sin(2 * np.pi * (13 * time + 21 * time**2)) + WEEKLY[:200] / 3
+
+    def model():
+        turns = S("start", dist.Uniform(0, 40)) * time + S("rise", dist.Uniform(0, 30)) * time**2
+        S("y", dist.Normal(jnp.sin(2 * np.pi * turns), 0.3), obs=y)
+
+    for seed in range(2):
+        assert surveyed(model, seed)[0]["rise"] == pytest.approx(21, abs=0.3)
+
+
+def test_a_narrow_mode_that_only_a_discrete_site_leads_to_is_found():
+    def model():
+        far = S("far", dist.Bernoulli(0.7), infer={"enumerate": "parallel"})
+        S("x", dist.Normal(500.0 * far, jnp.where(far, 0.1, 10.0)))
+
+    masses = np.exp(surveyed(model, 0)[1].landscape.modes.log_mass)
+    np.testing.assert_allclose(masses, [0.7, 0.3], atol=0.01)
+
+
+def test_one_mode_costs_few_more_gradients():
+    def model():
+        mean = S("a", dist.Normal(0, 5)) + S("b", dist.Normal()) * DAYS / 365
+        S("y", dist.Normal(mean, S("noise", dist.HalfNormal(2))), obs=WEEKLY)
+
+    alone = BatchedPotential(LogDensity(model, jacobian=True))
+    find_modes(alone, random_starts(Randomness(0), 3))
+    # A whole run takes over 3,000.
+    assert surveyed(model, 0)[2] - alone.evaluations < 100
+
+
+@slow
+def test_rounding_error_at_huge_degrees_of_freedom_is_no_mode():
+    def model():
+        noise = dist.StudentT(S("nu", dist.HalfCauchy(10)), 0, S("scale", dist.Gamma(0.01, 0.01)))
+        S("y", noise, obs=np.random.default_rng(0).standard_t(4, size=200))
+
+    for seed in range(4):
+        assert 2 < surveyed(model, seed)[0]["nu"] < 10
+
+
+def test_every_ripple_of_a_line_is_found_or_the_line_is_called_unresolved():
+    def energies(places):
+        return 3 * np.cos(2 * np.pi * 500 * places)
+
+    grid = np.sort(np.r_[0, np.random.default_rng(0).random(62), 1])
+    minima = minima_along(energies, grid, energies(grid), 1e-16, 10**5)
+    assert len(minima.place) > 480 and minima.unresolved < 0.01
+    assert minima_along(energies, grid, energies(grid), 1e-16, 500).unresolved > 0.5
+
+
+def test_rough_draws_lie_where_the_prior_does():
+    def model():
+        S("uniform", dist.Uniform(10, 20))
+        S("child", dist.Normal(S("parent", dist.Normal(1000, 1)), 0.1))
+        S("gamma", dist.Gamma(100, 0.01))
+        S("truncated", dist.TruncatedNormal(7, 1, low=0, high=1e4))
+        S("pareto", dist.Pareto(1e3, 5))
+        S("simplex", dist.Dirichlet(np.ones(3)))
+        S("flat", dist.ImproperUniform(dist.constraints.real, (), ()))
+
+    density = LogDensity(model)
+    middle = density.constrain(np.median(prior_points(density)(Randomness(0)), axis=0))
+    wanted = {"uniform": 15, "child": 1000, "gamma": 1e4, "truncated": 7, "pareto": 1150}
+    np.testing.assert_allclose([middle[name] for name in wanted], [*wanted.values()], rtol=0.1)
