@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from scipy import special
 
 from langevin_ppl.density import Array, namespace
 
@@ -41,8 +43,7 @@ class ModeMixture(NamedTuple):
         distance = (self.whitened(position) ** 2).sum(-1)
         decay = (_DEGREES + dimension) / 2 * xp.log1p(distance / _DEGREES)
         logits = self.log_mass - self.log_volume - decay
-        logits = logits - logits.max(-1, keepdims=True)
-        return logits - xp.log(xp.exp(logits).sum(-1, keepdims=True))
+        return (special if xp is np else jax.nn).log_softmax(logits, axis=-1)
 
     def nearest(self, positions: np.ndarray) -> np.ndarray:
         """The mode with the largest share in each of `[row, chain, dimension]`."""
