@@ -13,8 +13,7 @@ from langevin_ppl._compat.jax_internals import is_traced, is_tracing
 _OPTIONS: dict[str, Any] = {
     # These emitters double the time to compile for a CPU, and gain nothing on programs like ours.
     "xla_cpu_use_fusion_emitters": False,
-    # One operation at a time. Side by side, batched calls of LAPACK can each hold a thread while
-    # they wait for another, and on a machine with few cores they wait for ever.
+    # One operation at a time: ours are too small to gain from running side by side.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 # Splitting a small program among threads costs more than it saves.

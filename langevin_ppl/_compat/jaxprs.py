@@ -50,10 +50,12 @@ def has_while(jaxpr: Any) -> bool:
     return here or any(map(has_while, core.subjaxprs(jaxpr)))
 
 
-def calls_lapack(jaxpr: Any) -> bool:
-    """Whether a factorisation or a linear solve is anywhere inside."""
-    here = any(equation.primitive.name in _LAPACK for equation in jaxpr.eqns)
-    return here or any(map(calls_lapack, core.subjaxprs(jaxpr)))
+def largest_lapack_call(jaxpr: Any) -> int:
+    """About the operations of the largest factorisation or linear solve anywhere inside."""
+    calls = [equation for equation in jaxpr.eqns if equation.primitive.name in _LAPACK]
+    shapes = [[operand.aval.shape for operand in call.invars] for call in calls]
+    here = [max(map(math.prod, operands)) * operands[0][-1] for operands in shapes]
+    return max([*here, *map(largest_lapack_call, core.subjaxprs(jaxpr))], default=0)
 
 
 def work_of(jaxpr: Any) -> float:

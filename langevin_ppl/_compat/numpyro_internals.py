@@ -28,6 +28,15 @@ def model_arguments(mcmc: MCMC) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return mcmc._args, mcmc._kwargs
 
 
+def keys_of_run() -> Any:
+    """The chains' keys in the `MCMC.run` that is under way. It hides them from parallel chains."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code is MCMC.run.__code__:
+            return frame.f_locals["rng_key"]
+    return None
+
+
 def scan_step(site: Site) -> Any:
     """The index of the step, for a site that is being run inside `scan`, and else None."""
     return site["infer"].get("_scan_current_index")

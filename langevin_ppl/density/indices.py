@@ -4,6 +4,7 @@ import linecache
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl._compat.jax_internals import eagerly, is_traced
 from langevin_ppl._compat.jaxprs import used_arguments
 from langevin_ppl._compat.lookups import Extremes, Lookup, Path, find_lookups, watch
+from langevin_ppl.density.staging import when
 from langevin_ppl.density.tracing import TracedFunction
 from langevin_ppl.errors import InputError
 
@@ -59,7 +61,7 @@ def require_indices_in_range(function: TracedFunction, probes: Callable[[], Sequ
     Args:
         function: Returns a pair: what counts, such as the log density, and what is only reported.
             A lookup that feeds the first is judged by it alone, so masked rows may hold anything.
-        probes: Gives arguments at which to try it. Traced data cannot be checked.
+        probes: Gives arguments at which to try it. Traced data are left to `checked_in_trace`.
     """
     lookups = find_lookups(function.program.jaxpr, len(function.data))
     if not lookups or is_traced(function):
@@ -81,6 +83,41 @@ def require_indices_in_range(function: TracedFunction, probes: Callable[[], Sequ
         for lookup, text in suspects:
             if any(_matters(lookup, partial(outputs, point, lookup.path)) for point in points):
                 raise InputError(text)
+
+
+def checked_in_trace(function: TracedFunction, points: np.ndarray, position: Any) -> Any:
+    """The same check of traced data. It raises once `position`, which it returns, is computed."""
+    lookups = find_lookups(function.program.jaxpr, len(function.data))
+    if not lookups or not is_traced(function):
+        return position
+    paths = [lookup.path for lookup in lookups]
+    extremes = _watched(function, points[0], dict.fromkeys(paths))[1]
+    still = dict.fromkeys(paths, np.float32(0))
+    counts = used_arguments(lambda x: _watched(function, points[0], x)[0][0], still)[0]
+    cases = list(product(range(len(paths)), range(len(points)), (0, _SMALL_NUDGE, _LARGE_NUDGE)))
+
+    def digests(point: Any, nudges: Any) -> Any:
+        found = _nudged(function, point, dict(zip(paths, nudges, strict=True)))
+        return [jax.numpy.reshape(jax.numpy.array(jax.tree.leaves(x), "uint32"), (-1, 2)) for x in (found, found[0])]
+
+    def refuse(extremes: Extremes, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        for at, lookup in enumerate(lookups):
+            text = _fault(lookup, *map(np.asarray, extremes[lookup.path]))
+            own = dict(zip(cases, np.asarray(outputs[counts[lookup.path]]), strict=True))
+            tries = (lambda nudge, x=(at, point), own=own: own[*x, nudge] for point in range(len(points)))
+            if text and any(_matters(lookup, outputs_at) for outputs_at in tries):
+                raise InputError(text)
+        return np.zeros((), position.dtype)
+
+    def examine(position: Any) -> Any:
+        chosen, tried, sizes = map(np.array, zip(*cases, strict=True))
+        nudges = (np.eye(len(paths))[chosen] * sizes[:, None]).astype(np.float32)
+        outputs = jax.lax.map(lambda case: digests(*case), (points[tried], nudges))
+        zero = jax.ShapeDtypeStruct((), position.dtype)
+        return position + jax.pure_callback(refuse, zero, extremes, outputs, vmap_method="sequential")
+
+    outside = [(extremes[x.path][0] < 0) | (extremes[x.path][1] >= np.array(x.sizes)) for x in lookups]
+    return when(jax.numpy.concatenate(outside).any(), examine, position)
 
 
 def _matters(lookup: Lookup, outputs: Callable[[float], np.ndarray]) -> bool:

@@ -19,7 +19,7 @@ from langevin_ppl._compat.numpyro_internals import scan_step
 from langevin_ppl.density.discrete import varying_with_states, with_deterministic_sites
 from langevin_ppl.density.forward_mode import has_reverse_gradient
 from langevin_ppl.density.hierarchy import Hierarchy
-from langevin_ppl.density.indices import require_indices_in_range
+from langevin_ppl.density.indices import checked_in_trace, require_indices_in_range
 from langevin_ppl.density.inspection import explain_not_finite, inspect_model, tracing_explained
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.levels import find_hierarchy
@@ -109,6 +109,7 @@ class LogDensity:
         example = jax.ShapeDtypeStruct((self.dimension,), self.dtype)
         with tracing_explained():
             traced = trace_function(self._replay, example)
+        self._traced = traced
         self.terms, self.values = traced.then(_FIRST), traced.then(_SECOND)
         self.forward_mode_differentiation = bool(forward_mode_differentiation) or (
             traced.has_open_loop
@@ -224,6 +225,10 @@ class LogDensity:
         with self.precision():
             values = self.layout.unflatten(jnp.zeros(self.dimension))
             return varying_with_states(at_values(self._bound_model, values), self.sites)
+
+    def with_indices_checked(self, position: Any) -> Any:
+        """`position`, after a check that traced data must leave to the time when they are known."""
+        return checked_in_trace(self._traced, np.stack(self._probes()), position)
 
     def _probes(self) -> list[np.ndarray]:
         """Raw covariates overflow at ordinary positions, so the later ones shrink."""

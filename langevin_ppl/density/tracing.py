@@ -67,10 +67,6 @@ class TracedFunction:
         return self.work < _LIGHT_WORK
 
     @property
-    def calls_lapack(self) -> bool:
-        return jaxprs.calls_lapack(self.program.jaxpr)
-
-    @property
     def has_open_loop(self) -> bool:
         """Whether it holds a loop of unknown length, such as an adaptive ODE solver."""
         return jaxprs.has_while(self.program.jaxpr)

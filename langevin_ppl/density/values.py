@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from langevin_ppl._compat.compiling import quick_jit
+from langevin_ppl.density.batching import for_each
 from langevin_ppl.density.potential import Density
 
 _MOST_ROWS, _MOST_NUMBERS = 1024, 2**22
@@ -15,7 +16,7 @@ _MOST_ROWS, _MOST_NUMBERS = 1024, 2**22
 @quick_jit
 def evaluate_each(function: Any, rows: Any) -> Any:
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(function)(rows)
+        return for_each(function, rows)
 
 
 def _call(function: Any, position: Any) -> Any:

@@ -116,17 +116,18 @@ def bias_noise_limit(ess: float) -> float:
 # bias nears its limit only beyond these, so within them the coupled run is left out.
 
 SAFE_ACCUMULATED_ERROR = 0.15
-SAFE_SUBDIVIDED = 0.01
-# Euler's bias is of first order, so its posterior must have looked more Gaussian in warm-up.
-SAFE_SUBDIVIDED_FOR_EULER = SAFE_SUBDIVIDED / 5
+SAFE_REFUSED = 0.002
 # Coarser rounding of the energy would hide the errors.
 SAFE_ROUNDING = 0.1
 # A known widening must leave part of the limit for what is not known.
 SAFE_WIDENING = 0.7 * BIAS_LIMIT
 # Errors have heavy tails, and fewer steps would miss them.
 FEWEST_STEPS = 400
-# Accumulated errors: the first would probably fail the coupled run, and the second pass it.
-FAILING_ERROR, PASSING_ERROR = 0.7, 0.35
+# The mean squared error of a step, over all coordinates, below which the accept test is left off.
+# No statistic's bias has been seen above 0.16 SD times its root, so this allows 0.016 SD.
+NEGLIGIBLE_ERROR = 0.01
+# The test costs about as much as a step that is shorter by this factor.
+COST_OF_TEST = 0.75
 
 # Audits against the density itself
 
@@ -147,6 +148,9 @@ HOPELESS_DIVERGENCES = 200
 
 # NUTS's threshold for a divergence.
 DIVERGENT_ENERGY = 1000.0
+# A chain is stuck after so many refusals in a row: with the accept test, or while its unadjusted
+# step is halved at each. It enters such a region as seldom as it leaves it.
+STUCK_STEPS, STUCK_HALVINGS = 40, 12
 # The gap between neighbouring floats, in conditional SDs, at which it alone breaks the promise.
 COARSEST_GRID = 0.1
 # Rounding of the log density at which an accept test decides by noise.

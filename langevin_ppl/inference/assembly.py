@@ -20,7 +20,7 @@ from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
 from langevin_ppl.samplers.advice import Advisor
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import divergence_problem, tuning_problems
-from langevin_ppl.samplers.steps import Point
+from langevin_ppl.samplers.steps import Point, Tuning
 
 # NumPyro's kernels that leave the posterior exactly invariant. HMCECS is approximate, and a Gibbs
 # sampler is only as exact as its blocks.
@@ -51,6 +51,7 @@ class RunSummary:
     """A run of one of our kernels. `points` are where its chains ended."""
 
     points: Point
+    tuning: Tuning
     report: TuningReport
     modes_started_in: int
     totals: StepTotals = StepTotals()  # noqa: RUF009
@@ -75,13 +76,15 @@ def own_evidence(
     elif method.step_size is not None:
         report = TuningReport.at(density.dtype, run.points)
     # At a wall a tail ends with no help from the gradient.
-    audited = [x for x in audited if not (diverged and x.code == "short_tail")]
-    problems += [*audited, *tuning_problems(method, density, report, run.modes_started_in)]
+    has_wall, adjusted = diverged or run.totals.blocked, bool(run.tuning.adjusted)
+    audited = [x for x in audited if not (has_wall and x.code == "short_tail")]
+    known = tuning_problems(density, report, run.modes_started_in, adjusted=adjusted)
+    problems += [*audited, *known]
     problems = list(map(advise, {problem.code: problem for problem in problems}.values()))
     # What makes steps diverge comes before the divergences.
     problems.sort(key=lambda problem: problem.code != "funnel")
 
-    if method.is_exact:
+    if adjusted:
         return Evidence(_ADJUSTED, problems, advise)
     if any(problem.code != "short_tail" for problem in audited):
         measure = "half the step would have the same fault"

@@ -10,6 +10,7 @@ import numpy as np
 
 from langevin_ppl._compat.numpyro_internals import model_arguments
 from langevin_ppl.density import BatchedPotential, LogDensity
+from langevin_ppl.density.batching import one_blas_thread
 from langevin_ppl.density.inspection import Sites
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.staging import Randomness, fetch
@@ -26,11 +27,15 @@ from langevin_ppl.inference.assembly import (
 )
 from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TuningReport, points_at
+from langevin_ppl.samplers.adaptation.windows import run_window
 from langevin_ppl.samplers.advice import Advisor
 from langevin_ppl.samplers.audit import Sample, audit
-from langevin_ppl.samplers.audit.pilot import watch
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
 from langevin_ppl.samplers.steps import Chain
+
+# The run for the audits is long enough to see the 5% tails.
+_AUDITED_ESS, _FEWEST_STEPS, _MOST_STEPS = 600, 100, 4000
+_MOST_ROWS, _MOST_NUMBERS = 4096, 2**22
 
 
 def diagnose_mcmc(mcmc: Any, var_names: str | Sequence[str] | None) -> Diagnosis:
@@ -41,7 +46,7 @@ def diagnose_mcmc(mcmc: Any, var_names: str | Sequence[str] | None) -> Diagnosis
     samples = dict(zip(Layout.of(draws).names, jax.tree.leaves(draws), strict=True))
     chosen = chosen_sites(samples, var_names)
     if isinstance(mcmc.sampler, LangevinKernel):
-        with jax.enable_x64(np.dtype(state.potential_energy.dtype) != np.float32):
+        with jax.enable_x64(np.dtype(state.potential_energy.dtype) != np.float32), one_blas_thread():
             return assemble_verdict(chosen, *_own_run(mcmc, smallest_ess(samples)))
     fields = mcmc.get_extra_fields(group_by_chain=True)
     flags = [np.asarray(values) for name, values in fields.items() if name.endswith("diverging")]
@@ -70,8 +75,9 @@ def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:
     state = fetch(mcmc.last_state._replace(rng_key=None))
     if state.i.ndim == 0:
         state = jax.tree.map(lambda leaf: leaf[None], state)
-    # Chains that ran in turn were tuned apart. The one with the largest errors stands for all.
-    worst = np.nan_to_num(StepTotals(*state.totals.T).per_step().squared_error).argmax()
+    # Chains that ran in turn were tuned apart. The one most at risk of bias stands for all.
+    errors = np.nan_to_num(StepTotals(*state.totals.T).per_step().squared_error)
+    worst = np.lexsort((errors, ~state.adapt_state.adjusted))[-1]
     chosen = jax.tree.map(lambda leaf: leaf[worst], state)
     method, tuning = mcmc.sampler.method, chosen.adapt_state
     density = mcmc.sampler.density(*model_arguments(mcmc), chosen.z)
@@ -79,6 +85,7 @@ def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:
     first = np.where(iterations > 0, iterations, np.inf).argmin()
     run = RunSummary(
         points=state.chain.point,
+        tuning=tuning,
         report=TuningReport(*chosen.report)._replace(num_modes=state.report[:, 0].max()),
         modes_started_in=len(set(state.mode_index.tolist())),
         totals=StepTotals(*state.totals.sum(0)),
@@ -94,14 +101,15 @@ def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:
     )
     chains = Chain.at(points_at(potential, starts, randomness.stream(0)))
     steps = math.ceil(mcmc.num_samples * len(state.i) * method.draw_steps(tuning) / count)
+    watched = int(np.clip(_AUDITED_ESS * steps / max(ess, 1), _FEWEST_STEPS, _MOST_STEPS))
+    rows, dynamics = min(_MOST_ROWS, _MOST_NUMBERS // density.dimension), method.dynamics(density, tuning)
     with np.errstate(all="ignore"):
-        slowness = steps * count / max(ess, 1)
-        window = watch(method, potential, chains, tuning, slowness, randomness.stream(2))[1]
+        window = run_window(dynamics, potential, chains, tuning, watched, randomness.stream(2), rows)[1]
     audited = audit(method, potential, Sample(*window[:3]), tuning, whole_run=False)
 
     def measure() -> Measured:
         arguments = (chains, tuning, window.position, steps, ess, randomness.stream(1))
-        return coupled_bias(method, density, method.dynamics(density, tuning), *arguments)
+        return coupled_bias(method, density, dynamics, *arguments)
 
     # The totals cover every run since warm-up, and the draws only the last.
     total_ess = ess * (chosen.i - chosen.num_warmup) / mcmc.num_samples

@@ -1,8 +1,8 @@
 """The ladder of remedies: read what is wrong with a run, and take the cheapest cure that fits.
 
-Any sampler may run longer, and a tuned one may shorten its step. Only an automatic job changes its
-sampler: to MALA at a jump or a wall, to jumps between modes, and to NUTS for whatever is left.
-A remedy is taken only if the budget that is left can pay for it.
+Any sampler may run longer, and Langevin may turn its accept test on. Only an automatic job goes
+further: to jumps between modes, and to NUTS for whatever is left. A remedy is taken only if the
+budget that is left can pay for it.
 """
 
 import math
@@ -13,28 +13,32 @@ import numpy as np
 from tqdm import tqdm
 
 from langevin_ppl.density import BatchedPotential
-from langevin_ppl.diagnostics.thresholds import FAILING_ERROR, LEAST_ESS
+from langevin_ppl.density.batching import one_blas_thread
+from langevin_ppl.diagnostics.thresholds import FEWEST_STEPS, LEAST_ESS
+from langevin_ppl.inference.bias.signals import free_bias
 from langevin_ppl.inference.results.posterior import Lengths, Posterior
 from langevin_ppl.inference.running import remedies
 from langevin_ppl.inference.running.checkpoint import Checkpoint
 from langevin_ppl.inference.running.devices import require_agreement
 from langevin_ppl.inference.running.driver import Driver
-from langevin_ppl.inference.running.job import EXACT, MALA, Job
+from langevin_ppl.inference.running.job import EXACT, Job
 from langevin_ppl.inference.running.limits import require_affordable
 from langevin_ppl.inference.running.run import Remedy, Run
 from langevin_ppl.inference.running.start import first_run
 from langevin_ppl.inference.running.walls import find_wall
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
-from langevin_ppl.samplers.audit.pilot import excess_error
 
-_MOST_ADJUSTMENTS, _MOST_HALVINGS, _MOST_EXTENSIONS = 2, 2, 2
-# Gradients a chain that another sampler needs at the least, and NUTS before it is worth compiling.
-_LEAST_FOR_MALA, _LEAST_FOR_NUTS = 2000, 5000
+_MOST_HALVINGS, _MOST_EXTENSIONS = 2, 2
+# Gradients a chain that a new attempt needs at the least, and NUTS before it is worth compiling.
+_LEAST_FOR_ATTEMPT, _LEAST_FOR_NUTS = 1000, 5000
 _STEPS_TO_TUNE_NUTS = 100
+# Overflow blocks a step now and then, and a wall more often than this.
+_WALL_SHARE = 0.002
 # Steps for each effective draw beyond which chains count as slow.
 _SLOW = 40
 _MEASURABLE_ESS = 50
 _BIASED = ("large_bias", "unclear_bias")
+_MENDED_BY_TEST = ("inconsistent_gradient", "divergence", "funnel", "short_tail", *_BIASED)
 _SIGNS_OF_MODES = (
     "separate_modes",
     "missed_modes",
@@ -43,7 +47,6 @@ _SIGNS_OF_MODES = (
     "low_ess",
     "unvisited_region",
     "funnel",
-    *_BIASED,
 )
 _MENDED_BY_DRAWS = (
     "short_tail",
@@ -58,6 +61,11 @@ _MENDED_BY_DRAWS = (
 
 def climb(job: Job, run: Run | None, checkpoint: Checkpoint | None, bar: tqdm) -> Posterior:
     """Sample from `run`, the checkpoint or the start, until no remedy is needed or none is left."""
+    with one_blas_thread():
+        return _climb(job, run, checkpoint, bar)
+
+
+def _climb(job: Job, run: Run | None, checkpoint: Checkpoint | None, bar: tqdm) -> Posterior:
     if checkpoint is not None:
         run = checkpoint.load(automatic=job.automatic)
     require_agreement(job.plan, job.density, job.mesh, run.steps if run else -1, job.method)
@@ -125,7 +133,7 @@ def _sample_to_target(driver: Driver) -> None:
 def _has_new_divergence(driver: Driver) -> bool:
     run = driver.run
     unexamined = run.examined != run.attempt and not (run.continued or run.blown_up)
-    return bool(driver.job.automatic and unexamined and run.totals.diverged and run.blocks)
+    return bool(driver.method.may_adjust and unexamined and run.totals.diverged and run.blocks)
 
 
 def _before_verdict(driver: Driver, ess: float) -> Run | None:
@@ -145,28 +153,11 @@ def _before_verdict(driver: Driver, ess: float) -> Run | None:
         codes.add("low_ess")
     # So few draws have not been everywhere yet, and chains that are apart can look like a funnel.
     codes -= {"unvisited_region"} if ess > _MEASURABLE_ESS else {"unvisited_region", "funnel"}
-    return _other_sampler(driver, codes, ess) or _shortened(driver, ess)
-
-
-def _shortened(driver: Driver, ess: float) -> Run | None:
-    """Shorten Langevin's step as soon as the first draws show that errors add up too far.
-
-    Warm-up cannot see this: it is too short to measure slow mixing, or to reach far tails.
-    """
-    run, method, plan = driver.run, driver.method, driver.job.plan
-    early = plan.num_samples is not None or ess < plan.target_ess
-    # Draws thinned to near independence no longer show how slowly the chain mixes.
-    measurable = ess > _MEASURABLE_ESS and (
-        run.stride == 1 or ess < 0.5 * run.num_draws * plan.num_chains
-    )
-    allowed = method.may_revise_step and run.adjustments < _MOST_ADJUSTMENTS
-    if run.hopeless or not (allowed and early and measurable and _affords(driver, 2 * run.steps)):
-        return None
-    dimension = run.points.position.shape[-1]
-    accumulated = excess_error(method, dimension, run.totals, run.report.rounding, ess)
-    if accumulated < FAILING_ERROR:
-        return None
-    return remedies.with_step_for(driver.job, run, accumulated, ess)
+    run = driver.run
+    is_measured = run.totals.steps >= FEWEST_STEPS and job.may_adjust(run)
+    if is_measured and free_bias(driver.method, run.report, run.totals, ess) is None:
+        codes.add("unclear_bias")
+    return _other_steps(driver, codes, ess)
 
 
 def _after_verdict(driver: Driver, posterior: Posterior) -> Run | None:
@@ -175,17 +166,14 @@ def _after_verdict(driver: Driver, posterior: Posterior) -> Run | None:
     codes = {finding.code for finding in posterior.diagnosis.findings} - {"accidental_broadcast"}
     if not codes or run.blown_up:
         return None
-    if again := _other_sampler(driver, codes, ess) or _stepped_down(driver, ess):
+    if again := _other_steps(driver, codes, ess) or _stepped_down(driver, ess):
         return again
     run, reached = driver.run, plan.num_samples is not None or ess >= plan.target_ess
     if cause := _first(_BIASED, codes):
-        halvings = run.step_reductions - run.adjustments
-        if job.method.step_size is None and halvings < _MOST_HALVINGS:
-            # Slow chains and their check, or a second halving, would cost more than NUTS.
-            exact = _nuts(driver, cause) if halvings or _is_slow(run, ess / 2) else None
-            if not exact and reached and _affords(driver, 2 * run.steps):
-                return remedies.with_half_the_step(job, run, cause, ess)
-            return exact or _nuts(driver, cause)
+        # Only a step that cannot have the test comes here.
+        may_halve = job.method.step_size is None and run.step_reductions < _MOST_HALVINGS
+        if may_halve and reached and _affords(driver, 2 * run.steps):
+            return remedies.with_half_the_step(job, run, cause, ess)
         return None
     if not codes <= set(_MENDED_BY_DRAWS) or plan.num_samples is not None:
         return None
@@ -208,16 +196,17 @@ def _stepped_down(driver: Driver, ess: float) -> Run | None:
     return remedies.stepped_down(run) if ess < min(LEAST_ESS, within_reach / 2) else None
 
 
-def _other_sampler(driver: Driver, codes: Collection[str], ess: float) -> Run | None:
-    """The remedy for problems that neither more draws nor a shorter Langevin step would mend."""
+def _other_steps(driver: Driver, codes: Collection[str], ess: float) -> Run | None:
+    """The remedy for problems that more draws would not mend."""
     job, run = driver.job, driver.run
-    if not job.automatic or "low_precision" in codes or not _affords(driver, _LEAST_FOR_MALA, 1):
+    if "low_precision" in codes or not _affords(driver, _LEAST_FOR_ATTEMPT, 1):
         return None
-    if "inconsistent_gradient" in codes:
-        return _handed_to_mala(driver, "inconsistent_gradient")
-    if run.tuning.modes is None and (again := _between_modes(driver, codes)):
+    if job.automatic and run.tuning.modes is None and (again := _between_modes(driver, codes)):
         return again
-    if "divergence" in codes:
+    if job.may_adjust(run) and (cause := _first(_MENDED_BY_TEST, codes)):
+        driver.show("tuning the accept test")
+        return remedies.handed_to(job, driver.run, job.method, Remedy("adjust", cause))
+    if "divergence" in codes and driver.method.may_adjust:
         return _past_divergences(driver, "funnel" if "funnel" in codes else "divergence", ess)
     return _nuts(driver, "funnel") if "funnel" in codes else None
 
@@ -250,37 +239,32 @@ def _past_divergences(driver: Driver, cause: str, ess: float) -> Run | None:
     with np.errstate(all="ignore"):
         wall = find_wall(potential, run, driver.job.randomness.stream(6).stream(run.attempt))
     run = driver.run = run.paid(potential.evaluations)
-    if wall is None or Remedy(MALA.name, "wall") in run.remedies:
+    if wall is None:
         return None
-    if wall and cause != "funnel":
-        return _handed_to_mala(driver, "wall")
-    if run.rung != EXACT.name:
-        return _nuts(driver, cause)
-    halvings = sum(remedy in _HALVED_FOR_DIVERGENCES for remedy in run.remedies)
+    if wall and cause != "funnel" and run.totals.blocked and not run.tuning.walled:
+        walled = replace(run, tuning=run.tuning._replace(walled=True))
+        return remedies.handed_to(driver.job, walled, driver.method, Remedy("wall", "wall"))
+    # A shorter step is the cheaper cure for a chain that stuck now and then, but not for a funnel.
+    if (run.step_reductions or cause == "funnel") and (again := _nuts(driver, cause)):
+        return again
     needed = run.steps * driver.job.plan.target_ess / ess if ess > _MEASURABLE_ESS else 4 * run.goal
-    if halvings < _MOST_HALVINGS and _affords(driver, 2 * needed):
+    if run.step_reductions <= _MOST_HALVINGS and _affords(driver, 2 * needed):
         return remedies.with_half_the_step(driver.job, run, cause, ess)
     return None
 
 
-_HALVED_FOR_DIVERGENCES = Remedy("shorten_step", "divergence"), Remedy("shorten_step", "funnel")
-
-
-def _handed_to_mala(driver: Driver, cause: str) -> Run:
-    driver.show("tuning MALA")
-    return remedies.handed_to(driver.job, driver.run, MALA, cause)
-
-
 def _nuts(driver: Driver, cause: str) -> Run | None:
-    """NUTS is tried once, and not where it is bound to fail: at a jump or a wall."""
-    run = driver.run
-    tried = any(remedy.action in (EXACT.name, MALA.name) for remedy in run.remedies)
-    steps = _STEPS_TO_TUNE_NUTS + driver.job.plan.target_ess / driver.job.plan.num_chains
+    """NUTS is tried once, and not at a wall, where it is bound to fail."""
+    job, run = driver.job, driver.run
+    tried = any(remedy.action == EXACT.name for remedy in run.remedies)
+    at_wall = run.totals.blocked > _WALL_SHARE * run.totals.steps
+    steps = _STEPS_TO_TUNE_NUTS + job.plan.target_ess / job.plan.num_chains
     least = max(_LEAST_FOR_NUTS, steps * EXACT.step_cost(run.tuning))
-    if tried or not driver.job.automatic or not _affords(driver, least, 1):
+    if tried or at_wall or not job.automatic or not _affords(driver, least, 1):
         return None
     driver.show("tuning NUTS")
-    return replace(remedies.handed_to(driver.job, run, EXACT, cause), lower=(run, driver.ess()))
+    exact = remedies.handed_to(job, run, EXACT, Remedy(EXACT.name, cause))
+    return replace(exact, lower=(run, driver.ess()))
 
 
 def _affords(driver: Driver, steps: float, step_cost: float | None = None) -> bool:

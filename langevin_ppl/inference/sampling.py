@@ -9,6 +9,7 @@ from typing import Any
 from numpyro.infer import NUTS
 from numpyro.infer.mcmc import MCMCKernel
 
+from langevin_ppl._compat.jax_internals import is_traced
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.replay import WholeData
 from langevin_ppl.density.seeds import require_seed
@@ -61,8 +62,8 @@ def sample_posterior(
 ) -> Posterior:
     """Sample until the draws are good enough, and warn with the reasons if they are not.
 
-    A run that falls short gets the cheapest remedy that fits: more draws, a shorter step or, if no
-    sampler is named, an exact sampler or jumps between modes. A note says what was done. Ctrl-C
+    A run that falls short gets the cheapest remedy that fits: more draws, the accept test or, if
+    no sampler is named, NUTS or jumps between modes. A note says what was done. Ctrl-C
     returns the draws so far. The same seed gives the same draws.
 
     Args:
@@ -78,8 +79,8 @@ def sample_posterior(
             further, and `settings["thinning"]` gives the final factor.
         seed: An integer of 0 or more, or a JAX key.
         progress_bar: By default shown in a terminal or notebook.
-        max_steps: The budget a chain after tuning, for all attempts together. A step counts once
-            for each gradient that it takes. By default all chains together get 500 for each
+        max_steps: The gradients that a chain may take in tuning, checks and all attempts together.
+            Tuning gets half at most, unless that is under 1,000. By default all chains together get 500 for each
             effective draw asked for.
         checkpoint: A file to save progress in. If it exists, the run resumes from it, also to
             a larger `target_ess`, `num_samples` or `max_steps`.
@@ -96,6 +97,11 @@ def sample_posterior(
     """
     how_to_pass = "pass it as model_kwargs={{{0!r}: ...}}"
     refuse_keywords(sample_posterior, unknown, model, how_to_pass, _KERNEL_OPTIONS)
+    if is_traced(model_args, dict(model_kwargs or {}), seed):
+        raise InputError(
+            "sample_posterior was called inside jit or vmap, but it looks at its draws as it goes. "
+            "For many data sets use sample_many(model, datasets), or trace MCMC(Langevin(model))."
+        )
     thinning = require_count("thinning", thinning)
     plan = Plan(
         num_chains=require_count("num_chains", num_chains),

@@ -12,6 +12,7 @@ from langevin_ppl.samplers.maps import IDENTITY, Reparameterization
 _SLOW = {"low_ess", "high_r_hat", "not_settled"}
 _BIASED = {"large_bias", "unclear_bias", "short_tail"}
 _TOO_SLOW = "The chains mix too slowly for the steps that they were given."
+_ADJUSTED = "Langevin with adjust=True"
 _JUMPS = "which jumps between modes"
 _APART = {"separate_modes", "missed_modes"}
 _NARROW = {"funnel", "divergence"}
@@ -65,7 +66,7 @@ class Advisor:
                 "what is sampled does not depend on it."
             ]
         if code == "inconsistent_gradient":
-            remedies.append(f"Or use {self._kernel('mala')}, whose accept test allows for both.")
+            remedies.append(f"Or use {_ADJUSTED}, whose accept test allows for both.")
         elif code in {"low_ess", "funnel", *_BIASED} and self.sampler not in (
             "nuts",
             "hmc",
@@ -140,5 +141,5 @@ class Advisor:
             message=f"{problem.message} The support of {name} depends on the parameter "
             f"{listed(parents)}, so the density drops to zero where an observation leaves it.",
             remedy=f"Give the prior of {listed(parents)} the bound that the data set, as its own "
-            f"support, or use {self._kernel('mala')}.",
+            f"support, or use {_ADJUSTED}.",
         )

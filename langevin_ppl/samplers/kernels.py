@@ -19,16 +19,17 @@ _TO_THE_MODEL = "pass it as mcmc.run(key, {0}=...) or as model_kwargs={{{0!r}: .
 
 
 class Langevin(LangevinKernel):
-    """Unadjusted kinetic Langevin dynamics that tune themselves: the replacement for `NUTS`.
+    """Kinetic Langevin dynamics that tune themselves: the replacement for `NUTS`.
 
-    Each step is one BAOAB update in whitened coordinates and costs one gradient. It has no bias
-    on a Gaussian, and its length is set from how far the posterior is from one.
+    Each step is one BAOAB update in whitened coordinates and costs one gradient. It is unadjusted
+    where warm-up shows its bias to be negligible, and otherwise has an accept test.
 
     Args:
         model: A NumPyro model.
         potential_fn: In place of a model, a function from a pytree to −log p.
-        tolerance: The mean squared non-Gaussian error per unit of time. Smaller is slower and
-            less biased. The default is 0.04, and grows beyond 20 dimensions.
+        adjust: True or False forces the accept test on or off.
+        tolerance: The mean squared non-Gaussian error per unit of time, which bounds the step.
+            Smaller is slower and safer. The default is 0.04, and grows beyond 20 dimensions.
         friction: The rate at which momentum is forgotten, in whitened units.
         steps_per_draw: The steps from one draw of `MCMC` to the next. By default draws are nearly
             independent: 3 steps near a Gaussian, and 20 or so on a hard posterior.
@@ -58,6 +59,7 @@ class Langevin(LangevinKernel):
         model: Function | None = None,
         potential_fn: Function | None = None,
         *,
+        adjust: bool | None = None,
         tolerance: float | None = None,
         friction: float | None = None,
         steps_per_draw: int | None = None,
@@ -71,6 +73,7 @@ class Langevin(LangevinKernel):
     ) -> None:
         refuse_keywords(type(self), unknown, model, _TO_THE_MODEL)
         method = LangevinMethod(
+            adjust=_switch("adjust", adjust),
             tolerance=_optional("tolerance", tolerance),
             friction=_optional("friction", friction),
             steps_per_draw=optional_count("steps_per_draw", steps_per_draw),
@@ -217,10 +220,14 @@ def require_strategy(init_strategy: Any) -> None:
         )
 
 
-def may_reparameterize(value: Any) -> bool:
+def _switch(name: str, value: Any) -> bool | None:
     if not isinstance(value, bool | None):
-        raise InputError(f"reparameterize={value!r} is unknown. Give True, False or None.")
-    return value is not False
+        raise InputError(f"{name}={value!r} is unknown. Give True, False or None.")
+    return value
+
+
+def may_reparameterize(value: Any) -> bool:
+    return _switch("reparameterize", value) is not False
 
 
 def _shared(

@@ -11,7 +11,7 @@ from langevin_ppl.errors import InputError
 _ALWAYS = "Leave it out"
 _NO_TRAJECTORY = "These kernels build no trajectory, so there is no length to set. Leave it out."
 _EQUIVALENTS = {
-    "target_accept_prob": "Only MALA has an accept test. For shorter steps, as from a higher "
+    "target_accept_prob": "Langevin chooses its own rate. For shorter steps, as from a higher "
     "target_accept_prob, give Langevin a tolerance below its default of 0.04, such as 0.01.",
     "step_size": "Langevin tunes its step: give it a tolerance below 0.04 for a shorter one. ULA, "
     "MALA and SGLD take a fixed step_size.",

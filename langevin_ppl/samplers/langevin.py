@@ -1,4 +1,4 @@
-"""Kinetic Langevin dynamics: BAOAB steps at the length that warm-up chose."""
+"""Kinetic Langevin dynamics: BAOAB steps, with an accept test unless their bias is negligible."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -6,14 +6,24 @@ from typing import Self
 from langevin_ppl.density import Array, BatchedPotential, Density, Randomness, namespace
 from langevin_ppl.errors import InputError
 from langevin_ppl.samplers.adaptation import TunedChains
-from langevin_ppl.samplers.adaptation.warmup import Goal
+from langevin_ppl.samplers.adaptation.step_size import (
+    LONGEST_LENGTH,
+    acceptance_factor,
+    acceptance_for,
+    length_without_test,
+)
+from langevin_ppl.samplers.adaptation.traced import Aim
+from langevin_ppl.samplers.adaptation.warmup import Goal, tune_acceptance
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Dynamics, Tuning, transitions
+from langevin_ppl.samplers.steps.mode_jumps import with_jumps
 
 # Draws this far apart in time are nearly independent, in their tails too.
 _DRAW_TIME, _MOST_STEPS_PER_DRAW = 4.0, 64
 # In radians a step. Longer steps widen a tail of 0.5% enough to show in the SD.
 _LONGEST_IN_A_BEND = 1.3
+# The time of the first window with the test on, which also forgets the bias of warm-up.
+_SETTLING_TIME = 24.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +32,7 @@ class LangevinMethod(Method):
     bias_order = 2
     takes_map = True
 
+    adjust: bool | None = None
     tolerance: float | None = None
     friction: float | None = None
     steps_per_draw: int | None = field(default=None, compare=False)
@@ -31,11 +42,16 @@ class LangevinMethod(Method):
         return True
 
     @property
-    def may_revise_step(self) -> bool:
-        return self.tolerance is None
+    def may_adjust(self) -> bool:
+        return self.adjust is not False
+
+    @property
+    def aim(self) -> Aim | None:
+        return Aim(acceptance_for, LONGEST_LENGTH, self.adapt_mass_matrix, self.friction is None)
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
-        return Dynamics.on(density, tuning, transitions.langevin_substep, brief=self.only_tunes)
+        local = Dynamics.on(density, tuning, transitions.langevin_step, brief=self.only_tunes)
+        return with_jumps(local, tuning)
 
     def goal(self, dimension: int) -> Goal:
         usual = super().goal(dimension)
@@ -43,7 +59,7 @@ class LangevinMethod(Method):
 
     def draw_steps(self, tuning: Tuning) -> Array:
         xp = namespace(tuning)
-        fitting = xp.round(_DRAW_TIME / xp.sqrt(2 * tuning.step_size))
+        fitting = xp.round(_DRAW_TIME / tuning.length)
         return self.steps_per_draw or fitting.clip(1, _MOST_STEPS_PER_DRAW)
 
     def for_sample_posterior(self) -> Self:
@@ -57,10 +73,38 @@ class LangevinMethod(Method):
     def _finish(
         self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness
     ) -> TunedChains:
-        """A sharp bend lies in a tail that warm-up seldom visits, so its errors go uncounted."""
-        curves = tuned.tuning.reparameterization.curves
-        if curves is None:
-            return tuned
-        step_size = tuned.tuning.step_size
-        excess = max(2 * step_size * curves.stiffness / _LONGEST_IN_A_BEND**2, 1)
-        return tuned._replace(tuning=tuned.tuning._replace(step_size=step_size / excess))
+        """Settle whether the test is on, and the step that goes with that."""
+        tuning, rounding, window = tuned.tuning, tuned.report.rounding, tuned.window
+        longest = tuning.length if window else LONGEST_LENGTH
+        # A sharp bend lies in a tail that warm-up seldom visits, so its errors go uncounted.
+        if (curves := tuning.reparameterization.curves) is not None:
+            longest = min(longest, _LONGEST_IN_A_BEND / max(curves.stiffness, 1e-30) ** 0.5)
+        tuning = tuning.with_length(min(tuning.length, longest))
+        if window and not self.adjust:
+            if self.adjust is False or not tuned.report.allows_test:
+                return tuned._replace(tuning=tuning)
+            if safe := length_without_test(tuned.window_length, window.totals, rounding):
+                return tuned._replace(tuning=tuning.with_length(min(safe, longest)))
+        if window:
+            # Warm-up's steps have worked out the chances that the test would have given them.
+            target = acceptance_for(tuned.window_length)
+            factor = max(acceptance_factor(window.totals, target, rounding), 0.5)
+            tuning = tuning.with_length(min(tuned.window_length * factor, longest))
+        chains, tuning = tune_acceptance(
+            self.dynamics(potential.density, tuning),
+            potential,
+            tuned.chains,
+            tuning._replace(adjusted=True),
+            randomness,
+            target=acceptance_for,
+            first_steps=int(min(_SETTLING_TIME / tuning.length, 128)),
+            longest=longest,
+            rounding=rounding,
+            precision=0.2,
+        )
+        return tuned._replace(chains=chains, tuning=tuning)
+
+    def _finish_in_trace(
+        self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness
+    ) -> TunedChains:
+        return tuned._replace(tuning=tuned.tuning._replace(adjusted=self.may_adjust))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
+import jax
 from numpyro.infer import init_to_uniform
 
 from langevin_ppl.density import Array, BatchedPotential, Density, Randomness, hierarchy_of
@@ -19,17 +20,24 @@ from langevin_ppl.samplers.adaptation.mode_start import (
     points_at,
     start_from_modes,
 )
-from langevin_ppl.samplers.adaptation.tuner import TunedChains, finite_positions, tune_langevin
-from langevin_ppl.samplers.adaptation.warmup import (
+from langevin_ppl.samplers.adaptation.step_size import (
     LEAST_FRICTION,
     LONGEST_LENGTH,
-    MOST_SUBSTEPS,
-    Goal,
+    acceptance_for,
     default_tolerance,
     error_limit,
 )
-from langevin_ppl.samplers.maps import Reparameterization, Warp
-from langevin_ppl.samplers.steps import Chain, Dense, Dynamics, Tuning
+from langevin_ppl.samplers.adaptation.traced import Aim, warm_up_in_trace
+from langevin_ppl.samplers.adaptation.tuner import (
+    TunedChains,
+    TuningReport,
+    finite_positions,
+    tune_langevin,
+)
+from langevin_ppl.samplers.adaptation.warmup import Goal
+from langevin_ppl.samplers.maps import IDENTITY, Reparameterization, Warp
+from langevin_ppl.samplers.steps import Chain, Dense, Dynamics, Point, Tuning, transitions
+from langevin_ppl.samplers.steps.integrators import unevaluated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +47,7 @@ class Method(ABC):
     Fields are the kernel's arguments, and a checkpoint must match those that are compared.
 
     Attributes:
-        bias_order: The power of a step's duration that bias grows with, or None if it is exact.
+        bias_order: The power of a step's duration that its bias grows with, if it has no test.
         reads_batches: Whether energies and gradients are noisy estimates from a batch of rows.
         takes_map: Whether its steps can move in coordinates that warm-up learns.
         longest_trajectory: The most leapfrog steps that make up one step.
@@ -48,7 +56,7 @@ class Method(ABC):
     """
 
     name: ClassVar[str]
-    bias_order: ClassVar[int | None]
+    bias_order: ClassVar[int] = 1
     reads_batches: ClassVar[bool] = False
     takes_map: ClassVar[bool] = False
     longest_trajectory: ClassVar[int] = 1
@@ -62,7 +70,6 @@ class Method(ABC):
     adapt_mass_matrix: bool = True
     forward_mode: bool = field(default=False, compare=False)
     reparameterize: bool = True
-    longest_length: float = field(default=LONGEST_LENGTH, compare=False)
     has_fixed_data: bool = field(default=False, compare=False)
 
     @abstractmethod
@@ -75,9 +82,17 @@ class Method(ABC):
     ) -> TunedChains:
         """Turn the shared warm-up into this method's own step size."""
 
+    def _finish_in_trace(
+        self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness
+    ) -> TunedChains:
+        """The same for one chain, inside a trace. The test that warm-up had on is now off."""
+        unadjusted = tuned._replace(tuning=tuned.tuning._replace(adjusted=False))
+        return self._finish(potential, unadjusted, randomness)
+
     @property
-    def is_exact(self) -> bool:
-        return self.bias_order is None
+    def aim(self) -> Aim | None:
+        """What its step is tuned to, if it can have an accept test."""
+        return None
 
     @property
     def has_momentum(self) -> bool:
@@ -85,8 +100,8 @@ class Method(ABC):
         return False
 
     @property
-    def may_revise_step(self) -> bool:
-        """Whether the errors of the first draws may overrule the step that warm-up chose."""
+    def may_adjust(self) -> bool:
+        """Whether the accept test may be turned on when the errors of the steps call for it."""
         return False
 
     @property
@@ -96,7 +111,7 @@ class Method(ABC):
 
     def goal(self, dimension: int) -> Goal:
         tolerance = default_tolerance(dimension)
-        return Goal(tolerance, None, self.adapt_mass_matrix, self.longest_length, self.only_tunes)
+        return Goal(tolerance, None, self.adapt_mass_matrix, self.only_tunes)
 
     def draw_steps(self, tuning: Tuning) -> Array:
         """The steps from one draw of `MCMC` to the next. They never depend on the position."""
@@ -114,7 +129,11 @@ class Method(ABC):
 
     def describe(self, tuning: Tuning, totals: StepTotals) -> dict[str, Any]:
         """What `Posterior.settings` records besides the step size."""
-        return {"friction": float(tuning.friction)} if self.has_momentum else {}
+        described: dict[str, Any] = {"adjusted": bool(tuning.adjusted)}
+        if tuning.adjusted:
+            described["acceptance_rate"] = float(totals.per_step().acceptance)
+        has_friction = self.has_momentum and self.longest_trajectory == 1
+        return described | ({"friction": float(tuning.friction)} if has_friction else {})
 
     def best_efficiency(self, tuning: Tuning) -> float:
         """About the effective draws a step that a perfectly whitened Gaussian would give."""
@@ -130,9 +149,10 @@ class Method(ABC):
     def take_over(
         self, potential: BatchedPotential, chains: Chain, tuning: Tuning, randomness: Randomness
     ) -> TunedChains:
-        """Go on with another method's chains and tuning, and tune only the step anew."""
+        """Go on with tuned chains, with the accept test on, and tune only the step anew."""
         start = ModeStart.at(chains.point.position, tuning.preconditioner)
-        return self._finish(potential, TunedChains(chains, tuning, start), randomness)
+        tuned = TunedChains(chains, tuning._replace(adjusted=True), start)
+        return self._finish(potential, tuned, randomness)
 
     def halved(self, tuning: Tuning) -> Tuning:
         """The tuning for steps of half the duration."""
@@ -146,7 +166,8 @@ class Method(ABC):
             metric = first_preconditioner(density.layout, None, dense=False)
         goal = self.goal(density.dimension)
         limit, friction = error_limit(goal.tolerance, 0.0), goal.friction or LEAST_FRICTION
-        tuning = Tuning(self.step_size or 0.5, friction, metric, limit, MOST_SUBSTEPS)
+        tuning = Tuning(self.step_size or 0.5, friction, metric, limit)
+        tuning = tuning._replace(adjusted=self.step_size is not None and self.aim is not None)
         adapts = self.step_size is None and self.adapt_mass_matrix
         if not (self.takes_map and self.reparameterize and adapts):
             return tuning
@@ -198,14 +219,29 @@ class Method(ABC):
         if self.step_size is not None:
             points = points_at(potential, start.position, randomness.stream(1))
             return TunedChains(Chain.at(points), tuning, start)
-        return self.tune(potential, start, tuning, randomness.stream(3))
-
-    def tune(
-        self, potential: BatchedPotential, start: ModeStart, tuning: Tuning, randomness: Randomness
-    ) -> TunedChains:
-        goal = self._goal_for(potential.density, tuning)
+        goal, randomness = self._goal_for(potential.density, tuning), randomness.stream(3)
         tuned = tune_langevin(potential, start, tuning, goal, randomness)
         return self._finish(potential, tuned, randomness.stream(3))
+
+    def prepare_in_trace(
+        self, density: Density, position: Array, randomness: Randomness
+    ) -> TunedChains:
+        """`prepare` for one chain whose data or start are traced. There is no search and no map."""
+        tuning = self.first_tuning(density)._replace(reparameterization=IDENTITY)
+        momentum = randomness.stream(0).normal(position.shape)
+        chain = Chain.at(unevaluated(Point(position, momentum, position[0], position)))
+        start = ModeStart.at(position[None], tuning.preconditioner)
+        if self.step_size is not None:
+            return TunedChains(jax.tree.map(lambda leaf: leaf[None], chain), tuning, start)
+        dynamics = Dynamics(density.function, transitions.langevin_step)
+        chooses_friction = self.goal(density.dimension).friction is None
+        aim = Aim(acceptance_for, LONGEST_LENGTH, self.adapt_mass_matrix, chooses_friction)
+        chain, tuning, window = warm_up_in_trace(dynamics, chain, tuning, aim, randomness.stream(1))
+        chains = jax.tree.map(lambda leaf: leaf[None], chain)
+        # No power iteration has run, but a step that is accepted bounds the frequency.
+        report, frequency = TuningReport.at(density.dtype, chains.point), 2 / tuning.length
+        tuned = TunedChains(chains, tuning, start, report, window, frequency)
+        return self._finish_in_trace(BatchedPotential(density), tuned, randomness.stream(2))
 
     def _goal_for(self, density: Density, tuning: Tuning) -> Goal:
         """Whitened levels leave their errors to a few scales, so their size earns little leeway."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from langevin_ppl.density import Density
 from langevin_ppl.diagnostics.problem import Problem
-from langevin_ppl.diagnostics.thresholds import COARSEST_GRID, LARGEST_ROUNDING
+from langevin_ppl.diagnostics.thresholds import COARSEST_GRID
 from langevin_ppl.samplers.adaptation import TuningReport
 from langevin_ppl.samplers.method import Method
 
@@ -15,13 +15,13 @@ USE_FLOAT64 = "Call numpyro.enable_x64() at the start of the program"
 
 def divergence_problem(method: Method, iteration: int, stiffness: float, count: int = 0) -> Problem:
     """For the first step that diverged; `count` is their number, where it is known."""
-    if method.step_size is None or method.is_exact:
+    if method.step_size is None or method.aim:
         steps = f"{count:,} steps diverged, first" if count > 1 else "A step diverged"
         return Problem(
             "divergence",
             (),
-            f"{steps} at iteration {iteration}: the log density there is not finite, jumps, or "
-            "is too sharply curved for any step.",
+            f"{steps} at iteration {iteration}: the log density there is not finite, or is so "
+            "sharply curved that the chain got stuck.",
             "Give any bound as the support of a prior, and check the model and data for NaN.",
         )
     step, limit = f"step_size={method.step_size:g}", 2 / stiffness if stiffness > 0 else np.inf
@@ -40,7 +40,7 @@ def divergence_problem(method: Method, iteration: int, stiffness: float, count: 
 
 
 def tuning_problems(
-    method: Method, density: Density, report: TuningReport, modes_started_in: int
+    density: Density, report: TuningReport, modes_started_in: int, *, adjusted: bool
 ) -> Iterator[Problem]:
     """The reasons for doubt that were already known when sampling began."""
     remedy = USE_FLOAT64 if density.dtype == np.float32 else "Reparameterise the model"
@@ -51,12 +51,12 @@ def tuning_problems(
             f"neighbouring numbers are {report.coarseness:.2g} conditional SDs apart."
         )
         yield Problem("low_precision", (site,), message, f"{remedy}, or centre and scale the data.")
-    elif report.rounding > LARGEST_ROUNDING and method.is_exact:
+    elif adjusted and not report.allows_test:
         message = (
             f"{density.dtype} is not enough for the accept test: rounding moves the log density "
             f"by about {report.rounding:.2g}."
         )
-        remedy += ", or use Langevin, which has no such test."
+        remedy += ", or use Langevin(adjust=False), which has no such test."
         yield Problem("low_precision", (), message, remedy)
     if modes_started_in < report.num_modes:
         yield Problem(

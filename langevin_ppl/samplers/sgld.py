@@ -1,7 +1,7 @@
 """Stochastic gradient Langevin dynamics: how its control variate, batch and step are chosen."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -75,8 +75,8 @@ class SgldMethod(Method):
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
         rows, size = self._rows(density), _variate_of(tuning).rows.shape[-1]
-        substep = transitions.sgld_substep if self.has_momentum else transitions.euler_sgld_substep
-        return Dynamics(rows.estimator(size), substep, _RandomRows(rows.count, size), size)
+        step = transitions.sgld_step if self.has_momentum else transitions.euler_sgld_step
+        return Dynamics(rows.estimator(size), step, _RandomRows(rows.count, size), size)
 
     def follow_data(
         self, density: Density, dynamics: Dynamics, tuning: Tuning
@@ -119,6 +119,19 @@ class SgldMethod(Method):
         variate = self._variate(potential, centre, rows.count, size)
         return tuned._replace(tuning=tuned.tuning._replace(control_variate=variate))
 
+    def prepare_in_trace(
+        self, density: Density, position: Array, randomness: Randomness
+    ) -> TunedChains:
+        tuned = super().prepare_in_trace(density, position, randomness)
+        if self.step_size is None:
+            return tuned
+        # The control variate belongs where a tuned chain would be.
+        count = self._rows(density).count
+        size = self.batch_size or min(count, _TRIAL_BATCH)
+        tuned_step = replace(self, step_size=None, batch_size=size)
+        variate = tuned_step.prepare_in_trace(density, position, randomness).tuning.control_variate
+        return tuned._replace(tuning=tuned.tuning._replace(control_variate=variate))
+
     def _rows(self, density: Density, verify: bool = False) -> Rows:
         assert isinstance(density, LogDensity)
         return find_rows(density, plate=self.plate, verify=verify)
@@ -141,7 +154,7 @@ class SgldMethod(Method):
         trial_size = min(_TRIAL_BATCH, max(rows.count - 1, 1))
         trial = self._variate(potential, centre, rows.count, trial_size)
         per_row = _noise_per_row(rows, trial, tuned, potential, randomness)
-        longest = xp.minimum(xp.sqrt(2 * tuned.tuning.step_size) * 0.7, _LONGEST_LENGTH)
+        longest = xp.minimum(0.7 * tuned.tuning.length, _LONGEST_LENGTH)
 
         # A batch size is a shape, so under a trace it cannot follow the noise; the step does.
         needed = noise_inflation(longest, _FRICTION, per_row) / self.tolerance

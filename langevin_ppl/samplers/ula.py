@@ -14,14 +14,13 @@ _VARIANCE_BIAS = 0.03
 @dataclass(frozen=True, kw_only=True)
 class UlaMethod(Method):
     name = "ula"
-    bias_order = 1
     inflation_cause = "The Euler step"
     bias_remedy = "Langevin in place of ULA"
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
         tuned = self.step_size is None
-        substep = transitions.guarded_euler_substep if tuned else transitions.euler_substep
-        return Dynamics(density.function, substep)
+        step = transitions.guarded_euler_step if tuned else transitions.euler_step
+        return Dynamics(density.function, step)
 
     def _finish(
         self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness

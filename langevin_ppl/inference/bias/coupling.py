@@ -46,7 +46,6 @@ def coupled_bias(
     its own. A step of the pair costs 3 gradients. After the first, no round is begun that would
     take their number past `budget`.
     """
-    assert method.bias_order is not None
     steps_per_effective = steps * len(chains.point.energy) / max(ess, 10)
     batch_steps = math.ceil(max(min(12 * steps_per_effective, steps / _BATCHES), 32))
     stride = max(int(steps_per_effective / 8), 1)
@@ -85,7 +84,7 @@ class _Pair:
     ) -> None:
         self.summaries, self.dynamics, self.randomness = summaries, dynamics, randomness
         self.chains, self.tunings = [chains, chains], [tuning, method.halved(tuning)]
-        half_length = math.sqrt(2 * tuning.step_size) / 2
+        half_length = tuning.length / 2
         self.first_weight = math.exp(-tuning.friction * half_length) if method.has_momentum else 1.0
         self.stride, self.blocks, self.gradients = stride, 0, 0
 
@@ -111,9 +110,8 @@ class _Pair:
             yield np.stack(both)[:, :: self.stride].swapaxes(1, 2)
 
     def _advance(self, side: int, noise: Noise) -> np.ndarray:
-        count = len(noise.normal)
         self.chains[side], record, spent = advance(
-            self.dynamics, self.chains[side], self.tunings[side], noise, count
+            self.dynamics, self.chains[side], self.tunings[side], noise
         )
-        self.gradients += int(spent)
-        return record.position[:count]
+        self.gradients += spent
+        return record.position

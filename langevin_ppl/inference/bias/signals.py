@@ -4,7 +4,6 @@ import math
 
 from langevin_ppl.diagnostics import Bias, thresholds
 from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
-from langevin_ppl.samplers.audit.pilot import accumulated_error
 from langevin_ppl.samplers.method import Method
 
 
@@ -13,16 +12,18 @@ def free_bias(method: Method, report: TuningReport, totals: StepTotals, ess: flo
     # Energies from batches are noisy, so what counts is the warm-up, at a longer step on all rows.
     seen = report if method.reads_batches else totals.per_step()
     widening = math.sqrt(1 + report.known_inflation) - 1
-    accumulated = accumulated_error(seen.squared_error, totals, ess)
+    # Errors add up, and wear off at the rate at which the chain mixes. So bias follows their sum
+    # over the steps of one effective draw, on smooth and kinked densities alike.
+    accumulated = seen.squared_error * totals.steps / max(ess, 1.0)
     settled = (
         method.step_size is None
         and totals.steps >= thresholds.FEWEST_STEPS
         and totals.diverged == 0
         and accumulated <= thresholds.SAFE_ACCUMULATED_ERROR
-        and seen.subdivided <= thresholds.SAFE_SUBDIVIDED
+        and seen.refused <= thresholds.SAFE_REFUSED
         and report.rounding <= thresholds.SAFE_ROUNDING
         and widening <= thresholds.SAFE_WIDENING
-        and (method.has_momentum or report.subdivided <= thresholds.SAFE_SUBDIVIDED_FOR_EULER)
+        and (method.has_momentum or report.refused <= thresholds.SAFE_REFUSED)
     )
     if not settled:
         return None

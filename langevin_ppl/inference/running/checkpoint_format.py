@@ -15,7 +15,7 @@ from langevin_ppl.samplers.maps import Curves, PseudoObservation, Reparameteriza
 from langevin_ppl.samplers.steps import Dense, LowRank, Point, Tuning
 from langevin_ppl.samplers.steps.control_variate import ControlVariate
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 TAGS: Tags = {
     "run": Run,
     "draws": Draws,
@@ -49,6 +49,8 @@ _FORMAT_1_CLASSES = {
     "squared_error subdivided",
     "Signals": "step_totals: steps squared_error subdivided diverged acceptance",
 }
+# MALA's step could be too long for BAOAB. With the test on, any stable one gives the same posterior.
+_STEP_AFTER_MALA = 0.25
 _FORMAT_1_FIELDS = {"chains": "points", "findings": "report", "signals": "totals"}
 
 
@@ -62,7 +64,32 @@ def upgraded(header: dict[str, Any]) -> dict[str, Any]:
         tuning = run["tuning"]
         tuning["reparameterization"] = {TYPE: "reparameterization", "warp": tuning.pop("warp")}
         header = {"format_version": 3, "identity": identity, "run": {TYPE: "run", **run}}
+    if header["format_version"] == 3:
+        run = _from_format_3(header["run"], header["identity"]["sampler"])
+        header = header | {"format_version": 4, "run": run}
     return header
+
+
+def _from_format_3(run: dict[str, Any], sampler: str) -> dict[str, Any]:
+    """Steps were split in halves then, and MALA took over where the accept test now comes on."""
+    run = {name: value for name, value in run.items() if name != "adjustments"}
+    rung, tuning = run.get("rung", ""), run["tuning"]
+    del tuning["most_substeps"]
+    tuning["adjusted"] = (rung or sampler) in ("mala", "exact")
+    if rung == "mala":
+        run["rung"], tuning["walled"], tuning["step_size"] = "", True, _STEP_AFTER_MALA
+    for signals in run["report"], run["totals"]:
+        signals["refused"] = signals.pop("subdivided")
+        signals.pop("alarm", None)
+    if "remedies" not in run:
+        remedy = {TYPE: "remedy", "action": "shorten_step", "cause": "unclear_bias"}
+        run["remedies"] = {TYPE: "tuple", "items": [remedy] * run["attempt"]}
+    for remedy in run["remedies"]["items"]:
+        remedy["action"] = "adjust" if remedy["action"] == "mala" else remedy["action"]
+    if lower := run.get("lower"):
+        lower["items"][0] = _from_format_3(lower["items"][0], sampler)
+    # Its draws are kept unless the check at half the step finds them biased.
+    return run | {"continued": bool(run["blocks"]["items"])}
 
 
 def _from_format_1(value: Any) -> Any:

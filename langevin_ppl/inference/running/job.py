@@ -9,17 +9,15 @@ from langevin_ppl.density import LogDensity, Randomness
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.inference.running.run import Run
 from langevin_ppl.samplers.exact import ExactMethod
-from langevin_ppl.samplers.mala import MalaMethod
 from langevin_ppl.samplers.method import Method
 
-# They inherit any map, and learn none.
-MALA, EXACT = MalaMethod(reparameterize=False), ExactMethod(reparameterize=False)
-_RUNGS = {method.name: method for method in (MALA, EXACT)}
+# It inherits any map, and learns none.
+EXACT = ExactMethod(reparameterize=False)
 
 
 @dataclass(frozen=True)
 class Job:
-    """`method` begins the run. If the job is `automatic`, an exact one may take over."""
+    """`method` begins the run. If the job is `automatic`, NUTS may take over."""
 
     method: Method
     density: LogDensity
@@ -32,7 +30,11 @@ class Job:
         return Randomness(self.plan.seed)
 
     def method_of(self, run: Run) -> Method:
-        return _RUNGS[run.rung] if run.rung else self.method
+        return EXACT if run.rung else self.method
+
+    def may_adjust(self, run: Run) -> bool:
+        """Whether the accept test is off, and could be turned on."""
+        return bool(self.method.may_adjust and not run.tuning.adjusted and run.report.allows_test)
 
     def __getstate__(self) -> dict[str, Any]:
         # Devices belong to one process.

@@ -9,7 +9,7 @@ from langevin_ppl.errors import InputError
 # The default budget, in gradients over all chains for each effective draw asked for.
 _STEPS_PER_EFFECTIVE_DRAW = 500
 _FEWEST_BUDGETED_STEPS = 200_000
-_FEWEST_DRAWS = 100
+_FEWEST_DRAWS, _LEAST_FOR_TUNING = 100, 4000
 # Steps after which chains that stay apart may be given up.
 _FAIR_TRIAL = 3000
 _GOES_ON = ", and extend() with that goes on from these draws"
@@ -29,10 +29,15 @@ class Plan:
 
     @property
     def budget(self) -> int:
-        """The most gradients that a chain takes after tuning, in all attempts together."""
+        """The most gradients that a chain takes in tuning, checks and all attempts together."""
         total = max(_STEPS_PER_EFFECTIVE_DRAW * self.target_ess, _FEWEST_BUDGETED_STEPS)
         steps = self.max_steps or max(math.ceil(total / self.num_chains), 5000) * self.thinning
         return max(steps, self.thinning)
+
+    @property
+    def tuning_budget(self) -> float:
+        """The gradients of all chains after which tuning ends. A short run still gets a start."""
+        return max(self.num_chains * self.budget / 2, _LEAST_FOR_TUNING)
 
     @property
     def promised_ess(self) -> float | None:

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential, Randomness
-from langevin_ppl.inference.running.job import MALA, Job
+from langevin_ppl.inference.running.job import Job
 from langevin_ppl.inference.running.run import Remedy, Run
 from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.survey import Survey
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart, points_at
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
+from langevin_ppl.samplers.adaptation.warmup import without_stragglers
 from langevin_ppl.samplers.adaptation.windows import Window, run_window
-from langevin_ppl.samplers.audit.pilot import shortened
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Chain, Dense, Tuning
 
@@ -29,33 +29,30 @@ def doubled(run: Run, cause: str) -> Run:
     return longer.after(Remedy("run_longer", cause))
 
 
-def with_step_for(job: Job, run: Run, accumulated: float, ess: float) -> Run:
-    """Start again with a step whose errors no longer add up to as much as `accumulated`."""
-    plan = job.plan
-    goal = plan.num_samples or plan.next_goal(run.steps, ess)
-    tuning, discarded = shortened(run.tuning, accumulated), _forgetting_steps(run, ess) // 2
-    restarted = replace(run.restarted(tuning, discarded, goal), adjustments=run.adjustments + 1)
-    return restarted.after(Remedy("shorten_step", "unclear_bias"))
-
-
 def with_half_the_step(job: Job, run: Run, cause: str, ess: float) -> Run:
     method, goal = job.method_of(run), job.plan.num_samples or 2 * run.steps
     discarded = _forgetting_steps(run, ess)
-    if method.is_exact:
+    if run.tuning.adjusted:
         discarded, goal = _SETTLING_STEPS, run.goal
-        run = replace(run, expected_step_cost=2 * run.step_cost)
+        run = replace(run, expected_step_cost=method.step_cost(method.halved(run.tuning)))
     report = run.report._replace(known_inflation=run.report.known_inflation / 2)
     restarted = replace(run, report=report).restarted(method.halved(run.tuning), discarded, goal)
     return restarted.after(Remedy("shorten_step", cause))
 
 
-def handed_to(job: Job, run: Run, method: Method, cause: str) -> Run:
-    """An exact method goes on, with the positions, the preconditioner and the coordinates."""
-    potential = BatchedPotential(job.density)
+def handed_to(job: Job, run: Run, method: Method, remedy: Remedy) -> Run:
+    """Go on with the accept test, from the positions, the preconditioner and the coordinates."""
+    potential, chains = _tuning_potential(job, run), without_stragglers(run.chains)
     with np.errstate(all="ignore"):
-        tuned = method.take_over(potential, run.chains, run.tuning, _stream(job, run))
+        tuned = method.take_over(potential, chains, run.tuning, _stream(job, run))
     run = _restarted(job, run.paid(potential.evaluations), method, tuned.chains, tuned.tuning)
-    return run.after(Remedy(method.name, cause))
+    return run.after(remedy)
+
+
+def _tuning_potential(job: Job, run: Run) -> BatchedPotential:
+    """Tuning anew may take half of what is left."""
+    left = job.plan.budget * job.plan.num_chains - run.charged
+    return BatchedPotential(job.density, job.plan.tuning_budget if job.plan.num_samples else left / 2)
 
 
 def stepped_down(run: Run) -> Run:
@@ -68,41 +65,43 @@ def stepped_down(run: Run) -> Run:
 
 
 def jumping(job: Job, run: Run) -> Run:
-    """MALA with jumps between the run's modes, whose shapes are first refitted to its draws."""
+    """Adjusted steps with jumps between the run's modes, whose shapes are first refitted to its draws."""
     assert run.landscape is not None
-    modes, potential, stream = run.landscape.modes, BatchedPotential(job.density), _stream(job, run)
+    modes, potential, stream = run.landscape.modes, _tuning_potential(job, run), _stream(job, run)
     dealt = np.arange(job.plan.num_chains) % len(modes.centre)
     chains = Chain.at(points_at(potential, modes.centre[dealt], stream.stream(0)))
-    tuning = MALA.first_tuning(job.density)._replace(
+    method = replace(job.method, reparameterize=False)
+    tuning = method.first_tuning(job.density)._replace(
         step_size=0.5 * job.density.dimension ** (-1 / 3),
         preconditioner=Dense(modes.factor[0]),
         modes=modes,
+        adjusted=True,
     )
-    dynamics = MALA.dynamics(job.density, tuning)
+    dynamics = method.dynamics(job.density, tuning)
     with np.errstate(all="ignore"):
         for steps in _REFINING_STEPS:
             noise = stream.stream(steps)
             chains, window = run_window(dynamics, potential, chains, tuning, steps, noise)
             modes = _refitted(modes, window)
             tuning = tuning._replace(modes=modes)
-        tuned = MALA.take_over(potential, chains, tuning._replace(step_size=1.0), stream.stream(1))
+        tuned = method.take_over(potential, chains, tuning, stream.stream(1))
     # Which modes the chains reach is now read from their draws.
     run = replace(run.paid(potential.evaluations), report=run.report._replace(num_modes=1))
-    run = _restarted(job, run, MALA, tuned.chains, tuned.tuning)
+    run = _restarted(job, run, method, tuned.chains, tuned.tuning)
     return run.after(Remedy("jump", "separate_modes"))
 
 
 def in_one_labelling(job: Job, run: Run) -> Run:
     """Tune afresh in the first mode, since the tuning so far was a compromise between several."""
     assert run.landscape is not None
-    modes, potential, plan = run.landscape.modes, BatchedPotential(job.density), job.plan
+    modes, potential, plan = run.landscape.modes, _tuning_potential(job, run), job.plan
     positions = np.tile(modes.centre[0], (max(plan.num_chains, FEWEST_CHAINS), 1))
     start = ModeStart.at(positions, Dense(modes.factor[0]))._replace(from_mode=np.True_)
     with np.errstate(all="ignore"):
         tuned = job.method.prepare_from(potential, start, _stream(job, run))
     chains = jax.tree.map(lambda leaf: leaf[: plan.num_chains], tuned.chains)
     run = _restarted(job, run.paid(potential.evaluations), job.method, chains, tuned.tuning)
-    return replace(run, rung="", report=tuned.report, modes_started_in=1).after(ONE_LABELLING)
+    return replace(run, report=tuned.report, modes_started_in=1).after(ONE_LABELLING)
 
 
 def resurveyed(job: Job, run: Run) -> Run:
@@ -144,7 +143,7 @@ def _restarted(job: Job, run: Run, method: Method, chains: Chain, tuning: Tuning
     return replace(
         run.restarted(tuning, max(job.plan.num_warmup or 0, _SETTLING_STEPS), goal),
         points=chains.point,
-        rung=method.name,
+        rung="" if method.name == job.method.name else method.name,
         stride=job.plan.thinning,
         extensions=0,
         lower=None,

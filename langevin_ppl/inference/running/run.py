@@ -17,8 +17,8 @@ from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.steps import Chain, Tuning
 from langevin_ppl.samplers.steps.dynamics import Dynamics, Record, advance
 
-# For each chain. Ctrl-C, checkpoints and the budget all wait for the end of a block.
-_BLOCK_GRADIENTS = 4096
+# A block of whole trajectories may take so many times the gradients of a block of steps.
+_LONGEST_BLOCK = 8
 
 
 class Draws(NamedTuple):
@@ -46,6 +46,7 @@ class Run(RunSummary):
     Every `stride`th step is kept.
 
     Attributes:
+        last_step: What each chain remembers of it, as `Chain.info`.
         rung: The name of the sampler that has taken over from the first, if one has.
         charged: The gradients that count against the budget, over all attempts and chains.
         landscape: The modes, if the search found several.
@@ -55,13 +56,12 @@ class Run(RunSummary):
         lower: The run that NUTS took over from, with its ESS, in case NUTS does worse.
     """
 
-    tuning: Tuning
     steps: int
     goal: int
     stride: int
     discarded: int
     attempt: int = 0
-    adjustments: int = 0
+    last_step: np.ndarray | None = None
     extensions: int = 0
     earlier_gradients: int = 0
     sampling_gradients: int = 0
@@ -78,7 +78,8 @@ class Run(RunSummary):
 
     @property
     def chains(self) -> Chain:
-        return Chain.at(self.points)
+        fresh = self.last_step is None
+        return Chain.at(self.points) if fresh else Chain(self.points, self.last_step)
 
     @property
     def num_draws(self) -> int:
@@ -106,18 +107,15 @@ class Run(RunSummary):
 
     @property
     def step_reductions(self) -> int:
-        # A file from before remedies were recorded restarted for no other reason.
-        shortened = sum(remedy.action == "shorten_step" for remedy in self.remedies)
-        return shortened if self.remedies else self.attempt
+        return sum(remedy.action == "shorten_step" for remedy in self.remedies)
 
     def after(self, remedy: Remedy) -> "Run":
         return replace(self, remedies=(*self.remedies, remedy))
 
     def limit(self, budget: int) -> int:
         """The `steps` at which a `budget` of gradients a chain will have been spent."""
-        left = budget - self.spent
         steps = self.steps if self.attempt else max(self.steps, 0)
-        return max(steps + int(max(left, 0) / self.step_cost), self.stride)
+        return max(steps + int(max(budget - self.spent, 0) / self.step_cost), self.stride)
 
     def paid(self, gradients: int) -> "Run":
         """With gradients that gave no draws, as those of a check."""
@@ -143,6 +141,7 @@ class Run(RunSummary):
             totals=StepTotals(),
             first_divergence=0,
             blocks=(),
+            last_step=None,
             continued=False,
         )
 
@@ -169,22 +168,21 @@ def towards_goal(
     """
     block_steps, shape = dynamics.block_steps(run.chains), run.points.position.shape
     while run.steps < (goal := run.goal if budget is None else min(run.goal, run.limit(budget))):
-        count = min(block_steps, math.ceil(_BLOCK_GRADIENTS / run.step_cost))
+        count = min(block_steps, math.ceil(_LONGEST_BLOCK * block_steps / run.step_cost))
         if budget is not None:
             count = min(count, max(int(budget - run.spent) // dearest, 1))
         count = min(count, (0 if run.steps < 0 else goal) - run.steps)
         stream = randomness.stream(run.attempt).stream(run.steps + run.discarded)
         noise = dynamics.noise(stream, (count, *shape))
-        chains, record, spent = advance(dynamics, run.chains, run.tuning, noise, count)
-        record = jax.tree.map(lambda field, count=count: field[:count], record)
+        chains, record, spent = advance(dynamics, run.chains, run.tuning, noise)
         run = _with_divergence(run, record)
-        if run.steps >= 0 or run.attempt:
-            run = replace(run, charged=run.charged + int(spent))
-        if run.steps < 0:
-            run = replace(run, earlier_gradients=run.earlier_gradients + int(spent))
-        else:
-            run = _with_draws(run, record, int(spent))
-        run = replace(run, points=chains.point, steps=run.steps + count)
+        if run.steps >= 0:
+            run = _with_draws(run, record, spent)
+        elif run.attempt:
+            run = run.paid(spent)
+        else:  # `num_warmup` is the user's own bound.
+            run = replace(run, earlier_gradients=run.earlier_gradients + spent)
+        run = replace(run, points=chains.point, last_step=chains.info, steps=run.steps + count)
         yield run
 
 
@@ -204,5 +202,5 @@ def _with_draws(run: Run, record: Record, spent: int) -> Run:
         block = Draws(*numbers, record.info.diverged[kept] > 0)  # type: ignore[call-arg]
         totals = run.totals.plus(StepTotals.of(record.info, run.tuning))
     blocks = (*run.blocks, block) if len(block.energy) else run.blocks
-    spent += run.sampling_gradients
-    return replace(run, blocks=blocks, totals=totals, sampling_gradients=spent)
+    run = replace(run, sampling_gradients=run.sampling_gradients + spent, charged=run.charged + spent)
+    return replace(run, blocks=blocks, totals=totals)

@@ -6,10 +6,8 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential
-from langevin_ppl.diagnostics import adapter
 from langevin_ppl.diagnostics.thresholds import MODE_DISTANCE
 from langevin_ppl.inference.running.job import Job
-from langevin_ppl.inference.running.precompile import compile_ahead
 from langevin_ppl.inference.running.remedies import jumping
 from langevin_ppl.inference.running.run import Run
 from langevin_ppl.optimize.modes.survey import Landscape, Survey
@@ -29,25 +27,22 @@ _FIXED_STEP_WARMUP = 1000
 def first_run(job: Job) -> Run:
     """Search and tune. Between modes that are far apart, the chains jump from the start."""
     method, density, randomness = job.method, job.density, job.randomness.stream(1)
-    count, potential = max(job.plan.num_chains, FEWEST_CHAINS), BatchedPotential(density)
+    count = max(job.plan.num_chains, FEWEST_CHAINS)
+    potential = BatchedPotential(density, job.plan.tuning_budget)
     initial = initial_positions(density, method.init_strategy, count, job.randomness.stream(0))
     strategy = None if initial.pinned else method.init_strategy
     survey = Survey(density, strategy, job.randomness.stream(4))
-    compiler = compile_ahead(method, density, count)
-    try:
-        potential(initial.searched)
-        adapter.array_stats()
-        with np.errstate(all="ignore"):
-            start = method.find_start(potential, initial, randomness, survey)
-            if jumps := job.automatic and _lie_apart(survey.landscape, start):
-                chains = Chain.at(points_at(potential, start.position, randomness.stream(3)))
-                tuned = TunedChains(chains, method.first_tuning(density), start)
-            else:
-                tuned = method.prepare_from(potential, start, randomness)
-    finally:
-        compiler.join()
+    with np.errstate(all="ignore"):
+        start = method.find_start(potential, initial, randomness, survey)
+        if jumps := job.automatic and _lie_apart(survey.landscape, start):
+            chains = Chain.at(points_at(potential, start.position, randomness.stream(3)))
+            tuned = TunedChains(chains, method.first_tuning(density), start)
+        else:
+            tuned = method.prepare_from(potential, start, randomness)
     run = replace(_run_from(job, tuned, potential.evaluations), landscape=survey.landscape)
-    return replace(jumping(job, run), charged=0) if jumps else run
+    run = jumping(job, run) if jumps else run
+    # Half the budget is left for draws, even where the least tuning took more.
+    return replace(run, charged=min(run.earlier_gradients, job.plan.num_chains * job.plan.budget // 2))
 
 
 def _lie_apart(landscape: Landscape | None, start: ModeStart) -> bool:

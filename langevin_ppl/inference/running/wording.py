@@ -7,7 +7,8 @@ from langevin_ppl.inference.running.run import Remedy
 _ACTIONS = {
     "run_longer": "the run was doubled",
     "shorten_step": "the step was shortened",
-    "mala": "MALA took over, which has an accept test",
+    "adjust": "the accept test was turned on",
+    "wall": "NaN was taken for a density of zero",
     "exact": "NUTS took over, with the tuning so far",
     "step_down": "the sampler before it went on",
     "one_labelling": "all chains moved to one labelling",
@@ -15,7 +16,7 @@ _ACTIONS = {
 }
 _CAUSES = {
     "inconsistent_gradient": "the log density has a jump, or a gradient that disagrees with it",
-    "wall": "the density drops abruptly to zero",
+    "wall": "the density falls to zero where it ends",
     "divergence": "steps diverged",
     "funnel": "the posterior is a funnel",
     "short_tail": "the draws stopped short of a tail",

@@ -8,14 +8,17 @@ from langevin_ppl.density import BatchedPotential, Randomness
 from langevin_ppl.samplers.adaptation.map_fit import fit_map
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
 from langevin_ppl.samplers.adaptation.precision import least_rounding
+from langevin_ppl.samplers.adaptation.step_size import (
+    LEAST_FRICTION,
+    LONGEST_LENGTH,
+    error_limit,
+    next_length,
+)
 from langevin_ppl.samplers.adaptation.warmup import (
     LAST_TIME,
-    LEAST_FRICTION,
     Goal,
     WarmupResult,
-    error_limit,
     is_steady,
-    next_length,
     warm_up,
     without_stragglers,
 )
@@ -55,7 +58,7 @@ class MapLearner:
                 window, mapped, _points(window), randomness.stream(index), whitening_only=True
             )
             calm = calm + 1 if is_steady(mapped) else 0
-            if calm == 2:
+            if calm == 2 or self.potential.is_spent:
                 return
 
     def refine(self, randomness: Randomness, *, whitening_only: bool) -> WarmupResult:
@@ -63,8 +66,8 @@ class MapLearner:
         time, draws = _FIRST_TIME, None
         for index in range(_MOST_WINDOWS):
             window, mapped = self._run(time, randomness.stream(index))
-            is_gaussian = self._wanted_length(window) > 1.05 * self.goal.longest_length
-            if is_gaussian and index:
+            is_gaussian = self._wanted_length(window) > 1.05 * LONGEST_LENGTH
+            if (is_gaussian and index) or self.potential.is_spent:
                 break
             pooled = [_points(window)] if draws is None else [draws, _points(window)]
             kept = slice(-self._rows // len(self.chains.point.energy), None)
@@ -87,7 +90,7 @@ class MapLearner:
 
     def _run(self, time: float, randomness: Randomness) -> tuple[Window, Window]:
         """A window in the model's coordinates and in the sampler's. A poor map gets little work."""
-        tuning = self.tuning._replace(most_substeps=32.0)
+        tuning = self.tuning
         steps = int(np.clip(time / np.sqrt(2 * tuning.step_size), 32, 3 * time))
         rows = min(steps * len(self.chains.point.energy), self._rows // 2)
         chains, window = run_window(
@@ -127,7 +130,7 @@ class MapLearner:
         # The old step says little under a much better map, or if errors did not limit it.
         wanted = self._wanted_length(window) * np.cbrt(gain)
         wanted = max(wanted, 0.5) if gain > 2 or wanted**2 >= 7 * self.tuning.step_size else wanted
-        length = min(wanted, goal.longest_length * min(1.2 / frequency, 1.0))
+        length = min(wanted, LONGEST_LENGTH * min(1.2 / frequency, 1.0))
         rounding = least_rounding(self.potential.dtype, self.chains.point)
         self.tuning = tuning._replace(
             step_size=length**2 / 2,
@@ -146,15 +149,15 @@ def warm_up_refitted(
 ) -> WarmupResult:
     """Tune again under a map fitted to the last window, and keep it if steps are clearly longer."""
     length, previous = np.sqrt(2 * warmup.tuning.step_size), warmup.tuning.reparameterization
-    if length > 0.98 * goal.longest_length:
+    if length > 0.98 * LONGEST_LENGTH or potential.is_spent:
         return warmup
     fitted = fit_map(dynamics.hierarchy, previous, _points(warmup.window), whitening_only=False)
     if not fitted.sites(potential.density):
         return warmup
-    guess = min(1.3 * length, goal.longest_length)
+    guess = min(1.3 * length, LONGEST_LENGTH)
     tuning = warmup.tuning._replace(reparameterization=fitted, step_size=guess**2 / 2)
     refitted = warm_up(dynamics, potential, warmup.chains, tuning, goal, randomness)
-    enough = min(_LEAST_GAIN * length, (length + goal.longest_length) / 2)
+    enough = min(_LEAST_GAIN * length, (length + LONGEST_LENGTH) / 2)
     return refitted if refitted.tuning.step_size > enough**2 / 2 else warmup
 
 

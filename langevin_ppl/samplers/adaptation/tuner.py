@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langevin_ppl._compat.jax_internals import is_traced
-from langevin_ppl.density import Array, BatchedPotential, Randomness, namespace
+from langevin_ppl.density import Array, BatchedPotential, Randomness
+from langevin_ppl.diagnostics.thresholds import LARGEST_ROUNDING
 from langevin_ppl.errors import InputError
 from langevin_ppl.optimize.search.modes import finite_starts
 from langevin_ppl.samplers.adaptation.initial import InitialPositions
 from langevin_ppl.samplers.adaptation.map_warmup import MapLearner, warm_up_refitted
 from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, points_at
 from langevin_ppl.samplers.adaptation.precision import grid_coarseness, least_rounding
+from langevin_ppl.samplers.adaptation.step_size import LONGEST_LENGTH
 from langevin_ppl.samplers.adaptation.warmup import Goal, descend, warm_up
 from langevin_ppl.samplers.adaptation.windows import Window
 from langevin_ppl.samplers.steps import Chain, Dynamics, Point, Tuning, transitions
@@ -25,7 +26,7 @@ class TuningReport(NamedTuple):
 
     `known_inflation` is the excess variance that the scheme has even on a Gaussian.
     `coarseness` is the worst of `grid_coarseness`, at the coordinate `coarsest`.
-    `alarm`, unless 0, is the mean squared error above which a draw of `MCMC` counts as diverging.
+    `squared_error` and `refused` are the means over warm-up's last window.
     """
 
     num_modes: Array = 1.0
@@ -34,8 +35,12 @@ class TuningReport(NamedTuple):
     coarsest: Array = 0.0
     known_inflation: Array = 0.0
     squared_error: Array = 0.0
-    subdivided: Array = 0.0
-    alarm: Array = 0.0
+    refused: Array = 0.0
+
+    @property
+    def allows_test(self) -> Array:
+        """With coarser rounding, an accept test would decide by noise."""
+        return self.rounding <= LARGEST_ROUNDING
 
     @classmethod
     def at(cls, dtype: np.dtype, points: Point) -> "TuningReport":
@@ -47,7 +52,8 @@ class TuningReport(NamedTuple):
 class TunedChains(NamedTuple):
     """Chains ready to sample, at least `FEWEST_CHAINS` of them, and where they began.
 
-    After warm-up, `window` is its last, and `frequency` the highest in whitened units.
+    After warm-up, `window` is its last, which took steps of `window_length`, and `frequency` is
+    the highest in whitened units.
     """
 
     chains: Chain
@@ -56,6 +62,7 @@ class TunedChains(NamedTuple):
     report: TuningReport = TuningReport()
     window: Window | None = None
     frequency: Array = 1.0
+    window_length: float = 0.0
 
 
 def tune_langevin(
@@ -66,17 +73,15 @@ def tune_langevin(
     randomness: Randomness,
 ) -> TunedChains:
     """Every kernel learns its preconditioner from Langevin's steps, which are the safest."""
-    xp, density = namespace(start), potential.density
-    dynamics = Dynamics.on(density, tuning, transitions.langevin_substep, brief=goal.brief)
+    density = potential.density
+    dynamics = Dynamics.on(density, tuning, transitions.langevin_step, brief=goal.brief)
     chains = Chain.at(points_at(potential, start.position, randomness.stream(0)))
-    length = xp.where(start.from_mode & goal.adapt_preconditioner, 0.9 * goal.longest_length, 0.1)
-    tuning = tuning._replace(step_size=length**2 / 2, preconditioner=start.preconditioner)
+    length = 0.9 * LONGEST_LENGTH if start.from_mode and goal.adapt_preconditioner else 0.1
+    tuning = tuning.with_length(length)._replace(preconditioner=start.preconditioner)
     chosen = start.reparameterization or tuning.reparameterization
     tuning, one_mode = tuning._replace(reparameterization=chosen), start.num_modes <= 1
-    if start.reparameterization is None:
-        chains, tuning = descend(
-            dynamics, potential, chains, tuning, goal, ~start.from_mode, randomness.stream(1)
-        )
+    if start.reparameterization is None and not start.from_mode:
+        chains, tuning = descend(dynamics, potential, chains, tuning, goal, randomness.stream(1))
     if chosen.observations:
         learner = MapLearner(dynamics, potential, goal, chains, tuning._replace(step_size=0.25))
         warmup = learner.refine(randomness.stream(2), whitening_only=not one_mode)
@@ -92,9 +97,10 @@ def tune_langevin(
         coarseness=coarseness.max(),
         coarsest=coarseness.argmax(),
         squared_error=totals.squared_error,
-        subdivided=totals.subdivided,
+        refused=totals.refused,
     )
-    return TunedChains(warmup.chains, warmup.tuning, start, report, window, warmup.frequency)
+    measured = window, warmup.frequency, warmup.window_length
+    return TunedChains(warmup.chains, warmup.tuning, start, report, *measured)
 
 
 def finite_positions(
@@ -104,16 +110,15 @@ def finite_positions(
     count = max(len(initial.chains), FEWEST_CHAINS)
     positions = initial.chains[np.arange(count) % len(initial.chains)]
     points = points_at(potential, positions, randomness)
-    xp = namespace(points)
-    good = xp.isfinite(points.energy) & xp.isfinite(points.gradient).all(-1)
+    good = transitions.is_finite(points)
     searched, found = initial.searched, good
     if not initial.pinned:
         searched, found = finite_starts(potential, initial.searched, randomness)
-    if not is_traced(found) and not (found.all() if initial.pinned else found.any()):
+    if not (found.all() if initial.pinned else found.any()):
         where = "at the given start" if initial.pinned else "at any of 480 starts"
         cause = potential.density.explain_not_finite(positions[good.argmin()])
         raise InputError(f"The log density is not finite {where}. {cause}")
     if not initial.pinned:
-        searched = xp.where(found[:, None], searched, searched[found.argmax()])
-        positions = xp.where(good[:, None], positions, searched[np.arange(count) % BATCH])
+        searched = np.where(found[:, None], searched, searched[found.argmax()])
+        positions = np.where(good[:, None], positions, searched[np.arange(count) % BATCH])
     return searched, positions

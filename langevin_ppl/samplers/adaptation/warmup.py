@@ -1,39 +1,33 @@
 """Where the step is tuned, with the preconditioner: in windows, until both stop changing."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from langevin_ppl.density import BatchedPotential
-from langevin_ppl.density.staging import Array, Randomness, loop, namespace
-from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
+from langevin_ppl.density import BatchedPotential, Randomness
+from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY, STUCK_HALVINGS
 from langevin_ppl.optimize.search.modes import START_RADII
 from langevin_ppl.samplers.adaptation.precision import least_rounding, measured_rounding
-from langevin_ppl.samplers.adaptation.windows import (
-    StepTotals,
-    Window,
-    highest_frequency,
-    run_window,
+from langevin_ppl.samplers.adaptation.step_size import (
+    LONGEST_LENGTH,
+    acceptance_factor,
+    error_limit,
+    friction_for,
+    next_length,
 )
+from langevin_ppl.samplers.adaptation.windows import Window, highest_frequency, run_window
 from langevin_ppl.samplers.maps import to_sampler
 from langevin_ppl.samplers.steps import Chain, Dynamics, Tuning
 from langevin_ppl.samplers.steps.preconditioner import diagonal_scale
-from langevin_ppl.samplers.steps.transitions import unpack
+from langevin_ppl.samplers.steps.transitions import is_finite, unpack
 
-DEFAULT_TOLERANCE = 0.04
-# With less friction, means would gain and variances lose, the more so at long steps.
-LEAST_FRICTION, _FRICTION_PER_LENGTH = 0.45, 0.42
-# Lengths are in whitened units. BAOAB is stable below 2, and gains little beyond this.
-LONGEST_LENGTH = 1.55
-_RESONANCE_BEGINS = 1.25
-MOST_SUBSTEPS = 256.0
 _FIRST_TIME, LAST_TIME = 16.0, 256.0
 _MOST_WINDOWS, _MOST_WINDOW_STEPS = 14, 1500
-# For each chain. Hard posteriors that can be sampled at all need about a third of this.
-_MOST_GRADIENTS = 100_000
 _DESCENT_STEPS, _MOST_DESCENT_WINDOWS = 16, 60
+_MOST_ACCEPTANCE_WINDOWS = 6
 
 
 class Goal(NamedTuple):
@@ -42,61 +36,39 @@ class Goal(NamedTuple):
     tolerance: float
     friction: float | None
     adapt_preconditioner: bool
-    longest_length: float = LONGEST_LENGTH
     brief: bool = False
 
 
 class WarmupResult(NamedTuple):
-    """Chains in the typical set, their tuning, and the last window with what was measured in it."""
+    """Chains in the typical set, their tuning, and the last window with what was measured in it.
+
+    `window_length` is the step that the window was run with.
+    """
 
     chains: Chain
     tuning: Tuning
     window: Window
-    frequency: Array
-    rounding: Array
+    window_length: float
+    frequency: float
+    rounding: float
 
 
-def default_tolerance(dimension: int) -> float:
-    """At equal bias in each coordinate, the error adds up over coordinates."""
-    return DEFAULT_TOLERANCE * max(1.0, dimension / 20) ** 0.75
-
-
-def error_limit(tolerance: float, rounding: Array, length: Array = 0.5) -> Array:
-    """The non-Gaussian error beyond which a step is subdivided: seven times the usual."""
-    relative = max(tolerance / DEFAULT_TOLERANCE, 0.05) * namespace(length).maximum(2 * length, 1)
-    return relative**0.5 + 8 * rounding
-
-
-def next_length(length: Array, totals: StepTotals, tolerance: float, rounding: Array) -> Array:
-    """Aim for an E[e²] of `tolerance` per unit of time, with at most a tenth of steps subdivided.
-
-    E[e²] grows as the sixth power of the length. At a kink it falls far more slowly, so short
-    steps are allowed the error of a step of 0.4. At √3 a step turns a Gaussian by a third of a
-    circle and resonates with any skew, which widens SDs. So on the way there the allowance falls.
-    """
-    xp, mean = namespace(length, totals), totals.per_step()
-    by_error = (
-        (tolerance * xp.maximum(length, 0.4) + 2 * rounding**2) / (mean.squared_error + 1e-30)
-    ) ** (1 / 6)
-    by_subdivision = 0.1 / (mean.subdivided + 1e-30)
-    wanted = length * xp.minimum(by_error, by_subdivision).clip(0.25, 2)
-    return xp.minimum(wanted, xp.cbrt(_RESONANCE_BEGINS**2 * wanted))
-
-
-def is_steady(window: Window) -> Array:
+def is_steady(window: Window) -> bool:
     """Whether the energy has stopped falling."""
     half, dimension = len(window.energy) // 2, window.position.shape[-1]
     fall = (window.energy[:half].mean(0) - window.energy[half:].mean(0)).mean()
-    return abs(fall) < 1 + np.sqrt(dimension / 2)
+    return bool(abs(fall) < 1 + np.sqrt(dimension / 2))
 
 
 def without_stragglers(chains: Chain) -> Chain:
-    """Put the best chain in the place of any that is far above it and cannot take a step."""
-    xp, energy = namespace(chains), chains.point.energy
-    best = xp.where(xp.isfinite(energy), energy, xp.inf).argmin()
+    """Restart from the best chain any that has overflowed, is stuck, or struggles far above it."""
+    energy, refusals = chains.point.energy, unpack(chains.info).refusals
+    sound = is_finite(chains.point) & (refusals < STUCK_HALVINGS)
+    if not sound.any():
+        return chains
+    best = np.where(sound, energy, np.inf).argmin()
     near = energy - energy[best] < DIVERGENT_ENERGY + chains.point.position.shape[-1]
-    kept = near | (unpack(chains.info).diverged == 0)
-    sources = xp.where(kept, xp.arange(len(energy)), best)
+    sources = np.where(sound & (near | (refusals < 4)), np.arange(len(energy)), best)
     return jax.tree.map(lambda leaf: leaf[sources], chains)
 
 
@@ -106,47 +78,32 @@ def descend(
     chains: Chain,
     tuning: Tuning,
     goal: Goal,
-    needed: Array,
     randomness: Randomness,
 ) -> tuple[Chain, Tuning]:
-    """Bring chains down to the typical set without a mode, if `needed`.
+    """Bring chains down to the typical set without a mode.
 
     Full friction sheds the energy of the fall, and short windows let the scales change quickly.
     """
-    xp, dimension = namespace(chains, needed), chains.point.position.shape[-1]
-
-    mapped = partial(to_sampler, dynamics.hierarchy, tuning.reparameterization)
-
-    def go(state: tuple[Array, Array, Chain, Tuning]) -> tuple[Array, Array, Chain, Tuning]:
-        index, calm, before, tuning = state
-        rounding = least_rounding(potential.dtype, before.point)
-        loose = error_limit(40 * goal.tolerance, rounding)
-        damped = tuning._replace(friction=1e9, most_substeps=24.0, error_limit=loose)
-        steps, stream = _DESCENT_STEPS, randomness.stream(index)
-        chains, window = run_window(dynamics, potential, before, damped, steps, stream)
-        length = xp.sqrt(2 * tuning.step_size)
-        subdivided = window.totals.per_step().subdivided
-        length = xp.minimum(length * xp.where(subdivided > 0.5, 0.4, 2 - 2.5 * subdivided), 1.0)
+    mapped, calm = partial(to_sampler, dynamics.hierarchy, tuning.reparameterization), 0
+    for index in range(_MOST_DESCENT_WINDOWS):
+        before, stream = chains.point, randomness.stream(index)
+        loose = error_limit(40 * goal.tolerance, least_rounding(potential.dtype, before))
+        damped = tuning._replace(friction=1e30, error_limit=loose)
+        chains, window = run_window(dynamics, potential, chains, damped, _DESCENT_STEPS, stream)
+        refused = window.totals.per_step().refused
+        length = min(tuning.length * (0.4 if refused > 0.5 else 2 - 2.5 * refused), 1.0)
         metric = tuning.preconditioner
         if goal.adapt_preconditioner:
             variance = metric.inverse_mass_matrix
-            scale = xp.sqrt(xp.diag(variance) if variance.ndim == 2 else variance)
+            scale = np.sqrt(np.diag(variance) if variance.ndim == 2 else variance)
             metric = metric.with_scale(diagonal_scale(*mapped(window).centred(), scale))
-        fall = (mapped(before.point).energy - mapped(chains.point).energy).max()
-        quiet = (fall < 3 + 2 * np.sqrt(dimension)) & (subdivided < 0.5)
-        tuning = tuning._replace(step_size=length**2 / 2, preconditioner=metric)
-        return index + 1, xp.where(quiet, calm + 1, 0), without_stragglers(chains), tuning
-
-    first = (xp.asarray(0), xp.where(needed, 0, 3), chains, tuning)
-    return loop(lambda s: (s[1] < 3) & (s[0] < _MOST_DESCENT_WINDOWS), go, first)[2:]
-
-
-class _State(NamedTuple):
-    warmup: WarmupResult
-    directions: Array
-    time: Array
-    index: Array
-    finished: Array
+        fall = (mapped(before).energy - mapped(chains.point).energy).max()
+        quiet = fall < 3 + 2 * np.sqrt(before.position.shape[-1]) and refused < 0.5
+        tuning = tuning.with_length(length)._replace(preconditioner=metric)
+        chains, calm = without_stragglers(chains), calm + 1 if quiet else 0
+        if calm == 3 or potential.is_spent:
+            break
+    return chains, tuning
 
 
 def warm_up(
@@ -159,46 +116,64 @@ def warm_up(
     first_time: float = _FIRST_TIME,
 ) -> WarmupResult:
     """Windows double in time. A near-Gaussian posterior needs one or two, a hard one about six."""
-    xp, (count, dimension) = namespace(chains), chains.point.position.shape
-
-    def go(state: _State) -> _State:
-        before, tuning = state.warmup.chains, state.warmup.tuning
-        length = xp.sqrt(2 * tuning.step_size)
-        steps = (state.time / length).clip(16, _MOST_WINDOW_STEPS).astype(int)
-        stream = randomness.stream(state.index)
-        chains, window = run_window(dynamics, potential, before, tuning, steps, stream)
-
-        mapped = to_sampler(dynamics.hierarchy, tuning.reparameterization, window)
-        metric, change = tuning.preconditioner, xp.asarray(0.0)
+    (count, dimension), time = chains.point.position.shape, first_time
+    directions = randomness.stream(_MOST_WINDOWS).normal((len(START_RADII), dimension))
+    for index in range(_MOST_WINDOWS):
+        length, stream = tuning.length, randomness.stream(index)
+        steps = int(np.clip(time / length, 16, _MOST_WINDOW_STEPS))
+        chains, window = run_window(dynamics, potential, chains, tuning, steps, stream)
+        mapped, change = to_sampler(dynamics.hierarchy, tuning.reparameterization, window), 0.0
         if goal.adapt_preconditioner:
-            draws, gradients = (xp.nan_to_num(x, posinf=0, neginf=0) for x in mapped.centred())
-            metric, change = metric.refined(draws, gradients, count * steps * length / 2)
-        tuning = tuning._replace(preconditioner=metric)
+            draws, gradients = (np.nan_to_num(x, posinf=0, neginf=0) for x in mapped.centred())
+            effective = window.totals.steps * length / 2
+            metric, change = tuning.preconditioner.refined(draws, gradients, effective)
+            tuning = tuning._replace(preconditioner=metric)
         probes = mapped.spread_out(len(START_RADII))
-        frequency, directions = highest_frequency(potential, *probes, tuning, state.directions)
+        frequency, directions = highest_frequency(potential, *probes, tuning, directions)
         rounding = measured_rounding(potential, chains.point, tuning, stream.stream(steps))
         wanted = next_length(length, window.totals, goal.tolerance, rounding)
-        stable = goal.longest_length * xp.minimum(1.2 / frequency, 1.0)
-        new_length = xp.minimum(wanted, stable)
-        tuning = tuning._replace(
-            step_size=new_length**2 / 2,
-            friction=goal.friction or xp.maximum(_FRICTION_PER_LENGTH * new_length, LEAST_FRICTION),
+        stable = LONGEST_LENGTH * min(1.2 / frequency, 1.0)
+        new_length = min(wanted, stable)
+        chains = without_stragglers(chains)
+        tuning = tuning.with_length(new_length)._replace(
+            friction=goal.friction or friction_for(new_length),
             error_limit=error_limit(goal.tolerance, rounding, new_length),
         )
 
         # Errors have heavy tails, so a step that they limit needs a long window to be known.
-        gaussian = (wanted > 1.05 * stable) & (new_length < 1.15 * length)
-        step_known = (abs(xp.log(new_length / length)) < 0.2) & (gaussian | (state.time >= 64))
-        last = state.time >= LAST_TIME
-        finished = is_steady(mapped) & step_known & (change < xp.where(last, 0.7, 0.15))
-        # A step that diverges costs hundreds of gradients, and more windows would not mend it.
-        finished |= (state.index >= 2) & (window.totals.per_step().diverged > 0.2)
-        finished |= potential.evaluations > _MOST_GRADIENTS * count
-        time = xp.minimum(xp.where(change > 1, 1.0, 2.0) * state.time, LAST_TIME)
-        warmup = WarmupResult(without_stragglers(chains), tuning, window, frequency, rounding)
-        return _State(warmup, directions, time, state.index + 1, finished)
+        gaussian = wanted > 1.05 * stable and new_length < 1.15 * length
+        step_known = abs(np.log(new_length / length)) < 0.2 and (gaussian or time >= 64)
+        metric_known = change < (0.7 if time >= LAST_TIME else 0.15)
+        if (is_steady(mapped) and step_known and metric_known) or potential.is_spent:
+            break
+        time = min(time if change > 1 else 2 * time, LAST_TIME)
+    return WarmupResult(chains, tuning, window, length, frequency, rounding)
 
-    directions = randomness.stream(_MOST_WINDOWS).normal((len(START_RADII), dimension))
-    warmup = WarmupResult(chains, tuning, Window.blank(chains), xp.asarray(1.0), xp.asarray(0.0))
-    first = _State(warmup, directions, xp.asarray(first_time), xp.asarray(0), xp.asarray(False))
-    return loop(lambda s: ~s.finished & (s.index < _MOST_WINDOWS), go, first).warmup
+
+def tune_acceptance(
+    dynamics: Dynamics,
+    potential: BatchedPotential,
+    chains: Chain,
+    tuning: Tuning,
+    randomness: Randomness,
+    *,
+    target: Callable[[float], float],
+    first_steps: int,
+    longest: float = np.inf,
+    rounding: float = 0.0,
+    precision: float = 0.1,
+) -> tuple[Chain, Tuning]:
+    """Set a step that has an accept test, to the rate that `target` gives for its length.
+
+    Windows grow until one changes the length by less than the share `precision`.
+    """
+    for index in range(_MOST_ACCEPTANCE_WINDOWS):
+        length, steps = tuning.length, first_steps * (index + 1)
+        stream = randomness.stream(index)
+        chains, window = run_window(dynamics, potential, chains, tuning, steps, stream, 0)
+        factor = max(acceptance_factor(window.totals, target(length), rounding), 0.4)
+        wanted = min(length * factor, longest)
+        tuning = tuning.with_length(wanted)
+        if abs(np.log(wanted / length)) < precision or potential.is_spent:
+            break
+    return chains, tuning

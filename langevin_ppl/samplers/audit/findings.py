@@ -66,14 +66,16 @@ def audit(
     has_tails = sample.energy.size >= _FEWEST_DRAWS and not method.reads_batches
     rows, single = sample.position.reshape(-1, layout.dimension), potential.dtype == np.float32
     noise = cancellation_noise(potential, rows) if single else 0.0
+    jumps = _jumps(potential, sample, tuning, noise)
     checks = (
-        _noise(noise, thresholds.LARGEST_ROUNDING if method.is_exact else tuning.error_limit / 4),
-        () if method.is_exact else _jumps(potential, sample, tuning, noise),
+        _noise(noise, thresholds.LARGEST_ROUNDING if tuning.adjusted else tuning.error_limit / 4),
+        () if tuning.adjusted else jumps,
         _necks(layout, straight, tuning) if has_tails and necks else (),
         # With its scale held still, a level that the chains do cover would show a spike at zero.
         unvisited_regions(potential, searched, Reparameterization(chosen.observations, curves)),
-        _short_tails(layout, straight, tuning)
-        if has_tails and whole_run and not method.is_exact
+        # The accept test allows for a jump, but a tail that ends at one does so without a gradient.
+        (problem for problem in _short_tails(layout, straight, tuning) if not any(jumps))
+        if has_tails and whole_run and method.longest_trajectory == 1
         else (),
     )
     with np.errstate(all="ignore"):

@@ -1,6 +1,6 @@
 """Does the posterior narrow at one end of a scalar's range, as a funnel does?
 
-Steps are subdivided where the whitened gradient is large, and it is known for every draw.
+Steps are refused where the whitened gradient is large, and it is known for every draw.
 """
 
 import numpy as np

@@ -12,9 +12,6 @@ from langevin_ppl.density.inspection import feasible_value
 from langevin_ppl.density.replay import at_values
 from langevin_ppl.errors import InputError
 
-# The other blocks change this one's curvature between steps, so it keeps well clear of instability.
-BLOCK_LENGTH = 0.8
-
 
 def is_block(model_kwargs: Mapping[str, Any] | None) -> bool:
     return GIBBS_SITES_KWARG in (model_kwargs or {})

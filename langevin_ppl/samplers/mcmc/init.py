@@ -7,70 +7,52 @@ import jax
 import numpy as np
 
 from langevin_ppl._compat.jax_internals import eagerly, is_traced
-from langevin_ppl._compat.numpyro_internals import is_prng_key
+from langevin_ppl._compat.numpyro_internals import is_prng_key, keys_of_run
 from langevin_ppl.density import Array, BatchedPotential, Density, LogDensity, Randomness, namespace
+from langevin_ppl.density.batching import for_each, one_blas_thread
 from langevin_ppl.density.staging import as_device_dtypes
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.errors import LangevinWarning
-from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TuningReport, points_at
+from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TunedChains, points_at
 from langevin_ppl.samplers.adaptation.initial import InitialPositions, initial_positions
+from langevin_ppl.samplers.adaptation.traced import Adapter
 from langevin_ppl.samplers.advice import Advisor
-from langevin_ppl.samplers.audit.pilot import pilot
+from langevin_ppl.samplers.audit import Sample, audit
 from langevin_ppl.samplers.maps import to_sampler
-from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState, digest_of
+from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import tuning_problems
-from langevin_ppl.samplers.steps import Chain
+from langevin_ppl.samplers.steps import Chain, Point
+from langevin_ppl.samplers.steps.integrators import unevaluated
 
 # Parallel chains choose their starts among this many; untuned ones cost nothing, so get more.
 _TUNED_POOL, _UNTUNED_POOL = 8, 64
 
 
 def first_state(
-    method: Method, density: Density, key: Array, start: Array, num_warmup: int, *, quiet: bool
+    method: Method, density: Density, key: Array, start: Array, num_warmup: int, *, in_gibbs: bool
 ) -> LangevinState:
     """The state with a leading chain axis on every leaf, and as yet no key.
 
-    `start` is None or the user's positions. Staging the whole tuning out takes many seconds to
-    compile, so it is the last resort, for when the data or the start are traced.
+    `start` is None or the user's positions. The host tunes unless they or the data are traced.
     """
-    count = 1 if is_prng_key(key) else len(key)
+    keys = key[None] if is_prng_key(key) else key
     if is_traced(start, density.function):
-        # A map is learnt on the host only.
-        method = replace(method, reparameterize=False)
-
-        @jax.jit
-        def staged(key: Array, start: Array) -> LangevinState:
-            randomness = Randomness(key if is_prng_key(key) else key[0]).stream(0)
-            return _tuned(method, density, randomness, start, count, num_warmup, False)[0]
-
-        return staged(key, start)
-
-    key_is_traced = is_traced(key)
-    with eagerly(), np.errstate(all="ignore"):
-        # For parallel chains only the key is traced: tune once, and let the key choose a chain.
-        seed = 0 if key_is_traced else np.asarray(jax.random.key_data(key))
-        pool = _TUNED_POOL if method.step_size is None else _UNTUNED_POOL
-        num_tuned = pool if key_is_traced and start is None else count
-        arguments = (Randomness(seed), start, num_tuned, num_warmup, not quiet)
-        state, problems = _tuned(method, density, *arguments)
-    if not quiet:
-        # Chains that each choose a mode may all choose the same.
-        started_in = 1 if key_is_traced else len(set(state.mode_index.tolist()))
-        problems += tuning_problems(method, density, TuningReport(*state.report[0]), started_in)
-        problems = list({problem.code: problem for problem in problems}.values())
-        chosen = jax.tree.map(lambda leaf: leaf[0], state.adapt_state.reparameterization)
-        advise = Advisor(
-            density=density, sampler=method.name, in_mcmc=True, reparameterization=chosen
-        )
-        with eagerly():
-            problems = list(map(advise, problems))
-        for problem in problems:
-            warnings.warn(str(problem), LangevinWarning, stacklevel=3)
-    if num_tuned == count:
-        return state
-    picked = jax.random.key_data(key).reshape(count, -1).sum(-1) % num_tuned
-    return _pick(state, picked)
+        each = jax.lax.map if len(keys) == 1 else for_each
+        state = each(lambda chain: _in_trace(method, density, num_warmup, *chain), (keys, start))
+    else:
+        if in_gibbs:
+            method = replace(method, reparameterize=False)
+        with eagerly(), np.errstate(all="ignore"), one_blas_thread():
+            state = _on_host(method, density, keys, start, num_warmup, in_gibbs)
+        if len(state.i) != len(keys):
+            picked = jax.random.key_data(keys).reshape(len(keys), -1).sum(-1) % len(state.i)
+            state = _pick(state, picked)
+    if in_gibbs and method.step_size is None and method.aim is not None:
+        # The other blocks change this one's shape, so it is tuned further as they move.
+        adapter = jax.vmap(Adapter.start)(state.adapt_state, state.chain.point.position)
+        state = state._replace(adapter=adapter)
+    return state
 
 
 @jax.jit
@@ -78,41 +60,93 @@ def _pick(state: LangevinState, picked: Array) -> LangevinState:
     return jax.tree.map(lambda leaf: leaf[picked], state)
 
 
-def _tuned(
-    method: Method,
+def _in_trace(
+    method: Method, density: Density, num_warmup: int, key: Array, start: Array
+) -> LangevinState:
+    """The state of one chain, which tunes alone."""
+    randomness, pinned = Randomness(key).stream(0), start is not None
+    if not pinned:
+        initial = _initial(method, density, None, 1, randomness)
+        start, pinned = initial.chains[0], initial.pinned
+    if isinstance(density, LogDensity):
+        start = density.with_indices_checked(start)
+    tuned = method.prepare_in_trace(density, start, randomness.stream(1))
+    point = tuned.chains.point
+    shown = unevaluated(point._replace(position=start[None])) if pinned else point
+    state = _state(density, tuned, np.arange(1), shown, num_warmup, randomness.stream(3))
+    return jax.tree.map(lambda leaf: leaf[0], state)
+
+
+def _on_host(
+    method: Method, density: Density, keys: Array, start: Array, num_warmup: int, in_gibbs: bool
+) -> LangevinState:
+    """If only the key is traced, as for parallel chains, it is a pool for the key to choose in."""
+    count, seeding = len(keys), keys
+    if pooled := is_traced(keys):
+        pool = _TUNED_POOL if method.step_size is None else _UNTUNED_POOL
+        count, seeding = pool if start is None else count, keys_of_run()
+    is_seeded = seeding is not None and not is_traced(seeding)
+    randomness = Randomness(np.asarray(jax.random.key_data(seeding)) if is_seeded else 0)
+    initial = _initial(method, density, start, max(count, FEWEST_CHAINS), randomness)
+    potential, problems = BatchedPotential(density), []
+    tuned = method.prepare(potential, initial, randomness.stream(1))
+    if tuned.window is not None and not in_gibbs:
+        sample = Sample(*tuned.window[:3])
+        problems = audit(method, potential, sample, tuned.tuning, whole_run=False)
+    in_doubt = in_gibbs or not is_seeded or problems
+    if in_doubt and method.may_adjust and not tuned.tuning.adjusted and tuned.report.allows_test:
+        adjusted = method.take_over(potential, tuned.chains, tuned.tuning, randomness.stream(4))
+        tuned = tuned._replace(chains=adjusted.chains, tuning=adjusted.tuning)
+        problems = [problem for problem in problems if problem.code != "inconsistent_gradient"]
+
+    picked = np.arange(count)
+    if count == 1 and not initial.pinned:
+        # A lone chain takes any of the tuned ones, so that chains run in turn reach several modes.
+        picked = (len(tuned.start.mode_index) * randomness.stream(2).uniform((1,))).astype(int)
+    if not in_gibbs:
+        # Chains that each choose a mode may all choose the same.
+        started_in = 1 if pooled else len(set(tuned.start.mode_index[picked].tolist()))
+        _warn(method, density, tuned, problems, started_in)
+    shown = jax.tree.map(lambda leaf: leaf[picked], tuned.chains.point)
+    if initial.pinned:
+        shown = points_at(potential, initial.chains[:count], randomness.stream(3))
+    return _state(density, tuned, picked, shown, num_warmup, randomness.stream(5))
+
+
+def _initial(
+    method: Method, density: Density, start: Array, count: int, randomness: Randomness
+) -> InitialPositions:
+    if start is not None:
+        return InitialPositions.given(start)
+    assert isinstance(density, LogDensity)
+    return initial_positions(density, method.init_strategy, count, randomness.stream(0))
+
+
+def _warn(
+    method: Method, density: Density, tuned: TunedChains, problems: list[Problem], started_in: int
+) -> None:
+    known = tuning_problems(density, tuned.report, started_in, adjusted=tuned.tuning.adjusted)
+    chosen = tuned.tuning.reparameterization
+    advise = Advisor(density=density, sampler=method.name, in_mcmc=True, reparameterization=chosen)
+    for problem in {problem.code: problem for problem in (*problems, *known)}.values():
+        warnings.warn(str(advise(problem)), LangevinWarning, stacklevel=5)
+
+
+def _state(
     density: Density,
-    randomness: Randomness,
-    start: Array,
-    count: int,
+    tuned: TunedChains,
+    picked: np.ndarray,
+    shown: Point,
     num_warmup: int,
-    audited: bool,
-) -> tuple[LangevinState, list[Problem]]:
-    """The state, and what a pilot run found. A start that the user gave is shown as `z`.
+    randomness: Randomness,
+) -> LangevinState:
+    """The state of the `picked` chains, whose `z` is `shown`: a start that the user gave, if any.
 
     The first step of warm-up leaves it for where tuning ended. With no warm-up, the chain goes
     on from the start itself.
     """
-    if start is None:
-        assert isinstance(density, LogDensity)
-        wanted = max(count, FEWEST_CHAINS)
-        initial = initial_positions(density, method.init_strategy, wanted, randomness.stream(0))
-    else:
-        initial = InitialPositions.given(start)
-    potential = BatchedPotential(density)
-    tuned = method.prepare(potential, initial, randomness.stream(1))
-    problems: list[Problem] = []
-    if audited and tuned.window is not None:
-        tuned, problems = pilot(method, potential, tuned, randomness.stream(4))
-
-    xp, available = namespace(tuned), len(tuned.start.mode_index)
-    picked = np.arange(count)
-    if count == 1 and not initial.pinned:
-        # A lone chain takes any of the tuned ones, so that chains run in turn reach several modes.
-        picked = (available * randomness.stream(2).uniform((1,))).astype(int)
-    point = shown = jax.tree.map(lambda leaf: xp.asarray(leaf)[picked], tuned.chains.point)
-    if initial.pinned:
-        shown = points_at(potential, initial.chains[:count], randomness.stream(3))
-        point = point if num_warmup else shown
+    xp, count = namespace(tuned, shown), len(picked)
+    point = jax.tree.map(lambda leaf: leaf[picked], tuned.chains.point) if num_warmup else shown
 
     def for_each_chain(leaf: Array) -> Array:
         return xp.broadcast_to(xp.asarray(leaf), (count, *np.shape(leaf)))
@@ -126,12 +160,12 @@ def _tuned(
         adapt_state=jax.tree.map(for_each_chain, tuned.tuning),
         rng_key=None,
         num_warmup=for_each_chain(num_warmup),
-        chain=Chain.at(point),
+        chain=Chain.at(point, 2 * randomness.uniform((count,)) - 1),
         mode_index=tuned.start.mode_index[picked],
         totals=xp.zeros((count, len(StepTotals._fields))),
         report=for_each_chain(xp.stack([1.0 * xp.asarray(x) for x in tuned.report])),
         divergence=FirstDivergence(zeros.astype(int), zeros, zeros.astype(bool)),
+        own_key=None,
         mapped=to_sampler(chosen.hierarchy_for(density), chosen, point) if any(chosen) else None,
-        data_digest=for_each_chain(digest_of(density.function.data)) if any(chosen) else None,
     )
-    return as_device_dtypes(state), problems
+    return as_device_dtypes(state)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from langevin_ppl._compat.jax_internals import is_traced
 from langevin_ppl._compat.numpyro_internals import ResumableKernel, is_prng_key
 from langevin_ppl.density import Array, LogDensity
 from langevin_ppl.density.layout import Layout
@@ -18,7 +18,7 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.samplers.adaptation.initial import flatten_init_params
 from langevin_ppl.samplers.mcmc import gibbs
 from langevin_ppl.samplers.mcmc.init import first_state
-from langevin_ppl.samplers.mcmc.sample import next_draw, refreshed, retuned
+from langevin_ppl.samplers.mcmc.sample import next_draw
 from langevin_ppl.samplers.mcmc.state import LangevinState
 from langevin_ppl.samplers.method import Method
 
@@ -87,7 +87,7 @@ class LangevinKernel(ResumableKernel):
         if self.model is None and init_params is None:
             raise InputError("init_params=None, but a potential_fn needs them. Pass them to run().")
         density = self.density(model_args, model_kwargs, _one_chain(init_params, batch_shape))
-        method, start = self._method_for(model_kwargs), None
+        start = None
         if gibbs.is_block(model_kwargs):
             assert isinstance(density, LogDensity)
             # `Gibbs` hands constrained values to every block but NumPyro's own HMC.
@@ -95,10 +95,13 @@ class LangevinKernel(ResumableKernel):
             gibbs.require_own_supports(density.model, model_args, density.model_kwargs, init_params)
         if init_params is not None:
             start = flatten_init_params(density.layout, init_params, batch_shape)
-        quiet = gibbs.is_block(model_kwargs)
-        state = first_state(method, density, rng_key, start, num_warmup, quiet=quiet)
+        in_gibbs = gibbs.is_block(model_kwargs)
+        state = first_state(self.method, density, rng_key, start, num_warmup, in_gibbs=in_gibbs)
         state = state if batch_shape else _one_chain(state, (1,))
-        return jax.device_put(state)._replace(rng_key=rng_key)
+        words = jax.random.key_data(rng_key)
+        # Under a trace the start may not have been evaluated, so it counts as stale.
+        own_key = ~words if is_traced(state.potential_energy) else words
+        return jax.device_put(state)._replace(rng_key=rng_key, own_key=own_key)
 
     def sample(
         self, state: LangevinState, model_args: tuple, model_kwargs: Kwargs
@@ -106,10 +109,7 @@ class LangevinKernel(ResumableKernel):
         """One draw. The density is made from these arguments, so new data are never stale."""
         z = _one_chain(state.z, jnp.shape(state.i))
         density = self.density(model_args, model_kwargs, z, check=False)
-        method = self._method_for(model_kwargs)
-        if gibbs.is_block(model_kwargs) and method.step_size is None:
-            state = retuned(method, density, state)
-        return next_draw(method, density, state)
+        return next_draw(self.method, density, state, in_gibbs=gibbs.is_block(model_kwargs))
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Any], Any]:
         """Replay the model for every draw, since a support may depend on other sites or on data."""
@@ -127,7 +127,8 @@ class LangevinKernel(ResumableKernel):
     def refresh(
         self, state: LangevinState, model_args: tuple, model_kwargs: Kwargs
     ) -> LangevinState:
-        return refreshed(self.density(model_args, model_kwargs, state.z, check=False), state)
+        """The next draw evaluates the position again, so the gradient is compiled only once."""
+        return state._replace(own_key=~jax.random.key_data(state.rng_key))
 
     def wrap_model(self, wrapper: Callable[..., Any]) -> "LangevinKernel":
         if self.model is None:
@@ -137,11 +138,6 @@ class LangevinKernel(ResumableKernel):
         wrapped = copy.copy(self)
         wrapped.model = wrapper(self.model)
         return wrapped
-
-    def _method_for(self, model_kwargs: Kwargs) -> Method:
-        if gibbs.is_block(model_kwargs):
-            return replace(self.method, longest_length=gibbs.BLOCK_LENGTH, reparameterize=False)
-        return self.method
 
 
 def _one_chain(tree: Any, batch_shape: tuple[int, ...]) -> Any:

@@ -1,7 +1,6 @@
 """Move a `LangevinState` to its next draw inside NumPyro's loop."""
 
 import warnings
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,33 +8,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from langevin_ppl.density import BatchedPotential, Density
-from langevin_ppl.density.staging import Array, Randomness, as_device_dtypes, select, when
+from langevin_ppl.density import Density
+from langevin_ppl.density.batching import for_each
+from langevin_ppl.density.staging import Array, Randomness, select, when
+from langevin_ppl.diagnostics.thresholds import FEWEST_STEPS, NEGLIGIBLE_ERROR
 from langevin_ppl.errors import LangevinWarning
-from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart, StepTotals, TuningReport
-from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState, digest_of
+from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
+from langevin_ppl.samplers.adaptation.traced import adapted
+from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import divergence_problem
 from langevin_ppl.samplers.steps.dynamics import Dynamics
-from langevin_ppl.samplers.steps.integrators import Point, in_model, paired, potential_of
+from langevin_ppl.samplers.steps.integrators import Point, in_model, paired, unevaluated
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning, unpack
 
-_STEP_ON_NEW_DATA = 0.6**2 / 2
+# New data keep the old preconditioner, so the step is cautious, and the chain is let arrive.
+_STEP_ON_NEW_DATA, _ARRIVAL_STEPS = 0.6**2 / 2, 256
+# How many times the negligible error the draws must show to overrule warm-up.
+_OVERRULING = 5
 
 
-def next_draw(method: Method, density: Density, state: LangevinState) -> LangevinState:
+def next_draw(
+    method: Method, density: Density, state: LangevinState, *, in_gibbs: bool
+) -> LangevinState:
     """Move one chain, or each of a vectorised batch, and warn of a first divergence."""
-    dynamics = method.dynamics(density, state.adapt_state)
-    draw: Callable[[LangevinState], Any] = partial(_draw, method, dynamics, density)
-    if jnp.ndim(state.i):
-        # Chains in turn lose nothing on large matrices, whose batches can deadlock LAPACK.
-        wide = any(level.is_wide for level in dynamics.hierarchy.levels)
-        draw = partial(jax.lax.map, draw) if wide else jax.vmap(draw)
-    state, diverged = draw(state)
+    draw = partial(_draw, method, method.dynamics(density, state.adapt_state), density, in_gibbs)
+    state = for_each(draw, state) if jnp.ndim(state.i) else draw(state)
     divergence = state.divergence
     # Warm-up may overshoot and recover. A chain that is no longer finite will not.
     lasting = (state.i > state.num_warmup) | ~jnp.isfinite(state.potential_energy)
-    due = diverged & lasting & ~divergence.reported
+    due = state.diverging & lasting & ~divergence.reported
 
     def report(divergence: FirstDivergence) -> FirstDivergence:
         # A pure callback, as an effect would put every step of a progress bar on a slow path.
@@ -48,97 +50,108 @@ def next_draw(method: Method, density: Density, state: LangevinState) -> Langevi
 
 
 def _draw(
-    method: Method, dynamics: Dynamics, density: Density, state: LangevinState
-) -> tuple[LangevinState, Array]:
+    method: Method, dynamics: Dynamics, density: Density, in_gibbs: bool, state: LangevinState
+) -> LangevinState:
     # The counter keeps the noise fresh when a run is given the key of the run before it.
     randomness = Randomness(state.rng_key).stream(1).stream(state.i)
-    tuning, changed = method.follow_data(density, dynamics, state.adapt_state)
-    if state.data_digest is not None:
-        # A map allows a long step only on the data that it was fitted to.
-        # Warm-up's first draw names them again: traced arguments split into other arrays.
-        digest, renamed = digest_of(density.function.data), (state.i == 0) & (state.num_warmup > 0)
-        state = state._replace(data_digest=jnp.where(renamed, digest, state.data_digest))
-        changed = digest != state.data_digest
-        short = jnp.minimum(tuning.step_size, _STEP_ON_NEW_DATA)
-        tuning = tuning._replace(step_size=jnp.where(changed, short, tuning.step_size))
-    # What tuning measured no longer holds, which sends `diagnose` to its check at half the step.
-    unknown = changed & (np.array(TuningReport._fields) == "known_inflation")
+    words = jax.random.key_data(state.rng_key)
+    tuning, renewed = method.follow_data(density, dynamics, state.adapt_state)
     # Tuning has already brought the chain to the posterior, so a discarded draw needs one step.
     discarded = state.i < state.num_warmup
-    steps = jnp.where(discarded, 1, method.draw_steps(tuning))
-    chain = state.chain._replace(point=_stepped_point(state))
-    chain, totals = _steps(dynamics, chain, tuning, steps, randomness)
+    steps = jnp.where(discarded & (state.adapter is None), 1, method.draw_steps(tuning))
+    point = paired(state.mapped, state.chain.point) if state.mapped else state.chain.point
+    stale, follows = (words != state.own_key).any(), method.may_adjust and not in_gibbs
+    chain, totals, changed = _steps(
+        dynamics, Chain(point, state.chain.info), tuning, steps, randomness, stale, follows
+    )
     mapped = state.mapped and Point(*chain.point[:4])
-    chain = chain._replace(point=in_model(chain.point))
-    mean, alarm = StepTotals(*totals).per_step(), TuningReport(*state.report).alarm
-    diverged = mean.diverged > 0
-    is_first = diverged & (state.divergence.iteration == 0)
+    chain, diverged = chain._replace(point=in_model(chain.point)), StepTotals(*totals).diverged > 0
+
+    adapter, lasting = state.adapter, jnp.where(discarded, 0, state.totals + totals)
+    if adapter is not None and method.aim is not None:
+        arguments = chain.point, StepTotals(*totals), method.aim, state.i, state.num_warmup
+        adapter, tuning = when(discarded, lambda x: adapted(*x, *arguments), (adapter, tuning))
+    if follows:
+        tuning = _on_new_data(tuning, changed)
+        tuning = tuning._replace(adjusted=tuning.adjusted | _is_biased(state, lasting))
+    # What tuning measured no longer holds, which sends `diagnose` to its check at half the step.
+    unknown = ((changed & (not method.reads_batches)) | renewed) & (np.array(TuningReport._fields) == "known_inflation")
+    is_first = diverged & ~discarded & (state.divergence.iteration == 0)
+    is_first |= ~jnp.isfinite(chain.point.energy) & (state.divergence.iteration == 0)
     here = state.divergence._replace(iteration=state.i + 1, stiffness=unpack(chain.info).stiffness)
-    state = state._replace(
+    # `MCMC.run` puts its own key in the place of this one, which is how a new run shows.
+    words = words.at[-1].add(1)
+    typed = jnp.issubdtype(state.rng_key.dtype, jax.dtypes.prng_key)
+    key = jax.random.wrap_key_data(words, impl=jax.random.key_impl(state.rng_key))
+    return state._replace(
         i=state.i + 1,
         z=density.layout.unflatten(chain.point.position),
         potential_energy=chain.point.energy,
-        diverging=diverged | ((alarm > 0) & (mean.squared_error > alarm)),
+        diverging=diverged,
         adapt_state=tuning,
+        rng_key=key if typed else words,
+        own_key=words,
         chain=chain,
         mapped=mapped,
+        adapter=adapter,
         report=jnp.where(unknown, jnp.nan, state.report),
-        totals=jnp.where(discarded, 0, state.totals + totals),
+        totals=lasting,
         divergence=select(is_first, here, state.divergence),
     )
-    return state, diverged
 
 
-def _stepped_point(state: LangevinState) -> Point:
-    return paired(state.mapped, state.chain.point) if state.mapped else state.chain.point
+def _on_new_data(tuning: Tuning, changed: Array) -> Tuning:
+    step_size = jnp.minimum(tuning.step_size, jnp.where(changed, _STEP_ON_NEW_DATA, jnp.inf))
+    return tuning._replace(step_size=step_size, adjusted=tuning.adjusted | changed)
+
+
+def _is_biased(state: LangevinState, totals: Array) -> Array:
+    """Whether the draws have met errors that warm-up missed. The test then stays on for good."""
+    seen, report = StepTotals(*totals), TuningReport(*state.report)
+    allowed = _OVERRULING * NEGLIGIBLE_ERROR + 4 * report.rounding**2
+    large = seen.squared_error > allowed * (seen.steps + FEWEST_STEPS)
+    return (large | (seen.blocked > 0)) & report.allows_test
 
 
 def _steps(
-    dynamics: Dynamics, chain: Chain, tuning: Tuning, steps: Array, randomness: Randomness
-) -> tuple[Chain, Array]:
-    """The chain after `steps` whole steps, with all their substeps counted, and their totals."""
+    dynamics: Dynamics,
+    chain: Chain,
+    tuning: Tuning,
+    steps: Array,
+    randomness: Randomness,
+    stale: Array,
+    may_arrive: bool,
+) -> tuple[Chain, Array, Array]:
+    """The chain after `steps` steps, their totals, and whether the data have changed.
 
-    def step(index: Array, state: tuple[Chain, Array, Array]) -> tuple[Chain, Array, Array]:
-        chain, substeps, totals = state
-        noise = dynamics.noise(randomness.stream(index), chain.point.position.shape)
-        chain = dynamics.step(chain, tuning, noise)
-        info = unpack(chain.info)
-        return chain, substeps + info.substeps, totals + jnp.stack(StepTotals.of(info, tuning))
+    A `stale` chain is first evaluated again, by a step of length 0. If that shows other data, and
+    it `may_arrive`, it is given unadjusted steps in which to reach their posterior.
+    """
+    energy = chain.point.energy
+
+    def step(state: tuple[Array, Chain, Array, Array, Array]) -> Any:
+        index, chain, gradients, totals, changed = state
+        evaluating, arriving = index < 0, changed & may_arrive & (index < _ARRIVAL_STEPS)
+        now = _on_new_data(tuning, changed & may_arrive)
+        now = now._replace(
+            step_size=jnp.where(evaluating, 0, now.step_size), adjusted=now.adjusted & ~arriving
+        )
+        noise = dynamics.noise(randomness.stream(index + 1), chain.point.position.shape)
+        chain = dynamics.step(chain, now, noise)
+        info, slack = unpack(chain.info), tuning.error_limit / 100
+        changed |= evaluating & (abs(chain.point.energy - energy) > slack)
+        totals += jnp.where(evaluating | arriving, 0, jnp.stack(StepTotals.of(info, tuning)))
+        return index + 1, chain, gradients + info.gradients, totals, changed
+
+    def goes_on(state: tuple[Array, Chain, Array, Array, Array]) -> Array:
+        return state[0] < steps + _ARRIVAL_STEPS * (state[-1] & may_arrive)
 
     zeros = partial(np.zeros, dtype=chain.info.dtype)
-    first = (chain, zeros(()), zeros(len(StepTotals._fields)))
-    chain, substeps, totals = jax.lax.fori_loop(0, steps.astype(int), step, first)
-    info = jnp.where(np.array(StepInfo._fields) == "substeps", substeps, chain.info)
-    return chain._replace(info=info), totals
-
-
-def refreshed(density: Density, state: LangevinState) -> LangevinState:
-    """The state with its energy and gradient evaluated again."""
-    chosen, point = state.adapt_state.reparameterization, _stepped_point(state)
-    potential = potential_of(chosen.mapped(chosen.hierarchy_for(density), density.function))
-    point = type(point)(point.position, point.momentum, *potential(point.position))
-    return state._replace(
-        potential_energy=in_model(point).energy,
-        chain=state.chain._replace(point=in_model(point)),
-        mapped=state.mapped and Point(*point[:4]),
-    )
-
-
-def retuned(method: Method, density: Density, state: LangevinState) -> LangevinState:
-    """Tune a Gibbs block again at 1/8, 1/2 and 7/8 of warm-up, as the other blocks settle."""
-
-    def retune(current: tuple[Chain, Tuning]) -> tuple[Chain, Tuning]:
-        chain, tuning = current
-        positions = jnp.tile(chain.point.position, (FEWEST_CHAINS, 1))
-        randomness = Randomness(state.rng_key).stream(2).stream(state.i)
-        start = ModeStart.at(positions, tuning.preconditioner)
-        tuned = method.tune(BatchedPotential(density), start, tuning, randomness)
-        point = jax.tree.map(lambda leaf: leaf[0], tuned.chains.point)
-        return as_device_dtypes((Chain.at(point), tuned.tuning))
-
-    due = (state.i == state.num_warmup * np.array([1, 4, 7]) // 8).any() & (state.num_warmup > 0)
-    chain, tuning = when(due, retune, (state.chain, state.adapt_state))
-    return state._replace(chain=chain, adapt_state=tuning)
+    chain = chain._replace(point=select(stale, unevaluated(chain.point), chain.point))
+    first = -stale.astype(int), chain, zeros(()), zeros(len(StepTotals._fields)), np.False_
+    _, chain, gradients, totals, changed = jax.lax.while_loop(goes_on, step, first)
+    info = jnp.where(np.array(StepInfo._fields) == "gradients", gradients, chain.info)
+    return chain._replace(info=info), totals, changed
 
 
 def _warn(method: Method, due: Array, divergence: FirstDivergence) -> np.ndarray:

@@ -8,22 +8,9 @@ import jax.numpy as jnp
 from langevin_ppl.density import Array
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.samplers.adaptation import StepTotals
+from langevin_ppl.samplers.adaptation.traced import Adapter
 from langevin_ppl.samplers.steps.integrators import Point
 from langevin_ppl.samplers.steps.transitions import Chain, Tuning, unpack
-
-_DIGESTED_NUMBERS = 4096
-
-
-@jax.jit
-def digest_of(data: tuple[Array, ...]) -> Array:
-    """Of evenly spaced numbers of each array. Integer sums round alike in every program."""
-    total = jnp.int32(0)
-    for array in (x for x in data if jnp.issubdtype(x.dtype, jnp.number) or x.dtype == bool):
-        some = array.ravel()[:: array.size // _DIGESTED_NUMBERS + 1].real.astype(jnp.float32)
-        bits = jax.lax.bitcast_convert_type(some, jnp.int32)
-        weights = 2 * jnp.arange(len(bits), dtype=jnp.int32) + 1
-        total = 31 * total + ((bits ^ (bits >> 16)) * weights).sum(dtype=jnp.int32)
-    return total
 
 
 class FirstDivergence(NamedTuple):
@@ -39,8 +26,9 @@ class LangevinState(NamedTuple):
 
     `z` is the unconstrained draw. `totals` holds `StepTotals` totalled since warm-up, and
     `report` holds `TuningReport`; each is one array, since `MCMC` pays for every leaf.
-    `chain` is in the model's coordinates. Under a reparameterisation, steps go on from `mapped`,
-    and `data_digest` tells whether the data are still those that the map was fitted to.
+    `chain` is in the model's coordinates. Under a reparameterisation, steps go on from `mapped`.
+    `own_key` is `rng_key` as the last draw left it. If the two differ, a new run has begun or
+    another Gibbs block has moved, and the energy may be stale. Only a block has an `adapter`.
     """
 
     i: Array
@@ -55,8 +43,9 @@ class LangevinState(NamedTuple):
     totals: Array
     report: Array
     divergence: FirstDivergence
+    own_key: Array
     mapped: Point | None = None
-    data_digest: Array = None
+    adapter: Adapter | None = None
 
     @property
     def z_grad(self) -> Any:
@@ -71,13 +60,14 @@ class LangevinState(NamedTuple):
     @property
     def num_steps(self) -> Array:
         """The gradients that this draw took, as for `NUTS`."""
-        return unpack(self.chain.info).substeps.astype(int)
+        return unpack(self.chain.info).gradients.astype(int)
 
     @property
     def accept_prob(self) -> Array:
-        """MALA's acceptance probability, and 1 for the unadjusted kernels."""
-        return unpack(self.chain.info).acceptance
+        """That of the draw's last step, and 1 if there is no accept test."""
+        return jnp.where(self.adapt_state.adjusted, unpack(self.chain.info).acceptance, 1)
 
     @property
     def mean_accept_prob(self) -> Array:
-        return StepTotals(*jnp.moveaxis(self.totals, -1, 0)).per_step().acceptance
+        mean = StepTotals(*jnp.moveaxis(self.totals, -1, 0)).per_step()
+        return jnp.where(self.adapt_state.adjusted, mean.acceptance, 1)

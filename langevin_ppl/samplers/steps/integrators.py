@@ -44,6 +44,11 @@ def in_model(point: Point | MappedPoint) -> Point:
     return Point(position, point.momentum, energy, gradient)
 
 
+def unevaluated(point: Any) -> Any:
+    """The point without its U and ∇U. A step of length 0, which is never refused, finds them."""
+    return point._replace(energy=jnp.nan * point.energy, gradient=jnp.zeros_like(point.gradient))
+
+
 def potential_of(log_density: Any, *arguments: Array) -> Potential:
     if isinstance(log_density, MappedDensity):
         return log_density.potential
@@ -59,6 +64,11 @@ def euler(
     return type(start)(position, start.momentum, *potential(position))
 
 
+def refreshed(momentum: Array, decay: Array, noise: Array) -> Array:
+    """Keep the part `decay` = exp(−friction · length), and leave a standard Normal as it is."""
+    return decay * momentum + jnp.sqrt(1 - decay**2) * noise
+
+
 def baoab(
     potential: Potential,
     start: Point,
@@ -66,17 +76,36 @@ def baoab(
     length: Array,
     decay: Array,
     noise: Array,
-) -> Point:
+) -> tuple[Point, Array, Array]:
     """Kick, drift, refresh, drift, kick, over a time `length` = √(2η) (Leimkuhler and Matthews).
 
-    `decay` = exp(−friction · length) is the part of the momentum that the refreshment keeps.
     Positions have no bias on any Gaussian, and a bias of second order in `length` elsewhere.
+    On a standard Normal the velocity settles at the variance 1 − length²/4, so the momentum is
+    kept in those units. Then the energy error is zero there, in any number of dimensions.
+
+    Returns:
+        The end, the energy error (minus the log Metropolis-Hastings ratio), and how far the step
+        went in whitened units.
     """
-    kicked = start.momentum - length / 2 * metric.pull_back(start.gradient)
-    refreshed = decay * kicked + jnp.sqrt(1 - decay**2) * noise
-    position = start.position + metric.colour(length / 2 * (kicked + refreshed))
-    end = type(start)(position, refreshed, *potential(position))
-    return end._replace(momentum=refreshed - length / 2 * metric.pull_back(end.gradient))
+    unit = jnp.sqrt(1 - length**2 / 4)
+    kicked = unit * start.momentum - length / 2 * metric.pull_back(start.gradient)
+    stirred = refreshed(kicked, decay, noise)
+    move = length / 2 * (kicked + stirred)
+    position = start.position + metric.colour(move)
+    end = type(start)(position, stirred, *potential(position))
+    momentum = (stirred - length / 2 * metric.pull_back(end.gradient)) / unit
+    kinetic = jnp.sum(momentum**2 - start.momentum**2 - (stirred**2 - kicked**2)) / 2
+    energy_error = end.energy - start.energy + kinetic
+    return end._replace(momentum=momentum), energy_error, jnp.sqrt(jnp.sum(move**2))
+
+
+def turned(threshold: Array, amount: Array) -> Array:
+    """Move a uniform on (−1, 1) round that interval.
+
+    An accept test whose uniform moves slowly has its refusals together, and between them the
+    momentum carries on for longer than with a fresh uniform (Neal 2020).
+    """
+    return (threshold + amount + 1) % 2 - 1
 
 
 def non_gaussian_error(start: Point, end: Point) -> Array:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from langevin_ppl.density.staging import Array, Randomness, select
 from langevin_ppl.optimize.modes.mixture import ModeMixture
-from langevin_ppl.samplers.steps.dynamics import Dynamics, ExtraNoise, Substep
+from langevin_ppl.samplers.steps.dynamics import Dynamics, ExtraNoise, Step
 from langevin_ppl.samplers.steps.integrators import Point, Potential, potential_of
 from langevin_ppl.samplers.steps.preconditioner import Dense
 from langevin_ppl.samplers.steps.transitions import Chain, Noise, Tuning, chain_after, unpack
@@ -24,9 +24,8 @@ def with_jumps(dynamics: Dynamics, tuning: Tuning) -> Dynamics:
     """`dynamics` with a jump before each step, if `tuning` has modes to jump between."""
     if tuning.modes is None:
         return dynamics
-    assert dynamics.extra_noise is not None
     noise = _JumpNoise(dynamics.extra_noise)
-    return replace(dynamics, substep=_JumpThenStep(dynamics.substep), extra_noise=noise)
+    return replace(dynamics, transition=_JumpThenStep(dynamics.transition), extra_noise=noise)
 
 
 def _choose(log_weights: Array, uniform: Array) -> Array:
@@ -56,15 +55,16 @@ def jump(
 
 @dataclass(frozen=True)
 class _JumpNoise:
-    local: ExtraNoise
+    local: ExtraNoise | None
 
     def __call__(self, randomness: Randomness, shape: tuple[int, ...]) -> Array:
-        return randomness.stream(0).uniform((*shape, 3)), self.local(randomness.stream(1), shape)
+        local = self.local and self.local(randomness.stream(1), shape)
+        return randomness.stream(0).uniform((*shape, 3)), local
 
 
 @dataclass(frozen=True)
 class _JumpThenStep:
-    local: Substep
+    local: Step
 
     def __call__(self, log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
         modes, (uniforms, extra) = tuning.modes, noise.extra
@@ -81,14 +81,11 @@ class _JumpThenStep:
 
         moved = self.local(
             lambda position: log_density(position) + log_share(position),
-            Chain.at(shifted(point, -1)),
+            Chain(shifted(point, -1), chain.info),
             tuning._replace(preconditioner=Dense(modes.factor[mode])),
             Noise(noise.normal, extra),
         )
         info = unpack(moved.info)
         return chain_after(
-            shifted(moved.point, 1),
-            substeps=info.substeps + 1,
-            diverged=info.diverged,
-            acceptance=info.acceptance,
+            shifted(moved.point, 1), **info._replace(gradients=info.gradients + 1)._asdict()
         )

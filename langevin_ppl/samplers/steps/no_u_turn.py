@@ -23,8 +23,8 @@ def _kinetic_energy(_: Array, momentum: Array) -> Array:
     return jnp.sum(momentum**2) / 2
 
 
-def no_u_turn_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
-    """A whole trajectory of leapfrog steps of length √(2η), which `substeps` counts.
+def no_u_turn_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
+    """A whole trajectory of leapfrog steps of length √(2η), which `gradients` counts.
 
     Momenta are whitened, so NumPyro sees an identity mass matrix, and judges turns there.
     """
@@ -44,14 +44,14 @@ def no_u_turn_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noi
         _kinetic_energy,
         IntegratorState(start.position, noise.normal, start.energy, start[3:]),
         jnp.ones_like(noise.normal),
-        jnp.sqrt(2 * tuning.step_size),
+        tuning.length,
         jax.random.wrap_key_data(noise.extra.astype(jnp.uint32), impl="threefry2x32"),
         DIVERGENT_ENERGY,
         MOST_DOUBLINGS,
     )
     return chain_after(
         type(start)(tree.z_proposal, start.momentum, tree.z_proposal_pe, *tree.z_proposal_grad),
-        substeps=tree.num_proposals,
+        gradients=tree.num_proposals,
         diverged=tree.diverging,
         acceptance=tree.sum_accept_probs / tree.num_proposals,
     )

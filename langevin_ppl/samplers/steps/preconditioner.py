@@ -103,12 +103,18 @@ def diagonal_scale(draws: Array, gradients: Array, previous: Array) -> Array:
 def _fisher_scales(
     draws: Array, gradients: Array, effective: Array, caution: float = 0.5
 ) -> tuple[Array, Array]:
-    """The square roots of the eigenvalues of S, and its eigenvectors."""
-    xp, (count, dimension) = namespace(draws), draws.shape
+    of_draws, of_gradients = (rows.T @ rows / len(rows) for rows in (draws, gradients))
+    return fisher_scales(of_draws, of_gradients, min(effective, len(draws)), caution)
+
+
+def fisher_scales(
+    of_draws: Array, of_gradients: Array, effective: Array, caution: float = 0.5
+) -> tuple[Array, Array]:
+    """The square roots of the eigenvalues of S, and its eigenvectors, from C_x and C_g."""
+    xp, dimension = namespace(of_draws), len(of_draws)
     # Both covariances are shrunk to the identity, so unexplored directions stay as they are.
-    ridge = caution * dimension / (xp.minimum(effective, count) + dimension) * xp.eye(dimension)
-    of_draws = draws.T @ draws / count + ridge
-    of_gradients = gradients.T @ gradients / count + ridge
+    ridge = caution * dimension / (effective + dimension) * xp.eye(dimension)
+    of_draws, of_gradients = of_draws + ridge, of_gradients + ridge
     values, axes = xp.linalg.eigh(of_gradients)
     roots = xp.sqrt(values.clip(ridge[0, 0]))
     inner, rotation = xp.linalg.eigh((axes * roots).T @ of_draws @ (axes * roots))

@@ -1,12 +1,11 @@
-"""How each kernel moves one chain. A substep costs one gradient, and most steps are just one."""
+"""How each kernel moves one chain by one step, at the cost of one gradient."""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
 from langevin_ppl.density.staging import Array, namespace, select
-from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
-from langevin_ppl.optimize.modes.mixture import ModeMixture
+from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY, STUCK_HALVINGS, STUCK_STEPS
 from langevin_ppl.samplers.maps import IDENTITY, Reparameterization
 from langevin_ppl.samplers.steps.control_variate import ControlVariate, minibatch_potential
 from langevin_ppl.samplers.steps.integrators import (
@@ -17,27 +16,45 @@ from langevin_ppl.samplers.steps.integrators import (
     log_acceptance,
     non_gaussian_error,
     potential_of,
+    refreshed,
     stiffness,
+    turned,
 )
+from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
-_SMALLEST_FRACTION = 2.0**-10
+_MOST_HALVINGS = 40
+# The accept test's uniform moves by this share of what the momentum forgets in a step.
+_TURNING_RATE = 0.3
 
 
 class Tuning(NamedTuple):
     """All that tuning decides. `step_size` is η, in whitened units.
 
-    The preconditioner is for the coordinates that `reparameterization` gives.
+    Attributes:
+        preconditioner: For the coordinates that `reparameterization` gives.
+        error_limit: The non-Gaussian error beyond which even an unadjusted step is tested.
+        adjusted: Whether every step has an accept test, so that the draws have no bias.
+        walled: Whether NaN is known to mean a density of zero.
     """
 
     step_size: Array
     friction: Array
     preconditioner: Preconditioner
     error_limit: Array
-    most_substeps: Array
     control_variate: ControlVariate | None = None
     reparameterization: Reparameterization = IDENTITY
     modes: ModeMixture | None = None
+    adjusted: Array = False
+    walled: Array = False
+
+    @property
+    def length(self) -> Array:
+        """The time that a step with momentum lasts, √(2η)."""
+        return namespace(self.step_size).sqrt(2 * self.step_size)
+
+    def with_length(self, length: Array) -> "Tuning":
+        return self._replace(step_size=length**2 / 2)
 
     @property
     def inverse_mass_matrix(self) -> Array:
@@ -52,18 +69,24 @@ class Noise(NamedTuple):
 
 
 class StepInfo(NamedTuple):
-    """The step under way or, once `remaining` is 0, the step just taken.
+    """The step just taken. The next one reads `refusals` and `threshold`.
 
-    `error` is the non-Gaussian error of the first attempt. Only Euler steps give a `stiffness`.
+    Attributes:
+        error: The non-Gaussian error of the proposal.
+        refused: Whether the proposal was refused, or shortened because earlier ones were.
+        acceptance: The chance that the accept test gives it, whether or not the test is on.
+        refusals: How many steps in a row were refused.
+        threshold: The accept test's uniform, on (−1, 1).
     """
 
-    remaining: Array = 0.0
-    fraction: Array = 1.0
-    substeps: Array = 1.0
+    gradients: Array = 1.0
     error: Array = 0.0
+    refused: Array = 0.0
     diverged: Array = 0.0
     acceptance: Array = 1.0
     stiffness: Array = 0.0
+    refusals: Array = 0.0
+    threshold: Array = 0.0
 
 
 class Chain(NamedTuple):
@@ -73,9 +96,11 @@ class Chain(NamedTuple):
     info: Array
 
     @classmethod
-    def at(cls, point: Point) -> "Chain":
-        shape = (*point.position.shape[:-1], len(StepInfo._fields))
-        return cls(point, namespace(point).zeros(shape, point.position.dtype))
+    def at(cls, point: Point, threshold: Array = 0.0) -> "Chain":
+        xp, shape = namespace(point, threshold), point.position.shape[:-1]
+        thresholds = xp.broadcast_to(threshold, shape)[..., None]
+        is_threshold = xp.asarray([name == "threshold" for name in StepInfo._fields])
+        return cls(point, xp.where(is_threshold, thresholds, 0).astype(point.position.dtype))
 
 
 def unpack(info: Array) -> StepInfo:
@@ -87,52 +112,53 @@ def chain_after(point: Point, **info: Array) -> Chain:
     return Chain(point, jnp.stack(fields))
 
 
-def _is_finite(point: Point) -> Array:
-    return jnp.isfinite(point.energy + jnp.sum(0 * point.gradient))
+def is_finite(point: Point) -> Array:
+    return namespace(point).isfinite(point.energy + (0 * point.gradient).sum(-1))
 
 
-def langevin_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
-    """A BAOAB step, or the next piece of one that had to be subdivided.
+def _is_undefined(end: Point, tuning: Tuning) -> Array:
+    """An infinite energy is a density of zero. A NaN may hide any amount of mass."""
+    return jnp.isnan(end.energy) & ~tuning.walled
 
-    A piece is halved while it is unstable or far from quadratic. Only the first piece refreshes
-    the momentum, so the step's noise is used once. Where even the smallest piece fails, the
-    momentum is reversed, as at a wall.
+
+def langevin_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
+    """A BAOAB step, with the accept test as a switch. A refused step reverses the momentum.
+
+    With the test on, the momentum is refreshed before the step, which leaves a leapfrog step
+    (Horowitz 1991). With it off, only steps that are unstable or far from quadratic are tested,
+    and the step is halved while they go on failing, so that a chain can leave any start.
     """
     start, was, metric = chain.point, unpack(chain.info), tuning.preconditioner
-    fresh = was.remaining == 0
-    remaining, fraction = jnp.where(fresh, 1, was.remaining), jnp.where(fresh, 1, was.fraction)
-    bouncing = fraction < _SMALLEST_FRACTION
-    whole = jnp.sqrt(2 * tuning.step_size)
-    length = jnp.where(bouncing, 0, fraction * whole)
-    decay = jnp.where(remaining == 1, jnp.exp(-tuning.friction * whole), 1)
-    end = baoab(potential_of(log_density), start, metric, length, decay, noise.normal)
+    adjusted, potential = tuning.adjusted, potential_of(log_density)
+    halvings = jnp.where(adjusted, 0, jnp.clip(was.refusals - 1, 0, _MOST_HALVINGS))
+    length = tuning.length * jnp.exp2(-halvings)
+    decay = jnp.exp(-tuning.friction * length)
+    momentum = refreshed(start.momentum, jnp.where(adjusted, decay, 1), noise.normal)
+    start = start._replace(momentum=momentum)
+    inner_decay = jnp.where(adjusted, 1, decay)
+    end, energy_error, distance = baoab(potential, start, metric, length, inner_decay, noise.normal)
 
-    error = non_gaussian_error(start, end)
-    limit = tuning.error_limit * jnp.maximum(fraction, 0.5)
+    finite, error = is_finite(end), non_gaussian_error(start, end)
+    chance = jnp.where(finite & ~jnp.isnan(energy_error), jnp.exp(-energy_error), 0)
+    threshold = turned(was.threshold, _TURNING_RATE * (1 - decay))
+    passed = jnp.abs(threshold) < chance
     # Far above the typical set, an error that is small beside the energy lost does no harm.
-    limit += 0.1 * jnp.maximum(start.energy - end.energy - 10 * tuning.error_limit, 0)
-    drift = end.momentum + length / 2 * metric.pull_back(end.gradient)
-    distance = length * (1 + jnp.sqrt(jnp.sum(drift**2)))
-    stable = length**2 * stiffness(start, end, metric, distance) < 4
-    accepted = bouncing | ((jnp.abs(error) < limit) & stable)
+    descent = jnp.maximum(start.energy - end.energy - 10 * tuning.error_limit, 0)
+    stable = length**2 * stiffness(start, end, metric, distance + length) < 4
+    quiet = stable & (jnp.abs(error) < tuning.error_limit + 0.1 * descent)
+    accepted = passed | (quiet & ~adjusted) | (length == 0)
 
-    # A bounce evaluates the same position again, which also heals values cached from old data.
-    at_wall = bouncing & ~(jnp.abs(error) > _SMALLEST_FRACTION)
-    end = end._replace(momentum=jnp.where(bouncing, -end.momentum, end.momentum))
-    piece = jnp.maximum(fraction, _SMALLEST_FRACTION)
-    remaining = jnp.where(accepted, remaining - piece, remaining)
-    pairs = remaining / (2 * piece)
-    may_double = (pairs == jnp.floor(pairs)) & (jnp.abs(error) < limit / 8)
-    fraction = jnp.where(accepted, jnp.where(may_double, 2 * piece, piece), fraction / 2)
-    substeps = jnp.where(fresh, 1, was.substeps + 1)
-    exhausted = (substeps >= tuning.most_substeps) & (remaining > 0)
+    # After a shortened step, the next is twice as long.
+    refusals = jnp.where(length == 0, was.refusals, jnp.where(accepted, halvings, was.refusals + 1))
+    stuck = refusals >= jnp.where(adjusted, STUCK_STEPS, STUCK_HALVINGS)
     return chain_after(
-        select(accepted, end, start),
-        remaining=jnp.where(exhausted, 0, remaining),
-        fraction=fraction,
-        substeps=substeps,
-        error=jnp.where(fresh, error, was.error),
-        diverged=at_wall | exhausted | (~fresh & (was.diverged > 0)),
+        select(accepted, end, start._replace(momentum=-momentum)),
+        error=error,
+        refused=~accepted | (halvings > 0),
+        diverged=stuck | _is_undefined(end, tuning) | (~finite & ~adjusted),
+        acceptance=jnp.minimum(chance, 1),
+        refusals=refusals,
+        threshold=jnp.where(passed, threshold / chance, threshold),
     )
 
 
@@ -142,61 +168,53 @@ def _euler_step(potential: Potential, start: Point, tuning: Tuning, noise: Noise
     move = jnp.sqrt(2 * step_size) * noise.normal - step_size * metric.pull_back(start.gradient)
     curvature = stiffness(start, end, metric, jnp.sqrt(jnp.sum(move**2)))
     overshot = (end.energy - start.energy > DIVERGENT_ENERGY) & ~(step_size * curvature < 2)
-    diverged = overshot | ~_is_finite(end)
+    diverged = overshot | ~is_finite(end)
     return chain_after(
         end, error=non_gaussian_error(start, end), diverged=diverged, stiffness=curvature
     )
 
 
-def euler_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
+def euler_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
     """The Euler step and nothing else: a chain that blows up is left to show it."""
     return _euler_step(potential_of(log_density), chain.point, tuning, noise)
 
 
-def guarded_euler_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
+def guarded_euler_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
     """The Euler step, refused where it would blow up."""
-    moved = euler_substep(log_density, chain, tuning, noise)
-    refused = (unpack(moved.info).diverged > 0) & _is_finite(chain.point)
+    moved = euler_step(log_density, chain, tuning, noise)
+    refused = (unpack(moved.info).diverged > 0) & is_finite(chain.point)
     return moved._replace(point=select(refused, chain.point, moved.point))
 
 
-def mala_substep(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
+def mala_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
     """An Euler proposal and a Metropolis-Hastings test."""
-    start, metric = chain.point, tuning.preconditioner
-    # An energy cached from old data could refuse every proposal. So a refusal beyond all reason
-    # is now and then followed by a substep that only evaluates the same position again.
-    checking = unpack(chain.info).remaining > 0
-    step_size = jnp.where(checking, 0, tuning.step_size)
+    start, metric, step_size = chain.point, tuning.preconditioner, tuning.step_size
     end = euler(potential_of(log_density), start, metric, step_size, noise.normal)
     log_ratio = jnp.nan_to_num(log_acceptance(start, end, metric, step_size), nan=-jnp.inf)
-    probability = jnp.where(checking, 0, jnp.exp(jnp.minimum(log_ratio, 0)))
-    point = select(checking | (noise.extra < probability), end, start)
-    doubtful = ~checking & (log_ratio < -20) & (noise.extra < 0.2)
+    chance = jnp.exp(jnp.minimum(log_ratio, 0))
+    accepted = (noise.extra < chance) | (step_size == 0)
+    point = select(accepted, end, start)
     return chain_after(
         point,
-        remaining=doubtful,
-        substeps=1 + checking,
-        diverged=~_is_finite(point),
-        acceptance=probability,
+        error=non_gaussian_error(start, end),
+        refused=~accepted,
+        diverged=~is_finite(point),
+        acceptance=chance,
     )
 
 
-def sgld_substep(estimator: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
+def sgld_step(estimator: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
     """A BAOAB step on minibatch gradients, refused where they are not finite."""
     assert tuning.control_variate is not None
-    potential, start = (
-        minibatch_potential(estimator, tuning.control_variate, noise.extra),
-        chain.point,
-    )
-    length = jnp.sqrt(2 * tuning.step_size)
-    decay = jnp.exp(-tuning.friction * length)
-    end = baoab(potential, start, tuning.preconditioner, length, decay, noise.normal)
-    finite = _is_finite(end)
+    potential = minibatch_potential(estimator, tuning.control_variate, noise.extra)
+    start, decay = chain.point, jnp.exp(-tuning.friction * tuning.length)
+    end = baoab(potential, start, tuning.preconditioner, tuning.length, decay, noise.normal)[0]
+    finite = is_finite(end)
     point = select(finite, end, start._replace(momentum=-start.momentum))
     return chain_after(point, diverged=~finite)
 
 
-def euler_sgld_substep(estimator: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
+def euler_sgld_step(estimator: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
     """The Euler step on minibatch gradients."""
     assert tuning.control_variate is not None
     potential = minibatch_potential(estimator, tuning.control_variate, noise.extra)
