@@ -98,13 +98,18 @@ def checked_in_trace(function: TracedFunction, points: np.ndarray, position: Any
 
     def digests(point: Any, nudges: Any) -> Any:
         found = _nudged(function, point, dict(zip(paths, nudges, strict=True)))
-        return [jax.numpy.reshape(jax.numpy.array(jax.tree.leaves(x), "uint32"), (-1, 2)) for x in (found, found[0])]
+        return [
+            jax.numpy.reshape(jax.numpy.array(jax.tree.leaves(x), "uint32"), (-1, 2))
+            for x in (found, found[0])
+        ]
 
     def refuse(extremes: Extremes, outputs: Sequence[np.ndarray]) -> np.ndarray:
         for at, lookup in enumerate(lookups):
             text = _fault(lookup, *map(np.asarray, extremes[lookup.path]))
             own = dict(zip(cases, np.asarray(outputs[counts[lookup.path]]), strict=True))
-            tries = (lambda nudge, x=(at, point), own=own: own[*x, nudge] for point in range(len(points)))
+            tries = (
+                lambda nudge, x=(at, point), own=own: own[*x, nudge] for point in range(len(points))
+            )
             if text and any(_matters(lookup, outputs_at) for outputs_at in tries):
                 raise InputError(text)
         return np.zeros((), position.dtype)
@@ -114,9 +119,13 @@ def checked_in_trace(function: TracedFunction, points: np.ndarray, position: Any
         nudges = (np.eye(len(paths))[chosen] * sizes[:, None]).astype(np.float32)
         outputs = jax.lax.map(lambda case: digests(*case), (points[tried], nudges))
         zero = jax.ShapeDtypeStruct((), position.dtype)
-        return position + jax.pure_callback(refuse, zero, extremes, outputs, vmap_method="sequential")
+        return position + jax.pure_callback(
+            refuse, zero, extremes, outputs, vmap_method="sequential"
+        )
 
-    outside = [(extremes[x.path][0] < 0) | (extremes[x.path][1] >= np.array(x.sizes)) for x in lookups]
+    outside = [
+        (extremes[x.path][0] < 0) | (extremes[x.path][1] >= np.array(x.sizes)) for x in lookups
+    ]
     return when(jax.numpy.concatenate(outside).any(), examine, position)
 
 

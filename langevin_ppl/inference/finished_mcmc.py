@@ -46,7 +46,10 @@ def diagnose_mcmc(mcmc: Any, var_names: str | Sequence[str] | None) -> Diagnosis
     samples = dict(zip(Layout.of(draws).names, jax.tree.leaves(draws), strict=True))
     chosen = chosen_sites(samples, var_names)
     if isinstance(mcmc.sampler, LangevinKernel):
-        with jax.enable_x64(np.dtype(state.potential_energy.dtype) != np.float32), one_blas_thread():
+        with (
+            jax.enable_x64(np.dtype(state.potential_energy.dtype) != np.float32),
+            one_blas_thread(),
+        ):
             return assemble_verdict(chosen, *_own_run(mcmc, smallest_ess(samples)))
     fields = mcmc.get_extra_fields(group_by_chain=True)
     flags = [np.asarray(values) for name, values in fields.items() if name.endswith("diverging")]
@@ -102,9 +105,14 @@ def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:
     chains = Chain.at(points_at(potential, starts, randomness.stream(0)))
     steps = math.ceil(mcmc.num_samples * len(state.i) * method.draw_steps(tuning) / count)
     watched = int(np.clip(_AUDITED_ESS * steps / max(ess, 1), _FEWEST_STEPS, _MOST_STEPS))
-    rows, dynamics = min(_MOST_ROWS, _MOST_NUMBERS // density.dimension), method.dynamics(density, tuning)
+    rows, dynamics = (
+        min(_MOST_ROWS, _MOST_NUMBERS // density.dimension),
+        method.dynamics(density, tuning),
+    )
     with np.errstate(all="ignore"):
-        window = run_window(dynamics, potential, chains, tuning, watched, randomness.stream(2), rows)[1]
+        window = run_window(
+            dynamics, potential, chains, tuning, watched, randomness.stream(2), rows
+        )[1]
     audited = audit(method, potential, Sample(*window[:3]), tuning, whole_run=False)
 
     def measure() -> Measured:

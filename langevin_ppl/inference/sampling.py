@@ -80,8 +80,8 @@ def sample_posterior(
         seed: An integer of 0 or more, or a JAX key.
         progress_bar: By default shown in a terminal or notebook.
         max_steps: The gradients that a chain may take in tuning, checks and all attempts together.
-            Tuning gets half at most, unless that is under 1,000. By default all chains together get 500 for each
-            effective draw asked for.
+            Tuning gets half at most, unless that is under 1,000. By default all chains together
+            get 500 for each effective draw asked for.
         checkpoint: A file to save progress in. If it exists, the run resumes from it, also to
             a larger `target_ess`, `num_samples` or `max_steps`.
         chain_devices: JAX devices to spread the chains over.

@@ -55,7 +55,8 @@ class LangevinMethod(Method):
 
     def goal(self, dimension: int) -> Goal:
         usual = super().goal(dimension)
-        return usual._replace(tolerance=self.tolerance or usual.tolerance, friction=self.friction)
+        tolerance, tested = self.tolerance or usual.tolerance, self.may_adjust and not self.tolerance
+        return usual._replace(tolerance=tolerance, friction=self.friction, may_be_tested=tested)
 
     def draw_steps(self, tuning: Tuning) -> Array:
         xp = namespace(tuning)
@@ -75,21 +76,21 @@ class LangevinMethod(Method):
     ) -> TunedChains:
         """Settle whether the test is on, and the step that goes with that."""
         tuning, rounding, window = tuned.tuning, tuned.report.rounding, tuned.window
-        longest = tuning.length if window else LONGEST_LENGTH
+        longest = tuning.length if window or self.tolerance else LONGEST_LENGTH
         # A sharp bend lies in a tail that warm-up seldom visits, so its errors go uncounted.
         if (curves := tuning.reparameterization.curves) is not None:
             longest = min(longest, _LONGEST_IN_A_BEND / max(curves.stiffness, 1e-30) ** 0.5)
-        tuning = tuning.with_length(min(tuning.length, longest))
-        if window and not self.adjust:
-            if self.adjust is False or not tuned.report.allows_test:
-                return tuned._replace(tuning=tuning)
-            if safe := length_without_test(tuned.window_length, window.totals, rounding):
-                return tuned._replace(tuning=tuning.with_length(min(safe, longest)))
+        length = min(tuning.length, longest)
         if window:
+            seen, totals = tuned.window_length, window.totals
+            if self.adjust is False or not (self.adjust or tuned.report.allows_test):
+                return tuned._replace(tuning=tuning.with_length(length))
+            if not self.adjust and (safe := length_without_test(seen, totals, rounding)):
+                return tuned._replace(tuning=tuning.with_length(min(safe, length)))
             # Warm-up's steps have worked out the chances that the test would have given them.
-            target = acceptance_for(tuned.window_length)
-            factor = max(acceptance_factor(window.totals, target, rounding), 0.5)
-            tuning = tuning.with_length(min(tuned.window_length * factor, longest))
+            factor = max(acceptance_factor(totals, acceptance_for(seen), rounding), 0.5)
+            length = min(seen * factor, length)
+        tuning = tuning.with_length(length)
         chains, tuning = tune_acceptance(
             self.dynamics(potential.density, tuning),
             potential,

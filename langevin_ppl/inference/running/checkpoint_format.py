@@ -49,7 +49,7 @@ _FORMAT_1_CLASSES = {
     "squared_error subdivided",
     "Signals": "step_totals: steps squared_error subdivided diverged acceptance",
 }
-# MALA's step could be too long for BAOAB. With the test on, any stable one gives the same posterior.
+# MALA's step could be too long for BAOAB. With the test on, any stable one is as right.
 _STEP_AFTER_MALA = 0.25
 _FORMAT_1_FIELDS = {"chains": "points", "findings": "report", "signals": "totals"}
 

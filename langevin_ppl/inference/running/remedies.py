@@ -41,7 +41,7 @@ def with_half_the_step(job: Job, run: Run, cause: str, ess: float) -> Run:
 
 
 def handed_to(job: Job, run: Run, method: Method, remedy: Remedy) -> Run:
-    """Go on with the accept test, from the positions, the preconditioner and the coordinates."""
+    """Go on with the accept test, from the same positions, preconditioner and map."""
     potential, chains = _tuning_potential(job, run), without_stragglers(run.chains)
     with np.errstate(all="ignore"):
         tuned = method.take_over(potential, chains, run.tuning, _stream(job, run))
@@ -52,7 +52,9 @@ def handed_to(job: Job, run: Run, method: Method, remedy: Remedy) -> Run:
 def _tuning_potential(job: Job, run: Run) -> BatchedPotential:
     """Tuning anew may take half of what is left."""
     left = job.plan.budget * job.plan.num_chains - run.charged
-    return BatchedPotential(job.density, job.plan.tuning_budget if job.plan.num_samples else left / 2)
+    return BatchedPotential(
+        job.density, job.plan.tuning_budget if job.plan.num_samples else left / 2
+    )
 
 
 def stepped_down(run: Run) -> Run:
@@ -65,7 +67,7 @@ def stepped_down(run: Run) -> Run:
 
 
 def jumping(job: Job, run: Run) -> Run:
-    """Adjusted steps with jumps between the run's modes, whose shapes are first refitted to its draws."""
+    """Adjusted steps with jumps between the modes, whose shapes are first refitted to draws."""
     assert run.landscape is not None
     modes, potential, stream = run.landscape.modes, _tuning_potential(job, run), _stream(job, run)
     dealt = np.arange(job.plan.num_chains) % len(modes.centre)

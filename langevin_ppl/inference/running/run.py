@@ -202,5 +202,7 @@ def _with_draws(run: Run, record: Record, spent: int) -> Run:
         block = Draws(*numbers, record.info.diverged[kept] > 0)  # type: ignore[call-arg]
         totals = run.totals.plus(StepTotals.of(record.info, run.tuning))
     blocks = (*run.blocks, block) if len(block.energy) else run.blocks
-    run = replace(run, sampling_gradients=run.sampling_gradients + spent, charged=run.charged + spent)
+    run = replace(
+        run, sampling_gradients=run.sampling_gradients + spent, charged=run.charged + spent
+    )
     return replace(run, blocks=blocks, totals=totals)

@@ -42,7 +42,9 @@ def first_run(job: Job) -> Run:
     run = replace(_run_from(job, tuned, potential.evaluations), landscape=survey.landscape)
     run = jumping(job, run) if jumps else run
     # Half the budget is left for draws, even where the least tuning took more.
-    return replace(run, charged=min(run.earlier_gradients, job.plan.num_chains * job.plan.budget // 2))
+    return replace(
+        run, charged=min(run.earlier_gradients, job.plan.num_chains * job.plan.budget // 2)
+    )
 
 
 def _lie_apart(landscape: Landscape | None, start: ModeStart) -> bool:

@@ -28,9 +28,7 @@ def start_in_hierarchy(
 
     `searched` are taken as whitened positions. Without them, the search starts from the chains.
     """
-    dynamics = Dynamics.on(
-        potential.density, tuning, transitions.langevin_step, brief=goal.brief
-    )
+    dynamics = Dynamics.on(potential.density, tuning, transitions.langevin_step, brief=goal.brief)
     hierarchy, own = dynamics.hierarchy, tuning.reparameterization
     chains = Chain.at(points_at(potential, positions, randomness.stream(0)))
     non_centred = own._replace(
@@ -38,9 +36,7 @@ def start_in_hierarchy(
     )
     usable = np.isfinite(to_sampler(hierarchy, non_centred, chains.point).gradient).all()
     tuning = tuning._replace(step_size=0.005, reparameterization=non_centred if usable else own)
-    chains, tuning = descend(
-        dynamics, potential, chains, tuning, goal, randomness.stream(1)
-    )
+    chains, tuning = descend(dynamics, potential, chains, tuning, goal, randomness.stream(1))
     learner = MapLearner(dynamics, potential, goal, chains, tuning)
     learner.arrive(randomness.stream(2))
 

@@ -21,7 +21,7 @@ from langevin_ppl.samplers.steps.transitions import is_finite, unpack
 
 # Where windows end, as shares of warm-up. A window widens a scale about fivefold at most, so the
 # first are many and short. What is left after the last sets the step.
-_WINDOW_ENDS = np.array([2, 4, 6, 8, 10, 12, 15, 18, 22, 28, 36, 50, 80]) / 100
+_WINDOW_ENDS = np.array([2, 4, 6, 8, 10, 12, 15, 18, 22, 28, 36, 50, 75]) / 100
 _FEWEST_DRAWS, _SHORTEST = 4, 1e-12
 _TRACED_STEPS, _FALLING_STEPS, _WINDOW_ROWS = 4000, 480, 128
 _FULL_FRICTION = 1e30
@@ -71,7 +71,7 @@ def adapted(
     rounding = jnp.finfo(point.energy.dtype).eps * abs(point.energy)
     factor = acceptance_factor(totals, aim.acceptance(tuning.length), rounding)
     # Robbins and Monro's falling gain, which starts afresh with each preconditioner.
-    gain = (adapter.count + 1) ** -0.7
+    gain = jnp.minimum(3 / (adapter.count + 1), 1)
     adapter = _with_draw(adapter, tuning, point, jnp.minimum(totals.steps * tuning.length / 2, 1))
     tuning = tuning.with_length(jnp.clip(tuning.length * factor**gain, _SHORTEST, aim.longest))
     if aim.adapt_friction:
@@ -111,7 +111,9 @@ def warm_up_in_trace(
         )
         chain = dynamics.step(Chain(point, chain.info), now, noise)
         totals = StepTotals.of(unpack(chain.info), now)
-        totals = totals._replace(acceptance=jnp.where(falling, 1 - totals.refused, totals.acceptance))
+        totals = totals._replace(
+            acceptance=jnp.where(falling, 1 - totals.refused, totals.acceptance)
+        )
         tuned = adapted(adapter, tuning, chain.point, totals, aim, index, _TRACED_STEPS)
         waiting = adapter._replace(origin=position), tuning
         return (chain, *select(lost, waiting, tuned)), chain.point
@@ -132,7 +134,10 @@ def _with_draw(adapter: Adapter, tuning: Tuning, point: Point, worth: Array) -> 
         rows = jnp.stack([adapter.whitener * move, point.gradient / adapter.whitener])
     products = rows[:, :, None] * rows[:, None] if is_dense else rows**2
     return adapter._replace(
-        count=adapter.count + 1, effective=adapter.effective + worth, sums=adapter.sums + rows, products=adapter.products + products
+        count=adapter.count + 1,
+        effective=adapter.effective + worth,
+        sums=adapter.sums + rows,
+        products=adapter.products + products,
     )
 
 

@@ -8,12 +8,13 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential, Randomness
-from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY, STUCK_HALVINGS
+from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY, LARGEST_ROUNDING, STUCK_HALVINGS
 from langevin_ppl.optimize.search.modes import START_RADII
 from langevin_ppl.samplers.adaptation.precision import least_rounding, measured_rounding
 from langevin_ppl.samplers.adaptation.step_size import (
     LONGEST_LENGTH,
     acceptance_factor,
+    acceptance_for,
     error_limit,
     friction_for,
     next_length,
@@ -31,12 +32,16 @@ _MOST_ACCEPTANCE_WINDOWS = 6
 
 
 class Goal(NamedTuple):
-    """What warm-up aims for. A `friction` of None is chosen. `brief` is as for `Dynamics`."""
+    """What warm-up aims for. A `friction` of None is chosen. `brief` is as for `Dynamics`.
+
+    If the draws `may_be_tested`, a step may be as long as the accept test would allow.
+    """
 
     tolerance: float
     friction: float | None
     adapt_preconditioner: bool
     brief: bool = False
+    may_be_tested: bool = False
 
 
 class WarmupResult(NamedTuple):
@@ -116,7 +121,7 @@ def warm_up(
     first_time: float = _FIRST_TIME,
 ) -> WarmupResult:
     """Windows double in time. A near-Gaussian posterior needs one or two, a hard one about six."""
-    (count, dimension), time = chains.point.position.shape, first_time
+    dimension, time = chains.point.position.shape[-1], first_time
     directions = randomness.stream(_MOST_WINDOWS).normal((len(START_RADII), dimension))
     for index in range(_MOST_WINDOWS):
         length, stream = tuning.length, randomness.stream(index)
@@ -132,6 +137,8 @@ def warm_up(
         frequency, directions = highest_frequency(potential, *probes, tuning, directions)
         rounding = measured_rounding(potential, chains.point, tuning, stream.stream(steps))
         wanted = next_length(length, window.totals, goal.tolerance, rounding)
+        if goal.may_be_tested and rounding <= LARGEST_ROUNDING:
+            wanted = max(wanted, length * acceptance_factor(window.totals, acceptance_for(length), rounding))
         stable = LONGEST_LENGTH * min(1.2 / frequency, 1.0)
         new_length = min(wanted, stable)
         chains = without_stragglers(chains)

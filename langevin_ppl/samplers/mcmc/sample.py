@@ -75,7 +75,9 @@ def _draw(
         tuning = _on_new_data(tuning, changed)
         tuning = tuning._replace(adjusted=tuning.adjusted | _is_biased(state, lasting))
     # What tuning measured no longer holds, which sends `diagnose` to its check at half the step.
-    unknown = ((changed & (not method.reads_batches)) | renewed) & (np.array(TuningReport._fields) == "known_inflation")
+    unknown = ((changed & (not method.reads_batches)) | renewed) & (
+        np.array(TuningReport._fields) == "known_inflation"
+    )
     is_first = diverged & ~discarded & (state.divergence.iteration == 0)
     is_first |= ~jnp.isfinite(chain.point.energy) & (state.divergence.iteration == 0)
     here = state.divergence._replace(iteration=state.i + 1, stiffness=unpack(chain.info).stiffness)

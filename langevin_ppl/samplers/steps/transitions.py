@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from langevin_ppl.density.staging import Array, namespace, select
 from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY, STUCK_HALVINGS, STUCK_STEPS
+from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.samplers.maps import IDENTITY, Reparameterization
 from langevin_ppl.samplers.steps.control_variate import ControlVariate, minibatch_potential
 from langevin_ppl.samplers.steps.integrators import (
@@ -20,7 +21,6 @@ from langevin_ppl.samplers.steps.integrators import (
     stiffness,
     turned,
 )
-from langevin_ppl.samplers.steps.mode_mixture import ModeMixture
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
 _MOST_HALVINGS = 40
