@@ -55,7 +55,8 @@ class LangevinMethod(Method):
 
     def goal(self, dimension: int) -> Goal:
         usual = super().goal(dimension)
-        tolerance, tested = self.tolerance or usual.tolerance, self.may_adjust and not self.tolerance
+        tolerance = self.tolerance or usual.tolerance
+        tested = self.may_adjust and not self.tolerance
         return usual._replace(tolerance=tolerance, friction=self.friction, may_be_tested=tested)
 
     def draw_steps(self, tuning: Tuning) -> Array:

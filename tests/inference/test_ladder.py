@@ -46,9 +46,9 @@ def test_an_easy_posterior_needs_no_remedy():
 
 def test_a_jump_is_told_in_the_result_and_the_progress_bar(capsys):
     posterior = sample_posterior(jump, progress_bar=True)
-    assert done(posterior) == [("mala", "inconsistent_gradient")]
-    assert "has a jump" in str(posterior) and "MALA took over" in str(posterior)
-    assert "mala for inconsistent gradient" in capsys.readouterr().err
+    assert done(posterior) == [("adjust", "inconsistent_gradient")]
+    assert "has a jump" in str(posterior) and "accept test" in str(posterior)
+    assert "inconsistent gradient" in capsys.readouterr().err
 
 
 def test_a_wall_is_sampled_exactly():

@@ -127,6 +127,6 @@ def test_every_small_site_is_studied_beside_a_large_one():
 
 def test_only_a_chain_that_is_far_up_and_stuck_is_left_behind():
     energy, position = np.array([5.0, 1e117, 1e7, 9.0, np.nan]), np.arange(5.0)[:, None]
-    info = np.outer([0, 1, 0, 1, 1], np.array(StepInfo._fields) == "diverged")
+    info = np.outer([0, 5, 0, 5, 5], np.array(StepInfo._fields) == "refusals")
     chains = without_stragglers(Chain(Point(position, position, energy, position), info))
     assert chains.point.position.ravel().tolist() == [0, 0, 2, 3, 0]

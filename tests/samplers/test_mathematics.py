@@ -60,12 +60,14 @@ def stationary_covariance(step, noise_count):
 @pytest.mark.parametrize(("length", "friction"), [(0.3, 2.0), (0.8, 1.5), (1.9, 0.5)])
 @pytest.mark.parametrize("gradient_noise", [0.0, 0.3])
 def test_baoab_variance_on_a_gaussian(length, friction, gradient_noise):
+    unit, decay = np.sqrt(1 - length**2 / 4), np.exp(-friction * length)
+
     def step(inputs):
         x, momentum, noise, error = inputs[:, None]
         # One noisy gradient serves the two half kicks on either side of a position.
-        noisy = Point(x, momentum - length / 2 * gradient_noise * error, 0.0, x)
+        noisy = Point(x, momentum - length / 2 * gradient_noise * error / unit, 0.0, x)
         noisy = noisy._replace(gradient=x + gradient_noise * error)
-        end = baoab(lambda x: (0.0, x), noisy, IDENTITY, length, np.exp(-friction * length), noise)
+        end = baoab(lambda x: (0.0, x), noisy, IDENTITY, length, decay, noise)[0]
         return jnp.concatenate([end.position, end.momentum])
 
     expected = 1 + noise_inflation(length, friction, gradient_noise**2)
@@ -88,7 +90,7 @@ def stationary_second_moment(scheme, step):
         start = point_at(potential, scale * x[None], momentum)
         if scheme == "euler":
             return euler(potential, start, IDENTITY, step, noise).position[0] / scale, noise * 0
-        end = baoab(potential, start, IDENTITY, step, np.exp(-step), noise)
+        end = baoab(potential, start, IDENTITY, step, np.exp(-step), noise)[0]
         return end.position[0] / scale, end.momentum[0]
 
     def basis(x, momentum):

@@ -138,7 +138,9 @@ def warm_up(
         rounding = measured_rounding(potential, chains.point, tuning, stream.stream(steps))
         wanted = next_length(length, window.totals, goal.tolerance, rounding)
         if goal.may_be_tested and rounding <= LARGEST_ROUNDING:
-            wanted = max(wanted, length * acceptance_factor(window.totals, acceptance_for(length), rounding))
+            wanted = max(
+                wanted, length * acceptance_factor(window.totals, acceptance_for(length), rounding)
+            )
         stable = LONGEST_LENGTH * min(1.2 / frequency, 1.0)
         new_length = min(wanted, stable)
         chains = without_stragglers(chains)

@@ -26,6 +26,7 @@ from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning, unp
 _STEP_ON_NEW_DATA, _ARRIVAL_STEPS = 0.6**2 / 2, 256
 # How many times the negligible error the draws must show to overrule warm-up.
 _OVERRULING = 5
+_SUSPECT_REFUSALS = 4
 
 
 def next_draw(
@@ -60,7 +61,11 @@ def _draw(
     discarded = state.i < state.num_warmup
     steps = jnp.where(discarded & (state.adapter is None), 1, method.draw_steps(tuning))
     point = paired(state.mapped, state.chain.point) if state.mapped else state.chain.point
-    stale, follows = (words != state.own_key).any(), method.may_adjust and not in_gibbs
+    # A run on new data may be given the last run's key. Then only refusals show the stale energy.
+    stale = (words != state.own_key).any() | (
+        unpack(state.chain.info).refusals >= _SUSPECT_REFUSALS
+    )
+    follows = method.may_adjust and not in_gibbs
     chain, totals, changed = _steps(
         dynamics, Chain(point, state.chain.info), tuning, steps, randomness, stale, follows
     )
