@@ -16,7 +16,7 @@ from langevin_ppl.samplers.adaptation.step_size import acceptance_factor, fricti
 from langevin_ppl.samplers.adaptation.windows import StepTotals, Window
 from langevin_ppl.samplers.steps import Chain, Dense, Dynamics, Point, Tuning
 from langevin_ppl.samplers.steps.integrators import unevaluated
-from langevin_ppl.samplers.steps.preconditioner import fisher_scales
+from langevin_ppl.samplers.steps.preconditioner import Preconditioner, fisher_scales
 from langevin_ppl.samplers.steps.transitions import is_finite, unpack
 
 # Where windows end, as shares of warm-up. A window widens a scale about fivefold at most, so the
@@ -143,6 +143,7 @@ def _with_draw(adapter: Adapter, tuning: Tuning, point: Point, worth: Array) -> 
 
 def _refined(adapter: Adapter, tuning: Tuning) -> Tuning:
     metric, means = tuning.preconditioner, adapter.sums / adapter.count
+    refined: Preconditioner
     if isinstance(metric, Dense):
         covariances = adapter.products / adapter.count - means[:, :, None] * means[:, None]
         # The diagonal needs few draws, so it is taken in full and the rest with caution.

@@ -75,7 +75,9 @@ def _draw(
     adapter, lasting = state.adapter, jnp.where(discarded, 0, state.totals + totals)
     if adapter is not None and method.aim is not None:
         arguments = chain.point, StepTotals(*totals), method.aim, state.i, state.num_warmup
-        adapter, tuning = when(discarded, lambda x: adapted(*x, *arguments), (adapter, tuning))
+        adapter, tuning = when(
+            discarded, lambda x: adapted(x[0], x[1], *arguments), (adapter, tuning)
+        )
     if follows:
         tuning = _on_new_data(tuning, changed)
         tuning = tuning._replace(adjusted=tuning.adjusted | _is_biased(state, lasting))
