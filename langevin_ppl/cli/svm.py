@@ -67,7 +67,7 @@ def command(
     *,
     read_options: dict[str, Any],
 ) -> None:
-    """Fit a support vector classifier, and print its certificate and held-out accuracy.
+    """Fit a support vector classifier, and print its held-out accuracy and certificate.
 
     Tuning and accuracy come from fits without the held-out rows, and the rest from all rows.
     """
@@ -79,7 +79,12 @@ def command(
     destination = None if str(destination) == "-" else destination
     output.require_destinations(destination, plot, report, save, inputs=(table, predict))
 
-    from langevin_ppl.cli.svm_predictions import classify, read_rows, write_predictions
+    from langevin_ppl.cli.svm_predictions import (
+        classify,
+        prediction_record,
+        read_rows,
+        write_predictions,
+    )
     from langevin_ppl.svm.fitting import fit_rows
     from langevin_ppl.svm.rows import read_training
     from langevin_ppl.tables.options import ReadOptions
@@ -110,9 +115,7 @@ def command(
     output.write_outputs(fit, report=report, save=save)
     csv_takes_stdout = new and not (destination or as_json)
     if as_json:
-        output.print_json(
-            _record(fit) | ({} if labels is None else {"predictions": labels.tolist()})
-        )
+        output.print_json(_record(fit) | ({} if labels is None else prediction_record(labels)))
     else:
         (output.print_aside if csv_takes_stdout else output.print_text)(fit)
     if new and (destination or csv_takes_stdout):

@@ -11,6 +11,7 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.svm.fit import SVMFit, uncertified
 from langevin_ppl.svm.rows import NewRows, read_new
 from langevin_ppl.svm.table import Encoding
+from langevin_ppl.svm.validation import class_scores
 from langevin_ppl.tables import write_csv
 from langevin_ppl.tables.names import listing
 from langevin_ppl.tables.options import ReadOptions
@@ -24,14 +25,19 @@ def read_rows(source: Any, options: ReadOptions, encoding: Encoding) -> NewRows:
     return new
 
 
-def classify(model: Any, new: NewRows) -> pd.Series:
-    """A label for each row, empty where it had a blank cell."""
+def classify(model: Any, new: NewRows) -> pd.DataFrame:
+    """A label for each row and then its scores, empty where it had a blank cell."""
     names = getattr(model, "feature_names_in_", None)
     X = new.X if names is None else pd.DataFrame(new.X, columns=names)
-    return new.labelled(model.predict(X) if len(X) else new.X[:0, 0])
+    labels = new.labelled(model.predict(X) if len(X) else new.X[:0, 0])
+    return pd.concat([labels, new.scored(class_scores(model, X))], axis=1)
 
 
-def write_predictions(new: NewRows, labels: pd.Series, destination: Path | None) -> None:
+def prediction_record(labels: pd.DataFrame) -> dict[str, Any]:
+    return {"predictions": labels.iloc[:, 0].tolist(), "scores": labels.iloc[:, 1:].to_dict("list")}
+
+
+def write_predictions(new: NewRows, labels: pd.DataFrame, destination: Path | None) -> None:
     with output.writing(destination):
         write_csv(pd.concat([new.table, labels], axis=1), destination)
 
@@ -53,7 +59,7 @@ def predict_saved(
     for problem in problems:
         output.note(f"Warning: {problem}")
     if as_json:
-        output.print_json({"ok": not problems, "predictions": labels.tolist()})
+        output.print_json({"ok": not problems, **prediction_record(labels)})
     if destination is not None or not as_json:
         write_predictions(new, labels, destination)
     output.finish(not problems)

@@ -34,7 +34,7 @@ def page(result: SVMFit | DualSVC | Pipeline) -> Page:
         return _estimator_page(result)
     svc, tuning = result.model[-1], result.tuning
     sections = [
-        Section("Summary", [*result._heading(), *result._accuracy_blocks()]),
+        Section("Summary", [*result._heading(), *result._confusion_blocks()]),
         Section("Boundary", [_boundary(result)]),
         Section("Weights", result._weight_blocks()),
         Section("Tuning", [f"{tuning}.", *_tuning_blocks(tuning)] if tuning else []),
@@ -42,7 +42,8 @@ def page(result: SVMFit | DualSVC | Pipeline) -> Page:
     ]
     notes = [*result._rows.notes, *(tuning.notes if tuning else ())]
     title = f"SVM report: {result._rows.target}"
-    return Page(title, result.problems, [x for x in sections if x.blocks], _ASSURANCE, notes)
+    sections = [each for each in sections if each.blocks]
+    return Page(title, result.problems, sections, _ASSURANCE, notes, lead=[result._accuracy()])
 
 
 def _estimator_page(model: DualSVC | Pipeline) -> Page:

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from langevin_ppl.diagnostics.formatting import Block, Shown
+from langevin_ppl.diagnostics.formatting import Block, Shown, wrapped
 from langevin_ppl.svm.certificate import Certificate
 from langevin_ppl.svm.estimator import DualSVC
 from langevin_ppl.svm.rows import Training, read_new
-from langevin_ppl.svm.validation import HeldOut, Tuning
+from langevin_ppl.svm.validation import HeldOut, Tuning, class_scores
 from langevin_ppl.tables.names import FILE_ROW, listing
 from langevin_ppl.tables.options import checked_options
 
@@ -80,6 +80,18 @@ class SVMFit(Shown):
         labels = new.labelled(self._rows.values[places]).infer_objects()
         return labels.reset_index(drop=True) if labels.index.name == FILE_ROW else labels
 
+    def scores(self, data: Any, *, read_options: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """For ranking rows: `score[class]` is higher where that class is likelier.
+
+        Of two classes only the last has one, which is 0 at the boundary and ±1 at the margins.
+        """
+        new = read_new(data, checked_options(read_options), self._rows.encoding)
+        scores = new.scored(class_scores(self.model, new.X))
+        return scores.reset_index(drop=True) if scores.index.name == FILE_ROW else scores
+
+    def _accuracy(self) -> str:
+        return str(self.held_out or "Held-out accuracy: no rows were held out.")
+
     def _heading(self) -> list[str]:
         rows, svc = self._rows, self.model[-1]
         pairs = len(svc.certificates_)
@@ -90,20 +102,20 @@ class SVMFit(Shown):
             describe(svc),
         ]
 
-    def _accuracy_blocks(self) -> list[str | pd.DataFrame]:
+    def _confusion_blocks(self) -> list[str | pd.DataFrame]:
         rows = "held-out rows" if self.held_out else "training rows, which flatter the fit"
         title = f"Confusion matrix of the {rows}. Rows are actual classes, and columns predicted"
-        table = self.confusion
+        table, right = self.confusion, np.diag(self.confusion)
+        shares = pd.DataFrame(
+            {"recall": right / table.sum(axis=1), "precision": right / table.sum()}
+        )
         if len(table) > _SHOWN_CLASSES:
             mistakes = table.sum(axis=0) + table.sum(axis=1) - 2 * np.diag(table)
             kept = _largest(mistakes.to_numpy(), _SHOWN_CLASSES)
             title += f" (the {_SHOWN_CLASSES} of {len(table)} classes with most mistakes)"
-            table = table.iloc[kept, kept]
-        return [
-            str(self.held_out or "Held-out accuracy: no rows were held out"),
-            f"{title}:",
-            table,
-        ]
+            table, shares = table.iloc[kept, kept], shares.iloc[kept]
+        shares = shares.map("{:.0%}".format).replace("nan%", "-")
+        return [f"{title}:", pd.concat([table, shares], axis=1)]
 
     def _weight_blocks(self) -> list[str | pd.DataFrame]:
         if (table := self.weights()) is None:
@@ -112,11 +124,11 @@ class SVMFit(Shown):
         return weight_blocks(table, "per SD of each numeric feature" if scaled else "per unit")
 
     def _blocks(self) -> Sequence[Block]:
-        blocks: list[Block] = [self._heading()]
+        blocks: list[Block] = [wrapped([self._accuracy(), *self.problems]), self._heading()]
         if self.tuning:
             blocks.append([str(self.tuning), *self.tuning.notes])
-        blocks += [str(self.certificate).splitlines(), *self._weight_blocks()]
-        return [*blocks, *self._accuracy_blocks(), *self.problems]
+        blocks += [*self._confusion_blocks(), *self._weight_blocks()]
+        return [*blocks, str(self.certificate).splitlines()]
 
 
 def describe(svc: DualSVC) -> str:

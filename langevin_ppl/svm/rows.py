@@ -49,12 +49,20 @@ class NewRows:
 
     def labelled(self, labels: np.ndarray) -> pd.Series:
         """The labels of the complete rows in their places, under a name that is not taken."""
-        name = "prediction"
-        while name in self.table.columns:
-            name += "_"
         column = np.full(len(self.table), np.nan, dtype=object)
         column[self.complete] = labels
-        return pd.Series(column, self.table.index, object, name)
+        return pd.Series(column, self.table.index, object, self._free("prediction"))
+
+    def scored(self, scores: pd.DataFrame) -> pd.DataFrame:
+        """Likewise for their scores, as `score[class]`."""
+        values = np.full((len(self.table), scores.shape[1]), np.nan)
+        values[self.complete] = scores
+        return pd.DataFrame(values, self.table.index, [self._free(f"score[{x}]") for x in scores])
+
+    def _free(self, name: str) -> str:
+        while name in self.table.columns:
+            name += "_"
+        return name
 
 
 def read_training(

@@ -1,5 +1,6 @@
 """How well an SVM predicts rows that it has not seen, and the C and gamma that do best."""
 
+import copy
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -29,20 +30,24 @@ _OTHER_C_POWERS, _OTHER_GAMMA_POWERS = range(-1, 4), range(-2, 1)
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Accuracy with its 95% Wilson interval, beside that of always naming the commonest class."""
+    """Accuracy with its 95% Wilson interval, beside that of always naming the commonest class.
+
+    With several classes, `auc` is the mean of each one's against the rest.
+    """
 
     rows: int
     accuracy: float
     interval: tuple[float, float]
     baseline: float
     certified: bool
+    auc: float | None = None
 
     def __str__(self) -> str:
         low, high = self.interval
         return (
             f"Held-out accuracy {self.accuracy:.1%} on {self.rows} rows (95% interval {low:.1%} to "
-            f"{high:.1%}); the commonest class alone gives {self.baseline:.1%}"
-        )
+            f"{high:.1%}); the commonest class alone gives {self.baseline:.1%}."
+        ) + ("" if self.auc is None else f" AUC {self.auc:.3f}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +110,26 @@ def hold_out(
     low, high = test.proportion_ci(method="wilson")
     baseline = float(np.mean(y[held] == pd.Series(y[~held]).mode()[0]))
     certified = fitted[-1].certificate_.ok
-    return HeldOut(test.n, test.statistic, (low, high), baseline, certified), predicted
+    auc = _auc(class_scores(fitted, X[held]), y[held])
+    return HeldOut(test.n, test.statistic, (low, high), baseline, certified, auc), predicted
+
+
+def class_scores(model: Any, X: Any) -> pd.DataFrame:
+    """A column for each class, higher where it is likelier. Of two, only for the last."""
+    *scalers, svc = model if isinstance(model, Pipeline) else [model]
+    classes = svc.classes_[1:] if len(svc.classes_) == 2 else svc.classes_
+    if not len(X):
+        return pd.DataFrame(columns=classes, dtype=float)
+    svc = copy.copy(svc).set_params(decision_function_shape="ovr")
+    return pd.DataFrame(
+        svc.decision_function(model[:-1].transform(X) if scalers else X), None, classes
+    )
+
+
+def _auc(scores: pd.DataFrame, y: np.ndarray) -> float | None:
+    mixed = [label for label in scores if 0 < np.mean(y == label) < 1]
+    areas = [metrics.roc_auc_score(y == label, scores[label]) for label in mixed]
+    return float(np.mean(areas)) if areas else None
 
 
 def confusion_matrix(actual: np.ndarray, predicted: np.ndarray, classes: Any) -> pd.DataFrame:

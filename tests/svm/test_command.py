@@ -5,11 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import make_moons
-from sklearn.preprocessing import scale
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC
 from typer.testing import CliRunner
 
 from langevin_ppl.cli import app
+from langevin_ppl.svm import fit_svm
+from langevin_ppl.svm.validation import held_out_rows
 
 
 @pytest.fixture
@@ -32,6 +35,7 @@ def test_prints_certificate_and_accuracy(table):
     assert (result.exit_code, result.stderr) == (0, "")
     for words in ("Certified optimal", "duality gap", "Held-out accuracy", "on 30 rows"):
         assert words in result.stdout
+    assert result.stdout.startswith("Held-out accuracy") and "AUC" in result.stdout.split("\n\n")[0]
 
 
 def test_json_agrees_with_svc_on_scaled_numbers_and_indicators(table):
@@ -39,9 +43,28 @@ def test_json_agrees_with_svc_on_scaled_numbers_and_indicators(table):
     X = np.hstack([scale(table.iloc[:, :2]), pd.get_dummies(table["site"])])
     oracle = SVC(C=3, tol=1e-8).fit(X, table["kind"])
     assert result["predictions"] == oracle.predict(X).tolist()
+    np.testing.assert_allclose(
+        result["scores"]["score[_high]"], oracle.decision_function(X), atol=1e-4
+    )
     assert result["support_vectors"] == len(oracle.support_)
     low, high = result["held_out"]["interval"]
     assert result["held_out"]["baseline"] < low < result["held_out"]["accuracy"] <= high
+
+
+@pytest.mark.parametrize("target", ["kind", "site"])
+def test_the_auc_and_the_scores_are_those_of_libsvm(table, target):
+    X, y = table.iloc[:, :2], table[target].to_numpy(str)
+    fit = fit_svm(table, target, features=list(X), decision_function_shape="ovo")
+    held, oracle = held_out_rows(y, 0.25, 0), make_pipeline(StandardScaler(), SVC(tol=1e-8))
+    scores = np.atleast_2d(oracle.fit(X[~held], y[~held]).decision_function(X[held]).T)
+    pairs = zip(oracle.classes_[-len(scores) :], scores, strict=True)
+    areas = [np.mean(x[y[held] == label, None] > x[y[held] != label]) for label, x in pairs]
+    assert fit.held_out.auc == pytest.approx(np.mean(areas))
+    found = fit.scores(X.mask(X.eq(X.iloc[0])))
+    assert found.iloc[0].isna().all()
+    np.testing.assert_allclose(
+        found[1:].squeeze(), oracle.fit(X, y).decision_function(X[1:]), atol=1e-4
+    )
 
 
 def test_held_out_rows_are_not_trained_on(table):
