@@ -56,10 +56,11 @@ def _obstacle(destination: Path) -> str | None:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block ends without an error.
 
-    A file that is replaced keeps its permissions, and a symbolic link is followed.
+    A file that is replaced keeps its permissions, and a symbolic link is followed. A `private`
+    file is its owner's alone, unless it replaces one that was shared with chosen people only.
     """
     destination = require_writable(path).resolve()
     scratch = destination.with_name(f".{uuid.uuid4().hex}{destination.suffix[:16]}")
@@ -68,25 +69,27 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     with naming_failures(repr(str(path)), remedy):
         try:
             # What will be private must not be readable on the way.
-            scratch.touch(0o600 if exists else 0o666, exist_ok=False)
+            scratch.touch(0o600 if exists or private else 0o666, exist_ok=False)
             yield scratch
             with scratch.open("r+b") as file:
                 os.fsync(file.fileno())  # Some file systems report a full disk only now.
             if destination.exists():
-                _copy_permissions(destination, scratch)
+                _copy_permissions(destination, scratch, private)
             os.replace(scratch, destination)
         finally:
             with suppress(OSError):
                 scratch.unlink()
 
 
-def _copy_permissions(old: Path, new: Path) -> None:
+def _copy_permissions(old: Path, new: Path, private: bool) -> None:
     """The owner, group, mode and access list, as far as this user and file system allow."""
     before = old.stat()
     if hasattr(os, "chown"):
         for owner, group in ((-1, before.st_gid), (before.st_uid, -1)):
             with suppress(OSError):
                 os.chown(new, owner, group)
+    if private and before.st_mode & stat.S_IROTH:
+        return
     with suppress(OSError):
         shutil.copystat(old, new)
         if new.stat().st_gid != before.st_gid:

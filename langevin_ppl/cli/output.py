@@ -35,7 +35,7 @@ _failed_writes: list[OSError] = []
 
 
 @contextmanager
-def writing(path: Path | None = None, *, done: str = "Wrote") -> Iterator[None]:
+def writing(path: Path | None = None, *, done: str = "Wrote", remark: str = "") -> Iterator[None]:
     """Write one output, to `path` or to stdout. Its failure does not cost the others."""
     try:
         with naming_failures("standard output" if path is None else repr(str(path))):
@@ -48,7 +48,7 @@ def writing(path: Path | None = None, *, done: str = "Wrote") -> Iterator[None]:
             _abandon_stdout()
     else:
         if path is not None:
-            note(f"{done} {path}")
+            note(f"{done} {path}{remark}")
 
 
 def _abandon_stdout() -> None:
@@ -112,14 +112,27 @@ def require_destinations(*outputs: Path | None, inputs: tuple[Path | None, ...] 
         taken.add(destination)
 
 
-def write_outputs(result: Any, *, report: Path | None, save: Path | None) -> None:
+def write_outputs(
+    result: Any, *, report: Path | None, save: Path | None, rows: bool = True, **shown: Any
+) -> None:
     """Carry out `--save` and `--report`."""
     if save is not None:
-        with writing(save, done="Saved"):
-            langevin_ppl.save(result, save)
+        with writing(save, done="Saved", remark=_contents(result, rows)):
+            langevin_ppl.save(result, save, rows=rows)
     if report is not None:
         with writing(report):
-            langevin_ppl.write_report(result, report)
+            langevin_ppl.write_report(result, report, **shown)
+
+
+def _contents(result: Any, rows: bool) -> str:
+    """What a saved file gives away of the user's table."""
+    kind = type(result).__name__
+    if kind not in ("RegressionFit", "SVMFit"):
+        return ""
+    if not (rows and getattr(result, "_has_rows", True)):
+        return ". It holds no rows, but does name the categories and groups."
+    remedy = " To share a fit without them, give regress --no-rows." * (kind == "RegressionFit")
+    return f". It holds every fitted row, so it is kept private.{remedy}"
 
 
 def finish(trusted: bool) -> None:

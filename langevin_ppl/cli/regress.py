@@ -109,6 +109,9 @@ def command(
     prior_only: Annotated[
         bool, typer.Option("--prior-only", help="Draw from the priors, to see what they predict.")
     ] = False,
+    rows: Annotated[
+        bool, typer.Option(help="Whether --save keeps the fitted rows. Predicting needs none.")
+    ] = True,
     *,
     read_options: dict[str, Any],
 ) -> None:
@@ -150,5 +153,5 @@ def command(
         output.print_json(_record(fit, interval, table))
     else:
         output.print_text(display.as_text(fit, interval, table))
-    output.write_outputs(fit, report=report, save=save)
+    output.write_outputs(fit, report=report, save=save, rows=rows)
     output.finish(fit.posterior.diagnosis.ok)

@@ -22,6 +22,7 @@ from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.model.weights import one_by_one
 from langevin_ppl.regression.observations import checked_options, read_new_rows
 from langevin_ppl.regression.results import by_term, display, group_effects
+from langevin_ppl.regression.results.absent_rows import AbsentRows
 from langevin_ppl.regression.results.cutpoints import estimates_of, statistics_of, with_cutpoints
 from langevin_ppl.regression.results.effects import (
     average_effects,
@@ -104,7 +105,8 @@ class RegressionFit:
     @property
     def num_observations(self) -> int:
         """The rows that were fitted, each as often as its weight says."""
-        return int(self._observations.counts.sum())
+        data = self._observations
+        return data.total if isinstance(data, AbsentRows) else int(data.counts.sum())
 
     @property
     def draws(self) -> dict[str, np.ndarray]:
@@ -184,9 +186,10 @@ class RegressionFit:
                 has a last axis of their probabilities, and "response" numbers them as in `levels`.
         """
         mixture = self._mixture(whole=True, original=original_scale)
-        count = len(self._observations.y)
-        parts: Any = [(np.arange(count), self._observations)]
-        if new is not None:
+        if new is None:
+            count = len(self._observations.y)
+            parts: Any = [(np.arange(count), self._observations)]
+        else:
             table = read_new_rows(self._design, new, checked_options(read_options))
             note_absent_groups(self._design, table, new_levels)
             count, parts = len(table), rows_of(self._design, self._family, table, new_levels)
@@ -221,7 +224,7 @@ class RegressionFit:
         table, counts = rows_to_average(
             design, self._source, self._observations, data, by, new_levels, read_options
         )
-        fitted = (table if self._source is None else self._source.table())[variable]
+        fitted = self._fitted_column(variable, table)
         mixture = self._mixture(original=original_scale)
         if scope := scope_of(design, self._family, table, variable, by, new_levels):
             logging.getLogger(__name__).warning(scope)
@@ -256,6 +259,8 @@ class RegressionFit:
     @cached_property
     def model_checks(self) -> ModelChecks:
         """Whether the model suits the data. `posterior.diagnosis` is about the computation."""
+        if isinstance(self._observations, AbsentRows):
+            return self._observations.checks
         if self.prior_only:
             return ModelChecks(notes=("The draws are from the priors alone.",))
         from langevin_ppl.regression.results.checking import check_model
@@ -295,6 +300,17 @@ class RegressionFit:
             pd.RangeIndex(len(self._observations.y)) if self._source is None else self._source.rows
         )
 
+    @property
+    def _has_rows(self) -> bool:
+        return not isinstance(self._observations, AbsentRows)
+
+    def _fitted_column(self, variable: str, table: pd.DataFrame) -> pd.Series:
+        """If that was not saved, its levels or the column of `table` stand in."""
+        if self._source is not None and self._has_rows:
+            return self._source.table()[variable]
+        levels = self._design.levels.get(variable)
+        return table[variable] if levels is None else pd.Series(levels, name=variable)
+
     def _require_data(self, lack: str) -> None:
         if self.prior_only:
             raise InputError(f"{lack}: the fit has only its priors. Fit it without prior_only.")
@@ -309,9 +325,10 @@ class RegressionFit:
         return Mixture(self._family, flat | group_effects.sites_of(self, flat, start), transform)
 
     def _groups(self, data: Observations) -> dict[str, "xr.Dataset"]:
-        observed = to_dataset({self._design.formula.response: data.y}, leading=())
-        posterior = group_effects.with_effects(self, to_dataset(self.draws))
-        groups = {"posterior": posterior, "observed_data": observed}
+        groups = {"posterior": group_effects.with_effects(self, to_dataset(self.draws))}
+        if self._has_rows:
+            observed = {self._design.formula.response: data.y}
+            groups["observed_data"] = to_dataset(observed, leading=())
         if self.posterior.sample_stats:
             groups["sample_stats"] = to_dataset(self.posterior.sample_stats)
         return groups

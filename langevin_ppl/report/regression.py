@@ -101,10 +101,10 @@ def _cross_validation(fit: RegressionFit) -> Section:
 
 def page(fit: RegressionFit) -> Page:
     """The findings, the checks of the model, the MAP, and folded away, the priors and sampler."""
-    rows = sample_rows(fit._observations, _ROWS_DRAWN, np.random.default_rng(0))
     whole = posterior.page(fit.comparison.posterior)
     sections = [Section("Coefficients", [display.coefficient_table(fit)])]
-    if all(np.isfinite(draws).all() for draws in fit.posterior.samples.values()):
+    if fit._has_rows and all(np.isfinite(x).all() for x in fit.posterior.samples.values()):
+        rows = sample_rows(fit._observations, _ROWS_DRAWN, np.random.default_rng(0))
         with np.errstate(all="ignore"):
             sections = [
                 regression_findings.findings(fit, rows),

@@ -44,10 +44,12 @@ class Stored:
     Attributes:
         record: Nested dictionaries, lists and tuples of JSON values, arrays and pandas objects.
         groups: Datasets for ArviZ to see, such as `posterior`.
+        has_rows: Whether it holds rows of the user's data.
     """
 
     record: dict[str, Any]
     groups: dict[str, xr.Dataset] = field(default_factory=dict)
+    has_rows: bool = False
 
 
 def _crc32(parts: Iterable[str | np.ndarray]) -> str:
@@ -108,7 +110,7 @@ def write(kind: str, stored: Stored, path: str | os.PathLike[str]) -> None:
         }
         for group, data in groups.items()
     }
-    with replacing(path) as scratch:
+    with replacing(path, private=stored.has_rows) as scratch:
         # HDF5 crashes the process after a failed write, so it only ever writes to memory.
         content = io.BytesIO()
         tree.to_netcdf(content, engine="h5netcdf", encoding=encoding)

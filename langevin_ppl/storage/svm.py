@@ -1,7 +1,7 @@
 """A fitted SVM as plain data: an `SVMFit`, or a `DualSVC` with any scalers before it."""
 
 from dataclasses import astuple
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -36,9 +36,16 @@ _SVC_ARRAYS = (
 )
 
 
+def without_rows(result: DualSVC | Pipeline | SVMFit) -> NoReturn:
+    raise InputError(
+        "An SVM cannot be saved without rows, since its support vectors are rows of the data. "
+        "Leave out rows=False or, for a linear kernel, share its weights."
+    )
+
+
 def to_stored(result: DualSVC | Pipeline | SVMFit) -> Stored:
     if not isinstance(result, SVMFit):
-        return Stored({"model": _model_record(result)})
+        return Stored({"model": _model_record(result)}, has_rows=True)
     table = {
         "held_out": result.held_out and vars(result.held_out),
         "confusion": result.confusion.to_numpy(),
@@ -49,7 +56,7 @@ def to_stored(result: DualSVC | Pipeline | SVMFit) -> Stored:
             "y": np.searchsorted(result.model[-1].classes_, result._rows.y),
         },
     }
-    return Stored({"model": _model_record(result.model), "table": table})
+    return Stored({"model": _model_record(result.model), "table": table}, has_rows=True)
 
 
 def from_stored(stored: Stored) -> DualSVC | Pipeline | SVMFit:

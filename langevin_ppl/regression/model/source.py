@@ -39,6 +39,10 @@ class Source:
         index = _plain(pd.Series(rows.to_flat_index())) | {"is_file": rows.name == FILE_ROW}
         return cls({name: _plain(columns[name]) for name in names}, kept, index, dropped, weights)
 
+    def without_rows(self) -> "Source":
+        index = {"values": np.arange(0), "is_file": False}
+        return Source({}, np.ones(0, bool), index, self.num_dropped, self.weights)
+
     @property
     def rows(self) -> pd.Index:
         return pd.Index(_restored(self.index), name=FILE_ROW if self.index["is_file"] else None)

@@ -37,9 +37,12 @@ def setting(fit: "RegressionFit") -> list[str]:
     design, response = fit._design, fit._design.formula.response
     dropped = f"; {fit.num_dropped:,} more dropped for missing values" * bool(fit.num_dropped)
     family, data, labels = fit._family, fit._observations, design.levels.get(response, [""])
-    weighted = f", weighted to {fit.num_observations:,}" * (data.weights is not None)
+    rows = f"{fit.num_observations:,} observations, whose rows were not saved"
+    if fit._has_rows:
+        weighted = f", weighted to {fit.num_observations:,}" * (data.weights is not None)
+        rows = f"{len(data.y):,} rows{weighted}"
     lines = [
-        f"{len(data.y):,} rows{weighted}{dropped}.",
+        f"{rows}{dropped}.",
         *group_effects.remarks(fit),
         *design.remarks,
     ]
@@ -93,6 +96,8 @@ def _about_the_map(fit: "RegressionFit") -> list[str]:
 def explained(fit: "RegressionFit", interval: float = 0.9) -> list[str]:
     """A line for R², if there is one."""
     if fit.levels or fit.prior_only or fit.terms == ["Intercept"] * (not fit._design.groupings):
+        return []
+    if not fit._has_rows:
         return []
     with np.errstate(all="ignore"):
         mean, _, lower, upper = fit.r_squared(interval=interval)

@@ -274,7 +274,7 @@ def rows_to_average(
     """The fitted rows or those of `data`, complete and with the columns `by`, and their weights."""
     if data is None:
         remedy = "Give the table again, as data= or on the command line."
-        if source is None:
+        if source is None or not source.columns:
             raise InputError(f"This fit was saved without its predictors' columns. {remedy}")
         if absent := [name for name in by if match_column(name, source.columns) is None]:
             raise InputError(f"{absent[0]!r} is not in the formula, so the fit lacks it. {remedy}")
