@@ -179,7 +179,7 @@ def test_plate_sizes_and_choose_rows():
     assert (site["value"].tolist(), site["scale"]) == ([3, 4], 5)
 
 
-def test_enumerated_log_density_and_named_axes():
+def test_enumerated_log_density_and_axis_names():
     def model():
         def step(state, y):
             state = numpyro.sample("state", dist.Bernoulli(0.25 + state / 2))
@@ -192,9 +192,9 @@ def test_enumerated_log_density_and_named_axes():
     total, trace = numpyro_internals.enumerated_log_density(model, -1, lambda model: model)
     forward, chance = np.array([1.0, 0.0]), np.array([[0.75, 0.25], [0.25, 0.75]])
     assert np.exp(total) == pytest.approx(((forward @ chance * chance[1]) @ chance @ chance[1]) / 2)
-    assert "state" in numpyro_internals.named_axes(trace["y"])
-    assert not any("PREV" in axis for axis in numpyro_internals.named_axes(trace["state"]))
-    assert not numpyro_internals.named_axes(trace["apart"])
+    assert "state" in numpyro_internals.axis_names(trace["y"]).values()
+    assert not any("PREV" in axis for axis in numpyro_internals.axis_names(trace["state"]).values())
+    assert not numpyro_internals.axis_names(trace["apart"])
 
 
 def test_find_lookups_and_watch():

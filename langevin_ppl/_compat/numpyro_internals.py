@@ -2,10 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+import jax
 import numpyro
 from numpyro import handlers
+from numpyro.contrib.control_flow.scan import scan_wrapper
 from numpyro.distributions.util import validate_sample as validate_sample
 from numpyro.infer.gibbs import GIBBS_SITES_KWARG as GIBBS_SITES_KWARG
 from numpyro.infer.mcmc import MCMC, MCMCKernel
@@ -45,6 +48,27 @@ def scan_step(site: Site) -> Any:
 def was_scanned(site: Site) -> bool:
     """Whether a site of a finished trace has a leading axis for the steps of a `scan`."""
     return bool(site.get("_control_flow_done"))
+
+
+def mark_if_reversed(message: dict[str, Any], mark: str) -> None:
+    """Put `mark` in the `infer` of each site of a `scan` that runs backwards.
+
+    NumPyro would sum a chain of discrete states in the data's order all the same, so that scan is
+    turned into a forward one over the reversed data.
+    """
+    if message["fn"] is not scan_wrapper or not message["args"][-1]:
+        return
+    step, first, data, length, _ = message["args"]
+    step = handlers.infer_config(step, lambda _: {mark: True})
+    message["args"] = step, first, data, length, True
+    if message["kwargs"].get("enum"):
+        flipped = partial(jax.tree.map, lambda x: x[::-1])
+
+        def forwards(*_: Any, **options: Any) -> Any:
+            last, (trace, out) = scan_wrapper(step, first, flipped(data), length, False, **options)
+            return last, (trace, flipped(out))
+
+        message["fn"] = forwards
 
 
 def plate_sizes(message: Site) -> tuple[int, int | None]:
@@ -116,6 +140,6 @@ def axis_positions(site: Site) -> tuple[int | None, int | None]:
     return axes.get(site["name"]), time
 
 
-def named_axes(site: Site) -> set[str]:
-    """In that trace, the plates and discrete sites that a site varies with."""
-    return {plain_name(axis)[0] for axis in site["infer"]["dim_to_name"].values()}
+def axis_names(site: Site) -> dict[int, str]:
+    """In that trace, the plates and discrete sites that a site varies with, by their axes."""
+    return {axis: plain_name(name)[0] for axis, name in site["infer"]["dim_to_name"].items()}

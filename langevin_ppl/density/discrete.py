@@ -8,6 +8,7 @@ of a site independent. A chain in `scan` is cut in halves, so T steps take log�
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +25,7 @@ from langevin_ppl._compat.numpyro_internals import (
     was_scanned,
 )
 from langevin_ppl.density.inspection import Sites
-from langevin_ppl.density.replay import Site, at_values
+from langevin_ppl.density.replay import Site, at_values, in_data_order, is_reversed
 
 Model = Callable[[], Any]
 # e⁻⁴⁰ is never drawn, and is still far above the smallest float32.
@@ -37,10 +38,13 @@ class _Discrete(NamedTuple):
     num_states: int
     plates: frozenset[str]
     scanned: bool
+    backwards: bool
 
 
 def _plain_trace(model: Model, states: Mapping[str, Any]) -> dict[str, Site]:
-    return handlers.trace(handlers.seed(handlers.substitute(model, dict(states)), 0)).get_trace()
+    return handlers.trace(
+        handlers.seed(in_data_order(model, lambda site: states.get(site["name"])), 0)
+    ).get_trace()
 
 
 def _describe(model: Model, names: Collection[str]) -> dict[str, _Discrete]:
@@ -51,33 +55,37 @@ def _describe(model: Model, names: Collection[str]) -> dict[str, _Discrete]:
             if name in names:
                 count = len(site["fn"].enumerate_support(expand=False))
                 plates = frozenset(frame.name for frame in site["cond_indep_stack"])
-                found[name] = _Discrete(jnp.shape(site["value"]), count, plates, was_scanned(site))
+                scan = was_scanned(site), is_reversed(site)
+                found[name] = _Discrete(jnp.shape(site["value"]), count, plates, *scan)
 
     jax.eval_shape(run)
     return found
 
 
-class _TiltedDistribution:
-    """As much of a distribution as the sum over discrete sites reads."""
+class Rescored:
+    """As much of a distribution as the sum over discrete sites reads, with `log_prob` changed."""
 
-    def __init__(self, site: Site, tilt: jax.Array) -> None:
-        self._base, self._site, self._tilt = site["fn"], site, tilt
+    def __init__(self, base: Any, change: Callable[[jax.Array], jax.Array]) -> None:
+        self._base, self._change = base, change
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._base, name)
 
     def log_prob(self, *arguments: Any) -> jax.Array:
-        log_prob = self._base.log_prob(*arguments)
-        state_axis, time_axis = axis_positions(self._site)
-        if state_axis is None:
-            return log_prob
-        # From the left, the axes are the steps, the states and the plates.
-        steps, *plates, states = self._tilt.shape
-        shape = [1] * (jnp.ndim(log_prob) - len(plates)) + plates
-        shape[state_axis] = states
-        if time_axis is not None:
-            shape[time_axis] = steps
-        return log_prob + jnp.moveaxis(self._tilt, -1, 1).reshape(shape)
+        return self._change(self._base.log_prob(*arguments))
+
+
+def _tilted(site: Site, tilt: jax.Array, log_prob: jax.Array) -> jax.Array:
+    state_axis, time_axis = axis_positions(site)
+    if state_axis is None:
+        return log_prob
+    # From the left, the axes are the steps, the states and the plates.
+    steps, *plates, states = tilt.shape
+    shape = [1] * (jnp.ndim(log_prob) - len(plates)) + plates
+    shape[state_axis] = states
+    if time_axis is not None:
+        shape[time_axis] = steps
+    return log_prob + jnp.moveaxis(tilt, -1, 1).reshape(shape)
 
 
 class _Tilted(Messenger):
@@ -94,7 +102,7 @@ class _Tilted(Messenger):
         if name in self.tilts:
             apart = self.apart[name] = max(self.apart.get(name, 0), before)
             steps = slice(apart - before, apart - before + 1) if before else slice(apart, None)
-            msg["fn"] = _TiltedDistribution(msg, self.tilts[name][steps])
+            msg["fn"] = Rescored(msg["fn"], partial(_tilted, msg, self.tilts[name][steps]))
 
 
 def _halving_order(length: int, history: int) -> np.ndarray:
@@ -153,10 +161,11 @@ def draw_states(
         return updated
 
     tilts = jax.lax.fori_loop(0, max(x.max() for x in turns.values()) + 1, take_turn, level)
-    return {
+    states = {
         name: jnp.where(jnp.isnan(x).any(-1), FAILED, x.argmax(-1)).reshape(found[name].shape)
         for name, x in tilts.items()
     }
+    return {name: x[::-1] if found[name].backwards else x for name, x in states.items()}
 
 
 def _first_states(model: Model, sites: Sites) -> dict[str, jax.Array]:

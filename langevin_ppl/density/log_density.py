@@ -23,7 +23,16 @@ from langevin_ppl.density.indices import checked_in_trace, require_indices_in_ra
 from langevin_ppl.density.inspection import explain_not_finite, inspect_model, tracing_explained
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.levels import find_hierarchy
-from langevin_ppl.density.replay import LogTerms, Site, WholeData, at_values, replay, transform_of
+from langevin_ppl.density.replay import (
+    LogTerms,
+    Site,
+    WholeData,
+    at_values,
+    in_data_order,
+    position_of,
+    replay,
+    transform_of,
+)
 from langevin_ppl.density.sharding import (
     model_facts,
     require_same,
@@ -249,9 +258,9 @@ class LogDensity:
             step = scan_step(site)
             return transform_of(site)(defaults[name] if step is None else defaults[name][step])
 
-        model = handlers.substitute(WholeData(self._bound_model), substitute_fn=choose)
+        model = in_data_order(WholeData(self._bound_model), choose)
         trace = handlers.trace(handlers.seed(model, 0)).get_trace()
-        free = {name: transform_of(trace[name]).inv(trace[name]["value"]) for name in defaults}
+        free = {name: position_of(trace[name]) for name in defaults}
         for name, value in free.items():
             if jnp.shape(value) not in ((), defaults[name].shape):
                 raise InputError(

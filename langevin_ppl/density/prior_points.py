@@ -21,7 +21,7 @@ from langevin_ppl.density.inspection import tracing_explained
 from langevin_ppl.density.location_scale import gaussian_of, is_multivariate
 from langevin_ppl.density.log_density import LogDensity
 from langevin_ppl.density.potential import Density
-from langevin_ppl.density.replay import Site, WholeData, is_latent, transform_of
+from langevin_ppl.density.replay import Site, WholeData, is_latent, position_of, transform_of
 from langevin_ppl.density.staging import Randomness, fetch
 from langevin_ppl.density.tracing import trace_function
 from langevin_ppl.density.values import evaluate_each
@@ -85,7 +85,7 @@ def _position(density: LogDensity, noise: _Noise) -> jax.Array:
     bound = partial(density.model, *density.model_args, **density.model_kwargs)
     model = handlers.seed(handlers.substitute(WholeData(bound), substitute_fn=choose), 0)
     trace = handlers.trace(model).get_trace()
-    free = {name: transform_of(trace[name]).inv(trace[name]["value"]) for name in parts.normal}
+    free = {name: position_of(trace[name]) for name in parts.normal}
     shaped = {name: jnp.broadcast_to(x, parts.normal[name].shape) for name, x in free.items()}
     return density.layout.flatten(shaped).astype(density.dtype)
 

@@ -16,16 +16,18 @@ from numpyro.primitives import Messenger
 from langevin_ppl._compat.jax_internals import is_traced
 from langevin_ppl._compat.numpyro_internals import (
     Site,
+    axis_names,
     choose_rows,
     enumerated_log_density,
+    mark_if_reversed,
     mask_of,
-    named_axes,
     plate_sizes,
     scan_step,
 )
 from langevin_ppl.errors import InputError
 
 JACOBIAN_PREFIX = "_log_jacobian/"
+_REVERSED = "langevin_ppl_reversed"
 _PRESENT, _MISSING = "_observed", "_unobserved"
 
 
@@ -43,6 +45,8 @@ class WholeData(Messenger):
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["type"] == "plate" and msg["value"] is None:
             choose_rows(msg, jnp.arange(plate_sizes(msg)[0]))
+        elif msg["type"] == "control_flow":
+            mark_if_reversed(msg, _REVERSED)
         elif msg["type"] == "prng_key" and msg["value"] is None:
             msg["value"] = jax.random.key(0)
         elif (
@@ -56,6 +60,23 @@ class WholeData(Messenger):
 
 def is_latent(site: Site) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
+
+
+def is_reversed(site: Site) -> bool:
+    """Whether a site under `WholeData` is in a `scan` that runs backwards."""
+    return _REVERSED in site.get("infer", ())
+
+
+def in_data_order(model: Callable[[], Any], choose: Callable[[Site], Any]) -> Callable[[], Any]:
+    """Substitute values as a trace shows them. NumPyro takes a series in the order of its steps."""
+
+    def in_step_order(site: Site) -> Any:
+        value = choose(site) if site["type"] in ("sample", "param") else None
+        if value is not None and is_reversed(site) and jnp.ndim(value) > len(site["fn"].shape()):
+            return value[::-1]
+        return value
+
+    return handlers.substitute(model, substitute_fn=in_step_order)
 
 
 def transform_of(site: Site) -> Any:
@@ -93,6 +114,12 @@ def site_value(unconstrained: Mapping[str, Any], site: Site) -> Any:
 def jacobian_sites(names: Collection[str]) -> dict[str, str]:
     """For each constrained site, the factor with its Jacobian, whose name a `scope` prefixes."""
     return {name.partition(JACOBIAN_PREFIX)[2]: name for name in names if JACOBIAN_PREFIX in name}
+
+
+def position_of(site: Site) -> Any:
+    """A site of a finished trace as `site_value` takes it."""
+    free = transform_of(site).inv(site["value"])
+    return free[::-1] if is_reversed(site) else free
 
 
 def at_values(model: Callable[[], Any], unconstrained: Mapping[str, Any]) -> Callable[[], Any]:
@@ -179,7 +206,7 @@ def _replay_enumerated(
     discrete = {name for name in samples if is_latent(trace[name]) and name not in unconstrained}
     separable = {}
     for name, site in samples.items():
-        if name not in discrete and not named_axes(site) & discrete:
+        if name not in discrete and discrete.isdisjoint(axis_names(site).values()):
             scale = 1.0 if site["scale"] is None else site["scale"]
             separable[name] = jnp.sum(scale * site["fn"].log_prob(site["value"]))
     prior, _, jacobian = sort_terms(separable, trace, prior_factors)

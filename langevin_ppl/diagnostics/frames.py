@@ -87,8 +87,13 @@ def _sites(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return sites
 
 
-def from_frame(frame: pd.DataFrame) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
-    """Site name to `[chain, draw, ...]`, and the divergence flags if the table has them."""
+def from_frame(
+    frame: pd.DataFrame, *, by_stan: bool = False
+) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+    """Site name to `[chain, draw, ...]`, and the divergence flags if the table has them.
+
+    In a table written `by_stan`, any name that Stan allows for a variable is one.
+    """
     if any(frame.index.names):
         frame = frame.reset_index()
     frame = frame.rename(columns=str)
@@ -100,12 +105,13 @@ def from_frame(frame: pd.DataFrame) -> tuple[dict[str, np.ndarray], np.ndarray |
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"The column {repeated!r} appears twice. Rename or drop one.")
-    chain = next((name for name in frame.columns if name.lower() in _CHAIN_COLUMNS), None)
-    orders = [name for known in _ORDER_COLUMNS for name in frame.columns if name.lower() == known]
+    own = [name for name in frame.columns if name.endswith("__") or not by_stan]
+    chain = next((name for name in own if name.lower() in _CHAIN_COLUMNS), None)
+    orders = [name for known in _ORDER_COLUMNS for name in own if name.lower() == known]
     rows = _rows_by_chain(frame, chain, orders[0] if orders else None)
     columns, diverging = {}, None
     for name in frame.columns.drop([*orders, *filter(None, [chain])]):
-        if name in _DIVERGENCE_COLUMNS:
+        if name in _DIVERGENCE_COLUMNS and name in own:
             diverging = _numbers(frame, name)[rows] > 0
         # A trailing __ marks a sampler's own column, and a row number is written without a name.
         elif not (name.endswith("__") or re.fullmatch(r"(Unnamed: \d+)?", name)):

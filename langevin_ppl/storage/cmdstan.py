@@ -61,12 +61,13 @@ def read_cmdstan(text: str) -> Chains:
     never_moved = list(own) == ["lp__", "accept_stat__"] and bool((own == 0).all(axis=None))
     if never_moved or (_setting(text, "algorithm") or "").lower() == "fixed_param":
         # It has no warm-up, although the header gives one.
-        return Chains(*from_frame(frame), dimension=0, simulated=True)
+        return Chains(*from_frame(frame, by_stan=True), dimension=0, simulated=True)
     if _setting(text, "save_warmup") in ("1", "true"):
         warmup = _setting(text, "num_warmup") or _setting(text, "warmup") or "0"
         frame = frame.iloc[-(-int(warmup) // int(_setting(text, "thin") or 1)) :]
     metric = _METRIC.search(text)
-    return Chains(*from_frame(frame), dimension=metric and len(re.findall(r"[^,\s]+", metric[1])))
+    dimension = metric and len(re.findall(r"[^,\s]+", metric[1]))
+    return Chains(*from_frame(frame, by_stan=True), dimension=dimension)
 
 
 def after_parameters(samples: Mapping[str, np.ndarray], dimension: int | None) -> list[str]:

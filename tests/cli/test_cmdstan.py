@@ -97,3 +97,17 @@ def test_fixed_param_keeps_every_row_and_is_not_stuck(cli, algorithm):
     assert "fixed_param" in record["notes"][0]
     assert record["summary"]["y"]["mean"] == pytest.approx(simulated.mean(), abs=1e-5)
     assert "varies" in cli("diagnose", write("still.csv", settings, own)).stderr
+
+
+@pytest.mark.parametrize("name", ["draw", "iter", "chain", "diverging"])
+def test_a_variable_may_have_any_name(cli, name):
+    sites = {
+        "lp__": noise(),
+        name: noise(),
+        "slow": np.random.default_rng(1).normal(size=ROWS).cumsum(),
+    }
+    record = json.loads(
+        cli("diagnose", write("out.csv", ["method = sample"], sites), "--json").stdout
+    )
+    assert record["summary"][name]["mean"] == pytest.approx(noise().mean(), abs=0.1)
+    assert record["summary"]["slow"]["ess_bulk"] < 20

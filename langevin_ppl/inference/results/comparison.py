@@ -189,8 +189,8 @@ def _fit_both(posterior: Posterior, seed: int) -> list[PointEstimate]:
         prior_factors=sampled.prior_factors,
     )
     with sampled.precision():
-        targets = "posterior", "likelihood"
-        return [maximise(density(target=x), seed=seed, explores=True) for x in targets]
+        both = density(target="posterior"), density(target="likelihood")
+        return [maximise(each, seed=seed, explores=True) for each in both]
 
 
 def _latent_sites(posterior: Posterior) -> list[str]:

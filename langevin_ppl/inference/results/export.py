@@ -77,7 +77,23 @@ def labelled_groups(
     }
     for axis, labels in (coords or {}).items():
         _label(datasets, axis, np.asarray(labels))
+    if "log_likelihood" in datasets:
+        datasets["log_likelihood"] = _counted_rows(datasets["log_likelihood"])
     return datasets
+
+
+def _counted_rows(scores: "xr.Dataset") -> "xr.Dataset":
+    """Without the rows that score 0 at every draw, as masked ones do. LOO would fail on them."""
+    for name, variable in list(scores.data_vars.items()):
+        counted = variable.values.any((0, 1))
+        if not counted.any():
+            scores = scores.drop_vars(str(name))
+        elif not counted.all():
+            axis, rows = f"{name}_counted", np.flatnonzero(counted)
+            scores[name] = ("chain", "draw", axis), variable.values[:, :, counted], variable.attrs
+            scores[axis] = scores[variable.dims[2]].values[rows] if counted.ndim == 1 else rows
+    used = {axis for variable in scores.data_vars.values() for axis in variable.dims}
+    return scores.drop_dims(set(scores.dims) - used)
 
 
 def _require_fit(dims: Mapping[str, list[str]], shapes: Mapping[str, tuple[int, ...]]) -> None:

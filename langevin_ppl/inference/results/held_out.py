@@ -9,12 +9,12 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from langevin_ppl._compat.numpyro_internals import mask_of
-from langevin_ppl.density.replay import counted_entries
+from langevin_ppl.density.replay import counted_entries, is_latent
 from langevin_ppl.errors import InputError
+from langevin_ppl.inference.results.pointwise import pointwise_log_likelihood
 from langevin_ppl.inference.results.predictive import (
     SiteDraws,
     is_data,
-    pointwise_log_likelihood,
     precision_of,
     simulate,
     trace_at,
@@ -65,7 +65,13 @@ def _observations(model: Callable[[], Any], draw: SiteDraws) -> list[SiteDraws]:
     """The data, and which of their rows and of their entries no mask hides."""
 
     def read(values: SiteDraws) -> list[dict[str, Any]]:
-        data = {name: site for name, site in trace_at(model, values, 0).items() if is_data(site)}
+        trace = trace_at(model, values, 0)
+        if unknown := [name for name, x in trace.items() if is_latent(x) and name not in values]:
+            raise InputError(
+                f"Held-out rows cannot be scored, because {unknown[0]!r} was summed out. Write the "
+                "mixture with numpyro.distributions.Mixture, or use to_arviz(log_likelihood=True)."
+            )
+        data = {name: site for name, site in trace.items() if is_data(site)}
         return [
             {name: site["value"] for name, site in data.items()},
             {name: mask_of(site["fn"]) for name, site in data.items()},

@@ -200,7 +200,7 @@ class Posterior:
 
         Args:
             log_likelihood: Add the log density of each observation, which `arviz.loo` needs.
-                A `numpyro.factor` counts as one, under its own name.
+                A `numpyro.factor` counts as one, under its own name. Masked rows are left out.
             posterior_predictive: Add replicates of the data, for ArviZ's predictive checks: True
                 to draw them, or those of `predict()` or of NumPyro's `Predictive`.
             predictions: Draws for new data, from either of those.
@@ -222,7 +222,7 @@ class Posterior:
         )
         groups["predictions"] = self._by_chain("predictions", predictions)
         if log_likelihood:
-            from langevin_ppl.inference.results.predictive import pointwise_log_likelihood
+            from langevin_ppl.inference.results.pointwise import pointwise_log_likelihood
 
             model, priors = self._bind(None, (), None), getattr(self.density, "prior_factors", ())
             scores = pointwise_log_likelihood(model, self._latent(), priors)

@@ -1,7 +1,10 @@
-"""Run a model at each posterior draw, to simulate its data or to score it."""
+"""Run a model at each posterior draw, and simulate its data."""
 
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -12,16 +15,18 @@ from numpyro import handlers
 
 from langevin_ppl.density.indices import require_indices_in_range
 from langevin_ppl.density.inspection import is_prior, marking_priors
-from langevin_ppl.density.replay import Site, WholeData, counted_entries, is_latent
-from langevin_ppl.density.seeds import key_of
+from langevin_ppl.density.replay import Site, WholeData, counted_entries, in_data_order, is_latent
+from langevin_ppl.density.staging import Randomness
 from langevin_ppl.density.tracing import trace_function
-from langevin_ppl.density.values import named_arrays
+from langevin_ppl.density.values import evaluate_each, named_arrays
 from langevin_ppl.errors import InputError
+from langevin_ppl.memory import require_memory
 
-_DRAWS_AT_ONCE = 500
+_DRAWS_AT_ONCE, _NUMBERS_AT_ONCE = 500, 2**22
+_SECOND = itemgetter(1)
 SiteDraws = Mapping[str, np.ndarray]
-# From a trace and a key to a pair: what no mask hides, and the results.
-Reader = Callable[[Mapping[str, Site], jax.Array], tuple[Any, dict[str, Any]]]
+# From a trace, its draw and a key to a pair: what no mask hides, and the results.
+Reader = Callable[[Mapping[str, Site], Mapping[str, Any], jax.Array], tuple[Any, dict[str, Any]]]
 
 
 def _substitute(draw: Mapping[str, jax.Array], site: Site) -> jax.Array | None:
@@ -37,52 +42,62 @@ def _substitute(draw: Mapping[str, jax.Array], site: Site) -> jax.Array | None:
     return value
 
 
+def at_draw(model: Callable[[], Any], draw: Mapping[str, Any]) -> Callable[[], Any]:
+    return in_data_order(marking_priors(WholeData(model)), partial(_substitute, draw))
+
+
 def trace_at(model: Callable[[], Any], draw: Mapping[str, Any], key: Any) -> dict[str, Site]:
     """One run of the model. Latent sites that `draw` lacks are drawn afresh."""
-    fixed = handlers.substitute(
-        marking_priors(WholeData(model)), substitute_fn=lambda site: _substitute(draw, site)
-    )
-    return handlers.trace(handlers.seed(fixed, key)).get_trace()
+    return handlers.trace(handlers.seed(at_draw(model, draw), key)).get_trace()
 
 
 def precision_of(draws: SiteDraws) -> AbstractContextManager[Any]:
     return jax.enable_x64(any(values.dtype == np.float64 for values in draws.values()))
 
 
-def map_draws(function: Callable[..., Any], draws: SiteDraws, seed: Any) -> dict[str, np.ndarray]:
-    """`function(key, draw)` at every draw, as `[chain, draw, ...]`."""
-    shape = next(iter(draws.values())).shape[:2]
-    count = shape[0] * shape[1]
-    batches = -(-count // _DRAWS_AT_ONCE)
-    size = -(-count // batches)
-    # Repeating a few draws makes the batches equal, so that one program serves them all.
-    rows = np.resize(np.arange(count), (batches, size))
-    flat = {site: values.reshape(count, *values.shape[2:])[rows] for site, values in draws.items()}
+def map_draws(function: Callable[..., Any], draws: SiteDraws, seed: int) -> dict[str, np.ndarray]:
+    """The second result of `function(key, draw)` at every draw, as `[chain, draw, ...]`.
 
-    @jax.jit
-    def run_all(key: jax.Array, values: SiteDraws) -> dict[str, jax.Array]:
-        keys = jax.random.split(key, rows.shape)
-        return jax.lax.map(lambda batch: jax.vmap(function)(*batch), (keys, values))
+    The first is whatever no mask hides, which tells whether an index out of range matters.
+    """
+    shape = next(iter(draws.values())).shape[:2]
+    count = math.prod(shape)
+    words = Randomness(seed).integers((count, 2), 2**31 - 1).astype(np.uint32)
+    rows = words, {site: x.reshape(count, *x.shape[2:]) for site, x in draws.items()}
+
+    def run(row: tuple[jax.Array, SiteDraws]) -> Any:
+        return function(jax.random.wrap_key_data(row[0], impl="threefry2x32"), row[1])
+
+    def take(index: Any) -> Any:
+        return jax.tree.map(itemgetter(index), rows)
 
     with precision_of(draws):
-        results = run_all(key_of(seed), flat)
-    return {
-        site: np.array(x).reshape(rows.size, *x.shape[2:])[:count].reshape(*shape, *x.shape[2:])
-        for site, x in results.items()
-    }
+        traced = trace_function(run, take(0))
+        require_indices_in_range(traced, lambda: [take(0), take(-1)])
+        traced = traced.then(_SECOND)
+        outline = jax.eval_shape(lambda f, row: f(row), traced, take(0))
+        require_memory(
+            count * sum(x.size * x.dtype.itemsize for x in outline.values()),
+            f"{count:,} draws of {list(outline)}",
+            "Ask for fewer rows at a time, or keep fewer draws with thinning=.",
+        )
+        results = {site: np.empty((count, *x.shape), x.dtype) for site, x in outline.items()}
+        # Blocks of one size share a program, whatever the number of draws.
+        widest = max((x.size for x in jax.tree.leaves((outline, take(0)))), default=1)
+        size = int(np.clip(_NUMBERS_AT_ONCE // widest, 1, _DRAWS_AT_ONCE))
+        for first in range(0, count, size):
+            block = take(np.arange(first, first + size) % count)
+            for site, values in evaluate_each(traced, block, hasty=traced.is_light).items():
+                results[site][first : first + size] = np.asarray(values)[: count - first]
+    return {site: x.reshape(*shape, *x.shape[1:]) for site, x in results.items()}
 
 
-def _at_every_draw(
-    model: Callable[[], Any], draws: SiteDraws, read: Reader, seed: int
-) -> SiteDraws:
+def at_every_draw(model: Callable[[], Any], draws: SiteDraws, read: Reader, seed: int) -> SiteDraws:
     def run(key: jax.Array, draw: Mapping[str, jax.Array]) -> tuple[Any, dict[str, Any]]:
         model_key, reader_key = jax.random.split(key)
-        return read(trace_at(model, draw, model_key), reader_key)
+        return read(trace_at(model, draw, model_key), draw, reader_key)
 
-    with precision_of(draws):
-        ends = [(jax.random.key(0), {k: x[i, i] for k, x in draws.items()}) for i in (0, -1)]
-        require_indices_in_range(trace_function(run, *ends[0]), lambda: ends)
-    return map_draws(lambda key, draw: run(key, draw)[1], draws, seed)
+    return map_draws(run, draws, seed)
 
 
 def is_likelihood(site: Site) -> bool:
@@ -117,7 +132,7 @@ def _unmasked(distribution: Any, value: jax.Array) -> list[jax.Array]:
 def simulate(model: Callable[[], Any], draws: SiteDraws, seed: int) -> SiteDraws:
     """Posterior predictive draws of the data sites, and the deterministic sites."""
 
-    def read(trace: Mapping[str, Site], key: jax.Array) -> tuple[Any, dict[str, Any]]:
+    def read(trace: Mapping[str, Site], _: Any, key: jax.Array) -> tuple[Any, dict[str, Any]]:
         values = {}
         for number, (name, site) in enumerate(trace.items()):
             if is_data(site):
@@ -129,26 +144,4 @@ def simulate(model: Callable[[], Any], draws: SiteDraws, seed: int) -> SiteDraws
             values, values
         )
 
-    return _at_every_draw(model, draws, read, seed)
-
-
-def pointwise_log_likelihood(
-    model: Callable[[], Any], draws: SiteDraws, prior_factors: Collection[str] = ()
-) -> SiteDraws:
-    """The log density of each observation at each draw. A factor counts, as it does in NumPyro."""
-
-    def read(trace: Mapping[str, Site], _: jax.Array) -> tuple[Any, dict[str, Any]]:
-        for name, site in trace.items():
-            if is_latent(site) and name not in draws:
-                raise InputError(
-                    f"There is no pointwise log likelihood, because {name!r} was summed out. "
-                    "Write the mixture with numpyro.distributions.Mixture to get one."
-                )
-        scored = {k: x for k, x in trace.items() if is_likelihood(x) and k not in prior_factors}
-        scores = {name: site["fn"].log_prob(site["value"]) for name, site in scored.items()}
-        if sum(map(jnp.size, scores.values())) == 1 and not any(map(is_data, scored.values())):
-            # One number for all the data leaves no observation to hold out.
-            scores = {}
-        return scores, scores
-
-    return _at_every_draw(model, draws, read, 0)
+    return at_every_draw(model, draws, read, seed)

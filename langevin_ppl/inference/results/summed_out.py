@@ -7,15 +7,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro import handlers
 
 from langevin_ppl._compat.numpyro_internals import was_scanned
 from langevin_ppl.density.discrete import FAILED, draw_states
 from langevin_ppl.density.inspection import inspect_model
-from langevin_ppl.density.replay import Site, WholeData, is_latent
+from langevin_ppl.density.replay import Site, is_latent
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.inference.results.predictive import (
     SiteDraws,
+    at_draw,
     is_likelihood,
     map_draws,
     precision_of,
@@ -30,12 +30,10 @@ def posterior_states(fitted: Model, draws: SiteDraws, seed: int) -> dict[str, np
     with precision_of(draws):
         sites = inspect_model(fitted, include_params=False)
 
-    def run(key: jax.Array, draw: dict[str, Any]) -> dict[str, jax.Array]:
-        def fix(model: Model) -> Model:
-            return handlers.substitute(WholeData(model), draw)
-
+    def run(key: jax.Array, draw: dict[str, Any]) -> tuple[None, dict[str, jax.Array]]:
         # A stream apart from the prediction's, which has the same seed.
-        return draw_states(fitted, fix, sites, jax.random.fold_in(key, 2))
+        key = jax.random.fold_in(key, 2)
+        return None, draw_states(fitted, partial(at_draw, draw=draw), sites, key)
 
     states = map_draws(run, draws, seed)
     for name, values in states.items():
