@@ -15,10 +15,12 @@ from numpyro import handlers
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.inspection import LABELS
 from langevin_ppl.errors import InputError
+from langevin_ppl.regression.model.default_priors import default_priors
 from langevin_ppl.regression.model.distributions import centred_cutpoints
 from langevin_ppl.regression.model.families import find_family
-from langevin_ppl.regression.model.priors import default_priors, with_user_priors
+from langevin_ppl.regression.model.priors import Priors, with_user_priors
 from langevin_ppl.regression.model.program import Setup, Specification, approximate, regression
+from langevin_ppl.regression.model.reduction import Reduction
 from langevin_ppl.regression.model.whitening import CoefficientPrior
 from langevin_ppl.regression.observations import observe
 from langevin_ppl.tables.options import checked_options
@@ -49,18 +51,28 @@ def formula_density(
         )
     kind = kind.for_design(design)
     rough = approximate(kind, rows, design.formula.response)
-    defaults = default_priors(kind, rough.reduction, design.has_intercept, rough.level)
+    defaults = default_priors(kind, rows, rough, design.has_intercept)
     with jax.enable_x64(True):
         chosen = with_user_priors(defaults, priors, design, kind)
         names = tuple(kind.coefficient_names(design.names))
         bound = Specification(kind, rows, rough, chosen, names).bind(by_rows=True)
         usual = bound.keywords["setup"]
-        # A predictor's SD, unless a tight prior would then make its direction the steepest.
-        units = np.minimum(defaults.scale / 2.5, chosen.scale * rough.reduction.num_rows**0.5)
+        units = _textbook_units(chosen, rough.reduction, kind.num_predictors, design.has_intercept)
         setup = _Standardised(**vars(usual) | {"noise": defaults.unit}, units=units)
         model = partial(_with_cutpoints if kind.has_cutpoints else regression, setup=setup)
         model.__name__ = formula  # type: ignore[attr-defined]
         return LogDensity(model, *bound.args, **options)
+
+
+def _textbook_units(priors: Priors, reduction: Reduction, sets: int, has_intercept: bool) -> Priors:
+    """Those of centred and scaled predictors, which are left as correlated as they are."""
+    own, shift = reduction.first_of(sets), np.zeros_like(priors.mixing)
+    for at in priors.centred_intercepts:
+        shift[at, at + 1 : at + len(own.root)] = own.root[0, 1:] / own.root[0, 0]
+    # A predictor's SD, unless a tight prior would then make its direction the steepest.
+    units = priors.unit / np.tile(own.spreads(has_intercept), sets)
+    scale, same = np.minimum(units, priors.scale * reduction.num_rows**0.5), np.eye(len(shift))
+    return replace(priors, mixing=same + shift, unmixing=same - shift, scale=scale)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,14 +82,14 @@ class _Standardised(Setup):
     Those of `regress` come from least squares, which would leave a descent nothing to do.
     """
 
-    units: np.ndarray
+    units: Priors
 
     def coefficients(self, noise: Any) -> Any:
         names = ("strengths", "target", "coupling")
         unfitted = {name: np.zeros_like(getattr(self.axes, name)) for name in names}
         axes = replace(self.axes, directions=np.eye(len(self.axes.free)), **unfitted)
         prior = CoefficientPrior(self.priors, axes, 1.0)
-        prior.support = CoefficientPrior(replace(self.priors, scale=self.units), axes, 1.0).support
+        prior.support = CoefficientPrior(self.units, axes, 1.0).support
         return numpyro.sample("coefficients", prior, infer={LABELS: self.names})
 
 

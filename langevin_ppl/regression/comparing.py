@@ -11,6 +11,7 @@ import pandas as pd
 from langevin_ppl.diagnostics.thresholds import RELIABLE_K
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.regression.fit import RegressionFit
+from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.results.scores import CrossValidation, cross_validate
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, Transform, transform_of
 from langevin_ppl.tables.names import describe_rows
@@ -110,6 +111,24 @@ def _require_same_rows(pair: Mapping[str, tuple[RegressionFit, Transform]]) -> N
             f"{both} were fitted to different rows or responses: they differ in "
             f"{describe_rows(one._rows[differs])}. {remedy}"
         )
+    if (column := _reordered(one._source, two._source)) is not None:
+        raise InputError(
+            f"{both} were fitted to rows in different orders, as their {column} shows. Scores "
+            "are compared row by row, so sort both tables alike and fit again."
+        )
+
+
+def _reordered(one: Source | None, two: Source | None) -> str | None:
+    """What has the same values in both tables, but in other rows. Equal responses hide that."""
+    if one is None or two is None:
+        return None
+    first, second = one.table(), two.table()
+    pairs = {f"column {x!r}": (first[x], second[x]) for x in first if x in second}
+    for name, pair in {**pairs, "index": (one.rows, two.rows)}.items():
+        a, b = np.split(pd.factorize(np.concatenate([np.asarray(x, object) for x in pair]))[0], 2)
+        if (a != b).any() and (np.sort(a) == np.sort(b)).all():
+            return name
+    return None
 
 
 def _score(name: str, fit: RegressionFit, transform: Transform) -> CrossValidation:

@@ -222,7 +222,14 @@ class RegressionFit:
         tails, design = tail_probabilities(interval), self._design
         variable, by = find_variable(design, variable), checked_names(by)
         table, counts = rows_to_average(
-            design, self._source, self._observations, data, by, new_levels, read_options
+            design,
+            self._family,
+            self._source,
+            self._observations,
+            data,
+            by,
+            new_levels,
+            read_options,
         )
         fitted = self._fitted_column(variable, table)
         mixture = self._mixture(original=original_scale)

@@ -13,15 +13,11 @@ from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.inference.results.comparison import compare_estimates
 from langevin_ppl.inference.sampling import reads_batches, sample_posterior
 from langevin_ppl.regression.fit import RegressionFit
-from langevin_ppl.regression.model.conflict import centring_advice, find_conflicts, weighty_defaults
+from langevin_ppl.regression.model.conflict import find_conflicts, weighty_defaults
 from langevin_ppl.regression.model.covariances import covariance_priors
+from langevin_ppl.regression.model.default_priors import default_priors
 from langevin_ppl.regression.model.families import Family, find_family
-from langevin_ppl.regression.model.priors import (
-    Priors,
-    default_priors,
-    descriptions,
-    with_user_priors,
-)
+from langevin_ppl.regression.model.priors import Priors, descriptions, with_user_priors
 from langevin_ppl.regression.model.program import Observations, Specification, approximate
 from langevin_ppl.regression.multilevel.fitting import Fitted, fit_multilevel, with_sd_priors
 from langevin_ppl.regression.observations import checked_options, observe, observe_again
@@ -85,7 +81,7 @@ def regress(
         else observe_again(design, kind, held_out, missing, options, weights)
     )
     rough = approximate(kind, rows, design.formula.response)
-    defaults = default_priors(kind, rough.reduction, design.has_intercept, rough.level)
+    defaults = default_priors(kind, rows, rough, design.has_intercept)
     names, by_rows = tuple(kind.coefficient_names(design.names)), reads_batches(sampler)
     sampling = {
         "sampler": sampler,
@@ -97,7 +93,7 @@ def regress(
     with jax.enable_x64(True):
         unit = float(defaults.unit[0])
         covariances, priors = covariance_priors(
-            design, kind, rows.groups, rows.weights, unit, priors
+            design, kind, rows.groups, rows.outcomes, unit, priors
         )
         chosen = with_user_priors(defaults, priors, design, kind)
         specification = Specification(kind, rows, rough, chosen, names)
@@ -116,10 +112,9 @@ def regress(
         for each in covariances:
             texts, fixed = texts | each.descriptions(), fixed | each.fixed
         texts = {name: texts[name] for name in (*names, *points.table.index, *texts)}
-        centring = centring_advice(design, source.table())
         checked = with_sd_priors(chosen, covariances, points.evidence)
-        conflicts = find_conflicts(checked, points.evidence, texts, seed, centring)
-        notes += weighty_defaults(chosen, points.evidence, names, centring)
+        conflicts = find_conflicts(checked, points.evidence, texts, seed)
+        notes += weighty_defaults(chosen, points.evidence, names)
     # The comparison is saved and plotted with a site for each term. Its notes are the fit's.
     by_term = with_samples(posterior, split(posterior.samples, names))
     for doubt in (*conflicts, *points.doubts):

@@ -15,6 +15,7 @@ from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.regression.formula.checks import check_terms, require_few_for_dot
 from langevin_ppl.regression.formula.design import Columns, Design, learn_design
 from langevin_ppl.regression.formula.evaluation import (
+    as_numbers,
     require_known_labels,
     warn_of_undefined_comparisons,
 )
@@ -48,6 +49,8 @@ from langevin_ppl.text import escaped
 
 # What . stands for until the table has been read. No cleaned name starts with a space.
 _STAND_INS = (" a", " b")
+# On a log scale this is a factor of 5e21, beyond which the smaller rows round to nothing.
+_WIDEST_OFFSET = 50
 
 
 def observe(
@@ -65,12 +68,31 @@ def observe(
         require_known_labels(formula.factors[name], columns)
         warn_of_undefined_comparisons(formula.factors[name], columns)
     require_groups_not_measurements(formula, columns)
-    design = learn_groupings(learn_design(formula, columns, rows), columns, rows)
+    counts = np.ones(len(rows)) if weights is None else columns[weights].to_numpy(float)
+    if (trials := family.support.trials(Design(formula), columns, rows)) is not None:
+        counts = counts * trials
+    design = learn_groupings(learn_design(formula, columns, rows, counts), columns, rows)
     for remark in design.remarks:
         logging.getLogger(__name__).warning(remark)
     numbers = _numbers(design, family, columns, rows, weights)
     require_fit_for(family.for_design(design), design)
+    _check_offsets(design, family, columns, rows)
     return design, numbers, Source.of(formula, columns, kept, num_dropped, weights)
+
+
+def _check_offsets(design: Design, family: Family, columns: Columns, rows: pd.Index) -> None:
+    """Catch an exposure that lacks its log."""
+    for name in () if family.link.has_units else design.formula.offsets:
+        values = as_numbers(design.value(name, columns), name, rows)
+        text = (
+            f"{name!r} runs from {values.min():g} to {values.max():g}, and is added to the "
+            f"{family.link.scale} as it is. For an exposure, write offset(log{name[6:]})."
+        )
+        if np.ptp(values) > _WIDEST_OFFSET:
+            raise InputError(text)
+        is_count = values.min() > 0 and not (values % 1).any()  # A log is hardly ever whole.
+        if is_count and family.link.name == "log":
+            warnings.warn(text, LangevinWarning, stacklevel=4)
 
 
 def observe_again(
@@ -154,7 +176,11 @@ def predictor_columns(
             f"new_levels={new_levels!r} is unknown. Choose from {listing(NEW_LEVELS)}."
         )
     formula = design.formula
-    needed = pick_columns(table, formula.columns([*formula.predictors, *formula.offsets]))
+    wanted = formula.columns([*formula.predictors, *formula.offsets])
+    if new_levels == "zero":  # A typical group has no slopes of its own.
+        common = formula.columns([*replace(formula, groups=()).predictors, *formula.offsets])
+        wanted = [x for x in wanted if x in common or match_column(x, list(table)) is not None]
+    needed = pick_columns(table, wanted)
     names, absent = formula.columns(formula.grouped_by), absent_groups(design, table)
     if absent and new_levels == "error":
         raise InputError(
@@ -162,22 +188,24 @@ def predictor_columns(
             f"{listing(table, 20)}. {NEW_LEVEL_ADVICE}"
         )
     is_used = among(formula.used_columns)
+    spare = [column for column in table if not is_used(column)]
     for name in absent:
-        close = nearest_column(name, (column for column in table if not is_used(column)))
-        if close and _has_a_fitted_group(design, table[close]):
-            warnings.warn(
-                f"The table has {close!r} but no column {name!r}, so no row is in a fitted group. "
-                f"If {close!r} names the groups, rename it.",
-                LangevinWarning,
-                stacklevel=2,
+        close = nearest_column(name, spare)
+        for column in (x for x in spare if _names_groups(design, table[x], x == close)):
+            raise InputError(
+                f"The table has {column!r} but no column {name!r}, so no row would be in a fitted "
+                f"group. If {column!r} names the groups, rename it. If not, leave it out."
             )
     columns = {**needed, **pick_columns(table, [name for name in names if name not in absent])}
     return columns, complete_rows(columns if new_levels == "error" else needed, len(table))
 
 
-def _has_a_fitted_group(design: Design, column: pd.Series) -> bool:
-    found = set(map(label_text, column.dropna().astype(object)))
-    return any(found.intersection(x) for grouping in design.groupings for x in grouping.labels)
+def _names_groups(design: Design, column: pd.Series, has_like_name: bool) -> bool:
+    """Numbers match the ids of groups by chance, so they need a like name too."""
+    found = set(map(label_text, column.dropna().drop_duplicates().astype(object)))
+    known = found & {x for each in design.groupings for labels in each.labels for x in labels}
+    is_text = pd.to_numeric(pd.Series(list(found), dtype=object), errors="coerce").isna().any()
+    return bool(known or is_text) if has_like_name else is_text and 2 * len(known) > len(found)
 
 
 def absent_groups(design: Design, table: pd.DataFrame) -> list[str]:

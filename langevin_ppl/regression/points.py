@@ -94,10 +94,13 @@ def why_no_mle(rough: Approximation, names: Sequence[str], interpolates: bool) -
     if reduction.num_rows - rough.freedom == len(names):
         return None
     if dependent := list(itertools.compress(names, reduction.dependent_columns())):
+        remedy = "Remove a redundant term."
+        if any(x.startswith(("cr(", "cs(", "cc(")) and "constraints" not in x for x in dependent):
+            remedy = "A cubic spline holds a constant of its own: give it constraints='center'."
         return (
             f"the data do not identify {listing(dependent)}, whose "
             "columns are all zero or repeat one another, so there the posterior leans on the "
-            "priors. Remove a redundant term."
+            f"priors. {remedy}"
         )
     return None
 

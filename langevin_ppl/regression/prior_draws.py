@@ -20,7 +20,7 @@ from langevin_ppl.regression.formula.groupings import Grouping
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.program import Specification
 from langevin_ppl.regression.model.whitening import CoefficientPrior
-from langevin_ppl.regression.multilevel.fitting import Fitted
+from langevin_ppl.regression.multilevel.fitting import Fitted, as_written
 from langevin_ppl.regression.points import Optima
 
 _FEWEST_DRAWS = 100
@@ -46,19 +46,20 @@ def fit_priors(
             "With prior_only, every prior must be one that can be drawn from, and an improper one "
             "cannot. Replace it with a wide proper one."
         ) from None
-    rng, effects = np.random.default_rng(seed), {}
+    rng, effects = np.random.default_rng(seed), []
     flat = {site: x.ravel() for site, x in samples.items()}
     for grouping, each in pairs:
         fixed = {name: np.full(math.prod(shape), value) for name, value in each.fixed.items()}
         noise = rng.normal(size=(math.prod(shape), grouping.num_levels, len(each.effects)))
         drawn = noise @ each.roots(flat | fixed).swapaxes(1, 2)
-        effects[grouping.name] = drawn.reshape(*shape, *drawn.shape[1:])
+        effects.append(drawn.reshape(*shape, *drawn.shape[1:]))
     posterior = _as_posterior(samples, specification.names, seed)
+    posterior, by_name = as_written(posterior, list(covariances), effects)
     table, conclusion = posterior.diagnosis.table, "No MAP or MLE is sought from the priors alone."
     none = pd.DataFrame(np.nan, table.index, ["map", "mle"])
     evidence = pd.DataFrame(columns=["estimate", "standard_error"], dtype=float)
     comparison = Comparison(table[["mean", "sd"]], (), None, False, conclusion, (), posterior)
-    return Fitted(posterior, Optima([], none, evidence, [], []), comparison, effects)
+    return Fitted(posterior, Optima([], none, evidence, [], []), comparison, by_name)
 
 
 def _draw(

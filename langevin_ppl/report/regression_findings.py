@@ -47,7 +47,7 @@ def findings(fit: RegressionFit, rows: np.ndarray) -> Section:
         )
     elif names := _chosen_variables(fit):
         table = fit._source.table().iloc[rows]
-        blocks += [*_curves(fit, rows, table, names), *_effects(fit, table, names)]
+        blocks += [*_curves(fit, rows, table, names), *_effects(fit, rows, table, names)]
     return Section("Findings", blocks)
 
 
@@ -83,18 +83,21 @@ def _are_coefficients(fit: RegressionFit) -> bool:
     return not fit._family.link.scale and is_additive and all(plain)
 
 
-def _effects(fit: RegressionFit, table: pd.DataFrame, names: list[str]) -> list[Block]:
+def _effects(
+    fit: RegressionFit, rows: np.ndarray, table: pd.DataFrame, names: list[str]
+) -> list[Block]:
     if _are_coefficients(fit):
         return []
     design, mixture, tails, parts = fit._design, fit._mixture(), tail_probabilities(0.9), []
+    trials = fit._observations.trials
+    counts = np.ones(len(rows)) if trials is None else trials[rows]
     for name in names:
         known = effects.category_values(design, name, table[name])
         if known is not None and not 1 < len(known) <= MOST_LABELS:
             continue
         with suppress(InputError):  # A step has no slope, and its curve shows it.
-            ones = np.ones(len(table))
             part = effects.average_effects(
-                design, mixture, table, ones, table[name], [], None, "error", tails
+                design, mixture, table, counts, table[name], [], None, "error", tails
             )
             parts.append(part.set_axis([_effect_name(name, known, key, fit) for key in part.index]))
     if not parts:

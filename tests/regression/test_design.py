@@ -173,7 +173,7 @@ def test_a_bad_formula_says_what_to_do(formula, message):
         ({}, {"priors": {"x": "Normal(0, -1)"}}, "valid"),
         ({}, {"priors": {"x": "print(1)"}}, "Choose from Normal"),
         ({}, {"priors": {"x": 3.0}}, "offset"),
-        ({}, {"priors": {"sigma": "Normal(0, 1)"}}, "is positive"),
+        ({}, {"priors": {"sigma": "Normal(1, 1)"}}, "is positive"),
     ],
 )
 def test_bad_data_and_options_say_what_to_do(changes, options, message):

@@ -177,7 +177,9 @@ def test_the_models_refuse_bad_arguments(arguments, options, message):
 def test_the_whitening_is_a_bijection_with_the_stated_jacobian(float64):
     rng = np.random.default_rng(0)
     others = ((np.array([2]), dist.HalfNormal(2.0)), (np.array([3]), dist.Laplace()))
-    priors = Priors(np.array([0, 5.0, -2, 1]), np.ones(4), np.arange(1.0, 5), np.ones(1), others)
+    mixing, scale = np.eye(4) + np.outer([1, 0, 0, 0], [0, 5.0, -2, 1]), np.arange(1.0, 5)
+    inverse, first = np.linalg.inv(mixing), np.zeros(1, int)
+    priors = Priors(mixing, inverse, np.ones(4), scale, scale, first, np.ones(1), others)
     axes = principal_axes(priors, np.triu(rng.normal(size=(4, 4))), rng.normal(size=4))
 
     @jax.jit
@@ -190,6 +192,6 @@ def test_the_whitening_is_a_bijection_with_the_stated_jacobian(float64):
     w, back, slopes, log_jacobian, log_prior = map(np.asarray, both_ways(u := rng.normal(size=4)))
     np.testing.assert_allclose(back, u)
     assert log_jacobian == pytest.approx(np.linalg.slogdet(slopes)[1])
-    normal = stats.norm.logpdf([w[0] + priors.center @ w, w[1]], 1, [1, 2]).sum()
+    normal = stats.norm.logpdf(mixing[:2] @ w, 1, [1, 2]).sum()
     rest = stats.halfnorm.logpdf(w[2], scale=2) + stats.laplace.logpdf(w[3])
     assert log_prior == pytest.approx(normal + rest)

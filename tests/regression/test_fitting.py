@@ -1,3 +1,4 @@
+import re
 import warnings
 
 import jax
@@ -11,17 +12,22 @@ from scipy import stats
 
 from langevin_ppl import ULA, LangevinWarning, compare_estimates, regress
 from langevin_ppl.regression import exact_posterior
+from langevin_ppl.regression.model.conflict import weighty_defaults
+from langevin_ppl.regression.model.priors import Priors
 
 
 def gaussian_truth(X, y):
     """Means and SDs under the default priors: the conjugate posterior, summed over sigma."""
-    sd, spreads = y.std(ddof=1), X.std(0, ddof=1)
+    sd = y.std(ddof=1)
     design = np.column_stack([np.ones(len(y)), X])
     uncentre = np.eye(design.shape[1])
-    uncentre[0, 1:] = -X.mean(0)
+    variances, axes = np.linalg.eigh(np.corrcoef(X.T))
+    variances[variances < 1e-12] = 1  # Directions that no row informs.
+    uncentre[1:, 1:] = axes / np.sqrt(variances) / X.std(0, ddof=1)[:, None]
+    uncentre[0, 1:] = -X.mean(0) @ uncentre[1:, 1:]
     prior = {
         "prior_mean": np.eye(design.shape[1])[0] * y.mean(),
-        "prior_covariance": (2.5 * sd / np.append(1, spreads)) ** 2,
+        "prior_covariance": (2.5 * sd) ** 2,
     }
     sigmas = sd * np.geomspace(1e-4, 20, 500)
     parts = [exact_posterior(design @ uncentre, y, sigma=sigma, **prior) for sigma in sigmas]
@@ -64,8 +70,8 @@ def test_the_fit_prints_all_that_a_reader_needs(fit):
         for part in (
             "333 rows; 11",
             "species = Adelie",
-            "Normal(0, 143.6)",
             "Computation: OK",
+            "Normal(4207, 2013)",
             "MAP is",
         ):
             assert part in text
@@ -123,11 +129,12 @@ def test_a_prior_in_conflict_with_the_data_warns(fit, penguins):
     assert calm.priors["island[T.Dream]"] == calm.priors["island[T.Torgersen]"] == "Normal(0, 300)"
 
 
-def test_default_priors_that_are_not_weak_are_pointed_out(fit, penguins):
+def test_default_priors_that_are_not_weak_are_pointed_out(fit):
     assert not fit.notes
-    raw = regress("body_mass_g ~ year * sex + bill_depth_mm", penguins)
-    assert "center(year)" in raw.notes[0]
-    assert not regress("body_mass_g ~ center(year) * sex + bill_depth_mm", penguins).notes
+    evidence = pd.DataFrame({"standard_error": [0.1, 2.0]}, ["x", "z"])
+    priors = Priors(*[np.eye(2)] * 2, np.zeros(2), np.ones(2), np.ones(2), np.zeros(0), np.ones(1))
+    (note,) = weighty_defaults(priors, evidence, ["x", "z"])
+    assert "little about 'z'," in note
 
 
 def test_raw_longley():
@@ -170,8 +177,9 @@ def test_a_bounded_prior_with_known_noise_is_a_truncated_normal():
 def test_separated_labels_have_a_posterior_and_no_mle():
     x = np.linspace(-1, 1, 40)
     fit = regress("y ~ x", {"x": x, "y": np.where(x > 0, "yes", "no")}, family="bernoulli")
-    a, b = np.meshgrid(np.linspace(-5, 5, 201), np.linspace(-2, 28, 301))
-    logs = stats.norm.logpdf(a, 0, 2.5) + stats.norm.logpdf(b, 0, 2.5 / x.std(ddof=1))
+    a, b = np.meshgrid(np.linspace(-10, 10, 201), np.linspace(-2, 78, 301))
+    sds = [float(re.match(r"Normal\(0, ([\d.]+)", text)[1]) for text in fit.priors.values()]
+    logs = stats.norm.logpdf(a, 0, sds[0]) + stats.norm.logpdf(b, 0, sds[1])
     logs -= sum(np.logaddexp(0, -np.sign(each) * (a + b * each)) for each in x)
     mean = np.array([np.average(each, weights=np.exp(logs)) for each in (a, b)])
     squares = np.array([np.average(each**2, weights=np.exp(logs)) for each in (a, b)])

@@ -231,7 +231,7 @@ def test_a_new_label_that_looks_like_a_fitted_one_is_named(new_levels):
 def test_a_misnamed_column_of_groups_is_named():
     design = build("y ~ plots + (1 | plot)", TABLE.rename(columns={"g": "plot", "x": "plots"}))[0]
     new_rows(design, {"plots": [1.0], "plot_size": [2.5]}, "sample")
-    with pytest.warns(LangevinWarning, match="has 'Plot_ID' but no column 'plot'"):
+    with pytest.raises(InputError, match="has 'Plot_ID' but no column 'plot'"):
         new_rows(design, {"plots": [1.0], "Plot_ID": [TABLE["g"][0]]}, "sample")
 
 
@@ -263,7 +263,7 @@ def test_an_unseen_level_of_a_slope_is_refused_even_for_a_new_group():
         ("y ~ (1 | g)", {"target_ess": 1e12}, "of memory"),
         ("y ~ (1 | g)", {"num_chains": 0}, "num_chains"),
         ("y ~ (1 | g)", {"priors": {"sd(x|g)": 1}}, r"Choose from 'sd\(Intercept\|g\)'"),
-        ("y ~ (1 | g)", {"priors": {"sd": "Normal(0, 1)"}}, "is positive"),
+        ("y ~ (1 | g)", {"priors": {"sd": "Normal(1, 1)"}}, "is positive"),
         ("y ~ (x | g)", {"priors": {"cor": "Normal(0, 1)"}}, r"LKJ\(1\)"),
         (
             "y ~ (x + z | g)",

@@ -9,8 +9,8 @@ from scipy import linalg, optimize, special, stats
 
 from langevin_ppl.density import LogDensity
 from langevin_ppl.regression.model.covariances import covariance_priors
+from langevin_ppl.regression.model.default_priors import default_priors
 from langevin_ppl.regression.model.families import find_family
-from langevin_ppl.regression.model.priors import default_priors
 from langevin_ppl.regression.model.program import Specification, approximate
 from langevin_ppl.regression.multilevel.checks import doubts_about
 from langevin_ppl.regression.multilevel.equations import Equations, sparse_design
@@ -30,7 +30,7 @@ def model_of(formula, family="gaussian", weights=None):
     design, rows, _ = observe(formula, TABLE, family, "drop", ReadOptions(), weights)
     family = family.for_design(design)
     rough = approximate(family, rows, "y")
-    priors = default_priors(family, rough.reduction, True, rough.level)
+    priors = default_priors(family, rows, rough, True)
     covariances, _ = covariance_priors(design, family, rows.groups, rows.weights, 1.0, None)
     names = tuple(family.coefficient_names(design.names))
     return Multilevel(
@@ -49,8 +49,7 @@ def dense_designs(model):
 
 def plain_log_density(program, values):
     model, data, priors = program.model, program.model.fixed.data, program.model.fixed.priors
-    shifted = values["coefficients"].copy()
-    shifted[0] += shifted @ priors.center
+    shifted = priors.mixing @ values["coefficients"]
     total, covariances = stats.norm(priors.loc, priors.scale).logpdf(shifted).sum(), []
     for each, (_, count) in zip(model.covariances, model.shapes, strict=True):
         sds, matrix = np.array([values[x] for x in each.sd_names]), np.eye(len(each.effects))

@@ -6,15 +6,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from langevin_ppl import (
-    InputError,
-    LangevinWarning,
-    compare_models,
-    load,
-    regress,
-    save,
-    write_report,
-)
+from langevin_ppl import InputError, compare_models, load, regress, save, write_report
 
 FORMULA = "body_mass_g ~ flipper_length_mm + species + sex"
 
@@ -37,10 +29,12 @@ def test_the_priors_alone(penguins, fit, tmp_path):
     prior = regress(FORMULA, penguins, prior_only=True, priors={"sex": dist.HalfNormal(100.0)})
     table, draws = penguins.dropna(), prior.draws
     mass = table["body_mass_g"]
-    assert follows(
-        draws["flipper_length_mm"],
-        stats.norm(0, 2.5 * mass.std() / table["flipper_length_mm"].std()),
-    )
+    # Given the slope of sex, the others explain the rest of it, and their own 2.5 SDs a direction.
+    X = pd.get_dummies(table[["flipper_length_mm", "species", "sex"]], drop_first=True)
+    slopes = np.stack([draws[name].ravel() for name in prior.terms[1:]])
+    directions = np.linalg.qr((X := X.to_numpy(float) - X.to_numpy(float).mean(0))[:, :3])[0]
+    sizes = directions.T @ X @ slopes / np.sqrt(len(X) - 1)
+    assert all(follows(each, stats.norm(0, 2.5 * mass.std())) for each in sizes)
     assert follows(draws["sex[T.male]"], stats.halfnorm(0, 100))
     assert follows(draws["sigma"], stats.expon(0, mass.std()))
     assert follows(prior.predict_draws().mean(axis=2), stats.norm(mass.mean(), 2.5 * mass.std()))
@@ -96,12 +90,11 @@ def test_a_share_of_zeros_needs_a_prior_below_one():
             )
 
 
-def test_a_square_of_years_is_told_to_centre_them():
-    year = np.repeat(np.arange(1990, 2020), 3)
-    table = {"year": year, "y": np.random.default_rng(0).normal(0.02 * (year - 2005) ** 2)}
-    with pytest.warns(LangevinWarning) as caught:
-        regress("y ~ year + I(year**2)", table)
-    assert all("center(year)" in str(x.message) and "units" not in str(x.message) for x in caught)
-    centred = regress("y ~ center(year) + I(center(year)**2)", table)
-    rows = centred.summary().loc[centred.terms]
-    assert not centred.conflicts and (np.abs(rows["map"] - rows["mle"]) < 0.1 * rows["sd"]).all()
+def test_priors_are_named_and_written_as_in_brms():
+    table = {"period": np.arange(30) % 3, "g": np.arange(30) % 5, "y": np.arange(30.0) % 7}
+    priors = {"sd": "student_t(3, 0, 2.5)", "period": "normal(0, 7)", "sigma": "normal(0, 2)"}
+    fit = regress("y ~ C(period) + (1 | g)", table, priors=priors, prior_only=True)
+    assert sorted(list(fit.priors.values())[1:]) == [
+        *("HalfNormal(2)", "HalfStudentT(3, 2.5)", "Normal(0, 7)", "Normal(0, 7)")
+    ]
+    assert follows(2 * stats.t(3, 0, 2.5).cdf(fit.draws["sd(Intercept|g)"]) - 1, stats.uniform)

@@ -8,8 +8,8 @@ from statsmodels.genmod.families import Gaussian, Poisson
 
 from langevin_ppl.optimize.search.oracle import Oracle
 from langevin_ppl.regression import points
+from langevin_ppl.regression.model.default_priors import default_priors
 from langevin_ppl.regression.model.families import find_family
-from langevin_ppl.regression.model.priors import default_priors
 from langevin_ppl.regression.model.program import Specification, approximate
 from langevin_ppl.regression.model.sparse_rows import SparseRows, cheapest_form
 from langevin_ppl.regression.observations import checked_options, observe
@@ -29,7 +29,7 @@ def optima(table, name):
     family = find_family(name)
     design, rows, _ = observe("y ~ x + g", table, family, "drop", checked_options(None))
     rough = approximate(family, rows, "y")
-    priors = default_priors(family, rough.reduction, True, rough.level)
+    priors = default_priors(family, rows, rough, True)
     specification = Specification(family, rows, rough, priors, tuple(design.names))
     return points.find_points(specification, priors, seed=0)
 

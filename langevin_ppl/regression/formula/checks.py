@@ -36,6 +36,8 @@ def check_terms(formula: Formula) -> None:
     for node in walk(list(formula.factors.values())):
         if isinstance(node, Call) and node.lacks_brackets:
             _warn(f"In {node.text[:80]!r}, &, | and ~ apply before the comparison. {LOGIC_ADVICE}")
+        if isinstance(node, Call) and str(node.function).startswith("contr."):
+            _require_no_count(node)
     for term in filter(formula.is_offset, losses.absent):
         inside = term.name.removeprefix("offset(")[:-1]
         negated = f"-{inside}" if " " not in inside else f"-({inside})"
@@ -56,6 +58,14 @@ def check_terms(formula: Formula) -> None:
                 f"before it, so '- {term.name}' does nothing. For a difference, write I(a - b)."
             )
             break
+
+
+def _require_no_count(coding: Call) -> None:
+    if any(type(x) in (int, float) for x in (*coding.arguments, *coding.keywords.values())):
+        raise InputError(
+            f"In R, a number in {coding.text!r} counts levels, and here it would name one. Write "
+            f"{coding.function} alone, or Treatment('level') to name the reference level."
+        )
 
 
 def require_few_for_dot(num_named: int, width: int) -> None:

@@ -23,8 +23,8 @@ from langevin_ppl.regression.formula.evaluation import (
     evaluate,
     holds_labels,
 )
-from langevin_ppl.regression.formula.expressions import Column
-from langevin_ppl.regression.formula.functions import Category
+from langevin_ppl.regression.formula.expressions import Column, walk
+from langevin_ppl.regression.formula.functions import STATEFUL, Category
 from langevin_ppl.regression.formula.groupings import Grouping
 from langevin_ppl.regression.formula.parser import Formula
 from langevin_ppl.regression.formula.terms import INTERCEPT, Term
@@ -34,7 +34,7 @@ from langevin_ppl.tables.names import describe_rows, listing, warn_of_alike_labe
 
 # A category with more levels than this, and nearly one for each row, is an identifier.
 _FEW_LEVELS = 50
-_BLOCK_CELLS = 1_000_000
+_BLOCK_CELLS = _MOST_REPEATS = 1_000_000
 _ONE = Factor("1", eval_method="literal")
 
 Columns = Mapping[str, pd.Series]
@@ -141,7 +141,8 @@ class Design:
         return value
 
     def _materialize(self, columns: Columns, rows: pd.Index) -> tuple[Any, dict[str, list[str]]]:
-        values = {name: self._encoded(name, columns, rows) for name in self.formula.predictors}
+        factors = replace(self.formula, groups=()).predictors
+        values = {name: self._encoded(name, columns, rows) for name in factors}
         # Every factor is a lookup of a value computed above, so formulaic evaluates nothing.
         terms = [
             [Factor(name, eval_method="lookup") for name in term.factors] or [_ONE]
@@ -207,9 +208,16 @@ def levels_of(value: Any) -> list[str]:
     return list(dict.fromkeys(map(label_text, labels_of(value)[1] if given is None else given)))
 
 
-def learn_design(formula: Formula, columns: Columns, rows: pd.Index) -> Design:
-    """Learn levels and transforms from complete rows, and refuse a design that is too large."""
+def learn_design(
+    formula: Formula, columns: Columns, rows: pd.Index, counts: np.ndarray | None = None
+) -> Design:
+    """Learn levels and transforms from complete rows, and refuse a design that is too large.
+
+    A transform learns from each row as often as its count says.
+    """
     design = Design(formula, states=_learn_calendar(formula, columns))
+    if counts is not None and (counts != 1).any():
+        _learn_from_repeats(design, columns, counts)
     widths = {}
     for name in formula.predictors:
         value = design.value(name, columns)
@@ -231,6 +239,18 @@ def learn_design(formula: Formula, columns: Columns, rows: pd.Index) -> Design:
     for terms in (formula.terms, *(group.terms for group in formula.groups)):
         require_affordable(terms, widths, design.levels, len(rows))
     return with_terms(design, columns, rows)
+
+
+def _learn_from_repeats(design: Design, columns: Columns, counts: np.ndarray) -> None:
+    formula, share = design.formula, min(_MOST_REPEATS / max(counts.sum(), 1), 1)
+    for name, tree in formula.factors.items():
+        if any(getattr(node, "function", "") in STATEFUL for node in walk(tree)):
+            evaluate(tree, columns, dict(design.states))  # So that an error names each row once.
+            # A row of no trials stays, since a spline must reach it.
+            picks = np.repeat(np.arange(len(counts)), np.ceil(counts * share).clip(1).astype(int))
+            evaluate(
+                tree, {x: columns[x].iloc[picks] for x in formula.columns([name])}, design.states
+            )
 
 
 def with_terms(design: Design, columns: Columns, rows: pd.Index) -> Design:

@@ -1,6 +1,7 @@
 """The value of an expression's tree on the columns of a table."""
 
 import ast
+import inspect
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -65,15 +66,37 @@ def _apply(
         if any(isinstance(each, pd.Series) for each in (*arguments[1:], *keywords.values())):
             raise InputError(f"In {call.text!r}, give {function} one column, and then its options.")
         _require_small_basis(call, arguments, keywords)
-        state = states.setdefault(call.text, {})
-        if function == "poly" and not state:
-            _require_enough_values(call, values, *arguments[1:], **keywords)
-        transform = functions.STATEFUL[str(function)]
-        return transform(values, *arguments[1:], **keywords, _state=state)
+        return _stateful(call, values, arguments[1:], keywords, states)
     numbers = [as_numbers(argument, call.text, rows, finite=False) for argument in arguments]
     if isinstance(function, str):
         return functions.ELEMENTWISE[function][0](*numbers)
     return functions.ARITHMETIC[function](*numbers)
+
+
+def _stateful(
+    call: Call,
+    values: np.ndarray,
+    options: list[Any],
+    keywords: dict[str, Any],
+    states: dict[str, Any],
+) -> Any:
+    transform, is_new = functions.STATEFUL[str(call.function)], call.text not in states
+    given = inspect.signature(transform).bind(values, *options, **keywords).arguments
+    state = states.setdefault(call.text, {})
+    if is_new and call.function == "poly":
+        _require_enough_values(call, values, *options, **keywords)
+        state |= {"first_power": 1} if given.get("raw") else {}
+    if call.function == "bs" and given.get("knots") is not None:
+        given["knots"] = np.sort(given["knots"], axis=None).tolist()
+    result = transform(given.pop(next(iter(given))), **given, _state=state)
+    if is_new and call.function == "bs" and state["knots"] != sorted(state["knots"]):
+        raise InputError(
+            f"{call.text!r} has a knot outside its range, {state['lower_bound']:g} to "
+            f"{state['upper_bound']:g}. Remove that knot, or widen lower_bound and upper_bound."
+        )
+    if "first_power" in state:  # As in R, where formulaic would count the columns from 0.
+        return dict(enumerate(result.T, state["first_power"]))
+    return result
 
 
 def as_days(value: Any, states: dict[str, Any]) -> Any:
@@ -208,9 +231,11 @@ def as_numbers(values: Any, text: str, rows: pd.Index, *, finite: bool = True) -
         raise InputError(f"{text!r} needs one column of numbers, and was given several.")
     if finite and not np.isfinite(numbers).all():
         bad = np.broadcast_to(~np.isfinite(numbers), len(rows))
+        remedy = ", or use another transform, such as log1p."
+        if text.startswith("offset("):
+            remedy = ": one with no exposure tells nothing of a rate."
         raise InputError(
             f"{text!r} is infinite or undefined in {describe_rows(rows[bad])}, as the log of zero "
-            "or of a negative number is. Correct or remove those rows, or use another transform, "
-            "such as log1p."
+            f"or of a negative number is. Correct or remove those rows{remedy}"
         )
     return numbers

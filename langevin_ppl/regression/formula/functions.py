@@ -67,6 +67,10 @@ EQUIVALENTS = {
     **dict.fromkeys(
         ("s", "ns"), "For a smooth curve, write bs(x, df=5) or cr(x, df=5, constraints='center')."
     ),
+    **dict.fromkeys(
+        ("Surv", "censored"),
+        "For a constant hazard, fit the family 'poisson' to event ~ x + offset(log(time)).",
+    ),
     "relevel": "For another reference level, write C(g, Treatment('level')).",
     "ifelse": "Write where(condition, a, b).",
     "interaction": "Write a:b.",

@@ -181,7 +181,7 @@ def group_rows(
 ) -> tuple[GroupRows, ...]:
     """Each grouping's part in these rows: the slopes from `columns`, and the groups from `ids`.
 
-    Unless `new_levels` is "error", an id may be absent or blank, which is one more new level.
+    Unless `new_levels` is "error", each blank id is a new level, and an absent column is one.
     """
     return tuple(_rows_of(design, x, columns, ids, rows, new_levels) for x in design.groupings)
 
@@ -194,8 +194,6 @@ def _rows_of(
     rows: pd.Index,
     new_levels: str,
 ) -> GroupRows:
-    pairs = zip(_terms_of(design, grouping.name), grouping.terms, strict=True)
-    values = [replace(_part(design, x), terms=terms).matrix(columns, rows) for x, terms in pairs]
     positions, labels = zip(*(_or_blank(design, x, ids, rows) for x in grouping.by), strict=True)
     kinds, members = combinations(positions)
     given = [each[column] for each, column in zip(labels, members.T, strict=True)]
@@ -215,7 +213,31 @@ def _rows_of(
         seeds = np.zeros(len(codes), np.uint64)
         seeds[unseen] = [_seed(grouping.name, *name) for name in names]
         seeds = seeds[kinds]
-    return GroupRows(grouping.name, codes[kinds].astype(np.int32), np.hstack(values), seeds)
+        if all(name in ids for name in design.formula.columns(grouping.by)):
+            # Rows that lack an id are not known to share a group.
+            blank = np.flatnonzero(np.any([at == 0 for at in positions], axis=0))
+            seeds[blank] = [_seed(grouping.name, "row", rows[at], at) for at in blank]
+    values = _varying(design, grouping, columns, rows, (codes != UNKNOWN).any())
+    return GroupRows(grouping.name, codes[kinds].astype(np.int32), values, seeds)
+
+
+def _varying(
+    design: Design, grouping: Grouping, columns: Columns, rows: pd.Index, are_fitted: bool
+) -> np.ndarray:
+    """What the effects multiply. Typical groups have no effects, and so need no column."""
+    parts = []
+    for term, names in zip(_terms_of(design, grouping.name), grouping.terms, strict=True):
+        lacking = [x for x in design.formula.columns(_slopes(term)) if x not in columns]
+        if lacking and are_fitted:
+            raise InputError(
+                f"The table has no column {lacking[0]!r}, whose effect varies between the fitted "
+                f"groups of {grouping.name!r}. Add it, or leave out the groups for a typical one."
+            )
+        part = replace(_part(design, term), terms=names)
+        parts.append(
+            np.zeros((len(rows), len(part.names))) if lacking else part.matrix(columns, rows)
+        )
+    return np.hstack(parts)
 
 
 def _warn_of_slips(grouping: Grouping, unseen: list[np.ndarray]) -> None:
@@ -253,7 +275,7 @@ def _positions(given: np.ndarray, labels: list[str]) -> np.ndarray:
     return positions
 
 
-def _seed(*texts: str) -> int:
+def _seed(*texts: object) -> int:
     return int.from_bytes(
         hashlib.blake2b(repr(tuple(map(str, texts))).encode(), digest_size=8).digest()
     )

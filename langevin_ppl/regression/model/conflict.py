@@ -11,9 +11,6 @@ from scipy import special
 
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.diagnostics.thresholds import PRIOR_CONFLICT
-from langevin_ppl.regression.formula.design import Design
-from langevin_ppl.regression.formula.expressions import walk
-from langevin_ppl.regression.formula.functions import STATEFUL
 from langevin_ppl.regression.model.compiled import compiled
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.tables.names import listing
@@ -23,14 +20,13 @@ _MOST_NAMED = 5
 
 
 def find_conflicts(
-    priors: Priors, evidence: pd.DataFrame, texts: Mapping[str, str], seed: int, centring: str = ""
+    priors: Priors, evidence: pd.DataFrame, texts: Mapping[str, str], seed: int
 ) -> list[str]:
     """A sentence for each parameter whose estimate the prior would hardly ever have produced.
 
     `evidence` has the `estimate` and `standard_error` that the data give without those priors.
-    `centring` is the advice, if any, for a default prior that conflicts.
     """
-    normal = dict(zip(texts, zip(priors.loc, priors.scale, strict=True), strict=False))
+    normal = dict(zip(texts, zip(priors.loc, priors.sds, strict=True), strict=False))
     for position in priors.centred_intercepts:
         del normal[list(texts)[position]]  # Its default sits on the mean of the response.
     sentences = []
@@ -44,55 +40,31 @@ def find_conflicts(
             continue
         below = np.mean(special.ndtr((estimate - centres) / spread))
         if 2 * min(below, 1 - below) < PRIOR_CONFLICT:
-            remedy = (prior is None and centring) or "Check the units, or give a wider prior."
             sentences.append(
                 f"The prior and the data conflict for {name!r}: the prior is {texts[name]}, and "
                 f"the data say {to_scale(estimate, error)} ± {to_scale(error, error)}. The "
-                f"posterior is a compromise that neither supports. {remedy}"
+                "posterior is a compromise that neither supports. Check the units, or give a wider "
+                "prior."
             )
     if len(sentences) > _MOST_NAMED:
         sentences[_MOST_NAMED:] = [f"{len(sentences) - _MOST_NAMED} more priors conflict as well."]
     return sentences
 
 
-def weighty_defaults(
-    priors: Priors, evidence: pd.DataFrame, names: Sequence[str], centring: str = ""
-) -> list[str]:
+def weighty_defaults(priors: Priors, evidence: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """A remark if default priors are not weak: when they hold a fifth of a term's precision."""
     errors = evidence["standard_error"].reindex(names).to_numpy()
     weighty = [
         name
-        for name, error, scale in zip(names, errors, priors.scale, strict=True)
+        for name, error, scale in zip(names, errors, priors.sds, strict=True)
         if error > scale / 2 and name not in priors.chosen and not name.startswith("Intercept")
     ]
     if not weighty:
         return []
     return [
         f"The data alone say little about {listing(weighty, 3)}, so the default priors weigh on "
-        f"the result. {centring or 'Consider priors of your own.'}"
+        "the result. Consider priors of your own."
     ]
-
-
-def centring_advice(design: Design, table: pd.DataFrame) -> str:
-    """For columns far from zero in a power or an interaction, whose terms nearly repeat others."""
-    uses: dict[str, int] = {}
-    for term in design.formula.terms:
-        for factor in term.factors:
-            tree = design.formula.factors[factor]
-            if not any(getattr(node, "function", "") in (*STATEFUL, "C") for node in walk(tree)):
-                for name in design.formula.columns([factor]):
-                    uses[name] = uses.get(name, 0) + len(term.factors)
-    numbers = {
-        x: table[x] for x, count in uses.items() if count > 1 and table[x].dtype.kind in "iuf"
-    }
-    far = [name for name, x in numbers.items() if abs(x.mean()) > 2 * x.std()]
-    if not far:
-        return ""
-    name = far[0] if far[0].isidentifier() else f"`{far[0]}`"
-    return (
-        f"The terms in {listing(far, 3)} nearly repeat one another, since its values are far from "
-        f"zero. Write center({name}) in place of {name} throughout the formula."
-    )
 
 
 def prior_draws(prior: dist.Distribution, position: int, seed: int) -> Any:

@@ -18,7 +18,8 @@ from langevin_ppl.regression.formula.groupings import Grouping, runs
 from langevin_ppl.regression.model.conflict import prior_draws
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.prior_text import describe, number_text
-from langevin_ppl.regression.model.priors import WIDTH, checked_prior, find_target
+from langevin_ppl.regression.model.priors import WIDTH, checked_prior, find_target, unit_triangle
+from langevin_ppl.regression.model.reduction import reduce_rows
 from langevin_ppl.tables.names import listing
 
 # A little more than uniform, which keeps the mode of a correlation away from ±1.
@@ -32,8 +33,10 @@ class Covariance:
     Attributes:
         effects: Their names, such as "Intercept".
         scales: Those of the default half-Normal priors of the SDs.
-        concentrations: That of the LKJ prior on each block's correlations.
+        concentrations: That of the LKJ prior on each block's correlations, or 0 until set.
         chosen: The user's priors or fixed values, by the name of the SD.
+        basis: If the priors are for centred columns, the map from their effects to those of the
+            columns as written. The model is fitted to the first, and reports the second.
     """
 
     grouping: str
@@ -42,12 +45,14 @@ class Covariance:
     scales: np.ndarray = field(default_factory=lambda: np.zeros(0))
     concentrations: tuple[float, ...] = ()
     chosen: dict[str, Any] = field(default_factory=dict)
+    basis: np.ndarray | None = None
 
     @classmethod
     def of(cls, grouping: Grouping, family: Family) -> "Covariance":
         """Each linear predictor of the family has effects of its own."""
         effects = tuple(family.coefficient_names(grouping.columns))
-        return cls(grouping.name, effects, tuple(runs(grouping.blocks * family.num_predictors)))
+        blocks = tuple(runs(grouping.blocks * family.num_predictors))
+        return cls(grouping.name, effects, blocks, concentrations=(0.0,) * len(blocks))
 
     @property
     def sd_names(self) -> list[str]:
@@ -95,7 +100,37 @@ class Covariance:
         }
         for name, block, *_ in self.pairs():
             texts[name] = f"LKJ({number_text(self.concentrations[block])})"
-        return texts
+        moved = self.moved_names
+        return {x: text + " at the predictors' means" * (x in moved) for x, text in texts.items()}
+
+    @property
+    def moved_names(self) -> list[str]:
+        """The SDs and correlations that are reported at another place than that of their prior."""
+        if self.basis is None:
+            return []
+        moved = np.count_nonzero(self.basis, axis=1) > 1
+        pairs = (name for name, _, column, row in self.pairs() if moved[column] or moved[row])
+        return [*itertools.compress(self.sd_names, moved), *pairs]
+
+    def centred(self, rows: GroupRows) -> GroupRows:
+        """The rows that the model is fitted to."""
+        width = rows.values.shape[1]
+        if self.basis is None:
+            return rows
+        return replace(rows, values=rows.values @ self.basis[:width, :width])
+
+    def as_written(self, effects: Any) -> Any:
+        """From fitted effects, on the last axis, to those of the columns as they were written."""
+        return effects if self.basis is None else effects @ self.basis.T
+
+    def reported(self, roots: Any) -> dict[str, Any]:
+        """The SDs and correlations, from roots of the fitted covariance. In NumPy and in JAX."""
+        rows = self.as_written(roots.swapaxes(-1, -2))
+        sds = (rows**2).sum(-2) ** 0.5
+        values = {name: sds[..., at] for at, name in enumerate(self.sd_names)}
+        for name, _, j, i in self.pairs():
+            values[name] = (rows[..., i] * rows[..., j]).sum(-1) / (sds[..., i] * sds[..., j])
+        return values
 
     def roots(self, draws: Mapping[str, np.ndarray]) -> np.ndarray:
         """A square root of the covariance for each of the flat draws, `[draw, effect, effect]`."""
@@ -117,20 +152,42 @@ def covariance_priors(
     given: Any,
 ) -> tuple[list[Covariance], Any]:
     """Each grouping's covariance with its priors, and the rest of the `given` priors."""
-    covariances = []
-    for grouping, own in zip(design.groupings, rows, strict=True):
-        means = np.average(own.values, 0, weights)
-        spreads = np.sqrt(np.average((own.values - means) ** 2, 0, weights))
+    covariances = [Covariance.of(grouping, family) for grouping in design.groupings]
+    covariances, rest = _with_given(covariances, given, [*design.terms, *design.names])
+    for at, (each, own) in enumerate(zip(covariances, rows, strict=True)):
+        if not (each.chosen or any(each.concentrations)):  # The user's apply at x = 0.
+            each = replace(each, basis=_centring(each, own.values, weights))
+        values = each.centred(own).values
+        means = np.average(values, 0, weights)
+        spreads = np.sqrt(np.average((values - means) ** 2, 0, weights))
         moments = np.tile([means, spreads], family.num_predictors)
-        covariances.append(_with_defaults(Covariance.of(grouping, family), *moments, unit=unit))
-    return _with_given(covariances, given, [*design.terms, *design.names]) if rows else ([], given)
+        covariances[at] = _with_defaults(each, *moments, unit=unit)
+    return covariances, rest
+
+
+def _centring(
+    covariance: Covariance, values: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray | None:
+    """Gram and Schmidt's map, which takes from each correlated column what those before explain.
+
+    What is left does not depend on where a predictor's zero lies.
+    """
+    width = values.shape[1]
+    basis = np.eye(width)
+    for block in (x for x in covariance.blocks if x.start + 1 < x.stop <= width):
+        root = reduce_rows(values[:, block], values[:, 0], weights).root
+        is_new = np.abs(np.diag(root)) > 1e-13 * np.linalg.norm(root, axis=0)
+        root[np.abs(root) < 1e-13 * np.linalg.norm(root, axis=0)] = 0
+        basis[block, block] = unit_triangle(np.where(is_new[:, None], root, np.eye(len(root))))[1]
+    is_same = np.count_nonzero(basis) == width
+    return None if is_same else np.kron(np.eye(len(covariance.effects) // width), basis)
 
 
 def _with_defaults(covariance: Covariance, means: Any, spreads: Any, *, unit: float) -> Covariance:
     """HalfNormal(2.5 s_y / s_x) for each SD, as wide as the prior of a coefficient.
 
-    The intercept is taken at x = 0, so beside correlated slopes it also gets what they could add
-    on the way there. A slope that has no intercept to absorb its mean is scaled about zero.
+    An intercept that is taken at x = 0 beside correlated slopes also gets what they could add on
+    the way there. A slope that has no intercept to absorb its mean is scaled about zero.
     """
     sizes = np.hypot(means, spreads)
     is_constant = spreads <= 1e-13 * sizes
@@ -140,7 +197,7 @@ def _with_defaults(covariance: Covariance, means: Any, spreads: Any, *, unit: fl
             slopes = block.start + np.flatnonzero(~is_constant[block])
             scales[slopes] = 1 / spreads[slopes]
             scales[block.start] *= math.hypot(1, *(means[slopes] / spreads[slopes]))
-    concentrations = (_CONCENTRATION,) * len(covariance.blocks)
+    concentrations = tuple(x or _CONCENTRATION for x in covariance.concentrations)
     return replace(covariance, scales=WIDTH * unit * scales, concentrations=concentrations)
 
 
@@ -151,7 +208,7 @@ def _with_given(
 
     "sd" and "cor" stand for all of them, unless one of the `others` has that name.
     """
-    if not isinstance(given, Mapping):
+    if not (covariances and isinstance(given, Mapping)):
         return list(covariances), given
     targets = {name: [name] for each in covariances for name in each.names}
     for kind in {"sd", "cor"}.difference(others):

@@ -151,7 +151,7 @@ def _at_least_poisson(mean: float, variance: float) -> float:
 
 
 def _gap_prior(unit: Any) -> dist.Distribution:
-    return dist.Exponential(0.4)
+    return dist.Exponential(0.4 / unit)
 
 
 _SIGMA = {"sigma": lambda unit: dist.Exponential(1 / unit)}

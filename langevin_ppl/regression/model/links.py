@@ -17,7 +17,7 @@ class Link:
 
     Attributes:
         log_slope: The log of the size of the function's derivative.
-        level: The intercept's prior mean, given the mean response and the offsets.
+        level: The intercept's prior mean, given the mean response, the offsets and their shares.
         scale: What a coefficient is an effect on, such as "log odds", where that needs saying.
         ratio: What the exponential of a coefficient is called, if it is a ratio.
         natural: In JAX, from eta to what likelihoods take: the log of a positive mean, or the log
@@ -29,15 +29,15 @@ class Link:
     function: Callable[[Any], Any]
     inverse: Callable[[Any], Any]
     log_slope: Callable[[Any], Any]
-    level: Callable[[float, np.ndarray], Any]
+    level: Callable[[float, np.ndarray, np.ndarray], Any]
     scale: str = ""
     ratio: str = ""
     natural: Callable[[Any], Any] = lambda eta: eta
     has_units: bool = False
 
 
-def _even_odds(mean: float, offset: np.ndarray) -> Any:
-    return -offset.mean()
+def _even_odds(mean: float, offset: np.ndarray, shares: np.ndarray) -> Any:
+    return -offset @ shares
 
 
 def _positive(values: Any) -> Any:
@@ -58,7 +58,7 @@ IDENTITY = Link(
     np.asarray,
     np.asarray,
     log_slope=np.zeros_like,
-    level=lambda mean, offset: mean - offset.mean(),
+    level=lambda mean, offset, shares: mean - offset @ shares,
     has_units=True,
 )
 LOG = Link(
@@ -66,7 +66,7 @@ LOG = Link(
     np.log,
     np.exp,
     log_slope=lambda y: -np.log(y),
-    level=lambda mean, offset: math.log(mean) - special.logsumexp(offset, b=1 / len(offset)),
+    level=lambda mean, offset, shares: math.log(mean) - special.logsumexp(offset, b=shares),
     scale="log",
     ratio="ratio of means",
 )
@@ -77,7 +77,7 @@ INVERSE = Link(
     np.reciprocal,
     lambda eta: 1 / _positive(eta),
     log_slope=lambda y: -2 * np.log(y),
-    level=lambda mean, offset: 1 / mean - offset.mean(),
+    level=lambda mean, offset, shares: 1 / mean - offset @ shares,
     scale="reciprocal",
     natural=lambda eta: -jnp.log(eta),
     has_units=True,
@@ -105,7 +105,7 @@ CLOGLOG = Link(
     lambda y: np.log(-np.log1p(-y)),
     lambda eta: -np.expm1(-np.exp(np.minimum(eta, 300))),
     log_slope=lambda y: -np.log((y - 1) * np.log1p(-y)),
-    level=lambda mean, offset: -special.logsumexp(offset, b=1 / len(offset)),
+    level=lambda mean, offset, shares: -special.logsumexp(offset, b=shares),
     scale="cloglog of the chance",
     ratio="hazard ratio",
     natural=_cloglog_log_odds,

@@ -13,7 +13,29 @@ from langevin_ppl.errors import InputError
 _NAMES = (
     *("Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform", "TruncatedNormal"),
     *("HalfNormal", "HalfCauchy", "Exponential", "Gamma", "InverseGamma", "LogNormal", "Beta"),
+    "HalfStudentT",
 )
+
+
+class HalfStudentT(dist.FoldedDistribution):
+    """The size of a Student-t about zero, which is brms's usual prior for an SD."""
+
+    pytree_data_fields = ("df", "scale")
+
+    def __init__(self, df: float, scale: float = 1.0) -> None:
+        if not (df > 0 and scale > 0):
+            raise ValueError("df and scale must be positive")
+        self.df, self.scale = df, scale
+        super().__init__(dist.StudentT(df, 0.0, scale))
+
+
+def folded(prior: dist.Distribution) -> dist.Distribution:
+    """For a positive parameter, a prior that is symmetric about zero means its half, as in Stan."""
+    if type(prior) not in (dist.Normal, dist.Cauchy, dist.StudentT) or prior.loc != 0:
+        return prior
+    if isinstance(prior, dist.StudentT):
+        return HalfStudentT(float(prior.df), float(prior.scale))
+    return (dist.HalfNormal if isinstance(prior, dist.Normal) else dist.HalfCauchy)(prior.scale)
 
 
 def parse_prior(text: str) -> Any:
@@ -23,7 +45,8 @@ def parse_prior(text: str) -> Any:
     try:
         if call is None:
             return float(text)
-        family = getattr(dist, known[re.sub("[-_]", "", call[1].lower())])
+        name = known[re.sub("[-_]", "", call[1].lower())]
+        family = HalfStudentT if name == "HalfStudentT" else getattr(dist, name)
         pairs = [part.rpartition("=") for part in call[2].split(",") if part.strip()]
         keywords = {key.strip(): float(number) for key, _, number in pairs if key}
         return family(*(float(number) for key, _, number in pairs if not key), **keywords)

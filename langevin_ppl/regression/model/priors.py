@@ -1,19 +1,18 @@
-"""Weakly informative priors scaled to the data, and the user's replacements for them."""
+"""The priors of a regression, and the user's replacements for the defaults."""
 
 import difflib
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
+from scipy import linalg
 
 from langevin_ppl.errors import InputError, require_positive
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.model.families import Family
-from langevin_ppl.regression.model.prior_text import describe, number_text, parse_prior
-from langevin_ppl.regression.model.reduction import Reduction
+from langevin_ppl.regression.model.prior_text import describe, folded, number_text, parse_prior
 from langevin_ppl.tables.names import listing
 
 WIDTH = 2.5
@@ -22,65 +21,55 @@ SLOPES = "slopes"
 
 @dataclass(frozen=True, eq=False)
 class Priors:
-    """Independent priors on the coefficients, with the intercept taken at `center`.
+    """Independent priors on the entries of `mixing @ coefficients`.
 
     Attributes:
-        center: The predictors' means, or zeros if the prior is on the intercept as reported.
-            With several linear predictors, it has a row for each.
-        loc: With `scale`, a Normal prior for each coefficient.
-        unit: s_y, by which the default priors are scaled, as an array of one.
+        mixing: With `unmixing`, its inverse. Its determinant is 1, and it leaves a coefficient
+            with the user's prior as it is.
+        loc: With `scale`, a Normal prior for each entry.
+        sds: That of each coefficient by itself, if its prior is Normal.
+        centred_intercepts: The positions of those whose prior is at the predictors' means.
+        unit: That of eta, by which the default priors are scaled, as an array of one.
         others: Priors that replace the Normal ones, each with the positions of its columns.
         auxiliary: Distributions or fixed values that replace the defaults of sigma and the like.
         chosen: For each parameter with the user's prior, that prior and the entry of it to use.
     """
 
-    center: np.ndarray
+    mixing: np.ndarray
+    unmixing: np.ndarray
     loc: np.ndarray
     scale: np.ndarray
+    sds: np.ndarray
+    centred_intercepts: np.ndarray
     unit: np.ndarray
     others: tuple[tuple[np.ndarray, dist.Distribution], ...] = ()
     auxiliary: dict[str, Any] = field(default_factory=dict)
     chosen: dict[str, tuple[Any, int]] = field(default_factory=dict)
 
     @property
-    def centred_intercepts(self) -> np.ndarray:
-        """The positions of the coefficients whose prior is taken at the predictors' means."""
-        return np.flatnonzero(np.atleast_2d(self.center).any(axis=1)) * self.center.shape[-1]
-
-    @property
     def fixed(self) -> dict[str, float]:
         return {name: x for name, x in self.auxiliary.items() if isinstance(x, float)}
 
 
-def default_priors(
-    family: Family, reduction: Reduction, has_intercept: bool, level: float
-) -> Priors:
-    """Normal(0, 2.5 s_y / s_x) coefficients, where s_y is the spread of link(y), or else 1.
+def unit_triangle(root: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`mixing`, `unmixing` and `scale`, from a triangular root of a Normal's precision."""
+    mixing = root / np.diag(root)[:, None]
+    return mixing, linalg.solve_triangular(mixing, np.eye(len(root))), 1 / np.abs(np.diag(root))
 
-    `level` is the linear predictor that fits the response on average. Spreads are taken about
-    the mean or, if there is no intercept to absorb it, about zero.
-    """
-    sets = family.num_predictors
-    width = len(reduction.root) // sets
-    root, rows = reduction.root[:width, :width], reduction.num_rows // sets
-    # With a first column of ones, the first row of the factor holds the means, the rest spreads.
-    first = int(has_intercept)
-    spreads = np.linalg.norm(root[first:], axis=0) / math.sqrt(rows - first)
-    sizes = np.linalg.norm(root, axis=0) / math.sqrt(rows)
-    spreads = np.where(spreads > 1e-13 * sizes, spreads, np.where(sizes > 0, sizes, 1))
-    if family.noise_scale is None and family.link.has_units:
-        unit = abs(level) or 1.0
-    elif family.noise_scale is None:
-        unit = 1.0 if has_intercept else math.hypot(1, level)
-    else:
-        squares = reduction.remainder + np.sum(reduction.target[first:] ** 2)
-        unit = math.sqrt(squares / (rows - first))
-    center, loc = np.zeros((2, len(root)))
-    if has_intercept:
-        center[1:] = root[0, 1:] / root[0, 0]
-        loc[0], spreads[0] = level, 1
-    loc, scale = np.tile([loc, WIDTH * unit / spreads], sets)
-    return Priors(np.tile(center, (sets, 1)) if sets > 1 else center, loc, scale, np.array([unit]))
+
+def _given(defaults: Priors, is_chosen: np.ndarray) -> Priors:
+    """The defaults given the chosen slopes. A chosen intercept tells nothing of the others."""
+    if not is_chosen.any():
+        return defaults
+    centred, count = defaults.centred_intercepts, np.count_nonzero(~is_chosen)
+    rows = np.delete(defaults.mixing / defaults.scale[:, None], centred[is_chosen[centred]], 0)
+    order, root = np.argsort(is_chosen, kind="stable"), np.eye(len(is_chosen))
+    root[:count] = np.linalg.qr(rows[:, order], mode="r")[:count]
+    back, (mixing, unmixing, scale) = np.argsort(order), unit_triangle(root)
+    mixing, unmixing = mixing[np.ix_(back, back)], unmixing[np.ix_(back, back)]
+    loc = mixing @ (defaults.unmixing @ defaults.loc)
+    kept = centred[~is_chosen[centred]]
+    return Priors(mixing, unmixing, loc, scale[back], defaults.sds, kept, defaults.unit)
 
 
 def with_user_priors(
@@ -98,7 +87,9 @@ def with_user_priors(
             _require_below_one(key, prior, family.auxiliary[key](1.0))
         chosen.update({name: (prior, position) for position, name in enumerate(targets[key])})
 
-    loc, scale = defaults.loc.copy(), defaults.scale.copy()
+    is_chosen = np.array([name in chosen for name in names])
+    rest = _given(defaults, is_chosen)
+    loc, scale = rest.loc.copy(), rest.scale.copy()
     others: dict[int, tuple[Any, list[int]]] = {}
     for column, name in enumerate(names):
         prior, position = chosen.get(name, (None, 0))
@@ -110,12 +101,11 @@ def with_user_priors(
     for prior, columns in others.values():
         if prior.batch_shape not in ((), (1,), (len(columns),)):
             raise InputError(f"Give {listing(names[c] for c in columns)} a prior each.")
-    centred = [name not in chosen for name in family.coefficient_names(["Intercept"])]
     return replace(
-        defaults,
-        center=defaults.center * np.reshape(centred, (*defaults.center.shape[:-1], 1)),
+        rest,
         loc=loc,
         scale=scale,
+        sds=np.where(is_chosen, scale, rest.sds),
         others=tuple((np.array(columns), prior) for prior, columns in others.values()),
         auxiliary={name: chosen[name][0] for name in family.auxiliary if name in chosen},
         chosen=chosen,
@@ -126,8 +116,20 @@ def _targets(design: Design, family: Family) -> dict[str, list[str]]:
     """Each name that a prior can be given for, to the parameters that it stands for."""
     sets = {SLOPES: design.names[design.has_intercept :]} if SLOPES not in design.terms else {}
     sets |= {name: [name] for name in design.names} | design.terms
+    for column, terms in _terms_by_column(design).items():
+        if len(terms) == 1 and column not in family.auxiliary:  # As period stands for C(period).
+            sets.setdefault(column, design.terms[terms[0]])
     own = {name: [name] for name in (*family.coefficient_names(design.names), *family.auxiliary)}
     return own | {key: family.coefficient_names(names) for key, names in sets.items() if names}
+
+
+def _terms_by_column(design: Design) -> dict[str, list[str]]:
+    """Each column of the table to the terms that are a category of it."""
+    found: dict[str, list[str]] = {}
+    for term in design.terms.keys() & design.levels.keys():
+        if len(columns := design.formula.columns([term])) == 1:
+            found.setdefault(columns[0], []).append(term)
+    return found
 
 
 def _precedence(key: str, targets: Mapping[str, list[str]], design: Design) -> tuple[int, bool]:
@@ -182,6 +184,7 @@ def checked_prior(key: str, prior: Any, count: int, is_auxiliary: bool) -> Any:
         value = np.asarray(vars(prior).get(name, 1.0), float)
         if np.isnan(value).any() or (name not in ("low", "high") and not np.all(constraint(value))):
             raise InputError(f"The prior for {key!r} has the invalid {name} {value}. Correct it.")
+    prior = folded(prior) if is_auxiliary else prior
     if is_auxiliary and not getattr(prior.support, "lower_bound", -1) >= 0:
         raise InputError(
             f"{key!r} is positive, and its prior {describe(prior)} is not. Give one such as "
@@ -193,12 +196,14 @@ def checked_prior(key: str, prior: Any, count: int, is_auxiliary: bool) -> Any:
 def descriptions(priors: Priors, design: Design, family: Family) -> dict[str, str]:
     """Each parameter's prior as text."""
     names = family.coefficient_names(design.names)
-    texts = {
-        name: f"Normal({number_text(loc)}, {number_text(scale)})"
-        for name, loc, scale in zip(names, priors.loc, priors.scale, strict=True)
-    }
+    slopes = sum(name not in priors.chosen for name in names) - len(priors.centred_intercepts)
+    endings = [", jointly" * (slopes > 1)] * len(names)
     for position in priors.centred_intercepts:
-        texts[names[position]] += " at the predictors' means"
+        endings[position] = " at the predictors' means"
+    texts = {
+        name: f"Normal({number_text(loc)}, {number_text(sd)}){ending}"
+        for name, loc, sd, ending in zip(names, priors.loc, priors.sds, endings, strict=True)
+    }
     for name, default in family.auxiliary.items():
         texts[name] = describe(default(float(priors.unit[0])))
     return texts | {name: describe(*choice) for name, choice in priors.chosen.items()}

@@ -61,6 +61,11 @@ class Observations:
         """The weights, or ones."""
         return np.ones(len(self.y)) if self.weights is None else self.weights
 
+    @property
+    def outcomes(self) -> np.ndarray:
+        """How many single responses each row stands for: its weight times any trials."""
+        return self.counts if self.trials is None else self.counts * self.trials
+
     def take(self, rows: slice | np.ndarray) -> "Observations":
         optional = (self.offset, self.trials, self.weights)
         offset, trials, weights = (None if x is None else x[rows] for x in optional)
@@ -108,12 +113,13 @@ def approximate(family: Family, data: Observations, response: str) -> Approximat
                 "Check the column, and remove any predictor that was computed from it."
             )
         return Approximation(reduction, float(np.average(y, weights=data.weights)), noise, freedom)
-    mean, variance, trials = family.support.moments(data.y, data.trials, data.counts)
-    level, information = (
-        family.link.level(mean, offset),
-        trials * family.information(mean, variance),
-    )
-    reduction = reduce_rows(data.X, np.full(len(data.y), level), data.weights)
+    if not data.outcomes.any():
+        raise InputError(f"The response {response!r} has no trials in any row. Check its columns.")
+    mean, variance = family.support.moments(data.y, data.counts, data.outcomes)
+    shares = np.ones(1) if data.offset is None else data.outcomes / data.outcomes.sum()
+    level, information = family.link.level(mean, offset, shares), family.information(mean, variance)
+    weights = data.weights if data.trials is None else data.outcomes
+    reduction = reduce_rows(data.X, np.full(len(data.y), level), weights)
     reduction = reduction.repeated(family.num_predictors)
     freedom = reduction.residual_sum_of_squares()[1]
     return Approximation(reduction, float(level), information**-0.5, freedom)

@@ -1,6 +1,7 @@
 """Reduce rows to sufficient statistics by QR, which does not square the condition number."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,16 +26,38 @@ class Reduction:
         root, target = np.kron(np.eye(count), self.root), np.tile(self.target, count)
         return Reduction(root, target, count * self.remainder, count * self.num_rows)
 
+    def first_of(self, count: int) -> "Reduction":
+        """The problem that was `repeated` so many times."""
+        if count == 1:
+            return self
+        width = len(self.root) // count
+        root, target = self.root[:width, :width], self.target[:width]
+        return Reduction(root, target, self.remainder / count, self.num_rows // count)
+
+    def spreads(self, has_intercept: bool) -> np.ndarray:
+        """Each column's SD, or its size if it is constant or there is no intercept."""
+        # With a first column of ones, the first row holds the means, and the rest spreads.
+        first, rows = int(has_intercept), max(self.num_rows, 2)
+        spreads = np.linalg.norm(self.root[first:], axis=0) / np.sqrt(rows - first)
+        sizes = np.linalg.norm(self.root, axis=0) / np.sqrt(rows)
+        return np.where(spreads > 1e-13 * sizes, spreads, np.where(sizes > 0, sizes, 1))
+
+    def null_directions(self) -> np.ndarray:
+        """As rows, the changes of the coefficients that change no fitted value."""
+        lengths = np.linalg.norm(self.root, axis=0)
+        return self._null_spaces[1] / np.where(lengths == 0, 1, lengths)
+
     def dependent_columns(self) -> np.ndarray:
         """Which columns take part in an exact linear dependence, whatever their units."""
-        return (np.abs(self._null_spaces()[1]) > 1e-6).any(axis=0)
+        return (np.abs(self._null_spaces[1]) > 1e-6).any(axis=0)
 
     def residual_sum_of_squares(self) -> tuple[float, int]:
         """That of least squares, and its degrees of freedom."""
-        unreachable = self._null_spaces()[0]
+        unreachable = self._null_spaces[0]
         rank = len(self.root) - unreachable.shape[1]
         return self.remainder + np.sum((self.target @ unreachable) ** 2), self.num_rows - rank
 
+    @cached_property
     def _null_spaces(self) -> tuple[np.ndarray, np.ndarray]:
         """The left one as columns and the right one as rows, with `root` in balanced units."""
         lengths = np.linalg.norm(self.root, axis=0)

@@ -79,14 +79,15 @@ class Support:
             return np.ones(len(rows))
         return _counts(tally.trials, f"trials of {name!r}", design, columns, rows)
 
-    def moments(self, y: np.ndarray, trials: Any, counts: np.ndarray) -> tuple[float, float, float]:
-        """The mean and variance of a row, or of a trial, and the trials in a row, roughly."""
+    def moments(
+        self, y: np.ndarray, counts: np.ndarray, outcomes: np.ndarray
+    ) -> tuple[float, float]:
+        """The mean of a row, or of a trial, and the variance of a row, roughly."""
         if self.has_levels:
-            return 0.5, 0.25, 1.0
-        total = counts.sum() if trials is None else counts @ trials
+            return 0.5, 0.25
         # Half an event keeps the level finite when there are none.
-        mean = (counts @ y + self.is_discrete / 2) / (total + self.is_discrete)
-        return mean, np.average((y - mean) ** 2, weights=counts), max(total, 1) / counts.sum()
+        mean = (counts @ y + self.is_discrete / 2) / (outcomes.sum() + self.is_discrete)
+        return mean, np.average((y - mean) ** 2, weights=counts)
 
 
 def _not_counts(y: np.ndarray) -> np.ndarray:
@@ -130,10 +131,19 @@ def _successes(tally: Tally, design: Design, columns: Columns, rows: pd.Index) -
     return successes
 
 
+def _declared(value: Any) -> list[str]:
+    """The levels of a response. On an ordered scale, those that nobody chose count too."""
+    given = value if isinstance(value, Category) else Category(value)
+    if given.levels is None and getattr(given.values.dtype, "ordered", False):
+        given = given._replace(levels=list(given.values.dtype.categories))
+    return levels_of(given)
+
+
 def _two_labels(family: str, name: str, value: Any) -> list[str]:
-    levels = levels_of(value)
+    levels = _declared(value)
+    levels = levels if len(levels) == 2 else levels_of(value)
     for pair in (["0", "1"], ["False", "True"]):
-        if set(levels) <= set(pair):
+        if set(levels) < set(pair):
             return pair
     if len(levels) != 2:
         remedy = (
@@ -157,7 +167,7 @@ def _two_labels(family: str, name: str, value: Any) -> list[str]:
 
 
 def _several_labels(family: str, name: str, value: Any) -> list[str]:
-    levels = levels_of(value)
+    levels = _declared(value)
     if not 2 <= len(levels) <= MOST_LEVELS:
         other = "" if holds_labels(value) else f" Or use {_families_for(np.asarray(value, float))}."
         raise InputError(

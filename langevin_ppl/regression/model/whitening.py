@@ -44,8 +44,7 @@ def principal_axes(priors: Priors, root: np.ndarray, target: np.ndarray) -> Like
     bounded = tuple(pair for pair in priors.others if pair[1].support is not constraints.real)
     held = [column for columns, _ in bounded for column in columns]
     free = np.setdiff1d(np.arange(len(root)), held)
-    sets = root.reshape(len(root), *priors.center.shape)
-    centred = (sets - sets[..., :1] * priors.center).reshape(root.shape)
+    centred = root @ priors.unmixing
     left, strengths, right = np.linalg.svd(centred[:, free] * priors.scale[free], False)
     rest = target - centred[:, free] @ priors.loc[free]
     return LikelihoodAxes(
@@ -53,17 +52,9 @@ def principal_axes(priors: Priors, root: np.ndarray, target: np.ndarray) -> Like
     )
 
 
-def _shift_intercept(values: Any, center: np.ndarray) -> Any:
-    """From the intercept at zero to the intercept at `center`, and back with −`center`."""
-    sets = values.reshape(*values.shape[:-1], *center.shape)
-    shifts = (sets * center).sum(-1, keepdims=True) * np.eye(1, center.shape[-1])[0]
-    return values + shifts.reshape(values.shape)
-
-
 def prior_rows(priors: Priors) -> tuple[np.ndarray, np.ndarray]:
     """A root and a target, for the Normal priors as exp(−|target − root · w|² / 2)."""
-    shifted = _shift_intercept(np.eye(len(priors.loc)), priors.center)
-    return (shifted / priors.scale).T, priors.loc / priors.scale
+    return priors.mixing / priors.scale[:, None], priors.loc / priors.scale
 
 
 def _near_prior_mean(prior: dist.Distribution) -> transforms.Transform:
@@ -102,10 +93,10 @@ class _CoefficientMap(transforms.Transform):
         noise = u[..., free] if held else u
         along = self._mean(held) + self.sigma * jax.lax.rsqrt(self.variances) * noise
         values = self.priors.loc[free] + self.priors.scale[free] * (along @ self.axes.directions.T)
-        return _shift_intercept(self._joined(values, held), -self.priors.center)
+        return self._joined(values, held) @ self.priors.unmixing.T
 
     def _inverse(self, w: Any) -> Any:
-        free, values = self.axes.free, _shift_intercept(w, self.priors.center)
+        free, values = self.axes.free, jnp.asarray(w) @ self.priors.mixing.T
         scaled = (values[..., free] - self.priors.loc[free]) / self.priors.scale[free]
         mean = self._mean([values[..., columns] for columns, _ in self.maps])
         noise = (scaled @ self.axes.directions - mean) * jnp.sqrt(self.variances) / self.sigma
@@ -158,7 +149,7 @@ class CoefficientPrior(dist.Distribution):
         super().__init__(event_shape=priors.loc.shape, validate_args=False)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Any:
-        priors, values = self.priors, _shift_intercept(value, self.priors.center)
+        priors, values = self.priors, jnp.asarray(value) @ self.priors.mixing.T
         terms = dist.Normal(priors.loc, priors.scale, validate_args=False).log_prob(values)
         for columns, prior in priors.others:
             terms = terms.at[..., columns].set(prior.log_prob(values[..., columns]))
@@ -171,7 +162,7 @@ class CoefficientPrior(dist.Distribution):
         for own, (columns, prior) in zip(keys, priors.others, strict=True):
             draws = prior.expand(columns.shape).sample(own, sample_shape)
             values = values.at[..., columns].set(draws)
-        return _shift_intercept(values, -priors.center)
+        return values @ priors.unmixing.T
 
 
 class RecentredPrior(dist.Distribution):

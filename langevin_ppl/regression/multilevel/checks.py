@@ -77,7 +77,7 @@ def doubts_about(model: Multilevel) -> list[str]:
     doubts = [_repetition(model, at) for at, columns in enumerate(model.repeated) if columns]
     support = fixed.family.support
     are_labels = support.is_binary or support.has_levels or support.has_trials
-    outcomes = data.counts.sum() if data.trials is None else data.counts @ data.trials
+    outcomes = data.outcomes.sum()
     triples = list(zip(model.groupings, model.covariances, data.groups, strict=True))
     for grouping, covariance, rows in triples:
         name, width = grouping.name, len(grouping.columns)

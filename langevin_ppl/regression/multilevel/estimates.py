@@ -71,7 +71,7 @@ def _root_and_prior(
     """The root, the reported values and their log prior, at the next of the `free` coordinates."""
     typical, scales = jnp.asarray(np.linalg.norm(guess, axis=1)), jnp.asarray(covariance.scales)
     angles, widths = jnp.asarray(np.arcsin(partial_correlations(guess))), jnp.asarray(errors)
-    sds, values, terms = [], [], []
+    sds, terms = [], []
     for at in range(len(covariance.effects)):
         sd = prior = covariance.sd_prior(at, scales)
         if isinstance(prior, dist.Distribution):
@@ -83,17 +83,16 @@ def _root_and_prior(
                 onto = biject_to(prior.support)
                 sd = onto(jnp.nan_to_num(onto.inv(typical[at]), posinf=0, neginf=0) + next(free))
                 terms.append(prior.log_prob(sd))
-            values.append(jnp.abs(sd))
         sds.append(sd)
 
     def partial(pair: tuple[str, int, int, int], middle: Any, reach: Any) -> tuple[Any, Any]:
         _, block, j, i = pair
         angle = angles[i, j] + jnp.hypot(widths[i], widths[j]) * jnp.cos(angles[i, j]) * next(free)
-        values.append(jnp.sign(sds[i] * sds[j]) * (middle + reach * jnp.sin(angle)))
         terms.append((covariance.concentrations[block] - 1) * jnp.log(jnp.cos(angle) ** 2))
         return jnp.sin(angle), jnp.cos(angle)
 
     root = jnp.stack(sds)[:, None] * correlation_root(covariance, partial)
+    values = [x for name, x in covariance.reported(root).items() if name not in covariance.fixed]
     return root, values, sum(terms, 0.0)
 
 
@@ -217,16 +216,18 @@ class Search:
         if outcome not in ("converged", "boundary"):
             table[:], edges = np.nan, {}
         estimate = point_estimate(self.program.model, kind, table, outcome, message, -value)
-        return Found(estimate, table, ended, self.laplace.effects(values.roots), edges)
+        modes = zip(self.program.model.covariances, self.laplace.effects(values.roots), strict=True)
+        return Found(estimate, table, ended, [each.as_written(x) for each, x in modes], edges)
 
     def _edges(self, estimates: pd.Series) -> dict[str, float]:
         """The parameters at an end of their range, with that end. The correlations of an effect
         whose SD is zero have no value."""
         edges: dict[str, float] = {}
         pilot = self.program.pilot
-        for each, root, shape in zip(
+        for each, fitted, shape in zip(
             self.program.model.covariances, pilot.roots, pilot.shapes, strict=True
         ):
+            root = each.as_written(fitted.T).T
             small = _AT_EDGE * np.linalg.norm(root, axis=1) * shape.errors
             pairs = zip(each.sd_names, small, strict=True)
             edges |= {name: 0.0 for name, limit in pairs if estimates.get(name, np.inf) < limit}

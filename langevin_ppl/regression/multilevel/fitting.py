@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from langevin_ppl.diagnostics.statistics import describe
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.inference.results.posterior import Posterior
@@ -65,6 +66,9 @@ def fit_multilevel(
             "SGLD cannot fit group terms, since a batch of rows leaves most groups out. Leave "
             "sampler out."
         )
+    pairs = zip(covariances, specification.data.groups, strict=True)
+    centred = replace(specification.data, groups=tuple(each.centred(x) for each, x in pairs))
+    specification = replace(specification, data=centred)
     model = Multilevel(specification, design.groupings, covariances)
     require_identified(model, design.formula.response)
     plan = checked_plan(model, options)
@@ -83,7 +87,7 @@ def fit_multilevel(
         require_noise(model, program.pilot.noise, design.formula.response)
         posterior, draws = sample_with_effects(program, plan, options)
         points, found = find_group_points(program, neutral if has_chosen else None)
-    effects = {each.name: x for each, x in zip(design.groupings, draws, strict=True)}
+    posterior, effects = as_written(posterior, covariances, draws)
     comparison = compare_group_points(
         model, posterior, effects, (points, found), held_out, plan.seed
     )
@@ -91,14 +95,31 @@ def fit_multilevel(
     return Fitted(posterior, points, comparison, effects)
 
 
+@np.errstate(all="ignore")
+def as_written(
+    posterior: Posterior, covariances: list[Covariance], draws: list[np.ndarray]
+) -> tuple[Posterior, dict[str, np.ndarray]]:
+    """The SDs, correlations and effects of the columns as written, from those of centred ones."""
+    samples, diagnosis, effects = dict(posterior.samples), posterior.diagnosis, {}
+    table = diagnosis.table.copy()
+    for each, own in zip(covariances, draws, strict=True):
+        effects[each.grouping] = each.as_written(own)
+        if names := each.moved_names:
+            values = each.reported(each.roots({x: samples[x].ravel() for x in each.names}))
+            for name in names:
+                samples[name] = values[name].reshape(own.shape[:2])
+                row = pd.Series(describe(samples[name][:, diagnosis.burn_in :])._asdict())
+                table.loc[name] = row.reindex(table.columns).fillna(table.loc[name])
+    diagnosis = replace(diagnosis, samples=samples, table=table)
+    return replace(posterior, samples=samples, diagnosis=diagnosis), effects
+
+
 def with_sd_priors(priors: Priors, covariances: list[Covariance], evidence: pd.DataFrame) -> Priors:
     """The priors, with those of the SDs that might conflict with the `evidence` as chosen."""
     chosen = dict(priors.chosen)
     for each in covariances:
         for at, name in enumerate(each.sd_names):
-            if (
-                name in each.chosen
-                or evidence["estimate"].get(name, 0) > _SURPRISING * each.scales[at]
-            ):
+            is_large = evidence["estimate"].get(name, 0) > _SURPRISING * each.scales[at]
+            if name in each.chosen or (is_large and name not in each.moved_names):
                 chosen[name] = (each.sd_prior(at, each.scales), 0)
     return replace(priors, chosen=chosen)

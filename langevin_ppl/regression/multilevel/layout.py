@@ -66,8 +66,8 @@ class Multilevel:
         for own, grouping, rows in zip(found, self.groupings, data.groups, strict=True):
             for name, x in zip(grouping.columns, rows.values.T, strict=True):
                 if grouping.num_levels <= width and x.any():
-                    Z = sparse.csr_array((x * data.counts, (rows.codes, np.arange(len(x)))))
-                    explained = np.sum((Z @ data.X @ inverse) ** 2) / (data.counts @ x**2)
+                    Z = sparse.csr_array((x * data.outcomes, (rows.codes, np.arange(len(x)))))
+                    explained = np.sum((Z @ data.X @ inverse) ** 2) / (data.outcomes @ x**2)
                     own += [name] * bool(explained > 1 - 1e-7)
         return found
 

@@ -1,6 +1,7 @@
 """The expected response along one predictor, and the data as they would be along it alone."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,7 +54,7 @@ def curve_of(
             values = values.clip(column.min(), column.max()).drop_duplicates().sort_values()
         grid, x, shown = values.to_numpy(), column.to_numpy(), np.ones(len(column), bool)
     fitted = np.atleast_3d(mixture.means(data.eta(mixture.sites))).mean(axis=1)
-    rows, shares = _representatives(fitted[:, -1])
+    rows, shares = _representatives(fitted[:, -1], data.trials)
     place = np.repeat(np.arange(len(grid)), len(rows))
     copies = table.iloc[np.tile(rows, len(grid))]
     population = Population(design, mixture, copies, place, np.tile(shares, len(grid)))
@@ -65,20 +66,22 @@ def curve_of(
     return _with_data(curve, mixture.family, data.take(shown), fitted[shown], is_dates)
 
 
-def _representatives(fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _representatives(fitted: np.ndarray, trials: Any) -> tuple[np.ndarray, np.ndarray]:
     """The middle row of each run of similar fitted values, and the share that it stands for.
 
     A few high rows can carry much of a mean, so runs are short where the values are far apart.
     """
     order = np.argsort(fitted, kind="stable")
+    shares = np.ones(len(order)) if trials is None else trials[order] + 1e-9
+    shares /= shares.sum()
     if len(order) <= _ROWS_AVERAGED:
-        return order, np.full(len(order), 1 / len(order))
+        return order, shares
     rises = np.nan_to_num((fitted[order] - fitted[order[0]]) / (np.ptp(fitted) or 1))
     places = (rises + np.arange(len(order)) / len(order)) / 2
     _, starts, counts = np.unique(
         (places * _ROWS_AVERAGED).astype(int), return_index=True, return_counts=True
     )
-    return order[starts + counts // 2], counts / len(order)
+    return order[starts + counts // 2], np.add.reduceat(shares, starts)
 
 
 def _with_data(

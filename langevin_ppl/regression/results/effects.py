@@ -28,7 +28,7 @@ from langevin_ppl.regression.observations import (
     read_new_rows,
     take_rows,
 )
-from langevin_ppl.regression.results.prediction import rows_of, within_splines
+from langevin_ppl.regression.results.prediction import rows_of, trials_of, within_splines
 from langevin_ppl.regression.results.predictive import Mixture
 from langevin_ppl.tables.columns import holds_dates, label_text
 from langevin_ppl.tables.names import describe_rows, listing, match_column
@@ -264,6 +264,7 @@ def weight_names(source: Source | None) -> list[str]:
 
 def rows_to_average(
     design: Design,
+    family: Family,
     source: Source | None,
     fitted: Observations,
     data: Any,
@@ -271,7 +272,10 @@ def rows_to_average(
     new_levels: str,
     read_options: Any,
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """The fitted rows or those of `data`, complete and with the columns `by`, and their weights."""
+    """The fitted rows or those of `data`, complete and with the columns `by`, and their weights.
+
+    A row counts once for each of its trials, if it gives them.
+    """
     if data is None:
         remedy = "Give the table again, as data= or on the command line."
         if source is None or not source.columns:
@@ -281,11 +285,14 @@ def rows_to_average(
         table = source.table()
         for name, column in pick_columns(table, by).items():
             table[name] = column.array  # Under the user's spelling.
-        return table, fitted.counts
+        return table[fitted.outcomes > 0], fitted.outcomes[fitted.outcomes > 0]
     weights = weight_names(source)
     table = read_new_rows(design, data, checked_options(read_options), [*by, *weights])
     weights = [name for name in weights if match_column(name, list(table)) is not None]
     columns, complete = predictor_columns(design, table, new_levels)
+    trials = trials_of(design, family, table)
+    trials = np.ones(len(table)) if trials is None or np.isnan(trials).all() else trials
+    complete &= ~np.isnan(trials)
     others = pick_columns(table, [*by, *weights])
     complete = within_splines(
         design, columns, complete & complete_rows(others, len(table)), table.index
@@ -299,6 +306,7 @@ def rows_to_average(
     arrays = {name: x.array for name, x in take_rows({**others, **columns}, complete).items()}
     table = pd.DataFrame(arrays, table.index[complete], copy=False)
     counts = checked_weights(table[weights[0]], weights[0]) if weights else np.ones(len(table))
+    counts = counts * (trials[complete] if trials[complete].any() else 1)
     return table[counts > 0], counts[counts > 0]
 
 

@@ -49,7 +49,7 @@ def rows_of(
     (columns, complete), supposed = predictor_columns(design, table, new_levels), supposed or {}
     complete = within_splines(design, {**columns, **supposed}, complete, table.index)
     y = _responses(design, family, table) if with_y else np.full(len(table), np.nan)
-    trials = _trials(design, family, table)
+    trials = trials_of(design, family, table)
     for block in blocks(len(table), len(design.names)):
         if (chosen := complete[block]).any():
             part, changes = (
@@ -161,7 +161,7 @@ def _responses(design: Design, family: Family, table: pd.DataFrame) -> np.ndarra
     return _where_known(table, names, partial(family.support.encode, family.name, design))
 
 
-def _trials(design: Design, family: Family, table: pd.DataFrame) -> np.ndarray | None:
+def trials_of(design: Design, family: Family, table: pd.DataFrame) -> np.ndarray | None:
     if not family.support.has_trials:
         return None
     tally = tally_of(design.formula.factors[design.formula.response])
@@ -186,8 +186,9 @@ def within_splines(
 ) -> np.ndarray:
     """The `complete` rows, less those outside the range of a spline, which get a warning."""
     for call, low, high in spline_ranges(design):
-        if not complete.any():
-            break
+        reads = (node.name for node in walk(call) if isinstance(node, Column))
+        if not (complete.any() and all(name in columns for name in reads)):
+            continue
         inner = evaluate(call.arguments[0], take_rows(columns, complete), design.states)
         values = as_numbers(as_days(inner, design.states), call.text, rows[complete])
         if (outside := (values < low) | (values > high)).any():

@@ -29,6 +29,8 @@ def r_squared_draws(mixture: Mixture, data: Observations) -> np.ndarray:
         for sums, part in zip(moments, (means - centre, y[block, None] - means), strict=True):
             sums += weights[block] @ part, weights[block] @ part**2
     explained, residual = (moments[:, 1] - moments[:, 0] ** 2).clip(0)
+    if data.trials is not None:  # The trials of a row differ too, as they would in single rows.
+        residual += weights @ (y * (1 - y))
     return explained / (explained + residual)
 
 

@@ -1,0 +1,116 @@
+"""Default priors, which depend on the predictors only through the space that they span.
+
+The slopes have Zellner's g-prior: Normal(0, 2.5 units) on each orthonormal direction of the centred
+design. So no shift, scale or coding of a predictor changes what the priors say of a prediction.
+"""
+
+import math
+
+import numpy as np
+import scipy
+from scipy import linalg, special
+
+from langevin_ppl.regression.model.families import Family
+from langevin_ppl.regression.model.priors import WIDTH, Priors, unit_triangle
+from langevin_ppl.regression.model.program import Approximation, Observations
+from langevin_ppl.regression.model.reduction import Reduction
+
+# Wider priors than this only sharpen the walls of a separated response's posterior.
+_LARGEST_UNIT = 20.0
+
+
+def default_priors(
+    family: Family, data: Observations, rough: Approximation, has_intercept: bool
+) -> Priors:
+    """Spreads are taken about the mean or, if there is no intercept to absorb it, about zero."""
+    sets, level = family.num_predictors, rough.level * has_intercept
+    root = _prior_root(rough.reduction.first_of(sets), has_intercept)
+    if family.noise_scale is not None:
+        unit = _spread_of_target(rough.reduction, has_intercept)
+    elif family.support.labels is not None:
+        unit = math.hypot(1, rough.level - level)
+        for hits, trials in _yes_or_no(family, data):
+            unit = max(unit, _unit_of_log_odds(data, hits, trials, root, level))
+    else:
+        least = abs(rough.level) if family.link.has_units else math.hypot(1, rough.level - level)
+        unit = max(least, _spread_of_link(family, data, level) / WIDTH) or 1.0
+    # Any two levels of a response differ as much as each does from the first.
+    between = linalg.cholesky(linalg.inv((np.eye(sets) + 1) / 2))
+    mixing, unmixing, scale = unit_triangle(np.kron(between, root) / (WIDTH * unit))
+    mean, sds = np.zeros((sets, len(root))), np.linalg.norm(unmixing * scale, axis=1)
+    centred = np.arange(sets * has_intercept) * len(root)
+    mean[:, 0], sds[centred] = level, WIDTH * unit
+    return Priors(mixing, unmixing, mixing @ mean.ravel(), scale, sds, centred, np.array([unit]))
+
+
+def _prior_root(reduction: Reduction, has_intercept: bool) -> np.ndarray:
+    """A triangle that gives eta at the predictors' means, and then each direction's SD in eta.
+
+    Directions that no row informs keep independent priors on standardised columns.
+    """
+    first, root = int(has_intercept), reduction.root
+    spreads = reduction.spreads(has_intercept)[first:]
+    unseen = linalg.qr((reduction.null_directions()[:, first:] * spreads).T, mode="economic")[0]
+    seen = root[first:, first:] / math.sqrt(max(reduction.num_rows - first, 1))
+    slopes = np.linalg.qr(np.vstack([seen, unseen.T * spreads]), mode="r")
+    means = root[:first] / (root[0, 0] or 1)
+    return np.vstack([means, np.pad(slopes, [(0, 0), (first, 0)])])
+
+
+def _spread_of_target(reduction: Reduction, has_intercept: bool) -> float:
+    squares = reduction.remainder + np.sum(reduction.target[int(has_intercept) :] ** 2)
+    return math.sqrt(squares / (reduction.num_rows - has_intercept))
+
+
+def _spread_of_link(family: Family, data: Observations, level: float) -> float:
+    """Of link(y), which bounds what the predictors can explain. A zero counts as half an event."""
+    eta = family.link.function(data.y + family.support.is_discrete / 2) - level
+    eta = eta if data.offset is None else eta - data.offset
+    return math.sqrt(np.average(eta**2, weights=data.counts))
+
+
+def _yes_or_no(family: Family, data: Observations) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The response as successes and trials: of each level, or at the most even cut of an order."""
+    if not family.support.has_levels:
+        return [(data.y * data.counts, data.outcomes)]
+    levels = np.arange(len(family.levels))
+    if family.has_cutpoints:
+        below = np.cumsum(np.bincount(data.y.astype(int), data.counts)) / data.counts.sum()
+        return [((data.y > np.abs(below - 0.5).argmin()) * data.counts, data.counts)]
+    return [((data.y == level) * data.counts, data.counts) for level in levels]
+
+
+def _unit_of_log_odds(
+    data: Observations, hits: np.ndarray, trials: np.ndarray, root: np.ndarray, level: float
+) -> float:
+    """The least unit at which the prior shrinks a logistic fit no more than Jeffreys's does.
+
+    Along a ray of large coefficients, his falls as their length to the power (d + 2) / 2. A Normal
+    that matches this slope at the mode stays proper, and finite under separation (Firth, 1993).
+    """
+    width, power = len(root), (len(root) + 2) / 2
+    inverse = WIDTH * linalg.solve_triangular(root, np.eye(width))
+    start = level + (0.0 if data.offset is None else data.offset)
+    # Groups that are left out would flatten the slopes. Each level's step is scaled to its rows.
+    codes = [rows.codes for rows in data.groups]
+    steps = [(np.bincount(each, trials) / trials.sum() + 1e-12) ** -0.5 for each in codes]
+    ends = np.cumsum([width, *map(len, steps)])
+
+    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        own, *parts = np.split(x, ends[:-1])
+        effects = [part * step for part, step in zip(parts, steps, strict=True)]
+        eta = start + data.X @ (inverse @ own)
+        eta += sum(WIDTH * each[at] for each, at in zip(effects, codes, strict=True))
+        excess, errors = max(own @ own / power, 1), trials * special.expit(eta) - hits
+        value = trials @ np.logaddexp(0, eta) - hits @ eta + sum(u @ u for u in effects) / 2
+        slopes = [errors @ data.X @ inverse + own / excess]
+        for each, at, step in zip(effects, codes, steps, strict=True):
+            slopes.append((WIDTH * np.bincount(at, errors) + each) * step)
+        return value + (own @ own / excess + power * math.log(excess)) / 2, np.concatenate(slopes)
+
+    options = {"maxiter": 200, "ftol": 1e-12}
+    mode = scipy.optimize.minimize(
+        loss, np.zeros(ends[-1]), jac=True, method="L-BFGS-B", options=options
+    ).x[:width]
+    # Rounded, so that the search's last digits do not tell one coding of the data from another.
+    return min(round(math.sqrt(mode @ mode / power), 1), _LARGEST_UNIT)
