@@ -64,8 +64,10 @@ class Journal:
         return job["target"], job["sampler"], job["seed"]
 
     def run(self, job: Record, runner: Any = here) -> Record:
-        if self.resume and self.key(job) in self.records:
-            return self.records[self.key(job)]
+        old = self.records.get(self.key(job), {})
+        is_same = all(old.get(key) == value for key, value in job.items())
+        if self.resume and is_same and old["ending"] in ("finished", "stopped"):
+            return old
         record = self.records[self.key(job)] = runner(job)
         if self.path:
             with self.path.open("a") as stream:

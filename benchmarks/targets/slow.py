@@ -1,6 +1,5 @@
 """Eight posteriors of the kinds for which users wait, on posteriordb's data."""
 
-from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
@@ -11,13 +10,13 @@ from jax.experimental.ode import odeint
 from numpyro import factor, plate, sample
 
 from benchmarks.target import Formula, Target
-from benchmarks.targets.hierarchies import centred, houses, noncentred, vector
+from benchmarks.targets.hierarchies import centred, houses, vector
 from benchmarks.targets.posteriordb import read
 
 GROUPINGS = ["age", "edu", "age_edu", "state", "region_full"]
 
 
-def election(effects=centred):
+def election():
     """Votes in a poll, with five crossed groupings."""
     data = read("election88")
     black, female = data["black"], data["female"]
@@ -27,7 +26,7 @@ def election(effects=centred):
         logits = X @ vector("beta", dist.Normal(0, 5), X.shape[1])
         for name, member in zip(GROUPINGS, members, strict=True):
             sd = sample(f"sigma_{name}", dist.HalfNormal(1))
-            logits += effects(name, 0.0, sd, data[f"n_{name}"])[member]
+            logits += centred(name, 0.0, sd, data[f"n_{name}"])[member]
         sample("y", dist.Bernoulli(logits=logits), obs=y)
 
     return Target(model, (X, data["y"], *(data[name] - 1 for name in GROUPINGS)))
@@ -158,8 +157,9 @@ def formula(name, text, family):
     return Target(Formula(text, table, family))
 
 
-TARGETS = {"election": lambda: replace(election(), reference=partial(election, noncentred))}
-TARGETS |= {x.__name__: x for x in (radon, items, accidents, genes, helmets, lynx, drivers)}
+TARGETS = {
+    x.__name__: x for x in (election, radon, items, accidents, genes, helmets, lynx, drivers)
+}
 TENFOLD = {f"{make.__name__}_tenfold": partial(make, 10) for make in (accidents, drivers)}
 VOTES = "y ~ black * female + v_prev_full" + "".join(f" + (1 | {x})" for x in GROUPINGS)
 RADON = "log_radon ~ floor_measure + (floor_measure || county_idx)"

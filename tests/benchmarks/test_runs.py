@@ -35,6 +35,7 @@ def test_accuracy(run, posteriordb, capsys):
     assert 0 < only["chance"] < 1e-3
     assert "| kidiq |" in capsys.readouterr().out
     assert run("accuracy kidiq --seeds 7:8 --resume") == (0, [only])
+    assert run("accuracy kidiq --seeds 7:8 --resume --target-ess 8000")[1][1]["ess"] > 7600
 
 
 def test_what_cannot_be_found_is_named(run, tmp_path, monkeypatch):
@@ -78,9 +79,9 @@ def test_calibration(run, name, sampler):
 
 
 @pytest.mark.full
-def test_speed_records_a_time_limit_and_resumes(run, posteriordb, tmp_path):
+def test_speed_records_a_time_limit_and_a_second_call(run, posteriordb, tmp_path):
     run("speed kidiq --samplers nuts --limit 0.01")
-    line = "speed kidiq --samplers nuts langevin --second-call --resume --csv"
+    line = "speed kidiq --samplers langevin --second-call --csv"
     code, (nuts, ours) = run(line, tmp_path / "speed.csv")
     assert (code, nuts["ending"]) == (0, "stopped")
     assert max(ours["mean_error"], ours["second"]["mean_error"]) < 0.08
