@@ -132,7 +132,8 @@ class RegressionFit:
     def group_effects(self, *, interval: float = 0.9) -> pd.DataFrame:
         """A row per `group`, `level` and `term`: the `mean`, `sd`, `lower` and `upper` of how far
         that level's coefficient lies from the common one."""
-        return group_effects.table_of(self, tail_probabilities(interval))
+        start, tails = self.posterior.diagnosis.burn_in, tail_probabilities(interval)
+        return group_effects.table_of(self._design, self._family, self._group_draws, start, tails)
 
     def predict(
         self,
@@ -329,10 +330,15 @@ class RegressionFit:
         fixed = {name: np.full(len(flat["coefficients"]), x) for name, x in self._fixed.items()}
         flat |= fixed
         transform = undoable(self._design, self._family) if original else UNTRANSFORMED
-        return Mixture(self._family, flat | group_effects.sites_of(self, flat, start), transform)
+        groups = group_effects.sites_of(self._design, self._family, self._group_draws, flat, start)
+        return Mixture(self._family, flat | groups, transform)
 
     def _groups(self, data: Observations) -> dict[str, "xr.Dataset"]:
-        groups = {"posterior": group_effects.with_effects(self, to_dataset(self.draws))}
+        groups = {
+            "posterior": group_effects.with_effects(
+                self._design, self._family, self._group_draws, to_dataset(self.draws)
+            )
+        }
         if self._has_rows:
             observed = {self._design.formula.response: data.y}
             groups["observed_data"] = to_dataset(observed, leading=())

@@ -68,6 +68,8 @@ def _draw(
     shape: tuple[int, int],
     seed: int,
 ) -> dict[str, np.ndarray]:
+    """Each prior draws itself. `Predictive` takes a model, which with groups needs a pilot fit."""
+
     def keys() -> Iterator[jax.Array]:
         key = jax.random.key(seed)
         while True:

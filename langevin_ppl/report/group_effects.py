@@ -20,7 +20,7 @@ _MOST_PANELS, _MOST_NAMED, _MOST_DRAWN, _EXTREMES = 12, 25, 150, 3
 
 def section(fit: RegressionFit) -> Section:
     """A panel for each effect, and where its levels are too many to name, a list of the ends."""
-    covariances, figures, ends = covariances_of(fit), {}, []
+    covariances, figures, ends = covariances_of(fit._design, fit._family), {}, []
     for each in itertools.islice(shrinkages(fit._mixture(), fit._observations), _MOST_PANELS):
         grouping = fit._design.groupings[each.grouping]
         title = f"{covariances[each.grouping].effects[each.effect]} | {grouping.name}"

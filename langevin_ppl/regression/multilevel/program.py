@@ -33,7 +33,11 @@ from langevin_ppl.regression.multilevel.straightening import Shape, Straightenin
 
 
 class _Correlation(dist.Distribution):
-    """One entry of an LKJ matrix given those before it: `middle` + `reach` · a partial one."""
+    """One entry of an LKJ matrix given those before it: `middle` + `reach` · a partial one.
+
+    NumPyro's LKJ is one site for a whole factor, with no centre and scale for each entry. Here each
+    correlation is a named site, in coordinates that the pilot fit standardises.
+    """
 
     support: Any = None
 

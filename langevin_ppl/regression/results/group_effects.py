@@ -7,38 +7,42 @@ import pandas as pd
 
 from langevin_ppl.diagnostics.datasets import free_name, to_dataset
 from langevin_ppl.errors import InputError
-from langevin_ppl.regression.formula.design import blocks
+from langevin_ppl.regression.formula.design import Design, blocks
 from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.group_sums import group_sites
 from langevin_ppl.regression.results.predictive import at_ranks
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from langevin_ppl.regression.fit import RegressionFit
+# By grouping, `[chain, draw, level, effect]`.
+Effects = dict[str, np.ndarray]
 
 
-def covariances_of(fit: "RegressionFit") -> list[Covariance]:
-    return [Covariance.of(each, fit._family) for each in fit._design.groupings]
+def covariances_of(design: Design, family: Family) -> list[Covariance]:
+    return [Covariance.of(each, family) for each in design.groupings]
 
 
 def sites_of(
-    fit: "RegressionFit", flat: dict[str, np.ndarray], start: int | None
+    design: Design, family: Family, effects: Effects, flat: dict[str, np.ndarray], start: int | None
 ) -> dict[str, np.ndarray]:
     """What the groups add to the `flat` draws of the other sites, from draw `start` on."""
-    effects = {name: x[:, start:].reshape(-1, *x.shape[2:]) for name, x in fit._group_draws.items()}
-    return group_sites(covariances_of(fit), flat, effects)
+    effects = {name: x[:, start:].reshape(-1, *x.shape[2:]) for name, x in effects.items()}
+    return group_sites(covariances_of(design, family), flat, effects)
 
 
-def table_of(fit: "RegressionFit", tails: np.ndarray) -> pd.DataFrame:
-    if not fit._design.groupings:
+def table_of(
+    design: Design, family: Family, effects: Effects, start: int | None, tails: np.ndarray
+) -> pd.DataFrame:
+    if not design.groupings:
         raise InputError(
-            f"The formula {fit.formula!r} has no group terms, so there are no group effects. Add "
-            "one, such as (1 | group)."
+            f"The formula {design.formula.text!r} has no group terms, so there are no group "
+            "effects. Add one, such as (1 | group)."
         )
     parts = []
-    for grouping, covariance in zip(fit._design.groupings, covariances_of(fit), strict=True):
-        draws = fit._group_draws[grouping.name][:, fit.posterior.diagnosis.burn_in :]
+    for grouping, covariance in zip(design.groupings, covariances_of(design, family), strict=True):
+        draws = effects[grouping.name][:, start:]
         size = draws[:, :, 0].size
         values = np.vstack(
             [_statistics(draws[:, :, x], tails) for x in blocks(draws.shape[2], size)]
@@ -55,11 +59,13 @@ def _statistics(draws: np.ndarray, tails: np.ndarray) -> np.ndarray:
     return np.column_stack([*moments, at_ranks(rows, tails * (rows.shape[1] - 1))])
 
 
-def with_effects(fit: "RegressionFit", posterior: "xr.Dataset") -> "xr.Dataset":
+def with_effects(
+    design: Design, family: Family, effects: Effects, posterior: "xr.Dataset"
+) -> "xr.Dataset":
     """A variable such as "Days|Subject" for each effect, with the levels as its coordinates."""
     taken = {*map(str, posterior.variables)}
-    for grouping, covariance in zip(fit._design.groupings, covariances_of(fit), strict=True):
-        draws, axis = fit._group_draws[grouping.name], free_name(grouping.name, taken)
+    for grouping, covariance in zip(design.groupings, covariances_of(design, family), strict=True):
+        draws, axis = effects[grouping.name], free_name(grouping.name, taken)
         own = to_dataset(
             {f"{x}|{grouping.name}": draws[..., at] for at, x in enumerate(covariance.effects)}
         )
@@ -71,7 +77,7 @@ def with_effects(fit: "RegressionFit", posterior: "xr.Dataset") -> "xr.Dataset":
     return posterior
 
 
-def remarks(fit: "RegressionFit") -> list[str]:
+def remarks(design: Design) -> list[str]:
     """How many groups there are."""
-    counts = [f"{each.num_levels:,} of {each.name}" for each in fit._design.groupings]
+    counts = [f"{each.num_levels:,} of {each.name}" for each in design.groupings]
     return [f"Groups: {', '.join(counts)}."] * bool(counts)
