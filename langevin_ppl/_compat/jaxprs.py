@@ -44,6 +44,14 @@ def used_arguments(function: Callable[..., Any], *arguments: Any) -> Any:
     return jax.tree.unflatten(tree, used[len(used) - len(leaves) :])
 
 
+def literals_of(jaxpr: Any) -> list[float]:
+    """The real scalars that are written into a program."""
+    atoms = (atom for equation in jaxpr.eqns for atom in equation.invars)
+    values = (atom.val for atom in atoms if isinstance(atom, core.Literal))
+    own = [float(x) for x in values if np.ndim(x) == 0 and np.asarray(x).dtype.kind == "f"]
+    return own + [x for part in core.subjaxprs(jaxpr) for x in literals_of(part)]
+
+
 def has_while(jaxpr: Any) -> bool:
     """Whether a loop of unknown length is anywhere inside."""
     here = any(equation.primitive.name == "while" for equation in jaxpr.eqns)

@@ -20,6 +20,11 @@ def _energy_and_gradient(function: Any, positions: jax.Array) -> tuple[jax.Array
     return -value, -gradient
 
 
+def energy_and_gradient(function: Any, positions: Array) -> tuple[Array, Array]:
+    positions = namespace(positions).asarray(positions, jnp.result_type(float))
+    return fetch(_energy_and_gradient(function, positions, hasty=function.is_light))
+
+
 class BatchedPotential:
     """Call with positions `[batch, dimension]` for U and ∇U as NumPy arrays, or tracers.
 
@@ -38,6 +43,4 @@ class BatchedPotential:
 
     def __call__(self, positions: Array) -> tuple[Array, Array]:
         self.evaluations += len(positions)
-        positions = namespace(positions).asarray(positions, self.dtype)
-        function = self.density.function
-        return fetch(_energy_and_gradient(function, positions, hasty=function.is_light))
+        return energy_and_gradient(self.density.function, positions)

@@ -39,6 +39,7 @@ class Sites:
         unconstrained_shapes: The coordinates that samplers and optimisers move.
         latent: The user's parameters. They get the full verdict, whatever the coordinates are.
         reported: Those and the deterministic sites.
+        bounded: The latent sites whose values are not their own coordinates.
         priors: The observed sites in which a reparameteriser records a prior.
         summed_out: The discrete latent sites.
         has_hidden_chain: Whether one of those is a state in a `scan`.
@@ -53,6 +54,7 @@ class Sites:
     deterministic: tuple[str, ...] = ()
     observed: tuple[str, ...] = ()
     enumeration_dim: int | None = None
+    bounded: tuple[str, ...] = ()
     priors: tuple[str, ...] = ()
     summed_out: tuple[str, ...] = ()
     has_hidden_chain: bool = False
@@ -142,12 +144,18 @@ def _describe(trace: Mapping[str, Site], include_params: bool) -> Sites:
         observed=tuple(site["name"] for site in observed),
         reported=tuple(name for name in trace if name in shapes or name in deterministic),
         enumeration_dim=min(plate_dims, default=0) - 1 if discrete else None,
+        bounded=tuple(name for name in shapes if _is_bounded(trace[name])),
         priors=tuple(site["name"] for site in observed if is_prior(site)),
         summed_out=tuple(discrete),
         has_hidden_chain=any(was_scanned(trace[name]) for name in discrete),
         labels={x["name"]: x["infer"][LABELS] for x in samples if LABELS in x["infer"]},
         broadcasts={x["name"]: doubt for x in observed if (doubt := _accidental_broadcast(x))},
     )
+
+
+def _is_bounded(site: Site) -> bool:
+    free = jnp.zeros(transform_of(site).inverse_shape(jnp.shape(site["value"])))
+    return transform_of(site)(free) is not free
 
 
 def _require_enumerable(site: Site) -> None:

@@ -24,6 +24,7 @@ from langevin_ppl._compat.numpyro_internals import (
     plate_sizes,
     scan_step,
 )
+from langevin_ppl.density.ends import constrained
 from langevin_ppl.errors import InputError
 
 JACOBIAN_PREFIX = "_log_jacobian/"
@@ -102,12 +103,9 @@ def site_value(unconstrained: Mapping[str, Any], site: Site) -> Any:
     step = scan_step(site)
     if step is not None and free.ndim > len(transform.inverse_shape(site["fn"].shape())):
         free = free[step]
-    value = transform(free)
-    if value is not free:
-        log_jacobian = transform.log_abs_det_jacobian(free, value)
-        batch_ndim = jnp.ndim(value) - len(site["fn"].event_shape)
-        event_axes = tuple(range(batch_ndim, jnp.ndim(log_jacobian)))
-        numpyro.factor(JACOBIAN_PREFIX + site["name"], jnp.sum(log_jacobian, event_axes))
+    value, log_jacobian = constrained(site["fn"], transform, jnp.asarray(free))
+    if log_jacobian is not None:
+        numpyro.factor(JACOBIAN_PREFIX + site["name"], log_jacobian)
     return value
 
 

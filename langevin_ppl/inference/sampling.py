@@ -12,6 +12,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from langevin_ppl._compat.jax_internals import is_traced
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.replay import WholeData
+from langevin_ppl.density.rounding import widening
 from langevin_ppl.density.seeds import require_seed
 from langevin_ppl.errors import InputError, optional_count, require_count, require_positive
 from langevin_ppl.inference.ladder import climb
@@ -113,36 +114,38 @@ def sample_posterior(
         seed=require_seed(seed),
     )
     options = {} if init_strategy is None else {"init_strategy": init_strategy}
-    kernel = _kernel_for(sampler, model, **options)
-    density = LogDensity(
-        # A sampler may wrap the model, as with a reparameterisation.
-        getattr(kernel, "model", None) or model,
-        *model_args,
-        model_kwargs=model_kwargs,
-        jacobian=True,
-        forward_mode_differentiation=forward_mode_differentiation
-        or (isinstance(kernel, LangevinKernel) and kernel.method.forward_mode),
-    )
-    if density.forward_mode_differentiation and isinstance(sampler, str):
-        kernel = _kernel_for(sampler, model, **options, forward_mode_differentiation=True)
-    require_affordable(plan, density, keeps_every_step=not isinstance(kernel, LangevinKernel))
-    with sampling_bar(progress_bar) as bar:
-        if isinstance(kernel, LangevinKernel):
-            mesh = chain_mesh(chain_devices, plan.num_chains, density)
-            method = kernel.method.for_sample_posterior()
-            if not may_reparameterize(reparameterize):
-                method = replace(method, reparameterize=False)
-            saved = Checkpoint(checkpoint, density, method, plan) if checkpoint else None
-            posterior = climb(Job(method, density, plan, mesh, sampler is None), None, saved, bar)
-        elif checkpoint is not None or chain_devices is not None:
-            raise InputError(
-                f"checkpoint and chain_devices do not work with {type(kernel).__name__}. Leave "
-                'them out, or use Langevin, ULA, MALA, SGLD or sampler="exact", which is NUTS '
-                "with their tuning."
-            )
-        else:
-            posterior = sample_numpyro_kernel(kernel, density, plan, bar)
-    return warned_if_doubted(posterior)
+
+    def run() -> Posterior:
+        kernel = _kernel_for(sampler, model, **options)
+        density = LogDensity(
+            # A sampler may wrap the model, as with a reparameterisation.
+            getattr(kernel, "model", None) or model,
+            *model_args,
+            model_kwargs=model_kwargs,
+            jacobian=True,
+            forward_mode_differentiation=forward_mode_differentiation
+            or (isinstance(kernel, LangevinKernel) and kernel.method.forward_mode),
+        )
+        if density.forward_mode_differentiation and isinstance(sampler, str):
+            kernel = _kernel_for(sampler, model, **options, forward_mode_differentiation=True)
+        require_affordable(plan, density, keeps_every_step=not isinstance(kernel, LangevinKernel))
+        with sampling_bar(progress_bar) as bar:
+            if isinstance(kernel, LangevinKernel):
+                mesh = chain_mesh(chain_devices, plan.num_chains, density)
+                method = kernel.method.for_sample_posterior()
+                if not may_reparameterize(reparameterize):
+                    method = replace(method, reparameterize=False)
+                saved = Checkpoint(checkpoint, density, method, plan) if checkpoint else None
+                return climb(Job(method, density, plan, mesh, sampler is None), None, saved, bar)
+            if checkpoint is not None or chain_devices is not None:
+                raise InputError(
+                    f"checkpoint and chain_devices do not work with {type(kernel).__name__}. Leave "
+                    'them out, or use Langevin, ULA, MALA, SGLD or sampler="exact", which is NUTS '
+                    "with their tuning."
+                )
+            return sample_numpyro_kernel(kernel, density, plan, bar)
+
+    return warned_if_doubted(widening(run))
 
 
 def reads_batches(sampler: Sampler) -> bool:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.density import LogDensity, Randomness
+from langevin_ppl.density.rounding import NeedsFloat64, require_data_held, widening
 from langevin_ppl.density.sharding import require_same, spans_processes
 from langevin_ppl.errors import InputError, LangevinWarning, require_count
 from langevin_ppl.optimize.estimate import PointEstimate
@@ -58,10 +60,8 @@ def fit_map(
     >>> estimate.converged, round(float(estimate.params["x"]), 3)
     (True, 2.0)
     """
-    density = LogDensity(
-        model, *model_args, model_kwargs=model_kwargs, jacobian=jacobian, include_params=True
-    )
-    return _reported(maximise(density, method, seed, init_params, max_steps, explores=True))
+    options = {"model_kwargs": model_kwargs, "jacobian": jacobian}
+    return _fit(model, model_args, options, method, seed, init_params, max_steps)
 
 
 def fit_mle(
@@ -79,21 +79,37 @@ def fit_mle(
     The options are those of `fit_map`. A `numpyro.factor` counts as likelihood unless
     `prior_factors` names it.
     """
-    density = LogDensity(
-        model,
-        *model_args,
-        model_kwargs=model_kwargs,
-        target="likelihood",
-        include_params=True,
-        prior_factors=prior_factors,
-    )
-    return _reported(maximise(density, method, seed, init_params, max_steps, explores=True))
+    options = {"model_kwargs": model_kwargs, "target": "likelihood", "prior_factors": prior_factors}
+    return _fit(model, model_args, options, method, seed, init_params, max_steps)
 
 
-def _reported(estimate: PointEstimate) -> PointEstimate:
+def _fit(model: Any, arguments: Any, options: Mapping[str, Any], *how: Any) -> PointEstimate:
+    def work() -> PointEstimate:
+        density = LogDensity(model, *arguments, include_params=True, **options)
+        estimate = maximise(density, *how, explores=True)
+        if density.dtype == np.float32:
+            _require_precision(density, estimate)
+        return estimate
+
+    estimate = widening(work)
     if not estimate.converged:
         warnings.warn(f"{estimate.kind}: {estimate.message}", LangevinWarning, stacklevel=3)
     return estimate
+
+
+def _require_precision(density: LogDensity, estimate: PointEstimate) -> None:
+    if estimate.outcome == "out of precision":
+        raise NeedsFloat64
+    noise, factor = Randomness(0).normal((8, density.dimension)), estimate.covariance_factor
+    moves = 0.01 * noise if factor is None else noise @ factor.T
+    energy = as_objective(density).function
+
+    def evaluate(function: Any, positions: np.ndarray) -> Any:
+        terms = replace(density.terms, data=function.data)
+        return Oracle(energy._replace(terms=terms), density)(positions)
+
+    with np.errstate(all="ignore"):
+        require_data_held(density, estimate.position + moves, evaluate)
 
 
 def maximise(

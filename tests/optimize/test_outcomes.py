@@ -149,8 +149,8 @@ def test_a_median_regression_is_not_verified():
     failing("not smooth", "cannot be verified", fit_mle, model)
 
 
-def test_float32_says_when_it_is_not_enough():
+def test_float64_takes_over_where_float32_is_not_enough():
     with jax.enable_x64(False):
-        assert fit_mle(linear_regression, X, Y).converged
-        failing("out of precision", "float32.*enable_x64", fit_mle, linear_regression, X, Y + 1e6)
-    assert fit_mle(linear_regression, X, Y + 1e6).converged
+        near, far = (fit_mle(linear_regression, X, Y + offset) for offset in (0, 1e6))
+    assert (near.density.dtype, far.density.dtype) == (np.float32, np.float64)
+    np.testing.assert_allclose(far.position - [0, 0, 0, 1e6, 0], near.position, atol=0.005)

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import LogDensity
+from langevin_ppl.density.rounding import NeedsFloat64
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.files import replacing, require_writable
 from langevin_ppl.inference.running.checkpoint_format import FORMAT_VERSION, TAGS, upgraded
@@ -95,6 +96,8 @@ class Checkpoint:
             raise
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
             raise self._refusal("is damaged or is not a checkpoint", "Restore it") from error
+        if (saved.get("precision"), self.identity["precision"]) == ("float64", "float32"):
+            raise NeedsFloat64
         for name, value in self.identity.items():
             if saved.get(name) != value and name not in _LENGTHS:
                 then = "other data" if name == "data" else f"{name}={saved.get(name)}, not {value}"

@@ -10,6 +10,7 @@ from numpyro.infer import AIES, ESS, HMC, MCMC, Gibbs, init_to_uniform
 from tqdm import tqdm
 
 from langevin_ppl.density import BatchedPotential, LogDensity, Randomness, site_values
+from langevin_ppl.density.rounding import require_data_held
 from langevin_ppl.density.seeds import key_of
 from langevin_ppl.density.values import unconstrained_values
 from langevin_ppl.diagnostics.screening import smallest_ess
@@ -23,6 +24,7 @@ from langevin_ppl.progress import show
 from langevin_ppl.samplers.adaptation import initial_positions
 from langevin_ppl.samplers.adaptation.tuner import finite_positions
 from langevin_ppl.samplers.advice import Advisor
+from langevin_ppl.samplers.audit.ends import cut_ends
 from langevin_ppl.samplers.audit.findings import unvisited_regions
 
 _USUAL_STEPS = 1000
@@ -132,7 +134,11 @@ class _Run:
         positions, potential = self.kept("position"), BatchedPotential(density)
         samples, name = site_values(density, positions), type(kernel).__name__.lower()
         with np.errstate(all="ignore"):
-            audited = list(unvisited_regions(potential, positions.swapaxes(0, 1)))
+            potential.evaluations += require_data_held(
+                density, positions[:, -4:].reshape(-1, density.dimension)
+            )
+            audited = list(cut_ends(potential, positions))
+            audited = audited or list(unvisited_regions(potential, positions.swapaxes(0, 1)))
         ess = smallest_ess(samples)
         ending = "" if interrupted else plan.ending(self.steps, ess, spent=spent, resumable=True)
         advise = Advisor(density=density, sampler=name, ending=ending)

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential
-from langevin_ppl.diagnostics.thresholds import MODE_DISTANCE
+from langevin_ppl.density.rounding import NeedsFloat64, require_data_held
+from langevin_ppl.diagnostics.thresholds import COARSEST_GRID, MODE_DISTANCE
 from langevin_ppl.inference.running.job import Job
 from langevin_ppl.inference.running.remedies import jumping
 from langevin_ppl.inference.running.run import Run
@@ -39,6 +40,9 @@ def first_run(job: Job) -> Run:
             tuned = TunedChains(chains, method.first_tuning(density), start)
         else:
             tuned = method.prepare_from(potential, start, randomness)
+        potential.evaluations += require_data_held(density, tuned.chains.point.position)
+    if density.dtype == np.float32 and tuned.report.coarseness > COARSEST_GRID:
+        raise NeedsFloat64
     run = replace(_run_from(job, tuned, potential.evaluations), landscape=survey.landscape)
     run = jumping(job, run) if jumps else run
     # Half the budget is left for draws, even where the least tuning took more.

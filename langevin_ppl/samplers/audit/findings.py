@@ -11,6 +11,7 @@ from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.diagnostics.problem import Problem, listed
 from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
 from langevin_ppl.samplers.adaptation.precision import cancellation_noise, measured_rounding
+from langevin_ppl.samplers.audit.ends import cut_ends
 from langevin_ppl.samplers.audit.jumps import unexplained_change
 from langevin_ppl.samplers.audit.necks import neck_stiffness
 from langevin_ppl.samplers.audit.tails import tail_ratios
@@ -68,6 +69,7 @@ def audit(
     noise = cancellation_noise(potential, rows) if single else 0.0
     jumps = _jumps(potential, sample, tuning, noise)
     checks = (
+        cut_ends(potential, sample.position),
         _noise(noise, thresholds.LARGEST_ROUNDING if tuning.adjusted else tuning.error_limit / 4),
         () if tuning.adjusted else jumps,
         _necks(layout, straight, tuning) if has_tails and necks else (),

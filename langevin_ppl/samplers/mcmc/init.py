@@ -10,6 +10,7 @@ from langevin_ppl._compat.jax_internals import eagerly, is_traced
 from langevin_ppl._compat.numpyro_internals import is_prng_key, keys_of_run
 from langevin_ppl.density import Array, BatchedPotential, Density, LogDensity, Randomness, namespace
 from langevin_ppl.density.batching import for_each, one_blas_thread
+from langevin_ppl.density.rounding import require_data_held
 from langevin_ppl.density.staging import as_device_dtypes
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.errors import LangevinWarning
@@ -90,6 +91,7 @@ def _on_host(
     initial = _initial(method, density, start, max(count, FEWEST_CHAINS), randomness)
     potential, problems = BatchedPotential(density), []
     tuned = method.prepare(potential, initial, randomness.stream(1))
+    require_data_held(density, tuned.chains.point.position)
     if tuned.window is not None and not in_gibbs:
         sample = Sample(*tuned.window[:3])
         problems = audit(method, potential, sample, tuned.tuning, whole_run=False)
