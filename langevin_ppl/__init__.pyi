@@ -24,6 +24,7 @@ from .inference import (
     Posterior as Posterior,
     compare_estimates as compare_estimates,
     diagnose as diagnose,
+    sample_many as sample_many,
     sample_posterior as sample_posterior,
 )
 from .optimize import PointEstimate as PointEstimate, fit_map as fit_map, fit_mle as fit_mle

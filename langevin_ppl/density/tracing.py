@@ -35,6 +35,10 @@ class _Program:
     def work(self) -> float:
         return jaxprs.work_of(self.jaxpr)
 
+    @cached_property
+    def has_open_loop(self) -> bool:
+        return jaxprs.has_while(self.jaxpr)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
@@ -69,7 +73,7 @@ class TracedFunction:
     @property
     def has_open_loop(self) -> bool:
         """Whether it holds a loop of unknown length, such as an adaptive ODE solver."""
-        return jaxprs.has_while(self.program.jaxpr)
+        return self.program.has_open_loop
 
     def in_forward_mode(self, wanted: bool = True) -> "TracedFunction":
         """The same function of a position, with its gradient taken by forward mode."""

@@ -9,6 +9,7 @@ from langevin_ppl.text import escaped
 Code = Literal[
     # Told by the sampler
     "interrupted",
+    "not_sampled",
     "accidental_broadcast",
     "divergence",
     "unstable_step",
