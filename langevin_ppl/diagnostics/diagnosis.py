@@ -130,13 +130,14 @@ def shown_positions(
     """At most `count` of `scalar_positions`, for a table or a plot that cannot hold them all."""
     positions = np.array(scalar_positions(diagnosis, var_names))
     sites = scalar_sites(diagnosis.samples, {})[positions]
-    return positions[worst_positions(diagnosis.table.iloc[positions], count, sites)]
+    derived = np.isin(sites, list(diagnosis.deterministic))
+    return positions[worst_positions(diagnosis.table.iloc[positions], count, sites, derived)]
 
 
 def least_certain(diagnosis: Diagnosis, count: int) -> str:
     """What `shown_positions` chooses, in words."""
     total = len(diagnosis.table)
-    return f"the {count} least certain of {total:,} values, overall or within their variable"
+    return f"the {count} least certain of {total:,} values, taken from each variable in turn"
 
 
 def chosen_sites(

@@ -23,6 +23,8 @@ _PATTERNS = {
     "tail_index": ".2f",
 }
 _WIDTH = 88
+# A deterministic site gets one row for so many of a latent site.
+_DERIVED_WAIT = 4
 MISSING = "-"
 # A line, a paragraph as a list of lines, or a table.
 Block: TypeAlias = str | list[str] | pd.DataFrame
@@ -107,16 +109,18 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(cells, index=table.index)
 
 
-def worst_positions(table: pd.DataFrame, count: int, sites: np.ndarray) -> np.ndarray:
-    """The rows most in need of a look: not finite, stuck or imprecise. They keep their order.
+def worst_positions(
+    table: pd.DataFrame, count: int, sites: np.ndarray, derived: np.ndarray
+) -> np.ndarray:
+    """The rows most in need of a look: not finite, stuck or imprecise. `derived` ones come last.
 
-    Up to half go to the worst of each of their `sites`, so that a large one hides no others.
+    The `sites` take turns to give their worst row, so that a large one hides no others.
     """
     with np.errstate(all="ignore"):
         errors = table[["mcse_mean", "mcse_sd"]].max(axis=1) / table["sd"]
         doubt = np.fmax(errors, table[["ess_bulk", "ess_tail"]].min(axis=1) ** -0.5)
     doubt = (doubt + table["r_hat"] - 1).fillna(math.inf).where(table["sd"] != 0, -math.inf)
-    order = np.argsort(-doubt.to_numpy(), kind="stable")
-    leads = ~pd.Index(sites[order]).duplicated() & (doubt.to_numpy()[order] > -math.inf)
-    leads &= leads.cumsum() <= count // 2
-    return np.sort(np.concatenate([order[leads], order[~leads]])[:count])
+    turn = doubt.groupby(sites).rank(method="first", ascending=False).to_numpy() - 1
+    turn = np.where(derived, _DERIVED_WAIT * turn + 0.5, turn)
+    chosen = np.lexsort((-doubt, turn, doubt == -math.inf))[:count]
+    return chosen[np.lexsort((chosen, derived[chosen]))]

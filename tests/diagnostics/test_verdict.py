@@ -211,6 +211,17 @@ def test_a_long_table_prints_its_worst_rows_and_escapes_html():
     assert "<b>" not in diagnosis._repr_html_()
 
 
+def test_latent_sites_print_first_and_no_site_crowds_out_the_rest():
+    samples = {
+        "fitted": ar1(0.9, (4, 200, 100)),
+        "effect": ar1(0.8, (4, 200, 100), seed=1),
+        "beta": ar1(0, (4, 200, 8), seed=2),
+    }
+    text = str(diagnose_arrays(samples, deterministic=["fitted"]))
+    rows = [line.partition("[")[0] for line in text.split("\n\n")[1].splitlines()[1:]]
+    assert rows == ["effect"] * 17 + ["beta"] * 8 + ["fitted"] * 5
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_any_array_gets_a_verdict_and_an_ok_has_numbers_behind_it(seed):
     rng = np.random.default_rng(seed)
