@@ -1,6 +1,8 @@
 """The potential energy U = −log p and its gradient, for a batch of positions at a time."""
 
 import math
+import time
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,34 +14,40 @@ from langevin_ppl.density.potential import Density
 from langevin_ppl.density.staging import Array, fetch, namespace
 
 
+@jax.jit
+def potential_at(function: Any, position: Array, *arguments: Array) -> tuple[Array, Array]:
+    """U and ∇U. Every program that needs them calls this, so the model is differentiated once."""
+    return jax.value_and_grad(lambda x: -function(x, *arguments))(position)
+
+
 @quick_jit
-def _energy_and_gradient(function: Any, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """U and ∇U at each row, in full precision on any accelerator."""
+def _at_each(function: Any, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
     with jax.default_matmul_precision("highest"):
-        value, gradient = for_each(jax.value_and_grad(function), positions)
-    return -value, -gradient
+        return for_each(partial(potential_at, function), positions)
 
 
 def energy_and_gradient(function: Any, positions: Array) -> tuple[Array, Array]:
     positions = namespace(positions).asarray(positions, jnp.result_type(float))
-    return fetch(_energy_and_gradient(function, positions, hasty=function.is_light))
+    return fetch(_at_each(function, positions, hasty=function.is_light))
 
 
 class BatchedPotential:
     """Call with positions `[batch, dimension]` for U and ∇U as NumPy arrays, or tracers.
 
     Each batch size compiles once. `evaluations` counts the gradients taken on the host, and
-    tuning ends with what it has once they pass the `budget`.
+    tuning ends with what it has once they pass the `budget`, or `time.monotonic` the `deadline`.
     """
 
-    def __init__(self, density: Density, budget: float = math.inf) -> None:
-        self.density, self.budget = density, budget
+    def __init__(
+        self, density: Density, budget: float = math.inf, deadline: float = math.inf
+    ) -> None:
+        self.density, self.budget, self.deadline = density, budget, deadline
         self.dtype = jnp.result_type(float)
         self.evaluations = 0
 
     @property
     def is_spent(self) -> bool:
-        return self.evaluations >= self.budget
+        return self.evaluations >= self.budget or time.monotonic() >= self.deadline
 
     def __call__(self, positions: Array) -> tuple[Array, Array]:
         self.evaluations += len(positions)

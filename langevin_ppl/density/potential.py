@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from langevin_ppl.density.bare import scalar_potential
 from langevin_ppl.density.forward_mode import has_reverse_gradient
 from langevin_ppl.density.hierarchy import Hierarchy
 from langevin_ppl.density.inspection import Sites
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.log_density import LogDensity
 from langevin_ppl.density.tracing import trace_function
-from langevin_ppl.errors import InputError
 
 
 class PotentialDensity:
@@ -30,13 +30,7 @@ class PotentialDensity:
         example = jax.ShapeDtypeStruct((self.dimension,), self.dtype)
 
         def log_density(position: jax.Array) -> jax.Array:
-            potential = potential_fn(layout.unflatten(position))
-            if jnp.shape(potential) != ():
-                raise InputError(
-                    f"potential_fn returned the shape {jnp.shape(potential)}, not a scalar. "
-                    "Sum its terms."
-                )
-            return -potential
+            return -scalar_potential(potential_fn, layout.unflatten(position))
 
         def by_name(position: jax.Array) -> dict[str, jax.Array]:
             return dict(zip(layout.names, jax.tree.leaves(layout.unflatten(position)), strict=True))

@@ -24,27 +24,31 @@ def _call(function: Any, position: Any) -> Any:
     return function(position)
 
 
-def count_scalars(density: Density) -> int:
-    """How many numbers one draw has, deterministic sites included."""
+def count_scalars(density: Density, names: Iterable[str] | None = None) -> int:
+    """How many numbers one draw has in the sites that are named, or else in all."""
     position = jax.ShapeDtypeStruct((density.dimension,), density.dtype)
     shapes = jax.eval_shape(_call, density.values, position)
+    shapes = shapes if names is None else [shapes[name] for name in names]
     return max(sum(leaf.size for leaf in jax.tree.leaves(shapes)), 1)
 
 
-def site_values(density: Density, positions: np.ndarray) -> dict[str, np.ndarray]:
-    """Constrained and deterministic sites for `[..., dimension]`, in the model's order.
+def site_values(
+    density: Density, positions: np.ndarray, names: Iterable[str] | None = None
+) -> dict[str, np.ndarray]:
+    """Constrained and deterministic sites for `[..., dimension]`: those named, or else all.
 
     Rows go in blocks of one size, which compiles once and bounds the memory of a block.
     """
     longest = max([density.dimension, *(max(x.shape, default=1) for x in density.values.data)])
     size = int(np.clip(_MOST_NUMBERS // longest, 1, _MOST_ROWS))
-    rows = np.asarray(positions.reshape(-1, density.dimension), density.dtype)
+    rows = positions.reshape(-1, density.dimension)
+    wanted = list(density.sites.reported if names is None else names)
     sites: dict[str, np.ndarray] = {}
     for first in range(0, len(rows), size):
         block = rows[first : first + size]
-        padded = np.resize(block, (size, density.dimension))
+        padded = np.resize(block, (size, density.dimension)).astype(density.dtype)
         values = evaluate_each(density.values, padded, hasty=density.values.is_light)
-        for name, value in named_arrays(values, density.sites.reported).items():
+        for name, value in named_arrays(values, wanted).items():
             if name not in sites:
                 sites[name] = np.empty((len(rows), *value.shape[1:]), value.dtype)
             sites[name][first : first + size] = np.asarray(value)[: len(block)]

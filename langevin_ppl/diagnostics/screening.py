@@ -1,7 +1,7 @@
 """The smallest effective sample size of a run, quickly enough to decide when to stop."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,19 +9,38 @@ from langevin_ppl.diagnostics.columns import each_scalar, scalar_columns, varyin
 from langevin_ppl.diagnostics.statistics import least_ess
 from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS, MEASURED_SCALARS
 
-_BATCHES_PER_CHAIN = 16
+_BATCHES_PER_CHAIN, _BLOCK_NUMBERS = 16, 2**21
 
 
-def _slowness(draws: np.ndarray) -> float:
-    """A rough autocorrelation time, from the variance of batch means of the bulk and the tails."""
-    length = max(draws.shape[1] // _BATCHES_PER_CHAIN, 1)
-    batches = draws[:, : draws.shape[1] // length * length].reshape(-1, length)
-    ordered = np.sort(draws, axis=None)
-    low, high = ordered[ordered.size // 20], ordered[-1 - ordered.size // 20]
-    bulk = np.clip(batches, low, high)
-    tails = (np.count_nonzero(side, axis=1) / length for side in (batches <= low, batches >= high))
-    bulk_share = bulk.mean(axis=1).var() / bulk.var() if high > low else 0.0
-    return max(bulk_share, *(share.var() / (0.05 * 0.95) for share in tails))
+def _slowness(draws: np.ndarray) -> np.ndarray:
+    """A rough autocorrelation time of each scalar of `[chain, draw, scalar]`.
+
+    It is the share of the variance that means over batches keep, in the bulk or in either tail.
+    """
+    length, count = max(draws.shape[1] // _BATCHES_PER_CHAIN, 1), draws.shape[-1]
+    batches = draws[:, : draws.shape[1] // length * length].reshape(-1, length, count)
+    some = np.sort(batches[:, :: max(length // 8, 1)].reshape(-1, count), axis=0)
+    low, high = some[len(some) // 20], some[-1 - len(some) // 20]
+    bulk = np.clip(batches, low, high) - low
+    shares = [bulk.mean(1).var(0) / bulk.var((0, 1))]
+    for side in batches <= low, batches >= high:
+        means = np.count_nonzero(side, axis=1) / length
+        shares.append(means.var(0) / (means.mean(0) * (1 - means.mean(0))))
+    return np.nan_to_num(shares).max(0)
+
+
+@np.errstate(all="ignore")
+def slowest_columns(parts: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places and the draws of the slowest scalars, among `parts` laid side by side."""
+    width = max(_BLOCK_NUMBERS // math.prod(parts[0].shape[:2]), 1)
+    blocks = (x[..., at : at + width] for x in parts for at in range(0, x.shape[-1], width))
+    places = np.sort(np.argsort(np.concatenate(list(map(_slowness, blocks))))[-count:])
+    firsts = np.cumsum([0, *(x.shape[-1] for x in parts)])
+    chosen = [
+        x[..., places[(places >= first) & (places < end)] - first]
+        for x, first, end in zip(parts, firsts, firsts[1:], strict=False)
+    ]
+    return places, np.concatenate(chosen, axis=-1, dtype=float)
 
 
 def smallest_ess(samples: Mapping[str, np.ndarray]) -> float:
@@ -36,7 +55,7 @@ def smallest_ess(samples: Mapping[str, np.ndarray]) -> float:
         return 0.0
     with np.errstate(all="ignore"):
         if positions.size > MEASURED_SCALARS:
-            slowness = [_slowness(draws) for draws in each_scalar(columns, positions)]
-            positions = positions[np.argsort(slowness)[-MEASURED_SCALARS:]]
+            varying = columns if positions.size == columns.shape[-1] else columns[..., positions]
+            positions = positions[slowest_columns([varying], MEASURED_SCALARS)[0]]
         least = float(np.min([least_ess(draws) for draws in each_scalar(columns, positions)]))
     return least if math.isfinite(least) else 0.0

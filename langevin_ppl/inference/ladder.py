@@ -15,10 +15,11 @@ from tqdm import tqdm
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.batching import one_blas_thread
 from langevin_ppl.diagnostics.thresholds import FEWEST_STEPS, LEAST_ESS
+from langevin_ppl.errors import InputError
 from langevin_ppl.inference.bias.signals import free_bias
 from langevin_ppl.inference.results.posterior import Lengths, Posterior
 from langevin_ppl.inference.running import remedies
-from langevin_ppl.inference.running.checkpoint import Checkpoint
+from langevin_ppl.inference.running.checkpoint import Checkpoint, settings_of
 from langevin_ppl.inference.running.devices import require_agreement
 from langevin_ppl.inference.running.driver import Driver
 from langevin_ppl.inference.running.job import EXACT, Job
@@ -26,6 +27,7 @@ from langevin_ppl.inference.running.limits import require_affordable
 from langevin_ppl.inference.running.run import Remedy, Run
 from langevin_ppl.inference.running.start import first_run
 from langevin_ppl.inference.running.walls import find_wall
+from langevin_ppl.inference.running.warm_start import Start
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
 
 _MOST_HALVINGS, _MOST_EXTENSIONS = 2, 2
@@ -103,7 +105,25 @@ class _Continuation:
         job, run = self.job, self.run
         plan = job.plan.extended(run.steps, math.ceil(run.spent), *lengths)
         require_affordable(plan, job.density, keeps_every_step=False)
-        return climb(replace(job, plan=plan), run.continued_under(plan), None, bar)
+        job = replace(job, plan=plan, deadline=math.inf)
+        with job.density.precision():
+            return climb(job, run.continued_under(plan), None, bar)
+
+
+def start_after(earlier: object, job: Job) -> Start | None:
+    """What `warm_start` gives: nothing, unless it was a like and sound run of one mode."""
+    link = getattr(earlier, "_continuation", None)
+    if not (isinstance(earlier, Posterior) and isinstance(link, _Continuation)):
+        raise InputError(
+            f"warm_start is a {type(earlier).__name__} that holds no tuning. Give the result of "
+            'sample_posterior in this process, with any sampler but "nuts".'
+        )
+    then, now = (
+        (x.density.layout, x.density.dtype, settings_of(x.method)) for x in (link.job, job)
+    )
+    tunes = job.method.step_size is None and not job.method.reads_batches
+    is_sound = earlier.diagnosis.ok and link.run.landscape is None
+    return Start.after(link.run, link.job.density) if then == now and tunes and is_sound else None
 
 
 def _sample_to_target(driver: Driver) -> None:
@@ -124,7 +144,9 @@ def _sample_to_target(driver: Driver) -> None:
             goal = plan.num_samples
         elif run.hopeless:
             goal = run.steps
-        if goal <= run.steps:
+        if driver.is_late:
+            driver.run = replace(run, goal=max(goal, run.steps))
+        if goal <= run.steps or driver.is_late:
             driver.save(now=True)
             return
         driver.run = replace(run, goal=goal)
@@ -139,7 +161,7 @@ def _has_new_divergence(driver: Driver) -> bool:
 def _before_verdict(driver: Driver, ess: float) -> Run | None:
     """Act on the signs that cost little: divergences, the audits, and the errors of the steps."""
     job, plan = driver.job, driver.job.plan
-    if driver.run.continued or driver.run.blown_up or not driver.run.blocks:
+    if driver.run.continued or driver.run.blown_up or not driver.run.blocks or driver.is_late:
         return None
     codes: set[str] = set()
     if _has_new_divergence(driver):
@@ -164,7 +186,7 @@ def _after_verdict(driver: Driver, posterior: Posterior) -> Run | None:
     """The next attempt, if one could mend the verdict."""
     job, plan, ess, run = driver.job, driver.job.plan, driver.ess(), driver.run
     codes = {finding.code for finding in posterior.diagnosis.findings} - {"accidental_broadcast"}
-    if not codes or run.blown_up:
+    if not codes or run.blown_up or driver.is_late:
         return None
     if again := _other_steps(driver, codes, ess) or _stepped_down(driver, ess):
         return again

@@ -1,6 +1,8 @@
 """`sample_posterior`: from a model to draws with a verdict."""
 
+import math
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from inspect import signature
@@ -11,11 +13,13 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from langevin_ppl._compat.jax_internals import is_traced
 from langevin_ppl.density import LogDensity
+from langevin_ppl.density.bare import BareModel
 from langevin_ppl.density.replay import WholeData
 from langevin_ppl.density.rounding import widening
 from langevin_ppl.density.seeds import require_seed
+from langevin_ppl.diagnostics.diagnosis import chosen_sites
 from langevin_ppl.errors import InputError, optional_count, require_count, require_positive
-from langevin_ppl.inference.ladder import climb
+from langevin_ppl.inference.ladder import climb, start_after
 from langevin_ppl.inference.results.posterior import Posterior, warned_if_doubted
 from langevin_ppl.inference.running.checkpoint import Checkpoint
 from langevin_ppl.inference.running.devices import chain_mesh
@@ -42,7 +46,7 @@ _KERNEL_OPTIONS = set(signature(Langevin).parameters) - {"model", "potential_fn"
 
 
 def sample_posterior(
-    model: Callable[..., Any],
+    model: Callable[..., Any] | None = None,
     *model_args: Any,
     model_kwargs: Mapping[str, Any] | None = None,
     sampler: Sampler = None,
@@ -59,6 +63,11 @@ def sample_posterior(
     init_strategy: Callable[..., Any] | None = None,
     reparameterize: bool | None = None,
     forward_mode_differentiation: bool = False,
+    max_seconds: float | None = None,
+    var_names: str | Sequence[str] | None = None,
+    warm_start: Posterior | None = None,
+    potential_fn: Callable[[Any], Any] | None = None,
+    init_params: Any = None,
     **unknown: Any,
 ) -> Posterior:
     """Sample until the draws are good enough, and warn with the reasons if they are not.
@@ -89,6 +98,12 @@ def sample_posterior(
         init_strategy: One of NumPyro's, for where the search for the posterior starts.
         reparameterize: False keeps the model's own coordinates, as it does for `Langevin`.
         forward_mode_differentiation: As for `NUTS`. A `lax.while_loop` gets it in any case.
+        max_seconds: End by then with the draws so far and their verdict. Tuning gets half of it.
+        var_names: The sites whose draws are kept. The verdict still covers every latent site.
+        warm_start: An earlier result of the same model, whose tuning is the start of this one's.
+            If the posterior has moved far since, tuning begins afresh.
+        potential_fn: In place of a model, minus the log density of a pytree like `init_params`.
+        init_params: One point at which `potential_fn` is finite.
         unknown: Any other keyword is refused, with its equivalent.
 
     >>> import numpyro, numpyro.distributions as dist
@@ -96,6 +111,7 @@ def sample_posterior(
     >>> posterior.diagnosis.ok, round(float(posterior.samples["x"].mean()), 1)
     (True, 3.0)
     """
+    began = time.monotonic()
     how_to_pass = "pass it as model_kwargs={{{0!r}: ...}}"
     refuse_keywords(sample_posterior, unknown, model, how_to_pass, _KERNEL_OPTIONS)
     if is_traced(model_args, dict(model_kwargs or {}), seed):
@@ -112,14 +128,18 @@ def sample_posterior(
         thinning=thinning,
         max_steps=optional_count("max_steps", max_steps, thinning),
         seed=require_seed(seed),
+        max_seconds=None if max_seconds is None else require_positive("max_seconds", max_seconds),
     )
+    if potential_fn is not None or init_params is not None:
+        model = _bare_model(model, potential_fn, init_params)
+        init_strategy = init_strategy or (None if callable(sampler) else model.init_strategy)
     options = {} if init_strategy is None else {"init_strategy": init_strategy}
 
     def run() -> Posterior:
-        kernel = _kernel_for(sampler, model, **options)
+        kernel = kernel_for(sampler, model, **options)
         density = LogDensity(
             # A sampler may wrap the model, as with a reparameterisation.
-            getattr(kernel, "model", None) or model,
+            getattr(kernel, "model", None) or model,  # type: ignore[arg-type]
             *model_args,
             model_kwargs=model_kwargs,
             jacobian=True,
@@ -127,34 +147,64 @@ def sample_posterior(
             or (isinstance(kernel, LangevinKernel) and kernel.method.forward_mode),
         )
         if density.forward_mode_differentiation and isinstance(sampler, str):
-            kernel = _kernel_for(sampler, model, **options, forward_mode_differentiation=True)
-        require_affordable(plan, density, keeps_every_step=not isinstance(kernel, LangevinKernel))
-        with sampling_bar(progress_bar) as bar:
-            if isinstance(kernel, LangevinKernel):
-                mesh = chain_mesh(chain_devices, plan.num_chains, density)
-                method = kernel.method.for_sample_posterior()
-                if not may_reparameterize(reparameterize):
-                    method = replace(method, reparameterize=False)
-                saved = Checkpoint(checkpoint, density, method, plan) if checkpoint else None
-                return climb(Job(method, density, plan, mesh, sampler is None), None, saved, bar)
-            if checkpoint is not None or chain_devices is not None:
-                raise InputError(
-                    f"checkpoint and chain_devices do not work with {type(kernel).__name__}. Leave "
-                    'them out, or use Langevin, ULA, MALA, SGLD or sampler="exact", which is NUTS '
-                    "with their tuning."
-                )
-            return sample_numpyro_kernel(kernel, density, plan, bar)
+            kernel = kernel_for(sampler, model, **options, forward_mode_differentiation=True)
+        kept = None
+        if var_names is not None:
+            kept = tuple(chosen_sites(dict.fromkeys(density.sites.reported), var_names))
+        if not isinstance(kernel, LangevinKernel):
+            ours = {"checkpoint": checkpoint, "chain_devices": chain_devices}
+            _refuse_for(kernel, ours | {"max_seconds": max_seconds, "warm_start": warm_start})
+            return sample_numpyro_kernel(kernel, density, plan, kept, progress_bar)
+        method = kernel.method.for_sample_posterior()
+        if not may_reparameterize(reparameterize):
+            method = replace(method, reparameterize=False)
+        mesh = chain_mesh(chain_devices, plan.num_chains, density)
+        deadline = began + (plan.max_seconds or math.inf)
+        job = Job(method, density, plan, mesh, sampler is None, kept=kept, deadline=deadline)
+        if warm_start is not None:
+            job = replace(job, start=start_after(warm_start, job))
+        return run_job(job, checkpoint, progress_bar)
 
     return warned_if_doubted(widening(run))
 
 
+def run_job(job: Job, checkpoint: str | os.PathLike[str] | None, shown: bool | None) -> Posterior:
+    """Sample, with a progress bar if it is to be `shown`, and do not warn of the verdict."""
+    require_affordable(job.plan, job.density, keeps_every_step=False)
+    saved = Checkpoint(checkpoint, job.density, job.method, job.plan) if checkpoint else None
+    with sampling_bar(shown) as bar:
+        return climb(job, None, saved, bar)
+
+
+def _bare_model(model: Any, potential_fn: Any, init_params: Any) -> BareModel:
+    if model is not None and potential_fn is None:
+        raise InputError(
+            "init_params goes with a potential_fn. For a model, give constrained values as "
+            "init_strategy=init_to_value(values=...)."
+        )
+    if model is not None or not callable(potential_fn) or init_params is None:
+        raise InputError(
+            f"sample_posterior got model={model!r}, potential_fn={potential_fn!r} and init_params="
+            f"{init_params!r}. Give a model, or else a function and a point at which it is finite."
+        )
+    return BareModel(potential_fn, init_params)
+
+
+def _refuse_for(kernel: MCMCKernel, options: Mapping[str, Any]) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(
+            f"{' and '.join(given)} cannot be used with {type(kernel).__name__}. Use Langevin, "
+            'ULA, MALA, SGLD or sampler="exact", which is NUTS with their tuning.'
+        )
+
+
 def reads_batches(sampler: Sampler) -> bool:
     """Whether this sampler needs a model that can be run on some of its rows."""
-    kernel = _kernel_for(sampler, lambda: None)
+    kernel = kernel_for(sampler, lambda: None)
     return isinstance(kernel, LangevinKernel) and kernel.method.reads_batches
 
 
-def _kernel_for(sampler: Sampler, model: Callable[..., Any], **options: Any) -> MCMCKernel:
+def kernel_for(sampler: Sampler, model: Any, **options: Any) -> MCMCKernel:
     if not callable(model):
         raise InputError(f"model={model!r} is not callable. Pass the model function itself.")
     chosen = "langevin" if sampler is None else sampler

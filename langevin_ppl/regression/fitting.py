@@ -1,6 +1,7 @@
 """`regress`: from a formula and a table to a checked posterior."""
 
 import logging
+import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -47,6 +48,7 @@ def regress(
     link: str | None = None,
     weights: str | None = None,
     prior_only: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> RegressionFit:
     """Fit a Bayesian regression, in float64, and set its MAP and MLE beside the posterior.
 
@@ -59,7 +61,7 @@ def regress(
             original units, or to text such as "Normal(0, 10)". The rest are scaled to the data.
         missing: "drop" leaves out rows that lack a value the formula uses; "raise" refuses them.
         sampler: As in `sample_posterior`, and so are `seed`, `num_chains`, `target_ess`,
-            `max_steps` and `progress_bar`.
+            `max_steps`, `checkpoint` and `progress_bar`.
         held_out: Other rows, on which to compare plug-in and posterior predictions.
         read_options: Options of `read_table` for an ambiguous file, such as `{"decimal": ","}`.
         link: Another than the family's first, such as "probit" or "cloglog".
@@ -89,7 +91,7 @@ def regress(
         "num_chains": num_chains,
         "target_ess": target_ess,
     }
-    sampling |= {"max_steps": max_steps, "progress_bar": progress_bar}
+    sampling |= {"max_steps": max_steps, "progress_bar": progress_bar, "checkpoint": checkpoint}
     with jax.enable_x64(True):
         unit = float(defaults.unit[0])
         covariances, priors = covariance_priors(

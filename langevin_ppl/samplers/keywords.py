@@ -25,7 +25,6 @@ _EQUIVALENTS = {
     "num_steps": "Langevin's steps_per_draw sets the steps from one draw of MCMC to the next.",
     "rng_key": "Give the key as seed=.",
     "random_seed": "Give it as seed=.",
-    "init_params": "Give constrained values as init_strategy=init_to_value(values=...).",
     "chain_method": f"{_ALWAYS}: chains are vectorised, and chain_devices spreads them.",
     "jit_model_args": f"{_ALWAYS}: new data of the same shape never compile again.",
     "extra_fields": f"{_ALWAYS}: sample_stats has lp and diverging.",

@@ -50,7 +50,7 @@ class LangevinMethod(Method):
         return Aim(acceptance_for, LONGEST_LENGTH, self.adapt_mass_matrix, self.friction is None)
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
-        local = Dynamics.on(density, tuning, transitions.langevin_step, brief=self.only_tunes)
+        local = Dynamics.on(density, tuning, transitions.langevin_step)
         return with_jumps(local, tuning)
 
     def goal(self, dimension: int) -> Goal:

@@ -33,8 +33,9 @@ from langevin_ppl.samplers.adaptation.tuner import (
     TuningReport,
     finite_positions,
     tune_langevin,
+    tuned_by,
 )
-from langevin_ppl.samplers.adaptation.warmup import Goal
+from langevin_ppl.samplers.adaptation.warmup import Goal, warm_up
 from langevin_ppl.samplers.maps import IDENTITY, Reparameterization, Warp
 from langevin_ppl.samplers.steps import Chain, Dense, Dynamics, Point, Tuning, transitions
 from langevin_ppl.samplers.steps.integrators import unevaluated
@@ -104,14 +105,9 @@ class Method(ABC):
         """Whether the accept test may be turned on when the errors of the steps call for it."""
         return False
 
-    @property
-    def only_tunes(self) -> bool:
-        """Whether our loop is for tuning alone, since `MCMC` compiles its own for the draws."""
-        return not self.has_fixed_data
-
     def goal(self, dimension: int) -> Goal:
         tolerance = default_tolerance(dimension)
-        return Goal(tolerance, None, self.adapt_mass_matrix, self.only_tunes)
+        return Goal(tolerance, None, self.adapt_mass_matrix)
 
     def draw_steps(self, tuning: Tuning) -> Array:
         """The steps from one draw of `MCMC` to the next. They never depend on the position."""
@@ -222,6 +218,17 @@ class Method(ABC):
         goal, randomness = self._goal_for(potential.density, tuning), randomness.stream(3)
         tuned = tune_langevin(potential, start, tuning, goal, randomness)
         return self._finish(potential, tuned, randomness.stream(3))
+
+    def prepare_near(
+        self, potential: BatchedPotential, positions: Array, tuning: Tuning, randomness: Randomness
+    ) -> TunedChains:
+        """`prepare` from positions in the posterior, and a tuning whose map is kept as it is."""
+        density, start = potential.density, ModeStart.at(positions, tuning.preconditioner)
+        dynamics = Dynamics.on(density, tuning, transitions.langevin_step)
+        chains = Chain.at(points_at(potential, positions, randomness.stream(0)))
+        goal = self._goal_for(density, tuning)
+        warmup = warm_up(dynamics, potential, chains, tuning, goal, randomness.stream(1))
+        return self._finish(potential, tuned_by(warmup, potential, start), randomness.stream(2))
 
     def prepare_in_trace(
         self, density: Density, position: Array, randomness: Randomness

@@ -327,6 +327,24 @@ def test_saving_and_pickling_keep_the_groups(grouped, tmp_path):
         pd.testing.assert_frame_equal(again.predict(), grouped.predict())
 
 
+def test_a_mixed_model_goes_on_from_its_draws(grouped):
+    longer, first = grouped.posterior.extend(2500), grouped.posterior
+    assert longer.diagnosis.ok and longer.diagnosis.ess >= 2500
+    for site, draws in first.samples.items():
+        np.testing.assert_allclose(longer.samples[site][:, : draws.shape[1]], draws)
+
+
+@slow
+def test_a_mixed_model_resumes_from_a_checkpoint(tmp_path):
+    path = tmp_path / "run.npz"
+    first = regress("y ~ x + (1 | g)", TABLE, checkpoint=path)
+    longer = regress("y ~ x + (1 | g)", TABLE, checkpoint=path, target_ess=3000)
+    assert longer.posterior.diagnosis.ess >= 3000
+    np.testing.assert_array_equal(longer.draws["x"][:, :100], first.draws["x"][:, :100])
+    with pytest.raises(InputError, match="other data"):
+        regress("y ~ x + (1 | g)", TABLE.assign(y=TABLE["y"] + TABLE["x"] ** 2), checkpoint=path)
+
+
 def test_a_fit_without_groups_has_no_effects(fit):
     with pytest.raises(InputError, match="no group terms"):
         fit.group_effects()

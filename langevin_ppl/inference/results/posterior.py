@@ -78,7 +78,8 @@ class Posterior:
 
         if require_positive("prob", prob) >= 1:
             raise InputError(f"prob={prob!r} is no probability. Give a number between 0 and 1.")
-        sites = self._latent() if exclude_deterministic else self.samples
+        hidden = self.diagnosis.deterministic if exclude_deterministic else ()
+        sites = {site: x for site, x in self.samples.items() if site not in hidden} or self.samples
         if next(iter(sites.values())).shape[1] >= _FEWEST_DRAWS_FOR_NUMPYRO:
             with np.errstate(all="ignore"):
                 print_summary({escaped(site): x for site, x in sites.items() if x.size}, prob)
@@ -104,18 +105,18 @@ class Posterior:
             max_steps: The budget, with what is spent. By default a whole one is added.
             progress_bar: By default shown in a terminal or notebook.
         """
-        if self._continuation is None or self.density is None:
+        if self._continuation is None:
             raise InputError(
-                "This posterior holds no chains to go on with: it was loaded from a file, or comes "
-                "from a formula with group terms. Fit it again with a larger target_ess. To "
-                "continue sample_posterior in another process, give it a checkpoint."
+                "This posterior holds no chains to go on with, as when it was loaded from a file. "
+                "Fit it again with a larger target_ess. To continue sample_posterior in another "
+                "process, give it a checkpoint."
             )
         lengths = (
             None if target_ess is None else require_positive("target_ess", target_ess),
             optional_count("num_samples", num_samples),
             optional_count("max_steps", max_steps),
         )
-        with self.density.precision(), sampling_bar(progress_bar) as bar:
+        with sampling_bar(progress_bar) as bar:
             return warned_if_doubted(self._continuation(lengths, bar))
 
     def expectation(
@@ -253,8 +254,19 @@ class Posterior:
         return said and f"Reparameterised for sampling: {said}."
 
     def _latent(self) -> dict[str, np.ndarray]:
-        derived = self.diagnosis.deterministic
-        return {site: draws for site, draws in self.samples.items() if site not in derived}
+        derived, dropped = self.diagnosis.deterministic, self.settings.get("not_kept")
+        latent = {site: draws for site, draws in self.samples.items() if site not in derived}
+        if not dropped:
+            return latent
+        if self.density is None or self.positions is None:
+            raise InputError(
+                f"This needs the draws of {listed(dropped)}, which var_names left out of the file. "
+                "Sample again without var_names."
+            )
+        from langevin_ppl.density import site_values
+
+        with self.density.precision():
+            return latent | site_values(self.density, self.positions, dropped)
 
     def _by_chain(self, name: str, draws: Any) -> dict[str, np.ndarray]:
         """`draws` by site as `[chain, draw, ...]`. `Predictive` gives the two axes as one."""

@@ -1,14 +1,16 @@
 """Advance the chains of one of our kernels, and judge their draws. The ladder says how far."""
 
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from langevin_ppl.density import BatchedPotential
-from langevin_ppl.density.values import count_scalars, site_values, unconstrained_values
+from langevin_ppl.density.values import count_scalars, site_values
 from langevin_ppl.diagnostics import Problem
 from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.diagnostics.thresholds import LEAST_ESS
@@ -18,6 +20,7 @@ from langevin_ppl.inference.modes.shares import audit_modes, report_modes
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.inference.running.checkpoint import Checkpoint
 from langevin_ppl.inference.running.job import Job
+from langevin_ppl.inference.running.kept import Judged, needed_sites, only
 from langevin_ppl.inference.running.run import Run, towards_goal
 from langevin_ppl.inference.running.wording import label, remedy_note
 from langevin_ppl.progress import show
@@ -27,7 +30,18 @@ from langevin_ppl.samplers.audit.findings import unvisited_regions
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Dynamics
 
-_MOST_KEPT_NUMBERS = 30_000_000
+_MOST_KEPT_NUMBERS, _BRIEF_STEPS = 30_000_000, 10_000
+# For one draw of one scalar, roughly.
+_SECONDS_TO_JUDGE = 1e-6
+
+
+class _Reading(NamedTuple):
+    """The draws of a `run` by site, and the least ESS of those that are judged."""
+
+    run: Run
+    values: dict[str, np.ndarray]
+    judged: Judged
+    ess: float
 
 
 class Driver:
@@ -35,12 +49,19 @@ class Driver:
 
     def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, bar: tqdm) -> None:
         self.job, self.run, self.checkpoint, self.bar = job, run, checkpoint, bar
-        self._num_scalars = count_scalars(job.density)
-        self._cached: tuple[object, dict[str, np.ndarray], float] | None = None
+        self._sites = needed_sites(job.density.sites, job.kept)
+        self._num_scalars = count_scalars(job.density, self._sites)
+        self._cached: _Reading | None = None
 
     @property
     def method(self) -> Method:
         return self.job.method_of(self.run)
+
+    @property
+    def is_late(self) -> bool:
+        """Whether the time that is left is needed to judge the draws."""
+        numbers = self.run.num_draws * self.job.plan.num_chains * self._num_scalars
+        return time.monotonic() + _SECONDS_TO_JUDGE * numbers >= self.job.deadline
 
     def blocks(self) -> Iterator[Run]:
         """Advance to the run's goal or the end of the budget, and yield after each block."""
@@ -53,9 +74,11 @@ class Driver:
             self.show("sampling")
             self.save()
             yield self.run
+            if self.is_late and self.run.blocks:
+                return
 
     def ess(self) -> float:
-        return self._measured()[1] if self.run.blocks else 0.0
+        return self._measured().ess if self.run.blocks else 0.0
 
     def audit(self, potential: BatchedPotential, *, whole_run: bool) -> list[Problem]:
         """What the density says against the draws so far."""
@@ -69,7 +92,8 @@ class Driver:
             return found or list(unvisited_regions(potential, sample.position))
 
     def posterior(self, *, interrupted: bool = False) -> Posterior:
-        (samples, ess), run, method = self._measured(), self.run, self.method
+        (_, _, judged, ess), run, method = self._measured(), self.run, self.method
+        samples, is_cut_short = judged.samples, self.is_late and run.steps < run.goal
         plan, density, draws = self.job.plan, self.job.density, run.draws()
         positions, potential = draws.position.swapaxes(0, 1), BatchedPotential(density)
 
@@ -81,7 +105,8 @@ class Driver:
             return coupled_bias(method, density, self._dynamics(), *arguments)
 
         advise = self._advisor("" if interrupted else self._ending(ess))
-        audited = self.audit(potential, whole_run=True)
+        # Such a run is not trusted in any case, and there is no time to learn more of why.
+        audited = [] if is_cut_short and advise.ending else self.audit(potential, whole_run=True)
         skipped = "the run was interrupted" * interrupted
         if advise.ending:
             skipped = "the run ended short of its target"
@@ -94,17 +119,18 @@ class Driver:
         evidence = own_evidence(method, advise, run, ess, audited, skipped or measure)
         diagnosis = assemble_verdict(
             samples,
-            density.sites,
+            judged.sites,
             evidence,
             target_ess=plan.promised_ess,
             interrupted=interrupted,
-            unconstrained=unconstrained_values(density, positions, samples),
+            unconstrained=judged.unconstrained(density, positions),
         )
-        latent = {name: samples[name] for name in density.sites.latent}
+        latent = {name: samples[name] for name in density.sites.latent if name in samples}
         modes = report_modes(
             run.landscape, run.tuning.modes, draws.position, latent, density.sites.labels
         )
         notes = (*modes.notes, *diagnosis.notes, *remedy_note(run.remedies))
+        notes += (f"Time ran out at max_seconds={plan.max_seconds:g}.",) if is_cut_short else ()
         settings = {
             "sampler": method.name,
             **plan.settings(),
@@ -113,7 +139,9 @@ class Driver:
             "step_size": float(run.tuning.step_size),
             "step_reductions": run.step_reductions,
             "remedies": [remedy._asdict() for remedy in run.remedies],
+            "tuning_gradient_evaluations": run.earlier_gradients,
             "sampling_gradient_evaluations": run.sampling_gradients,
+            "warm_start": run.began_warm,
             "precision": str(density.dtype),
             "reparameterized": run.tuning.reparameterization.sites(density),
             **method.describe(run.tuning, run.totals),
@@ -121,7 +149,7 @@ class Driver:
         }
         stats = {"diverging": draws.diverging.T, **modes.stats}
         spent = run.earlier_gradients + run.sampling_gradients + evidence.bias.gradient_evaluations
-        return Posterior(
+        posterior = Posterior(
             samples=samples,
             diagnosis=replace(diagnosis, notes=notes),
             gradient_evaluations=spent + potential.evaluations,
@@ -131,10 +159,12 @@ class Driver:
             positions=positions,
             gradients=None if method.reads_batches else -draws.gradient.swapaxes(0, 1),
         )
+        return only(posterior, self.job.kept)
 
     def show(self, phase: str) -> None:
-        if self.run.remedies:
-            self.bar.set_postfix_str(label(self.run.remedies[-1]), refresh=False)
+        told = [f"ESS {self._cached.ess:,.0f}"] if self._cached else []
+        told += map(label, self.run.remedies[-1:])
+        self.bar.set_postfix_str(", ".join(told), refresh=False)
         show(self.bar, phase, max(self.run.steps, 0), self.run.goal)
 
     def save(self, *, now: bool = False) -> None:
@@ -143,7 +173,8 @@ class Driver:
 
     def _dynamics(self) -> Dynamics:
         dynamics = self.method.dynamics(self.job.density, self.run.tuning)
-        return replace(dynamics, mesh=self.job.mesh)
+        brief = self.run.goal * self.run.expected_step_cost <= _BRIEF_STEPS
+        return replace(dynamics, mesh=self.job.mesh, brief=brief)
 
     def _most_draws(self) -> int:
         """Slow chains are thinned as they go, so that memory follows the ESS and not the steps.
@@ -157,19 +188,32 @@ class Driver:
         total = max(min(usual, affordable), 4 * plan.target_ess)
         return max(math.ceil(total / plan.num_chains), 400)
 
-    def _measured(self) -> tuple[dict[str, np.ndarray], float]:
-        """The draws by site, and their least ESS."""
-        if self._cached is None or self._cached[0] is not self.run.blocks:
-            self.run = replace(self.run, blocks=(self.run.draws(),))
-            samples = site_values(self.job.density, self.run.draws().position.swapaxes(0, 1))
-            self._cached = self.run.blocks, samples, smallest_ess(samples)
-        return self._cached[1:]
+    def _measured(self) -> _Reading:
+        """The model is run only on the draws that are new since the last time."""
+        last, density = self._cached, self.job.density
+        if last is not None and last.run.blocks is self.run.blocks:
+            return last
+        run = self.run = replace(self.run, blocks=(self.run.draws(),))
+        if last is not None and (last.run.attempt, last.run.stride) != (run.attempt, run.stride):
+            last = None
+        known, done = (last.values, len(last.run.draws().energy)) if last else ({}, 0)
+        self._cached = last = None
+        values = site_values(density, run.draws().position[done:].swapaxes(0, 1), self._sites)
+        if known:
+            values = {x: np.concatenate([known.pop(x), values.pop(x)], 1) for x in list(values)}
+        judged = Judged.of(values, density.sites, self.job.kept)
+        self._cached = _Reading(run, values, judged, smallest_ess(judged.samples))
+        return self._cached
 
     def _ending(self, ess: float) -> str:
         run, plan = self.run, self.job.plan
         more = run.steps * run.step_cost * (plan.target_ess / max(ess, 1) - 1)
         needed, spent = run.spent + more, run.steps >= run.limit(plan.budget)
         ending = plan.ending(run.steps, ess, spent=spent, needed=needed, resumable=True)
+        if ending and self.is_late:
+            return (
+                f"Sampling ended at max_seconds={plan.max_seconds:g}. extend() goes on from here."
+            )
         if run.hopeless and ending:
             return "Sampling ended early because of the divergences: mend those first."
         return ending

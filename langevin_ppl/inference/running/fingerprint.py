@@ -82,7 +82,7 @@ def _agree(
     """Whether U and ∇U are as saved, up to the rounding that a tiny move reveals."""
     if not len(positions):
         return True
-    eps = np.finfo(density.dtype).eps
+    eps = np.finfo(positions.dtype).eps
     move = 1e-3 * (np.roll(positions, 1, axis=0) - positions) + 4 * eps * abs(positions)
     moved = (positions + move).astype(density.dtype)
     (now, slopes), (near, near_slopes) = _evaluate(density, positions), _evaluate(density, moved)

@@ -12,15 +12,15 @@ from tqdm import tqdm
 from langevin_ppl.density import BatchedPotential, LogDensity, Randomness, site_values
 from langevin_ppl.density.rounding import require_data_held
 from langevin_ppl.density.seeds import key_of
-from langevin_ppl.density.values import unconstrained_values
 from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.assembly import assemble_verdict, numpyro_evidence
 from langevin_ppl.inference.results.posterior import Lengths, Posterior
 from langevin_ppl.inference.running.devices import require_agreement
+from langevin_ppl.inference.running.kept import Judged, needed_sites, only
 from langevin_ppl.inference.running.limits import require_affordable
 from langevin_ppl.inference.running.plan import Plan
-from langevin_ppl.progress import show
+from langevin_ppl.progress import sampling_bar, show
 from langevin_ppl.samplers.adaptation import initial_positions
 from langevin_ppl.samplers.adaptation.tuner import finite_positions
 from langevin_ppl.samplers.advice import Advisor
@@ -33,7 +33,9 @@ _HMC_FIELDS = ("num_steps", "potential_energy", "energy")
 _BUDGET_SHARE = 1 / 25
 
 
-def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqdm) -> Posterior:
+def sample_numpyro_kernel(
+    kernel: Any, density: LogDensity, plan: Plan, kept: tuple[str, ...] | None, shown: bool | None
+) -> Posterior:
     """Chunks of equal length continue one `MCMC`, whose unconstrained draws are replayed here."""
     if isinstance(kernel, Gibbs) or hasattr(kernel, "inner_kernel"):
         # Their state mixes constrained and unconstrained values, which would be replayed wrongly.
@@ -41,6 +43,7 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
             f"sampler gave a {type(kernel).__name__}, and composite kernels cannot be used here. "
             "Run it with numpyro.infer.MCMC, and pass the run to diagnose."
         )
+    require_affordable(plan, density, keeps_every_step=True)
     is_ensemble = isinstance(kernel, AIES | ESS)
     if is_ensemble:
         _require_walkers(type(kernel).__name__, plan.num_chains, density.dimension)
@@ -60,11 +63,12 @@ def sample_numpyro_kernel(kernel: Any, density: LogDensity, plan: Plan, bar: tqd
         postprocess_fn=lambda z: z,
         progress_bar=False,
     )
-    run = _Run(mcmc, density, plan)
+    run = _Run(mcmc, density, plan, kept)
     if warmup:
         warming = run.chunk(0, mcmc.warmup, collect_warmup=True)
         run = replace(run, state=mcmc.post_warmup_state, warmup_gradients=_gradients(warming))
-    return run.sample(bar)
+    with sampling_bar(shown) as bar:
+        return run.sample(bar)
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class _Run:
     mcmc: MCMC
     density: LogDensity
     plan: Plan
+    kept_sites: tuple[str, ...] | None
     state: Any = None
     chunks: tuple[dict[str, np.ndarray], ...] = ()
     warmup_gradients: int = 0
@@ -86,7 +91,8 @@ class _Run:
             whole = replace(plan, max_steps=None).budget * _BUDGET_SHARE
             plan = replace(plan, max_steps=self.steps + math.ceil(whole))
         require_affordable(plan, self.density, keeps_every_step=True)
-        return replace(self, plan=plan).sample(bar)
+        with self.density.precision():
+            return replace(self, plan=plan).sample(bar)
 
     def sample(self, bar: tqdm) -> Posterior:
         run, plan, length = self, self.plan, self.mcmc.num_samples
@@ -127,12 +133,18 @@ class _Run:
         return self.joined(name)[:, self.plan.thinning - 1 :: self.plan.thinning]
 
     def ess(self) -> float:
-        return smallest_ess(site_values(self.density, self.kept("position")))
+        return smallest_ess(self.judged().samples)
+
+    def judged(self) -> Judged:
+        sites, kept = self.density.sites, self.kept_sites
+        values = site_values(self.density, self.kept("position"), needed_sites(sites, kept))
+        return Judged.of(values, sites, kept)
 
     def posterior(self, *, spent: bool = False, interrupted: bool = False) -> Posterior:
         kernel, density, plan, fields = self.mcmc.sampler, self.density, self.plan, self.chunks[0]
         positions, potential = self.kept("position"), BatchedPotential(density)
-        samples, name = site_values(density, positions), type(kernel).__name__.lower()
+        judged, name = self.judged(), type(kernel).__name__.lower()
+        samples = judged.samples
         with np.errstate(all="ignore"):
             potential.evaluations += require_data_held(
                 density, positions[:, -4:].reshape(-1, density.dimension)
@@ -145,17 +157,17 @@ class _Run:
         flags = self.joined("diverging") if "diverging" in fields else None
         diagnosis = assemble_verdict(
             samples,
-            density.sites,
+            judged.sites,
             numpyro_evidence(kernel, advise, flags, audited),
             target_ess=plan.promised_ess,
             interrupted=interrupted,
-            unconstrained=unconstrained_values(density, positions, samples),
+            unconstrained=judged.unconstrained(density, positions),
         )
         gradients = sum(map(_gradients, self.chunks))
         stats = {stat: self.kept(stat) for stat in fields if stat in ("diverging", "energy")}
         if "potential_energy" in fields:
             stats["lp"] = -self.kept("potential_energy")
-        return Posterior(
+        posterior = Posterior(
             samples=samples,
             diagnosis=diagnosis,
             gradient_evaluations=self.warmup_gradients + gradients + potential.evaluations,
@@ -173,6 +185,7 @@ class _Run:
             positions=positions,
             _continuation=self,
         )
+        return only(posterior, self.kept_sites)
 
 
 def _require_walkers(name: str, num_chains: int, dimension: int) -> None:

@@ -1,7 +1,7 @@
 """How long to sample: what the user asked for, and the rule that turns it into steps."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from langevin_ppl.errors import InputError
@@ -26,6 +26,7 @@ class Plan:
     thinning: int
     max_steps: int | None
     seed: int
+    max_seconds: float | None = field(default=None, compare=False)
 
     @property
     def budget(self) -> int:
@@ -89,7 +90,8 @@ class Plan:
         if target_ess is None and max_steps is None:
             num_samples = num_samples or (self.num_samples and 2 * self.num_samples)
         target = target_ess or self.target_ess
-        plan = replace(self, target_ess=target, num_samples=num_samples, max_steps=None)
+        plan = replace(self, target_ess=target, num_samples=num_samples)
+        plan = replace(plan, max_steps=None, max_seconds=None)
         return replace(plan, max_steps=max_steps or (None if num_samples else spent + plan.budget))
 
     def ending(

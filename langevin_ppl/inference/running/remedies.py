@@ -52,9 +52,7 @@ def handed_to(job: Job, run: Run, method: Method, remedy: Remedy) -> Run:
 def _tuning_potential(job: Job, run: Run) -> BatchedPotential:
     """Tuning anew may take half of what is left."""
     left = job.plan.budget * job.plan.num_chains - run.charged
-    return BatchedPotential(
-        job.density, job.plan.tuning_budget if job.plan.num_samples else left / 2
-    )
+    return job.tuning_potential(job.plan.tuning_budget if job.plan.num_samples else left / 2)
 
 
 def stepped_down(run: Run) -> Run:

@@ -14,11 +14,14 @@ from langevin_ppl.inference.assembly import RunSummary
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.optimize.modes.survey import Landscape
 from langevin_ppl.samplers.adaptation import StepTotals
+from langevin_ppl.samplers.adaptation.precision import grid_coarseness
 from langevin_ppl.samplers.steps import Chain, Tuning
 from langevin_ppl.samplers.steps.dynamics import Dynamics, Record, advance
 
 # A block of whole trajectories may take so many times the gradients of a block of steps.
 _LONGEST_BLOCK = 8
+# Above this dimension, draws are stored in float32 if that resolves this share of an SD.
+_WIDE, _FINE_GRID = 1000, 1e-3
 
 
 class Draws(NamedTuple):
@@ -53,6 +56,7 @@ class Run(RunSummary):
         continued: Whether a finished run was given a new target, so that its draws are owed.
         examined: The last attempt in which the ladder has looked into divergences.
         resurveyed: Whether modes were sought again, from the draws.
+        began_warm: Whether tuning went on from the job's start.
         lower: The run that NUTS took over from, with its ESS, in case NUTS does worse.
     """
 
@@ -74,6 +78,7 @@ class Run(RunSummary):
     expected_step_cost: float = 1.0
     examined: int = -1
     resurveyed: bool = False
+    began_warm: bool = False
     lower: "tuple[Run, float] | None" = None
 
     @property
@@ -198,8 +203,11 @@ def _with_draws(run: Run, record: Record, spent: int) -> Run:
     kept = slice((-run.steps - 1) % run.stride, None, run.stride)
     real = jax.dtypes.canonicalize_dtype(float)
     with np.errstate(all="ignore"):
-        numbers = (field[kept].astype(real) for field in record[:3])
-        block = Draws(*numbers, record.info.diverged[kept] > 0)  # type: ignore[call-arg]
+        grid = grid_coarseness(np.dtype(np.float32), record.position[-4:], record.gradient[-4:])
+        stored = np.float32 if len(grid) > _WIDE and grid.max() < _FINE_GRID else real
+        position, gradient = (field[kept].astype(stored) for field in record[:2])
+        energy, diverging = record.energy[kept].astype(real), record.info.diverged[kept] > 0
+        block = Draws(position, gradient, energy, diverging)
         totals = run.totals.plus(StepTotals.of(record.info, run.tuning))
     blocks = (*run.blocks, block) if len(block.energy) else run.blocks
     run = replace(

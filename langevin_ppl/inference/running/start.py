@@ -26,29 +26,39 @@ _FIXED_STEP_WARMUP = 1000
 
 
 def first_run(job: Job) -> Run:
-    """Search and tune. Between modes that are far apart, the chains jump from the start."""
-    method, density, randomness = job.method, job.density, job.randomness.stream(1)
+    """Tune from the job's start if that suits the density, and otherwise search first."""
+    potential, known = job.tuning_potential(job.plan.tuning_budget), job.start
     count = max(job.plan.num_chains, FEWEST_CHAINS)
-    potential = BatchedPotential(density, job.plan.tuning_budget)
+    with np.errstate(all="ignore"):
+        if known is not None and known.suits(potential, job.randomness.stream(7)):
+            positions = known.position[np.arange(count) % len(known.position)]
+            stream = job.randomness.stream(1)
+            tuned = job.method.prepare_near(potential, positions, known.tuning, stream)
+            run = replace(_run_from(job, tuned, potential.evaluations), began_warm=True)
+        else:
+            run = _after_search(job, potential, count)
+        run = run.paid(require_data_held(job.density, run.points.position))
+    if job.density.dtype == np.float32 and run.report.coarseness > COARSEST_GRID:
+        raise NeedsFloat64
+    # Half the budget is left for draws, even where the least tuning took more.
+    most = job.plan.num_chains * job.plan.budget // 2
+    return replace(run, charged=min(run.earlier_gradients, most))
+
+
+def _after_search(job: Job, potential: BatchedPotential, count: int) -> Run:
+    """Between modes that are far apart, the chains jump from the start."""
+    method, density, randomness = job.method, job.density, job.randomness.stream(1)
     initial = initial_positions(density, method.init_strategy, count, job.randomness.stream(0))
     strategy = None if initial.pinned else method.init_strategy
     survey = Survey(density, strategy, job.randomness.stream(4))
-    with np.errstate(all="ignore"):
-        start = method.find_start(potential, initial, randomness, survey)
-        if jumps := job.automatic and _lie_apart(survey.landscape, start):
-            chains = Chain.at(points_at(potential, start.position, randomness.stream(3)))
-            tuned = TunedChains(chains, method.first_tuning(density), start)
-        else:
-            tuned = method.prepare_from(potential, start, randomness)
-        potential.evaluations += require_data_held(density, tuned.chains.point.position)
-    if density.dtype == np.float32 and tuned.report.coarseness > COARSEST_GRID:
-        raise NeedsFloat64
+    start = method.find_start(potential, initial, randomness, survey)
+    if jumps := job.automatic and _lie_apart(survey.landscape, start):
+        chains = Chain.at(points_at(potential, start.position, randomness.stream(3)))
+        tuned = TunedChains(chains, method.first_tuning(density), start)
+    else:
+        tuned = method.prepare_from(potential, start, randomness)
     run = replace(_run_from(job, tuned, potential.evaluations), landscape=survey.landscape)
-    run = jumping(job, run) if jumps else run
-    # Half the budget is left for draws, even where the least tuning took more.
-    return replace(
-        run, charged=min(run.earlier_gradients, job.plan.num_chains * job.plan.budget // 2)
-    )
+    return jumping(job, run) if jumps else run
 
 
 def _lie_apart(landscape: Landscape | None, start: ModeStart) -> bool:

@@ -1,17 +1,19 @@
 """The part of `regress` that is different with group terms."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
+from langevin_ppl.density.batching import one_blas_thread
 from langevin_ppl.diagnostics.statistics import describe
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.results.comparison import Comparison
-from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.inference.results.posterior import Lengths, Posterior
 from langevin_ppl.inference.sampling import reads_batches
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.model.covariances import Covariance
@@ -27,7 +29,12 @@ from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.pilot import fit_pilot
 from langevin_ppl.regression.multilevel.points import compare_group_points, find_group_points
 from langevin_ppl.regression.multilevel.program import Program
-from langevin_ppl.regression.multilevel.sampling import checked_plan, sample_with_effects
+from langevin_ppl.regression.multilevel.sampling import (
+    checked_plan,
+    effects_of,
+    for_reader,
+    sample_parameters,
+)
 from langevin_ppl.regression.multilevel.scores import scorer_for
 from langevin_ppl.regression.points import Optima
 
@@ -81,13 +88,11 @@ def fit_multilevel(
         )
 
     has_chosen = specification.priors.chosen or any(each.chosen for each in covariances)
-    # The matrices are small, and threads that wait for them can cost a hundred times the work.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         program = program_for(model)
         require_noise(model, program.pilot.noise, design.formula.response)
-        posterior, draws = sample_with_effects(program, plan, options)
+        posterior, effects = _read(program, plan.seed, sample_parameters(program, plan, options))
         points, found = find_group_points(program, neutral if has_chosen else None)
-    posterior, effects = as_written(posterior, covariances, draws)
     comparison = compare_group_points(
         model, posterior, effects, (points, found), held_out, plan.seed
     )
@@ -112,6 +117,35 @@ def as_written(
                 table.loc[name] = row.reindex(table.columns).fillna(table.loc[name])
     diagnosis = replace(diagnosis, samples=samples, table=table)
     return replace(posterior, samples=samples, diagnosis=diagnosis), effects
+
+
+def _read(
+    program: Program, seed: int, sampled: Posterior
+) -> tuple[Posterior, dict[str, np.ndarray]]:
+    """The posterior as the formula names it, which a longer run's is too, and the effects."""
+    posterior, draws = (
+        for_reader(sampled, program.parameter_sites),
+        effects_of(program, sampled, seed),
+    )
+    posterior, effects = as_written(posterior, list(program.model.covariances), draws)
+    longer = _Extension(program, seed, sampled._continuation)
+    return replace(posterior, _continuation=longer), effects
+
+
+@dataclass(frozen=True, eq=False)
+class _Extension:
+    program: Program
+    seed: int
+    go_on: Callable[[Lengths, tqdm], Posterior] | None
+
+    def __call__(self, lengths: Lengths, bar: tqdm) -> Posterior:
+        assert self.go_on is not None
+        with jax.enable_x64(True), one_blas_thread():
+            return _read(self.program, self.seed, self.go_on(lengths, bar))[0]
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # The program holds compiled code, so a pickled fit cannot go on.
+        return type(None), ()
 
 
 def with_sd_priors(priors: Priors, covariances: list[Covariance], evidence: pd.DataFrame) -> Priors:

@@ -1,7 +1,6 @@
 """Sample a model with group terms, and set its effects apart from the other parameters."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -11,28 +10,36 @@ import jax
 import numpy as np
 from numpyro import handlers
 
+from langevin_ppl.density import LogDensity, Randomness, site_values
 from langevin_ppl.diagnostics.diagnosis import scalar_positions
-from langevin_ppl.errors import (
-    InputError,
-    LangevinWarning,
-    optional_count,
-    require_count,
-    require_positive,
-)
-from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.errors import InputError, optional_count, require_count, require_positive
+from langevin_ppl.inference.results.posterior import Posterior, warned_if_doubted
+from langevin_ppl.inference.running.job import Job
 from langevin_ppl.inference.running.limits import MOST_CHAINS
 from langevin_ppl.inference.running.plan import Plan
-from langevin_ppl.inference.sampling import sample_posterior
+from langevin_ppl.inference.running.warm_start import Start
+from langevin_ppl.inference.sampling import run_job, sample_posterior
 from langevin_ppl.memory import require_memory
-from langevin_ppl.progress import progress_bar_for
 from langevin_ppl.regression.formula.groupings import runs
 from langevin_ppl.regression.model.compiled import compiled
-from langevin_ppl.regression.multilevel.adjusted import AdjustedRun, storage_type
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.program import Program
+from langevin_ppl.samplers.langevin import LangevinMethod
 
 # Effects are drawn in batches of about so many numbers.
 _BATCH_NUMBERS, _LARGEST_BATCH = 500_000, 256
+# The pilot's coordinates make the posterior nearly a standard Normal, so no other map is learnt.
+_METHOD = LangevinMethod(reparameterize=False, has_fixed_data=True)
+_FIRST_LENGTH = 1.0
+_IF_NARROW = (
+    "Centre the predictors whose slopes vary, give the SDs tighter priors, or simplify the group "
+    'terms. sampler="nuts" is a second opinion.'
+)
+
+
+def storage_type(num_effects: int) -> type:
+    """Many effects are kept in single precision, which is far finer than their uncertainty."""
+    return np.float32 if num_effects > 1000 else np.float64
 
 
 def checked_plan(model: Multilevel, options: Mapping[str, Any]) -> Plan:
@@ -60,47 +67,52 @@ def checked_plan(model: Multilevel, options: Mapping[str, Any]) -> Plan:
     return plan
 
 
-def sample_with_effects(
-    program: Program, plan: Plan, options: Mapping[str, Any]
-) -> tuple[Posterior, list[np.ndarray]]:
-    """The posterior without the effects, whose verdict covers them too, and each grouping's
-    effects as `[chain, draw, level, effect]`."""
+def sample_parameters(program: Program, plan: Plan, options: Mapping[str, Any]) -> Posterior:
+    """The draws without the effects. The verdict covers those too."""
+    kept = tuple(program.parameter_sites)
+    if options["sampler"] is not None:
+        return sample_posterior(program, **options, var_names=kept)
+    density = LogDensity(program, jacobian=True, check=False)
+    positions = Randomness(plan.seed).stream(8).normal((plan.num_chains + 4, density.dimension))
+    start = Start(positions, _METHOD.first_tuning(density).with_length(_FIRST_LENGTH))
+    job = Job(_METHOD, density, plan, None, True, start, kept)
+    return warned_if_doubted(_advised(run_job(job, options["checkpoint"], options["progress_bar"])))
+
+
+def _advised(posterior: Posterior) -> Posterior:
+    """The usual remedies for a funnel are about a model's code."""
+    findings = tuple(
+        replace(finding, remedy=_IF_NARROW) if finding.code in ("divergence", "funnel") else finding
+        for finding in posterior.diagnosis.findings
+    )
+    return replace(posterior, diagnosis=replace(posterior.diagnosis, findings=findings))
+
+
+def effects_of(program: Program, posterior: Posterior, seed: int) -> list[np.ndarray]:
+    """Each grouping's effects as `[chain, draw, level, effect]`."""
+    assert posterior.density is not None and posterior.positions is not None
     model, sites = program.model, program.effect_sites
-    if options["sampler"] is None:
-        posterior, flat = _sample_adjusted(program, plan, options["progress_bar"])
-    else:
-        posterior = sample_posterior(program, **options)
-        flat = {site: posterior.samples[site] for site in sites}
-    posterior = _only(posterior, program.parameter_sites)
+    flat = site_values(posterior.density, posterior.positions, sites) if sites else {}
     effects: dict[int, np.ndarray] = {}
     for site, block in sites.items():
+        flat[site] = flat[site].astype(storage_type(sum(model.sizes)), copy=False)
         places = runs([model.sizes[at] for at in block])
         effects |= {at: flat[site][..., place] for at, place in zip(block, places, strict=True)}
     if model.integrated is not None:
-        effects[model.integrated] = _draw_integrated(program, posterior.samples | flat, plan.seed)
+        effects[model.integrated] = _draw_integrated(program, posterior.samples | flat, seed)
     shaped = (effects[at].reshape(*effects[at].shape[:2], *x) for at, x in enumerate(model.shapes))
-    return posterior, [each.swapaxes(2, 3) for each in shaped]
+    return [each.swapaxes(2, 3) for each in shaped]
 
 
-def _sample_adjusted(
-    program: Program, plan: Plan, progress_bar: bool | None
-) -> tuple[Posterior, dict[str, np.ndarray]]:
-    style = {"desc": "tuning", "unit": " trajectories", "leave": progress_bar is not None}
-    with progress_bar_for(progress_bar, delay=1, **style) as bar:
-        posterior, effects = AdjustedRun(program, plan, bar).sample()
-    if not posterior.diagnosis.ok:
-        reasons = "".join(f"\n- {problem}" for problem in posterior.diagnosis.problems)
-        warnings.warn(f"These draws should not be trusted:{reasons}", LangevinWarning, stacklevel=5)
-    return posterior, effects
-
-
-def _only(posterior: Posterior, sites: list[str]) -> Posterior:
-    """With the same verdict. What is left is no model's, so it has no density."""
-    old = posterior.diagnosis
+def for_reader(posterior: Posterior, sites: list[str]) -> Posterior:
+    """With the `sites` in this order, and without the density, which is no model of the user's."""
+    old = _advised(posterior).diagnosis
     samples = {site: np.ascontiguousarray(posterior.samples[site]) for site in sites}
-    diagnosis = replace(old, samples=samples, table=old.table.iloc[scalar_positions(old, sites)])
+    table = old.table.iloc[scalar_positions(old, sites)]
+    diagnosis = replace(old, samples=samples, table=table)
+    settings = {name: x for name, x in posterior.settings.items() if name != "not_kept"}
     dropped: dict[str, Any] = dict.fromkeys(("density", "positions", "gradients"))
-    return replace(posterior, samples=samples, diagnosis=diagnosis, **dropped)
+    return replace(posterior, samples=samples, diagnosis=diagnosis, settings=settings, **dropped)
 
 
 def _draw_integrated(program: Program, draws: Mapping[str, np.ndarray], seed: int) -> np.ndarray:

@@ -23,7 +23,9 @@ def joined(draws: Mapping[str, np.ndarray], names: Sequence[str]) -> dict[str, n
 def with_samples(posterior: Posterior, samples: dict[str, np.ndarray]) -> Posterior:
     """The same draws under other sites, which no model has."""
     diagnosis = replace(posterior.diagnosis, samples=samples)
-    return replace(posterior, samples=samples, diagnosis=diagnosis, density=None)
+    return replace(
+        posterior, samples=samples, diagnosis=diagnosis, density=None, _continuation=None
+    )
 
 
 def terms_first(posterior: Posterior, names: Sequence[str]) -> Posterior:

@@ -22,7 +22,7 @@ class FittedPosterior(Posterior):
         return fitted
 
     def extend(self, *arguments: Any, **options: Any) -> Posterior:
-        if self._continuation is None or self.density is None:
+        if self._continuation is None:
             raise InputError(
                 "This fit holds no chains to go on with. Call regress again, with a larger "
                 "target_ess or max_steps."

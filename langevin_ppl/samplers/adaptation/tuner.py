@@ -13,7 +13,7 @@ from langevin_ppl.samplers.adaptation.map_warmup import MapLearner, warm_up_refi
 from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, points_at
 from langevin_ppl.samplers.adaptation.precision import grid_coarseness, least_rounding
 from langevin_ppl.samplers.adaptation.step_size import LONGEST_LENGTH
-from langevin_ppl.samplers.adaptation.warmup import Goal, descend, warm_up
+from langevin_ppl.samplers.adaptation.warmup import Goal, WarmupResult, descend, warm_up
 from langevin_ppl.samplers.adaptation.windows import Window
 from langevin_ppl.samplers.steps import Chain, Dynamics, Point, Tuning, transitions
 
@@ -89,6 +89,10 @@ def tune_langevin(
         warmup = warm_up(dynamics, potential, chains, tuning, goal, randomness.stream(2))
         if chosen.warp and density.dimension > 1 and one_mode:
             warmup = warm_up_refitted(dynamics, potential, warmup, goal, randomness.stream(4))
+    return tuned_by(warmup, potential, start)
+
+
+def tuned_by(warmup: WarmupResult, potential: BatchedPotential, start: ModeStart) -> TunedChains:
     window, totals = warmup.window, warmup.window.totals.per_step()
     coarseness = grid_coarseness(potential.dtype, window.position, window.gradient)
     report = TuningReport(

@@ -40,7 +40,7 @@ class Goal(NamedTuple):
     tolerance: float
     friction: float | None
     adapt_preconditioner: bool
-    brief: bool = False
+    brief: bool = True
     may_be_tested: bool = False
 
 

@@ -80,7 +80,7 @@ def run_window(
 ) -> tuple[Chain, Window]:
     """Take `steps` steps, or those that the budget allows, and keep at most `kept_rows` draws."""
     shape, block_steps = chains.point.position.shape, dynamics.block_steps(chains)
-    affordable = (potential.budget - potential.evaluations) / shape[0]
+    affordable = (not potential.is_spent) and (potential.budget - potential.evaluations) / shape[0]
     steps = int(min(steps, max(affordable, _FEWEST_STEPS)))
     rows = min(max(kept_rows // shape[0], 8), steps)
     wanted, kept, totals = np.arange(rows) * steps // rows, [], StepTotals()
@@ -92,6 +92,8 @@ def run_window(
         picked = wanted[(wanted >= done) & (wanted < done + count)] - done
         kept.append([field[picked] for field in record[:3]])
         totals = totals.plus(StepTotals.of(record.info, tuning))
+        if potential.is_spent and done + count >= max(_FEWEST_STEPS, wanted[min(rows - 1, 7)] + 1):
+            break
     position, gradient, energy = map(np.concatenate, zip(*kept, strict=True))
     return chains, Window(position, gradient, energy, totals)
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from langevin_ppl.density import Array, BatchedPotential, Density, hierarchy_of, namespace
+from langevin_ppl.density.gradients import potential_at
 from langevin_ppl.density.hierarchy import Hierarchy
 from langevin_ppl.optimize.search.quasi_newton import Evaluate
 from langevin_ppl.samplers.maps.straightening import Curves
@@ -104,7 +105,7 @@ class MappedDensity:
         """U and ∇U at y, and the model's own state, which the chain rule gives on the way."""
         forward = partial(self.chosen.position, self.hierarchy)
         (position, log_jacobian), pull_back = jax.vjp(forward, mapped)
-        energy, gradient = jax.value_and_grad(lambda x: -self.log_density(x))(position)
+        energy, gradient = potential_at(self.log_density, position)
         (pulled,) = pull_back((gradient, -jnp.ones_like(log_jacobian)))
         return energy - log_jacobian, pulled, (position, energy, gradient)
 

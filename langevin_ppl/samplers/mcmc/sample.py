@@ -85,8 +85,10 @@ def _draw(
     unknown = ((changed & (not method.reads_batches)) | renewed) & (
         np.array(TuningReport._fields) == "known_inflation"
     )
-    is_first = diverged & ~discarded & (state.divergence.iteration == 0)
-    is_first |= ~jnp.isfinite(chain.point.energy) & (state.divergence.iteration == 0)
+    # A divergence in warm-up is forgotten once the chain has recovered from it.
+    diverged |= ~jnp.isfinite(chain.point.energy)
+    first = jnp.where(discarded & ~diverged, 0, state.divergence.iteration)
+    is_first, known = diverged & (first == 0), state.divergence._replace(iteration=first)
     here = state.divergence._replace(iteration=state.i + 1, stiffness=unpack(chain.info).stiffness)
     # `MCMC.run` puts its own key in the place of this one, which is how a new run shows.
     words = words.at[-1].add(1)
@@ -105,7 +107,7 @@ def _draw(
         adapter=adapter,
         report=jnp.where(unknown, jnp.nan, state.report),
         totals=lasting,
-        divergence=select(is_first, here, state.divergence),
+        divergence=select(is_first, here, known),
     )
 
 

@@ -1,7 +1,7 @@
 """The compiled loop: many chains through a block of steps, with no visit to the host."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ _BLOCK_STEPS = 256
 _BLOCK_NUMBERS = 2**20
 # About a second of work. Ctrl-C, checkpoints and the budget all wait for the end of a block.
 _BLOCK_WORK, _WORK_OF_OPEN_LOOP = 2**29, 2**22
-# With fewer numbers a step, tuning is over sooner than its code could be optimised.
+# With fewer numbers a step, a brief run is over sooner than its code could be optimised.
 _LIGHT_STEP = 50_000
 
 
@@ -54,7 +54,7 @@ class Dynamics:
     extra_size: int = field(default=0, metadata={"static": True})
     mesh: Mesh | None = field(default=None, metadata={"static": True})
     hierarchy: Hierarchy = field(default_factory=Hierarchy)
-    brief: bool = field(default=False, metadata={"static": True})
+    brief: bool = field(default=True, metadata={"static": True})
 
     @classmethod
     def on(
@@ -63,7 +63,7 @@ class Dynamics:
         tuning: Tuning,
         transition: Step,
         extra_noise: ExtraNoise | None = None,
-        brief: bool = False,
+        brief: bool = True,
     ) -> "Dynamics":
         """With the levels that the tuning's reparameterisation needs."""
         hierarchy = tuning.reparameterization.hierarchy_for(density)
@@ -110,7 +110,7 @@ def advance(
     # A step applies the preconditioner four times.
     work = count * (dynamics.function.work + 4 * dimension**2)
     hasty = dynamics.brief and work < _LIGHT_STEP
-    chains, rows = _advance(dynamics, *arguments, hasty=hasty)
+    chains, rows = _advance(replace(dynamics, brief=True), *arguments, hasty=hasty)
     chains, rows = fetch((chains, np.asarray(rows)[:steps]))
     record = Record(
         position=rows[..., :dimension],

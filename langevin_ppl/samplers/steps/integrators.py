@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from langevin_ppl.density import Array
+from langevin_ppl.density.gradients import potential_at
 from langevin_ppl.samplers.maps import MappedDensity
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
@@ -52,7 +52,7 @@ def unevaluated(point: Any) -> Any:
 def potential_of(log_density: Any, *arguments: Array) -> Potential:
     if isinstance(log_density, MappedDensity):
         return log_density.potential
-    return jax.value_and_grad(lambda position: -log_density(position, *arguments))
+    return lambda position: potential_at(log_density, position, *arguments)
 
 
 def euler(
