@@ -153,5 +153,5 @@ def command(
         output.print_json(_record(fit, interval, table))
     else:
         output.print_text(display.as_text(fit, interval, table))
-    output.write_outputs(fit, report=report, save=save, rows=rows)
+    output.write_outputs(fit, report=report, save=save, rows=rows, interval=interval)
     output.finish(fit.posterior.diagnosis.ok)

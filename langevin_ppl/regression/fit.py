@@ -312,6 +312,12 @@ class RegressionFit:
     def _has_rows(self) -> bool:
         return not isinstance(self._observations, AbsentRows)
 
+    @property
+    def _table(self) -> pd.DataFrame:
+        if self._source is None or not self._has_rows:
+            raise InputError("This fit was saved without its predictors' columns. Fit it again.")
+        return self._source.table()
+
     def _fitted_column(self, variable: str, table: pd.DataFrame) -> pd.Series:
         """If that was not saved, its levels or the column of `table` stand in."""
         if self._source is not None and self._has_rows:

@@ -7,4 +7,5 @@ from .plots import (
     plot_ranks as plot_ranks,
     plot_trace as plot_trace,
 )
+from .predictions import plot_predictions as plot_predictions
 from .writing import write_report as write_report

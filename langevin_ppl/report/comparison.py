@@ -116,7 +116,7 @@ def _plain(blocks: Sequence[Block]) -> list[Block]:
     return [x.rename(columns=heading) if isinstance(x, pd.DataFrame) else x for x in blocks]
 
 
-def page(comparison: Comparison) -> Page:
+def page(comparison: Comparison, interval: float = 0.9) -> Page:
     """The posterior's report, with the comparison after its summary."""
-    whole = posterior.page(comparison.posterior)
+    whole = posterior.page(comparison.posterior, interval)
     return replace(whole, sections=[whole.sections[0], section(comparison), *whole.sections[1:]])

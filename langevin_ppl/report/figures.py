@@ -53,7 +53,9 @@ def small_panel(x_label: object, y_label: object, height: float = 2.6) -> tuple[
     return figure, panel
 
 
-def panels(titles: Sequence[object], x_label: str = "") -> tuple[Figure, list[Axes]]:
+def panels(
+    titles: Sequence[object], x_label: str = "", right: float = 0.98
+) -> tuple[Figure, list[Axes]]:
     """A figure with a small titled panel for each name, three to a row."""
     columns = 2 if len(titles) == 4 else min(len(titles), 3)
     rows = math.ceil(len(titles) / columns)
@@ -64,7 +66,7 @@ def panels(titles: Sequence[object], x_label: str = "") -> tuple[Figure, list[Ax
         rows,
         columns,
         left=0.07,
-        right=0.98,
+        right=right,
         bottom=0.45 / height,
         top=1 - 0.3 / height,
         wspace=0.075 * columns,

@@ -4,6 +4,7 @@ Without `var_names`, a plot shows every scalar, or the twelve least certain of m
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 from langevin_ppl.diagnostics import Diagnosis
 from langevin_ppl.diagnostics.columns import scalar_draws, within_rounding
 from langevin_ppl.diagnostics.diagnosis import shown_positions
+from langevin_ppl.diagnostics.intervals import tail_probabilities
 from langevin_ppl.diagnostics.thinning import autocorrelation
 from langevin_ppl.diagnostics.thresholds import NEARLY_INDEPENDENT
 from langevin_ppl.errors import InputError
@@ -111,10 +113,12 @@ def _draw_ranks(panel: Axes, all_draws: np.ndarray, diagnosis: Diagnosis) -> Non
     panel.set(xlim=(0, 1), yticks=shown + 0.4, yticklabels=[f"chain {each}" for each in shown])
 
 
-def _draw_marginal(panel: Axes, all_draws: np.ndarray, diagnosis: Diagnosis) -> None:
+def _draw_marginal(
+    panel: Axes, all_draws: np.ndarray, diagnosis: Diagnosis, tails: np.ndarray
+) -> None:
     if (draws := _settled(panel, all_draws, diagnosis)) is None:
         return
-    low, lower, median, upper, high = np.quantile(draws, (0.002, 0.05, 0.5, 0.95, 0.998))
+    low, median, high, lower, upper = np.quantile(draws, (0.002, 0.5, 0.998, *tails))
     values, counts = np.unique(draws, return_counts=True)
     if len(values) <= 30 or not high > low:
         kept = np.argsort(-counts)[:30]
@@ -145,9 +149,9 @@ def plot_ranks(result: Any, *, var_names: Names = None) -> Figure:
     return _plot(result, var_names, "rank among all draws", _draw_ranks)
 
 
-def plot_marginals(result: Any, *, var_names: Names = None) -> Figure:
-    """The distribution of each scalar, pooled and by chain, with its median and 90% interval."""
-    return _plot(result, var_names, "", _draw_marginal)
+def plot_marginals(result: Any, *, var_names: Names = None, interval: float = 0.9) -> Figure:
+    """The distribution of each scalar, pooled and by chain, with its median and interval."""
+    return _plot(result, var_names, "", partial(_draw_marginal, tails=tail_probabilities(interval)))
 
 
 def _largest_biases(table: pd.DataFrame) -> pd.DataFrame:

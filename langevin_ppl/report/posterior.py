@@ -5,10 +5,14 @@ import platform
 from importlib import metadata
 from typing import Any
 
+import numpy as np
+
 from langevin_ppl import __version__
 from langevin_ppl.diagnostics import Diagnosis
+from langevin_ppl.diagnostics.columns import scalar_draws
 from langevin_ppl.diagnostics.diagnosis import facts, least_certain, shown_positions
 from langevin_ppl.diagnostics.formatting import formatted
+from langevin_ppl.diagnostics.intervals import percent, tail_probabilities
 from langevin_ppl.inference.diagnosing import diagnose
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.report import plots
@@ -17,8 +21,6 @@ from langevin_ppl.report.page import Page, Picture, Section
 _TABLE_ROWS = 60
 _HEADINGS = {
     "sd": "SD",
-    "q5": "5%",
-    "q95": "95%",
     "mcse_mean": "MCSE mean",
     "mcse_sd": "MCSE SD",
     "ess_bulk": "bulk ESS",
@@ -44,18 +46,16 @@ _PLOTS = (
         "Where each chain's draws fall among those of all chains. Chains that agree are level "
         "with the dashed lines.",
     ),
-    (
-        "Marginals",
-        plots.plot_marginals,
-        "The distribution of all draws in grey, and of each chain in colour. The black bar is the "
-        "90% interval, and its dot the median.",
-    ),
 )
 
 
-def _summary(diagnosis: Diagnosis) -> Section:
-    table = diagnosis.table
-    shown = table.iloc[shown_positions(diagnosis, _TABLE_ROWS)].drop(columns="tail_index")
+def _summary(diagnosis: Diagnosis, interval: float) -> Section:
+    table, positions = diagnosis.table, shown_positions(diagnosis, _TABLE_ROWS)
+    shown, tails = table.iloc[positions].drop(columns="tail_index"), tail_probabilities(interval)
+    draws = (scalar_draws(diagnosis.samples, at)[:, diagnosis.burn_in :] for at in positions)
+    with np.errstate(invalid="ignore"):
+        shown[["q5", "q95"]] = [np.quantile(each, tails) for each in draws]
+    headings = _HEADINGS | {"q5": percent(tails[0]), "q95": percent(tails[1])}
     guide = (
         "MCSE is the error that comes from having finitely many draws. ESS is the number of "
         "independent draws that they are worth. R-hat is 1 when the chains agree."
@@ -63,7 +63,7 @@ def _summary(diagnosis: Diagnosis) -> Section:
     for what, count in (("table shows", _TABLE_ROWS), ("plots show", plots.PANELS_SHOWN)):
         if len(table) > count:
             guide += f" The {what} {least_certain(diagnosis, count)}."
-    return Section("Summary", [formatted(shown).rename(columns=_HEADINGS), guide, facts(diagnosis)])
+    return Section("Summary", [formatted(shown).rename(columns=headings), guide, facts(diagnosis)])
 
 
 def _bias(diagnosis: Diagnosis) -> Section:
@@ -119,12 +119,18 @@ def versions() -> dict[str, str]:
     return {"report made with": f"langevin-ppl {__version__}, {libraries}, Python {python}"}
 
 
-def page(result: Any) -> Page:
+def page(result: Any, interval: float = 0.9) -> Page:
     """The report on anything that `diagnose` takes. Its first section is the summary."""
     diagnosis = diagnose(result)
+    marginals = Picture(
+        plots.plot_marginals(diagnosis, interval=interval),
+        "The distribution of all draws in grey, and of each chain in colour. The black bar is the "
+        f"{percent(interval)} interval, and its dot the median.",
+    )
     sections = [
-        _summary(diagnosis),
+        _summary(diagnosis, interval),
         *(Section(title, [Picture(plot(diagnosis), caption)]) for title, plot, caption in _PLOTS),
+        Section("Marginals", [marginals]),
         _bias(diagnosis),
         Section("Settings and versions", [{**_settings(result), **versions()}]),
     ]

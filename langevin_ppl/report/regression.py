@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from langevin_ppl.diagnostics.intervals import end_names
 from langevin_ppl.diagnostics.thresholds import RELIABLE_K
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.model.weights import sample_rows
@@ -20,15 +21,11 @@ from langevin_ppl.report import (
     regression_plots,
 )
 from langevin_ppl.report.page import Banner, Block, Gallery, Page, Section
+from langevin_ppl.report.predictions import drawn_rows
 
-# Pictures and scores cost rows times draws, so of a larger table they use a random sample.
-_ROWS_DRAWN, _ROWS_SCORED = 2_000, 10_000
-_STATISTICS = {
-    "data": "Data",
-    "lower": "Simulated, 5%",
-    "upper": "Simulated, 95%",
-    "higher": "Share simulated higher",
-}
+# Scores cost rows times draws, so of a larger table they use a random sample.
+_ROWS_SCORED = 10_000
+_STATISTICS = {"data": "Data", "higher": "Share simulated higher"}
 
 
 def _banner(fit: RegressionFit) -> Banner:
@@ -37,12 +34,14 @@ def _banner(fit: RegressionFit) -> Banner:
     return Banner(f"Model: {checks.headline}", kind, checks.problems, checks.remarks)
 
 
-def _against_the_data(fit: RegressionFit, rows: np.ndarray) -> Section:
+def _against_the_data(fit: RegressionFit, rows: np.ndarray, interval: float) -> Section:
     response, rng = fit._design.formula.response, np.random.default_rng(0)
     criticism = criticise(fit._mixture(), fit._observations.take(rows), rng)
     support, residuals = criticism.support, criticism.residuals
     labels = fit._design.levels.get(response, [])
-    figures = {"simulations": regression_plots.plot_replicates(criticism, response, labels)}
+    figures = {
+        "simulations": regression_plots.plot_replicates(criticism, response, labels, interval)
+    }
     caption = "If the model suits, the data look like one more of its simulations."
     if not fit.prior_only and not fit._family.has_eta_by_level:
         along = {"fitted value": criticism.fitted}
@@ -65,7 +64,8 @@ def _against_the_data(fit: RegressionFit, rows: np.ndarray) -> Section:
         caption += f" These are {len(rows):,} random rows."
     blocks: list[Block] = [Gallery(figures, caption)]
     if support.statistics and not labels:
-        table = check_statistics(criticism).rename(columns=_STATISTICS)
+        ends = {end: f"Simulated, {name}" for end, name in end_names(interval).items()}
+        table = check_statistics(criticism, interval).rename(columns=_STATISTICS | ends)
         blocks.append(
             Section("Statistics of the data and the simulations", [table], not fit.prior_only)
         )
@@ -99,18 +99,24 @@ def _cross_validation(fit: RegressionFit) -> Section:
     return Section("Leave-one-out cross-validation (LOO)", [guide, figures])
 
 
-def page(fit: RegressionFit) -> Page:
+def page(fit: RegressionFit, interval: float = 0.9) -> Page:
     """The findings, the checks of the model, the MAP, and folded away, the priors and sampler."""
-    whole = posterior.page(fit.comparison.posterior)
-    sections = [Section("Coefficients", [display.coefficient_table(fit)])]
+    whole = posterior.page(fit.comparison.posterior, interval)
+    sections = [Section("Coefficients", [display.coefficient_table(fit, interval)])]
+    lead: list[str] = []
     if fit._has_rows and all(np.isfinite(x).all() for x in fit.posterior.samples.values()):
-        rows = sample_rows(fit._observations, _ROWS_DRAWN, np.random.default_rng(0))
+        rows = drawn_rows(fit)
         with np.errstate(all="ignore"):
+            lead, findings = regression_findings.findings(fit, rows, interval)
             sections = [
-                regression_findings.findings(fit, rows),
-                regression_findings.coefficients(fit),
-                *([group_effects.section(fit)] if fit._group_draws and not fit.prior_only else []),
-                _against_the_data(fit, rows),
+                findings,
+                regression_findings.coefficients(fit, interval),
+                *(
+                    [group_effects.section(fit, interval)]
+                    if fit._group_draws and not fit.prior_only
+                    else []
+                ),
+                _against_the_data(fit, rows, interval),
             ]
             if fit.estimates.notna().any(axis=None):
                 sections.append(comparison.brief_section(fit.comparison))
@@ -125,4 +131,4 @@ def page(fit: RegressionFit) -> Page:
         )
     notes = [*fit.conflicts, *fit.notes, *whole.notes]
     title, banners = display.title(fit), [_banner(fit)]
-    return Page(title, whole.problems, sections, assurance, notes, banners, "Computation")
+    return Page(title, whole.problems, sections, assurance, notes, banners, "Computation", lead)

@@ -6,19 +6,19 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from langevin_ppl.diagnostics.intervals import percent, tail_probabilities
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.results import display, effects
-from langevin_ppl.regression.results.curves import MOST_LABELS, curve_of
-from langevin_ppl.regression.results.predictive import tail_probabilities
 from langevin_ppl.regression.results.ratios import ratio_kind
 from langevin_ppl.report import regression_plots
 from langevin_ppl.report.figures import COLOURS
-from langevin_ppl.report.page import Block, Gallery, Section
-from langevin_ppl.tables.columns import label_text
+from langevin_ppl.report.page import Block, Gallery, Picture, Section
+from langevin_ppl.report.predictions import plot_predictions
+from langevin_ppl.report.regression_changes import Change, as_table, changes_of, in_words
 
 _MOST_PANELS, _MOST_IN_A_PANEL, _MOST_EFFECTS = 12, 30, 12
-_TABLE_ROWS, _CURVE_DRAWS = 60, 400
+_TABLE_ROWS, _MOST_SENTENCES, _MOST_PARTNERS = 60, 2, 2
 _HEADINGS = {"mean": "Mean", "sd": "SD"}
 
 
@@ -30,49 +30,84 @@ def _clearest_terms(fit: RegressionFit) -> list[str]:
     return sorted(terms.keys() - {"Intercept"}, key=lambda term: (-terms[term], term))
 
 
-def _chosen_variables(fit: RegressionFit) -> list[str]:
-    formula, everything = fit._design.formula, effects.variables(fit._design)
+def _partners(fit: RegressionFit) -> dict[str, list[str]]:
+    """Each predictor, the clearest first, to those that it interacts with."""
+    formula = fit._design.formula
     factors = {term.name: term.factors for term in formula.terms}
-    ranked = [x for term in _clearest_terms(fit) for x in formula.columns(factors[term])]
-    chosen = list(dict.fromkeys([*ranked, *everything]))[:_MOST_PANELS]
-    return [name for name in everything if name in chosen]
+    found: dict[str, dict[str, None]] = {}
+    for names in (formula.columns(factors[term]) for term in _clearest_terms(fit)):
+        for name in names:
+            found.setdefault(name, {}).update(dict.fromkeys(x for x in names if x != name))
+    rest: dict[str, dict[str, None]] = {
+        name: {} for name in effects.variables(fit._design) if name not in found
+    }
+    return {name: list(others) for name, others in [*(found | rest).items()][:_MOST_PANELS]}
 
 
-def findings(fit: RegressionFit, rows: np.ndarray) -> Section:
-    """The curves and average effects, from these of the fitted rows."""
-    blocks: list[Block] = [" ".join([*display.setting(fit), *display.explained(fit)])]
+def findings(fit: RegressionFit, rows: np.ndarray, interval: float) -> tuple[list[str], Section]:
+    """The main finding in words, then the curves and average effects, from these fitted rows."""
+    blocks: list[Block] = [" ".join([*display.setting(fit), *display.explained(fit, interval)])]
     if fit._source is None:
         blocks.append(
             "This fit was saved without its predictors' columns. Fit it again to plot them."
         )
-    elif names := _chosen_variables(fit):
-        table = fit._source.table().iloc[rows]
-        blocks += [*_curves(fit, rows, table, names), *_effects(fit, rows, table, names)]
-    return Section("Findings", blocks)
+        return [], Section("Findings", blocks)
+    partners, is_repeat = _partners(fit), _are_coefficients(fit)
+    changes = {
+        name: changes_of(fit, rows, name, next(iter(others), None), interval)
+        for name, others in list(partners.items())[: _MOST_SENTENCES if is_repeat else None]
+    }
+    names = [name for name in effects.variables(fit._design) if name in partners]
+    blocks += _curves(fit, {name: partners[name] for name in names}, interval)
+    if not is_repeat:
+        blocks += _effects(fit, len(rows), [x for name in names for x in changes[name]], interval)
+    return _lead(fit, changes, interval), Section("Findings", blocks)
 
 
-def _curves(
-    fit: RegressionFit, rows: np.ndarray, table: pd.DataFrame, names: list[str]
-) -> list[Block]:
+def _lead(fit: RegressionFit, changes: dict[str, list[Change]], interval: float) -> list[str]:
+    if fit.prior_only or not fit.posterior.diagnosis.ok:
+        return []
+    sentences: list[str] = []
+    closing: list[str] = []
+    # Whoever fits an interaction wants to know of it.
+    for each in sorted(filter(None, changes.values()), key=lambda x: not x[0].where):
+        words = in_words(fit, each, interval)
+        if len(sentences) + len(words) <= _MOST_SENTENCES:
+            sentences += words
+            closing = closing or _closing(fit, each[0])
+    return sentences + closing
+
+
+def _closing(fit: RegressionFit, change: Change) -> list[str]:
+    is_adjusted = len(effects.variables(fit._design)) > 1 + bool(change.where)
+    curved = ["The fit is a curve, so other stretches differ."] * change.is_piece
+    return curved + ["The other predictors are held fixed."] * is_adjusted
+
+
+def _curves(fit: RegressionFit, partners: dict[str, list[str]], interval: float) -> list[Block]:
     if len(fit.levels) > len(COLOURS):
         return [f"The response has too many levels to plot: the most is {len(COLOURS)}."]
-    mixture, data = fit._mixture().thinned(_CURVE_DRAWS), fit._observations.take(rows)
+    figures = {}
+    for name, others in partners.items():
+        for by in others[:_MOST_PARTNERS] if others else (None,):
+            # A term such as log(a - b) has no value for some pairs of a and b.
+            with suppress(InputError):
+                title = f"{name}, by {by}" if by else name
+                figures[title] = plot_predictions(fit, name, by, interval=interval)
     is_pooled = fit._family.support.labels is not None
-    outcome, figures = "probability" if is_pooled else fit._design.formula.response, {}
-    for name in names:
-        # A term such as log(a - b) has no value for some pairs of a and b.
-        with suppress(InputError):
-            curve = curve_of(fit._design, mixture, data, table, name)
-            figures[name] = regression_plots.plot_curve(curve, outcome, fit.levels)
     caption = (
-        f"The {display.outcome(fit)} along each predictor, with its 90% interval, averaged over "
-        f"the others. Dots are {'pools of ' * is_pooled}the data, adjusted for the other terms."
+        f"The {display.outcome(fit)} along each predictor, with its {percent(interval)} interval, "
+        f"averaged over the others. Dots are {'pools of ' * is_pooled}the data, adjusted for the "
+        "other terms."
     )
-    if fit._group_draws:
+    if fit._design.groupings:
         caption += " The intervals are for the fitted groups, and not for groups at large."
-    if len(names) < (count := len(effects.variables(fit._design))):
-        caption += f" These are the {len(names)} clearest of {count:,} predictors."
-    return [Gallery(figures, caption)] * bool(figures)
+    if len(partners) < (count := len(effects.variables(fit._design))):
+        caption += f" These are the {len(partners)} clearest of {count:,} predictors."
+    pictures = {title: Picture(figure, f"Along {title}.") for title, figure in figures.items()}
+    small = {title: x.figure for title, x in pictures.items() if not x.is_wide}
+    wide = [each for each in pictures.values() if each.is_wide]
+    return [Gallery(small, caption), *wide] if figures else []
 
 
 def _are_coefficients(fit: RegressionFit) -> bool:
@@ -83,66 +118,42 @@ def _are_coefficients(fit: RegressionFit) -> bool:
     return not fit._family.link.scale and is_additive and all(plain)
 
 
-def _effects(
-    fit: RegressionFit, rows: np.ndarray, table: pd.DataFrame, names: list[str]
-) -> list[Block]:
-    if _are_coefficients(fit):
+def _effects(fit: RegressionFit, count: int, changes: list[Change], interval: float) -> list[Block]:
+    if not changes:
         return []
-    design, mixture, tails, parts = fit._design, fit._mixture(), tail_probabilities(0.9), []
-    trials = fit._observations.trials
-    counts = np.ones(len(rows)) if trials is None else trials[rows]
-    for name in names:
-        known = effects.category_values(design, name, table[name])
-        if known is not None and not 1 < len(known) <= MOST_LABELS:
-            continue
-        with suppress(InputError):  # A step has no slope, and its curve shows it.
-            part = effects.average_effects(
-                design, mixture, table, counts, table[name], [], None, "error", tails
-            )
-            parts.append(part.set_axis([_effect_name(name, known, key, fit) for key in part.index]))
-    if not parts:
-        return []
-    text = display.effect_text(pd.concat(parts)).rename(columns=_HEADINGS)
     guide = f"The change in the {display.outcome(fit)}, on average over the rows"
-    sampled = f", of which {len(table):,} were drawn at random" * (
-        len(table) < fit.num_observations
-    )
-    scopes = filter(None, (effects.scope_of(design, fit._family, table, name) for name in names))
-    blocks: list[Block] = [" ".join([f"{guide}{sampled}.", *scopes]), text]
-    return [Section("Average effects", blocks, is_folded=len(text) > _MOST_EFFECTS)]
+    guide += f", of which {count:,} were drawn at random." if count < fit.num_observations else "."
+    if any(each.is_piece for each in changes):
+        guide += " A curve has no one slope, so it is given from each quartile to the next."
+    if any(each.is_typical for each in changes):
+        guide += " An effect that varies between groups is given for a typical group."
+    table = as_table(changes, interval).rename(columns=_HEADINGS)
+    return [Section("Average effects", [guide, table], is_folded=len(table) > _MOST_EFFECTS)]
 
 
-def _effect_name(name: str, known: list | None, key: object, fit: RegressionFit) -> str:
-    parts = key if isinstance(key, tuple) else (key,)
-    change = f"{name}, per {'day' if name in fit._design.date_columns else 'unit'}"
-    if known is not None:
-        change = f"{name}: {parts[0]} against {label_text(known[0])}"
-    return f"{change}, on {parts[-1]}" if fit.levels else change
-
-
-def coefficients(fit: RegressionFit) -> Section:
-    table = display.coefficient_table(fit).iloc[:, :4].rename(columns=_HEADINGS)
-    if ratio_kind(fit._design, fit._family)[0] and len(ratios := fit.ratios()):
+def coefficients(fit: RegressionFit, interval: float) -> Section:
+    table = display.coefficient_table(fit, interval).iloc[:, :4].rename(columns=_HEADINGS)
+    if ratio_kind(fit._design, fit._family)[0] and len(ratios := fit.ratios(interval=interval)):
         middle, lower, upper = (column for _, column in display.effect_text(ratios).items())
-        heading = f"{str(ratios.index.name).capitalize()} (90% interval)"
+        heading = f"{str(ratios.index.name).capitalize()} ({percent(interval)} interval)"
         table[heading] = (middle + " (" + lower + " to " + upper + ")").reindex(
             table.index, fill_value=""
         )
     blocks: list[Block] = []
     if terms := _clearest_terms(fit)[:_MOST_PANELS]:
         caption = (
-            "Each term has its own axis. The dot is the median, the bars hold 50% and 90% of the "
-            "posterior, and the grey line is zero."
+            "Each term has its own axis. The dot is the median, the bars hold 50% and "
+            f"{percent(interval)} of the posterior, and the grey line is zero."
         )
         if len(fit._design.terms) - fit._design.has_intercept > len(terms):
             caption += f" These are the {len(terms)} terms furthest from it, in SDs."
         draws, start = fit.draws, fit.posterior.diagnosis.burn_in
-        figures = {}
+        figures, shares = {}, np.insert(tail_probabilities(interval), 1, [0.25, 0.5, 0.75])
         for term in (term for term in fit._design.terms if term in terms):
             names = fit._family.coefficient_names(fit._design.terms[term])
             title = f"{term}, first {_MOST_IN_A_PANEL}" if len(names) > _MOST_IN_A_PANEL else term
             names = names[:_MOST_IN_A_PANEL]
-            ends = [np.quantile(draws[x][:, start:], [0.05, 0.25, 0.5, 0.75, 0.95]) for x in names]
+            ends = [np.quantile(draws[x][:, start:], shares) for x in names]
             figures[term] = regression_plots.plot_term(
                 title, pd.DataFrame(ends, map(_levels_in, names))
             )

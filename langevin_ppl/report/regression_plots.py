@@ -1,5 +1,7 @@
 """The pictures of a regression report. Each is one small panel, so that they reflow on a phone."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,17 +11,18 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from scipy import special
 
+from langevin_ppl.diagnostics.intervals import percent, tail_probabilities
 from langevin_ppl.regression.results.criticism import Criticism
 from langevin_ppl.regression.results.curves import Curve
-from langevin_ppl.report.figures import COLOURS, DATA, GUIDE, POSTERIOR, label, small_panel
+from langevin_ppl.report.figures import COLOURS, DATA, GUIDE, POSTERIOR, label, panels, small_panel
 
 _REPLICATES_DRAWN = 30
 _PALE = COLOURS[4]
 
 
-def _legend(panel: Axes) -> None:
+def _legend(panel: Axes, **options: Any) -> None:
     place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 0.97), "ncols": 4}
-    panel.legend(frameon=False, fontsize=8, handlelength=1.2, columnspacing=0.9, **place)
+    panel.legend(frameon=False, fontsize=8, handlelength=1.2, columnspacing=0.9, **place | options)
 
 
 def _dots(count: int) -> dict[str, Any]:
@@ -38,17 +41,55 @@ def _name_places(panel: Axes, names: Any) -> None:
         panel.figure.subplots_adjust(bottom=0.22 + 0.013 * max(map(len, texts)))
 
 
-def plot_curve(curve: Curve, outcome: str, levels: list[str]) -> Figure:
-    """The expected response along one predictor, with its 90% band, among the data."""
-    figure, panel = small_panel(curve.variable, outcome)
-    count, rng = curve.mean.shape[1], np.random.default_rng(0)
-    for at in range(count):
-        colour = COLOURS[at % len(COLOURS)] if levels else POSTERIOR
+def plot_curves(curves: Mapping[str, Curve], by: str, outcome: str, levels: list[str]) -> Figure:
+    """The expected response along one predictor among the data, for each value of `by`.
+
+    Curves that colours cannot tell apart get a panel each.
+    """
+    first = next(iter(curves.values()))
+    if len(curves) == 1 or (len(curves) <= len(COLOURS) and not levels):
+        figure, panel = small_panel(first.variable, outcome)
+        names = levels or list(curves)
+        _draw_curves(panel, list(curves.values()), names)
+        if len(names) > 1:
+            _name_curves(panel, names, "" if levels else by)
+        return figure
+    right = 0.85 if levels else 0.98  # Room for a legend.
+    figure, axes = panels([f"{by} = {name}" for name in curves], label(first.variable), right)
+    for panel, curve in zip(axes, curves.values(), strict=True):
+        _draw_curves(panel, [curve], levels or [""])
+    x_ends, y_ends = np.transpose([(x.get_xlim(), x.get_ylim()) for x in axes], (1, 0, 2))
+    for panel in axes:
+        panel.set(xlim=(x_ends.min(), x_ends.max()), ylim=(y_ends.min(), y_ends.max()))
+    figure.supylabel(label(outcome), x=0.003, fontsize=9)
+    if levels:
+        figure.legend(*axes[0].get_legend_handles_labels(), loc="right", frameon=False, fontsize=8)
+    return figure
+
+
+def _name_curves(panel: Axes, names: list[str], title: str) -> None:
+    """A legend above the panel, which grows to make room."""
+    columns = max(min(44 // (max(len(label(x, 20)) for x in names) + 5), 4), 1)
+    figure: Any = panel.figure
+    height, extra = figure.get_figheight(), 0.17 * (-(-len(names) // columns) + bool(title))
+    figure.set_figheight(height + extra)
+    bottom = figure.subplotpars.bottom * height / (height + extra)
+    figure.subplots_adjust(bottom=bottom, top=(height - 0.15) / (height + extra))
+    _legend(panel, ncols=columns, title=label(title), title_fontsize=8, labelspacing=0.2)
+
+
+def _draw_curves(panel: Axes, curves: list[Curve], names: list[str]) -> None:
+    lines = [(curve, at) for curve in curves for at in range(curve.mean.shape[1])]
+    count, rng = len(lines), np.random.default_rng(0)
+    for number, (curve, at) in enumerate(lines):
+        colour = COLOURS[number % len(COLOURS)]
         mean, lower, upper, y = (x[:, at] for x in (curve.mean, curve.lower, curve.upper, curve.y))
-        dots: dict[str, Any] = _dots(len(y)) | ({"color": colour, "ms": 3} if levels else {})
-        name = label(levels[at], 9) if levels else ""
+        dots = _dots(sum(len(x.y) for x in curves))
+        dots["color"] = colour if count > 1 else DATA
+        # Matplotlib leaves a name that starts with _ out of a legend.
+        name = re.sub("^_", " _", label(names[number], 20))
         if curve.labels:
-            half, shift = 0.36 / count, 0.72 * (at - (count - 1) / 2) / count
+            half, shift = 0.36 / count, 0.72 * (number - (count - 1) / 2) / count
             jitter = 0.7 * rng.uniform(-half, half, len(y)) * (len(y) > len(mean))
             places = curve.grid + shift
             panel.plot(curve.x + shift + jitter, y, **dots)
@@ -59,15 +100,11 @@ def plot_curve(curve: Curve, outcome: str, levels: list[str]) -> Figure:
             panel.plot(curve.x, y, **dots)
             panel.fill_between(curve.grid, lower, upper, color=colour, alpha=0.3, lw=0, zorder=3)
             panel.plot(curve.grid, mean, color=colour, linewidth=1.8, zorder=4, label=name)
-    if curve.labels:
-        _name_places(panel, curve.labels)
-    elif curve.grid.dtype.kind == "M":
+    if curves[0].labels:
+        _name_places(panel, curves[0].labels)
+    elif curves[0].grid.dtype.kind == "M":
         panel.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))
         panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    if levels:
-        figure.subplots_adjust(top=0.95 - 0.07 * -(-count // 4))
-        _legend(panel)
-    return figure
 
 
 def plot_term(term: str, rows: pd.DataFrame) -> Figure:
@@ -91,15 +128,24 @@ def plot_term(term: str, rows: pd.DataFrame) -> Figure:
     return figure
 
 
-def plot_replicates(criticism: Criticism, response: str, levels: list[str]) -> Figure:
+def plot_replicates(
+    criticism: Criticism, response: str, levels: list[str], interval: float
+) -> Figure:
     """The distribution of the response, among those of data simulated from the fit."""
     y, replicates = criticism.y, criticism.replicates
     figure, panel = small_panel(response, "share of rows")
     if levels:
         places = np.arange(len(levels))
         shares = np.array([np.mean(replicates == place, axis=0) for place in places])
-        ends = np.quantile(shares, [0.05, 0.95], axis=1)
-        panel.vlines(places, ends[0], ends[1], _PALE, linewidth=7, label="90% of simulations")
+        ends = np.quantile(shares, tail_probabilities(interval), axis=1)
+        panel.vlines(
+            places,
+            ends[0],
+            ends[1],
+            _PALE,
+            linewidth=7,
+            label=f"{percent(interval)} of simulations",
+        )
         panel.plot(places, [np.mean(y == place) for place in places], **_dots(1), label="data")
         _name_places(panel, levels)
         panel.set_ylim(bottom=0)

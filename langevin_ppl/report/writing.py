@@ -26,7 +26,11 @@ _MODULES = {
 
 
 def write_report(
-    result: Any, path: str | os.PathLike[str], *, parameters: Sequence[str] | None = None
+    result: Any,
+    path: str | os.PathLike[str],
+    *,
+    parameters: Sequence[str] | None = None,
+    interval: float | None = None,
 ) -> None:
     """Write one HTML file that opens offline: the verdict first, then the evidence.
 
@@ -35,6 +39,7 @@ def write_report(
             descents may come as a list, or as a dictionary that names them.
         path: The file. An existing one is replaced whole or not at all.
         parameters: For descents, the two scalars over which their paths are drawn.
+        interval: For results with draws, the probability within each interval. By default 0.9.
     """
     require_writable(path)
     members = result.values() if isinstance(result, dict) else result
@@ -42,9 +47,13 @@ def write_report(
     first = next((x for x in members if type(x).__name__ == "DescentRun"), result)
     kinds = (kind.__name__ for kind in type(first).__mro__)
     module = next((_MODULES[kind] for kind in kinds if kind in _MODULES), "posterior")
-    options = {} if parameters is None else {"parameters": parameters}
+    options: dict[str, Any] = {} if parameters is None else {"parameters": parameters}
     if options and module != "descent":
         raise InputError("parameters chooses the axes of a descent's path. Leave it out.")
+    if interval is not None:
+        if module not in ("posterior", "comparison", "regression"):
+            raise InputError(f"A {type(first).__name__} has no draws. Leave interval out.")
+        options["interval"] = interval
     text = render(import_module(f"{__package__}.{module}").page(result, **options))
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from langevin_ppl.diagnostics.intervals import tail_probabilities
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.supports import Support
 from langevin_ppl.regression.results.predictive import Mixture
@@ -47,11 +48,11 @@ def criticise(mixture: Mixture, data: Observations, rng: np.random.Generator) ->
     return Criticism(family.support, data.y, fitted.mean(axis=1), replicates, residuals)
 
 
-def check_statistics(criticism: Criticism) -> pd.DataFrame:
-    """Statistics of the data, their 90% range in replicates, and the share that is `higher`."""
+def check_statistics(criticism: Criticism, interval: float = 0.9) -> pd.DataFrame:
+    """Statistics of the data, their range in replicates, and the share that is `higher`."""
     rows = {}
     for name, statistic in criticism.support.statistics.items():
         observed, copies = statistic(criticism.y, axis=0), statistic(criticism.replicates, axis=0)
         higher = np.mean(copies > observed) + np.mean(copies == observed) / 2
-        rows[name] = [observed, *np.quantile(copies, [0.05, 0.95]), higher]
+        rows[name] = [observed, *np.quantile(copies, tail_probabilities(interval)), higher]
     return pd.DataFrame.from_dict(rows, "index", float, ["data", "lower", "upper", "higher"])

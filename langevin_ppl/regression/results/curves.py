@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from langevin_ppl.diagnostics.intervals import tail_probabilities
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results.effects import Population, category_values
 from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.regression.results.strata import Stratum
 from langevin_ppl.tables.columns import holds_dates, label_text
 
 MOST_LABELS = 20
@@ -35,31 +37,42 @@ class Curve:
 
 
 def curve_of(
-    design: Design, mixture: Mixture, data: Observations, table: pd.DataFrame, variable: str
+    design: Design,
+    mixture: Mixture,
+    data: Observations,
+    table: pd.DataFrame,
+    variable: str,
+    interval: float = 0.9,
+    stratum: Stratum | None = None,
 ) -> Curve:
-    """Averaged over the other predictors of some rows. `table` has the columns behind `data`."""
+    """Averaged over the other predictors of some rows. `table` has the columns behind `data`.
+
+    The curve of a `stratum` spans its own rows, but averages over all, so that strata compare.
+    """
     column = table[variable]
+    own = np.ones(len(table), bool) if stratum is None else stratum.rows
     known = category_values(design, variable, column)
     if known is not None:
         commonest = set(column.value_counts().index[:MOST_LABELS])
         values = pd.Series([each for each in known if each in commonest])
         grid, x = np.arange(len(values)), pd.Index(values).get_indexer(column)
-        shown = x >= 0
+        shown = own & (x >= 0)
     else:
-        values = column.drop_duplicates().sort_values()
+        values = column[own].drop_duplicates().sort_values()
         if len(values) > _POINTS:
             # Evenly spaced, and also where the rows are, which a skewed column needs.
             even = pd.Series(values.iloc[[0, -1]]).quantile(np.linspace(0, 1, _POINTS // 2))
-            values = pd.concat([even, column.quantile(np.linspace(0, 1, _POINTS // 2))])
+            values = pd.concat([even, column[own].quantile(np.linspace(0, 1, _POINTS // 2))])
             values = values.clip(column.min(), column.max()).drop_duplicates().sort_values()
-        grid, x, shown = values.to_numpy(), column.to_numpy(), np.ones(len(column), bool)
+        grid, x, shown = values.to_numpy(), column.to_numpy(), own
     fitted = np.atleast_3d(mixture.means(data.eta(mixture.sites))).mean(axis=1)
     rows, shares = _representatives(fitted[:, -1], data.trials)
     place = np.repeat(np.arange(len(grid)), len(rows))
     copies = table.iloc[np.tile(rows, len(grid))]
+    copies = copies if stratum is None else stratum.applied(copies)
     population = Population(design, mixture, copies, place, np.tile(shares, len(grid)))
     draws = np.atleast_3d(population.average(variable, values.to_numpy()[place]))
-    ends = np.quantile(draws, [0.05, 0.95], axis=1)
+    ends = np.quantile(draws, tail_probabilities(interval), axis=1)
     labels = [] if known is None else list(map(label_text, values))
     curve = Curve(variable, labels, grid, draws.mean(axis=1), ends[0], ends[1], x[shown], x[shown])
     is_dates = holds_dates(column) and not labels

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics.formatting import to_html, to_scale, to_text, wrapped
+from langevin_ppl.diagnostics.intervals import end_names, percent
 from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.regression.formula.design import Design
@@ -13,7 +14,6 @@ from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results import group_effects
 from langevin_ppl.regression.results.model_checks import ModelChecks
-from langevin_ppl.regression.results.predictive import tail_probabilities
 from langevin_ppl.tables.names import listing
 from langevin_ppl.text import escaped
 
@@ -62,8 +62,7 @@ class Shown(Protocol):
 
 
 def _headings(interval: float) -> dict[str, str]:
-    lower, upper = (f"{100 * tail:.4g}%" for tail in tail_probabilities(interval))
-    return {"lower": lower, "upper": upper, "map": "MAP", "mle": "MLE"}
+    return {**end_names(interval), "map": "MAP", "mle": "MLE"}
 
 
 def title(fit: Shown) -> str:
@@ -144,7 +143,7 @@ def explained(fit: Shown, interval: float = 0.9) -> list[str]:
         return []
     with np.errstate(all="ignore"):
         mean, _, lower, upper = fit.r_squared(interval=interval)
-    return [f"Bayesian R²: {mean:.2f} ({100 * interval:.4g}% interval {lower:.2f} to {upper:.2f})."]
+    return [f"Bayesian R²: {mean:.2f} ({percent(interval)} interval {lower:.2f} to {upper:.2f})."]
 
 
 def outcome(fit: Shown, original_scale: bool = False) -> str:
@@ -164,12 +163,11 @@ def effect_title(fit: Shown, variable: str, original_scale: bool = False) -> str
 
 def effect_text(table: pd.DataFrame, interval: float = 0.9) -> pd.DataFrame:
     """A table of effects or ratios as text, with the digits that each row deserves."""
-    scale = (
-        table["sd"]
-        if "sd" in table
-        else np.minimum(table["upper"] - table["lower"], table["lower"])
-    )
-    cells = {name: list(map(to_scale, table[name], scale)) for name in table}
+    width = table["upper"] - table["lower"]
+    cells = {
+        name: list(map(to_scale, x, table["sd"] if "sd" in table else np.minimum(width, x)))
+        for name, x in table.items()
+    }
     return pd.DataFrame(cells, table.index).rename(columns=_headings(interval))
 
 

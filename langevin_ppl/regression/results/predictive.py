@@ -5,7 +5,6 @@ Nothing here is random, so a row's prediction depends neither on a seed nor on t
 
 import functools
 import math
-import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from langevin_ppl.errors import InputError
+from langevin_ppl.diagnostics.intervals import tail_probabilities as tail_probabilities
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.group_sums import laid_out_for
@@ -32,13 +31,6 @@ _LARGEST_COUNT = 2.0**52
 _LARGEST_LOG_MEAN = math.log(1e15)
 # So many fit in a processor's cache, and are too few for BLAS to wake its threads.
 _CACHED_CELLS = 100_000
-
-
-def tail_probabilities(interval: float) -> np.ndarray:
-    """The probabilities at the two ends of a central interval."""
-    if not isinstance(interval, numbers.Real) or not 0 < interval < 1:
-        raise InputError(f"interval={interval!r} cannot be used. Give a probability, such as 0.9.")
-    return np.array([1 - interval, 1 + interval]) / 2
 
 
 def as_table(
