@@ -3,7 +3,7 @@
 import io
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import pandas as pd
 from langevin_ppl.cli.output import note
 from langevin_ppl.errors import InputError
 from langevin_ppl.tables.columns import holds_dates, label_text
-from langevin_ppl.tables.names import warn_of_alike_labels
+from langevin_ppl.tables.names import match_column, warn_of_alike_labels
 from langevin_ppl.tables.options import ReadOptions
 from langevin_ppl.tables.reading import read_columns, read_table
 
@@ -46,6 +46,11 @@ def _from_json(name: str, value: Any) -> Any:
 def _from_column(name: str, column: pd.Series) -> np.ndarray:
     """Numbers stay numbers, and labels and dates become the indices 0, 1, ... in sorted order."""
     if pd.api.types.is_numeric_dtype(column):
+        if blanks := int(column.isna().sum()):
+            note(
+                f"{name!r} is blank in {blanks:,} of {len(column):,} data rows, first in row "
+                f"{column.isna().argmax() + 1}. The model gets NaN there."
+            )
         whole = column.dtype.kind in "biu" and not column.hasnans
         return column.to_numpy(int) if whole else column.to_numpy(float, na_value=np.nan)
     if column.hasnans:
@@ -74,8 +79,13 @@ def _json_object(source: str, content: bytes) -> dict[str, Any]:
     return values
 
 
-def open_data(source: str, options: Mapping[str, Any]) -> tuple[list[str], Reader]:
-    """The names in a file, and a function that reads those that are wanted."""
+def open_data(
+    source: str, options: Mapping[str, Any], arguments: Collection[str]
+) -> tuple[list[str], Reader]:
+    """The names in a file, and a function that reads those that are wanted.
+
+    A table's columns are spelt as the `arguments` that they match in another letter case.
+    """
     try:
         content = (
             sys.stdin.buffer.read() if source == "-" else Path(source).expanduser().read_bytes()
@@ -90,4 +100,6 @@ def open_data(source: str, options: Mapping[str, Any]) -> tuple[list[str], Reade
         table = read_table(io.BytesIO(content), columns=names, **options)
         return {name: _from_column(name, table[name]) for name in names}
 
-    return list(read_columns(io.BytesIO(content), ReadOptions(**options), wanted=())), read
+    columns = list(read_columns(io.BytesIO(content), ReadOptions(**options), wanted=()))
+    spellings = {match_column(name, columns): name for name in arguments}
+    return [x if x in arguments else spellings.get(x, x) for x in columns], read

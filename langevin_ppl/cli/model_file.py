@@ -157,5 +157,7 @@ def load_model(specification: str, data: str | Path | None = None, **options: An
             raise InputError(f"{data} gives a {type(values).__name__}. Give a dictionary by name.")
         arguments = _arguments(model, values, lambda names: {each: values[each] for each in names})
         return LoadedModel(model, *arguments, path, data_path)
-    arguments = _arguments(model, *open_data(str(data), options))
+    arguments = _arguments(
+        model, *open_data(str(data), options, inspect.signature(model).parameters)
+    )
     return LoadedModel(model, *arguments, path, Path(data))

@@ -2,12 +2,13 @@
 
 import math
 import re
+import warnings
 from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.errors import InputError
+from langevin_ppl.errors import InputError, LangevinWarning
 
 _CHAIN_COLUMNS = {"chain", ".chain", "chain__", "chain_id"}
 _ORDER_COLUMNS = (".iteration", "iteration", "iter__", "iter", "draw", ".draw", "draw__")
@@ -44,6 +45,12 @@ def _numbers(frame: pd.DataFrame, column: str) -> np.ndarray:
                 "Every column but the chain must hold draws: correct the cell or drop the column."
             ) from None
     return values
+
+
+def _holds_words(cells: pd.Series) -> bool:
+    words = [] if pd.api.types.is_numeric_dtype(cells) else cells.dropna().unique()
+    has_number = re.compile(r"\d|^\W*(nan|inf|infinity|true|false)$", re.IGNORECASE).search
+    return bool(len(words)) and not any(has_number(str(word)) for word in words)
 
 
 def _rows_by_chain(frame: pd.DataFrame, chain: str | None, order: str | None) -> np.ndarray:
@@ -114,6 +121,11 @@ def from_frame(
         if name in _DIVERGENCE_COLUMNS and name in own:
             diverging = _numbers(frame, name)[rows] > 0
         # A trailing __ marks a sampler's own column, and a row number is written without a name.
-        elif not (name.endswith("__") or re.fullmatch(r"(Unnamed: \d+)?", name)):
+        elif name.endswith("__") or re.fullmatch(r"(Unnamed: \d+)?", name):
+            pass
+        elif _holds_words(frame[name]):
+            message = f"Left out the column {name!r}, which holds words and no draws."
+            warnings.warn(message, LangevinWarning, stacklevel=2)
+        else:
             columns[name] = _numbers(frame, name)[rows]
     return _sites(columns), diverging

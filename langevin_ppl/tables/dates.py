@@ -70,7 +70,8 @@ def lacks_century(texts: Sequence[str], dates: pd.Series) -> bool:
     """Whether years of two digits were put decades ahead, or far apart in two centuries."""
     years = dates.dt.year
     years = years[[str(year) not in text for year, text in zip(years, texts, strict=True)]]
-    return bool(years.max() - years.min() > 60 or years.max() > pd.Timestamp.now().year + 10)
+    latest = pd.Timestamp.now().year + 10 * (years.min() >= 2000)
+    return bool(years.max() - years.min() > 60 or years.max() > latest)
 
 
 def in_days(dates: pd.Series, origin: pd.Timestamp) -> pd.Series:

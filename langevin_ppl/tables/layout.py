@@ -213,6 +213,15 @@ def skip_subheadings(top: Sequence[Row], start: int, options: ReadOptions) -> in
         return start + options.skip_rows
     body = first_table(top)[start:]
     values, count = value_columns(body[2:]), 0
+    cells = [str(body[0][x]) for x in filled(body[0])] if body else []
+    if len(cells) > 1 and values and all(re.fullmatch(r"[-=–—:\s]+", cell) for cell in cells):
+        warnings.warn(
+            f"Left out row {start + 1}, which holds only dashes. To keep it, give "
+            f"{option('skip_rows', 0)}.",
+            LangevinWarning,
+            stacklevel=2,
+        )
+        return start + 1
     for number, row in enumerate(body[:4]):
         seen = {*(options.missing_values or ()), *itertools.chain(*body[4:20])}
         words = [word for word in _misplaced_words(row, values) if word not in seen]

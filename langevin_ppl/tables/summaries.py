@@ -26,16 +26,27 @@ class _Rest(NamedTuple):
 
 
 def without_summaries(cells: pd.DataFrame, decimal: str | None, *, new_rows: bool) -> pd.DataFrame:
-    """Leave out the first or last rows if they sum up the others.
+    """Leave out the first or last rows if they sum up the others, and subtotals.
 
     Among `new_rows` they also need a label, since a row at the means is a usual one to predict.
     """
     numbers = _numbers(cells, decimal or ".")
+    if not new_rows and len(found := _subtotals(cells, numbers)):
+        warnings.warn(
+            f"Left out {describe_rows(cells.index[found])}, whose numbers are subtotals of the "
+            "rows above. To keep such rows, give them another label.",
+            LangevinWarning,
+            stacklevel=2,
+        )
+        cells, numbers = cells.drop(cells.index[found]), np.delete(numbers, found, axis=0)
     rows = np.arange(len(cells) if numbers.size and len(cells) > 2 else 0)
     sums, counts = np.nansum(numbers, axis=0), np.isfinite(numbers).sum(axis=0)
     some = rows[:: 1 + len(rows) // _MOST_COMPARED]
     last = [rows[-count:] for count in range(1, min(_MOST_SUMMARIES + 1, len(rows) - 1))]
     for block in [*last, rows[:1]] if last else ():
+        names = [x for x in cells.iloc[block, 0] if isinstance(x, str)]
+        if len(set(names)) < len(names):  # Each statistic has a name of its own.
+            continue
         part = numbers[block]
         rest = _Rest(
             numbers[np.setdiff1d(some, block)],
@@ -55,6 +66,23 @@ def without_summaries(cells: pd.DataFrame, decimal: str | None, *, new_rows: boo
             )
             return cells.drop(cells.index[block])
     return cells
+
+
+def _subtotals(cells: pd.DataFrame, numbers: np.ndarray) -> np.ndarray:
+    """The rows that are labelled as totals, or not at all, if each sums up the run above it."""
+    for _, column in cells.iloc[:, : 3 * (0 < len(numbers) < _MOST_TEXTS)].items():
+        labels = [x for x in column.unique() if isinstance(x, str) and _LABEL.search(x)]
+        is_named = column.isin(labels)
+        ends = np.flatnonzero(is_named if is_named.sum() > 1 else column.isna())
+        ends = ends[np.diff(ends, prepend=-1) > 1]  # A grand total has no run of its own.
+        if len(ends) > 1:
+            totals, starts = numbers[ends], np.r_[0, ends[:-1] + 1]
+            running = np.cumsum(np.nan_to_num(np.insert(numbers, 0, 0, axis=0)), axis=0)
+            fits = np.isclose(running[ends] - running[starts], totals, 1e-3) & (totals != 0)
+            is_sum = fits.any(axis=1) & (2 * fits.sum(axis=1) >= np.isfinite(totals).sum(axis=1))
+            if is_sum.all() and (ends - starts).max() > 1:
+                return ends
+    return np.arange(0)
 
 
 def _numbers(cells: pd.DataFrame, decimal: str) -> np.ndarray:

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -45,3 +46,18 @@ def test_a_model_gets_dates_in_order_of_time(cli, name, content):
     with pytest.warns(LangevinWarning, match="'A' and 'a'"):
         loaded = load_model("m.py", name)
     assert loaded.kwargs["day"].tolist() == [0, 1]
+
+
+def test_a_model_finds_its_columns_in_any_case_and_blanks_are_named(cli, capsys):
+    Path("m.py").write_text("def model(dose, X, x=1, y=None): pass\n")
+    Path("d.csv").write_text("DOSE,X,Y\n1,3,5\n,4,6\n")
+    loaded = load_model("m.py", "d.csv")
+    np.testing.assert_equal(loaded.kwargs, {"dose": [1, np.nan], "X": [3, 4], "y": [5, 6]})
+    assert "'dose' is blank in 1 of 2 data rows, first in row 2" in capsys.readouterr().err
+
+
+def test_remarks_beside_draws_are_left_out(cli):
+    draws = pd.DataFrame({"mu": np.random.default_rng(0).normal(size=200)})
+    clean = cli("diagnose", "-", input=draws.to_csv(index=False))
+    result = cli("diagnose", "-", input=draws.assign(Remarks="checked").to_csv(index=False))
+    assert result.stdout == clean.stdout != "" and "Left out the column 'Remarks'" in result.stderr

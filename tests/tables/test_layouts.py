@@ -216,6 +216,26 @@ def test_rows_under_the_header_are_named_and_can_be_skipped(text, count, expecte
     assert read(text, skip_rows=count) == expected
 
 
+@pytest.mark.parametrize("row", ["-,-", "---,---", "=====,====="])
+def test_a_rule_under_the_header_is_no_row(row):
+    with pytest.warns(LangevinWarning, match="row 2, which holds only dashes"):
+        assert read(f"a,b\n{row}\n2,5\n3,7\n4,8\n") == {"a": [2, 3, 4], "b": [5, 7, 8]}
+
+
+def test_signs_under_the_header_are_data():
+    assert read("a,b\n-,-\n+,-\n-,+\n+,+\n") == {"a": [*"-+-+"], "b": [*"--++"]}
+
+
+@pytest.mark.parametrize("label", ["Subtotal", "North total", ""])
+@pytest.mark.parametrize("last", ["", "Total,27,35\n"])
+def test_subtotals_are_left_out(label, last):
+    text = "g,a,b\nx,1,9\nx,2,8\nx,4,6\n@,7,23\nz,3,2\n@,3,2\ny,3,7\ny,5,1\ny,9,2\n@,17,10\n"
+    with pytest.warns(LangevinWarning, match="Left out") as caught:
+        assert read(text.replace("@", label) + last)["a"] == [1, 2, 4, 3, 3, 5, 9]
+    assert "rows 5, 7, 11" in str(caught[0].message)
+    assert len(read(text.replace("@,7,23", "@,4,2").replace("@", label))["a"]) == 10
+
+
 def workbook(change):
     book = openpyxl.load_workbook(excel(SITES))
     change(book)
