@@ -58,7 +58,7 @@ def length_without_test(length: float, totals: StepTotals, rounding: float) -> f
 
 def acceptance_for(length: Array) -> Array:
     """The rate to aim for with momentum. A refusal reverses it, which long steps can afford."""
-    return 1 - namespace(length).clip(0.25 * length, 0.04, 0.2)
+    return 1 - namespace(length).clip(0.15 * length, 0.04, 0.15)
 
 
 def acceptance_factor(totals: StepTotals, target: Array, rounding: Array) -> Array:

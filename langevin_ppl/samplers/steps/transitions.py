@@ -24,8 +24,6 @@ from langevin_ppl.samplers.steps.integrators import (
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
 _MOST_HALVINGS = 40
-# The accept test's uniform moves by this share of what the momentum forgets in a step.
-_TURNING_RATE = 0.3
 
 
 class Tuning(NamedTuple):
@@ -140,7 +138,8 @@ def langevin_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) 
 
     finite, error = is_finite(end), non_gaussian_error(start, end)
     chance = jnp.where(finite & ~jnp.isnan(energy_error), jnp.exp(-energy_error), 0)
-    threshold = turned(was.threshold, _TURNING_RATE * (1 - decay))
+    # The uniform moves by as much as the momentum forgets. Slower, it would hold the energy still.
+    threshold = turned(was.threshold, 1 - decay)
     passed = jnp.abs(threshold) < chance
     # Far above the typical set, an error that is small beside the energy lost does no harm.
     descent = jnp.maximum(start.energy - end.energy - 10 * tuning.error_limit, 0)
