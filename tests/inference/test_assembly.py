@@ -48,11 +48,9 @@ def test_both_entry_points_find_the_same(model, kernel, code, sites):
     [("small", []), ("large", ["large_bias"]), ("unclear", ["unclear_bias"])],
 )
 def test_a_failed_check_of_bias_is_a_problem(status, expected):
-    run = RunSummary(points=None, report=TuningReport(), modes_started_in=1)
-    method, advise = (
-        Langevin(two_scales).method,
-        Advisor(density=LogDensity(two_scales), sampler=""),
-    )
+    method, density = Langevin(two_scales).method, LogDensity(two_scales)
+    tuning, advise = method.first_tuning(density), Advisor(density=density, sampler="")
+    run = RunSummary(points=None, tuning=tuning, report=TuningReport(), modes_started_in=1)
     evidence = own_evidence(method, advise, run, 1000, [], lambda: (Bias(status, "Found."), ("x",)))
     assert [problem.code for problem in evidence.problems] == expected
     assert all(str(problem) == evidence.bias.message for problem in evidence.problems)

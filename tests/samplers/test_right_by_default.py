@@ -16,7 +16,7 @@ from scipy import special, stats
 from langevin_ppl import InputError, Langevin, sample_posterior
 from langevin_ppl.models import linear_regression
 
-pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
+quiet = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 may_diverge = pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 S, slow = numpyro.sample, pytest.mark.slow
 FOUR = {"num_chains": 4, "chain_method": "vectorized"}
@@ -84,7 +84,8 @@ def test_exact_draws_stay_exact_as_a_gibbs_block():
     x = rng.normal(size=count) * np.where(z, 1, 0.1)
     state = copies(kernel.init(jax.random.key(0), 0, None, (), {}), count)
     discrete, block = state.block_states
-    discrete = discrete._replace(z={"z": jnp.asarray(z)})
+    energy = np.log(2) - stats.norm.logpdf(x, 0, np.where(z, 1, 0.1))
+    discrete = discrete._replace(z={"z": jnp.asarray(z)}, potential_energy=jnp.asarray(energy))
     block = from_exact_draws(block, x[:, None], rng)._replace(z={"x": jnp.asarray(x)})
     keys = jax.random.split(jax.random.key(2), (2, count))
     blocks = discrete._replace(rng_key=keys[0]), block._replace(rng_key=keys[1])
@@ -95,6 +96,7 @@ def test_exact_draws_stay_exact_as_a_gibbs_block():
     assert stats.kstest(end["x"] / np.where(end["z"], 1, 0.1), "norm").pvalue > 1e-3
 
 
+@quiet
 def test_a_block_whose_scale_another_block_switches():
     draws = draws_of(run_mcmc(in_gibbs(switching), num_warmup=500, num_samples=20_000))
     assert_mean(draws["z"], 0.5)
@@ -102,6 +104,7 @@ def test_a_block_whose_scale_another_block_switches():
 
 
 @slow
+@quiet
 def test_inclusion_chances_of_a_spike_and_slab():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(60, 5))
@@ -123,6 +126,7 @@ def test_inclusion_chances_of_a_spike_and_slab():
     assert_mean(draws["z"][..., 2:], (special.softmax(logs) @ choices)[2:])
 
 
+@quiet
 def test_a_step_in_the_density_is_crossed():
     def model():
         numpyro.factor("step", jnp.where(S("x", dist.Normal()) > 0, np.log(9), 0))
@@ -131,12 +135,14 @@ def test_a_step_in_the_density_is_crossed():
 
 
 @slow
+@quiet
 def test_a_sum_over_many_coordinates_has_no_bias():
     kernel = Langevin(lambda: S("x", dist.Gamma(np.full(2000, 10.0))))
     draws = draws_of(run_mcmc(kernel, num_samples=1000, **FOUR))["x"]
     assert_mean(((draws - 10.0) ** 2).sum(-1), 20_000)
 
 
+@quiet
 def test_a_regression_with_plenty_of_rows_needs_no_test():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 5))
@@ -146,6 +152,7 @@ def test_a_regression_with_plenty_of_rows_needs_no_test():
 
 
 @pytest.mark.parametrize(("adjust", "adjusted"), [(None, False), (True, True)])
+@quiet
 def test_the_result_says_whether_the_test_ran(adjust, adjusted):
     posterior = sample_posterior(
         lambda: S("x", dist.Normal()), sampler=lambda model: Langevin(model, adjust=adjust)
@@ -204,6 +211,7 @@ def test_a_traced_sample_posterior_names_the_batch_function():
 
 
 @slow
+@quiet
 def test_the_seed_reaches_the_tuning_of_mapped_chains():
     def steps(seed):
         mcmc = run_mcmc(

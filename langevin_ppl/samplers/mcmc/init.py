@@ -17,6 +17,7 @@ from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TunedChains, points_at
 from langevin_ppl.samplers.adaptation.initial import InitialPositions, initial_positions
 from langevin_ppl.samplers.adaptation.traced import Adapter
+from langevin_ppl.samplers.adaptation.windows import run_window
 from langevin_ppl.samplers.advice import Advisor
 from langevin_ppl.samplers.audit import Sample, audit
 from langevin_ppl.samplers.maps import to_sampler
@@ -28,6 +29,7 @@ from langevin_ppl.samplers.steps.integrators import unevaluated
 
 # Parallel chains choose their starts among this many; untuned ones cost nothing, so get more.
 _TUNED_POOL, _UNTUNED_POOL = 8, 64
+_LOOK_STEPS, _LOOK_NUMBERS = 1000, 2**22
 
 
 def first_state(
@@ -99,7 +101,8 @@ def _on_host(
     if in_doubt and method.may_adjust and not tuned.tuning.adjusted and tuned.report.allows_test:
         adjusted = method.take_over(potential, tuned.chains, tuned.tuning, randomness.stream(4))
         tuned = tuned._replace(chains=adjusted.chains, tuning=adjusted.tuning)
-        problems = [problem for problem in problems if problem.code != "inconsistent_gradient"]
+    if problems:
+        problems = _second_look(method, potential, tuned, randomness.stream(7))
 
     picked = np.arange(count)
     if count == 1 and not initial.pinned:
@@ -113,6 +116,16 @@ def _on_host(
     if initial.pinned:
         shown = points_at(potential, initial.chains[:count], randomness.stream(3))
     return _state(density, tuned, picked, shown, num_warmup, randomness.stream(5))
+
+
+def _second_look(
+    method: Method, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness
+) -> list[Problem]:
+    """Warm-up's last window is too short to have been far into a tail, so a longer one decides."""
+    tuning, dynamics = tuned.tuning, method.dynamics(potential.density, tuned.tuning)
+    rows = min(_LOOK_STEPS * 4, _LOOK_NUMBERS // potential.density.dimension)
+    window = run_window(dynamics, potential, tuned.chains, tuning, _LOOK_STEPS, randomness, rows)[1]
+    return audit(method, potential, Sample(*window[:3]), tuning, whole_run=False)
 
 
 def _initial(
