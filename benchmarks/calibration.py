@@ -2,8 +2,9 @@
 
 Each seed draws parameters from the prior and data from the model, and ranks the truth among the
 draws. Every run counts, trusted or not. A right sampler gives uniform ranks. `mcmc`, `vmap` and
-`gibbs` are `MCMC(Langevin)`: plain, over data sets, and as a block. `control` is ULA at too long
-a step: if it passes, the test is too weak. Exits 1 if a check fails.
+`gibbs` are `MCMC(Langevin)`: plain, over data sets, and as a block. `mcmc` and `gibbs` compile for
+every seed, and `jit-gibbs` once. `control` is ULA at too long a step: if it passes, the test is
+too weak. Exits 1 if a check fails.
 """
 
 import argparse
@@ -48,7 +49,7 @@ def uniformity(ranks: np.ndarray) -> np.ndarray:
 
 def kernel_for(name: str, sampler: str) -> infer.mcmc.MCMCKernel:
     model = simulated.MODELS[name].model
-    if sampler != "gibbs":
+    if "gibbs" not in sampler:
         return langevin_ppl.Langevin(model)
     from numpyro.infer.gibbs import DiscreteGibbs, Gibbs
 
@@ -60,7 +61,7 @@ def kernel_for(name: str, sampler: str) -> infer.mcmc.MCMCKernel:
 def batch_sampler(name: str, sampler: str, settings: Settings) -> Callable:
     """From seeds and their data to each run's draws, and its verdict if it gives one."""
     case = simulated.MODELS[name]
-    if sampler == "gibbs":
+    if "gibbs" in sampler:
         # Gibbs cannot vectorise chains, so one runs for as long as all would.
         settings = settings._replace(chains=1, draws=settings.chains * settings.draws)
 
@@ -87,7 +88,8 @@ def batch_sampler(name: str, sampler: str, settings: Settings) -> Callable:
 
     if sampler == "vmap":
         return together
-    return partial(map, through_mcmc if sampler in ("mcmc", "gibbs") else alone)
+    each = {"mcmc": through_mcmc, "gibbs": through_mcmc, "jit-gibbs": jax.jit(through_mcmc)}
+    return partial(map, each.get(sampler, alone))
 
 
 @partial(jax.jit, static_argnums=0)

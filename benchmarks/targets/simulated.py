@@ -51,10 +51,10 @@ class Simulated(NamedTuple):
 ANY = ["langevin", "mcmc", "vmap"]
 FOR_ROWS = [*ANY, "mala", "sgld", "control"]
 MODELS = {
-    "linear": Simulated(linear, [*FOR_ROWS, "gibbs"], 1.35 / (2 * ROWS)),
+    "linear": Simulated(linear, [*FOR_ROWS, "gibbs", "jit-gibbs"], 1.35 / (2 * ROWS)),
     "logistic": Simulated(logistic, FOR_ROWS, 6.8 / np.linalg.eigvalsh(X.T @ X).max()),
     "hierarchy": Simulated(hierarchy, ANY),
-    "selection": Simulated(selection, ["gibbs"]),
+    "selection": Simulated(selection, ["gibbs", "jit-gibbs"]),
 }
 SLOPES = "y ~ x + (x | g)"
 PRIORS = {"Intercept": "Normal(0, 1)", "x": "Normal(0, 1)", "sd": "HalfNormal(1)"}

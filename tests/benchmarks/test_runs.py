@@ -67,7 +67,7 @@ def test_a_stored_answer_is_the_closed_form(run, tmp_path, monkeypatch):
     [
         ("linear", "mala"),
         *(pytest.param("linear", x, marks=pytest.mark.full) for x in ("mcmc", "vmap")),
-        pytest.param("selection", "gibbs", marks=pytest.mark.full),
+        *(pytest.param("selection", x, marks=pytest.mark.full) for x in ("gibbs", "jit-gibbs")),
     ],
 )
 def test_calibration(run, name, sampler):
