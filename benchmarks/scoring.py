@@ -67,7 +67,7 @@ def summarise(samples: Samples, scales: set[str]) -> Answer:
 def score(samples: Samples, answer: Answer | None) -> Record:
     """`right` is by the fixed limits. `agrees` excuses an error that is no surprise at this ESS.
 
-    `chance` is that of a miss by Monte Carlo error alone, were the errors Normal and independent.
+    `chance` is that of a miss by the run's and the answer's Monte Carlo errors, taken as Normal.
     """
     draws = judged(samples, answer or varying(samples))
     if answer is None:
@@ -81,12 +81,12 @@ def score(samples: Samples, answer: Answer | None) -> Record:
     result = worst | {"ess": least_ess(draws), "right": bool((found <= LIMITS).all())}
     if is_broken(draws):
         return result | {"agrees": False, "chance": 0.0}
-    own = standard_errors(draws)
     of_mean, of_sd = (column(answer, f"mcse_{x}", 0) / column(answer, "sd") for x in ("mean", "sd"))
     # A share of 5% has an SD of 0.22, and is taken to mix as the mean does.
-    z = found / np.hypot(own, [of_mean, of_sd, 0.22 * of_mean, 0.22 * of_mean])
+    noise = np.hypot(standard_errors(draws), [of_mean, of_sd, 0.22 * of_mean, 0.22 * of_mean])
+    z = found / noise
     return result | {
         "agrees": bool(((found <= LIMITS) | (z < -special.ndtri(LEVEL / 2 / z.size))).all()),
         "z": z[:2].max(),
-        "chance": 1 - np.prod(1 - 2 * special.ndtr(-LIMITS / own)),
+        "chance": 1 - np.prod(1 - 2 * special.ndtr(-LIMITS / noise)),
     }

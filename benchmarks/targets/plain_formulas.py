@@ -1,4 +1,7 @@
-"""Formulas written out as NumPyro models for NUTS. They share no code with `regress`."""
+"""Formulas written out as NumPyro models for NUTS. They share no code with `regress`.
+
+The priors' sizes are those that a short fit prints, so store new answers when the defaults change.
+"""
 
 import re
 
@@ -8,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
-from numpyro import deterministic, handlers, sample
+from numpyro import deterministic, sample
 
 import langevin_ppl
 from benchmarks.target import Target
@@ -23,13 +26,37 @@ INVERSES = {
 }
 
 
-def likelihood(case, eta, y, trials):
+def printed(text):
+    kind, numbers = re.match(r"(\w+)\((.*?)\)", text).groups()
+    return getattr(dist, kind)(*map(float, numbers.split(",")))
+
+
+def short_fit(case):
+    options = {"family": case.family, "link": case.link, "progress_bar": False}
+    return langevin_ppl.regress(case.text, case.table, target_ess=100, **options)
+
+
+def fixed_effects(fit, X, trials, suffix=""):
+    """Under Zellner's g-prior. Records the coefficients, and gives their part of eta."""
+    prior, weights = printed(fit.priors[f"Intercept{suffix}"]), np.broadcast_to(trials, len(X))
+    w = prior.scale * sample(f"w{suffix}", dist.Normal().expand([X.shape[1]]))
+    names, X, slopes = list(X)[1:], np.asarray(X, float)[:, 1:], w[1:]
+    if names:
+        covariance = np.atleast_2d(np.cov(X.T, fweights=weights))
+        slopes = np.linalg.cholesky(np.linalg.inv(covariance)) @ slopes
+    for at, name in enumerate(names):
+        deterministic(f"{name}{suffix}", slopes[at])
+    intercept = prior.loc + w[0] - weights @ X / weights.sum() @ slopes
+    return deterministic(f"Intercept{suffix}", intercept) + X @ slopes
+
+
+def likelihood(case, priors, eta, y, trials):
     inverse = INVERSES[case.link]
     if case.family == "categorical":
         return dist.CategoricalLogits(jnp.pad(eta, ((0, 0), (1, 0))))
     eta = eta[:, 0]
     if case.family == "ordinal":
-        gaps = sample("gaps", dist.Exponential(0.4).expand([y.max() - 1]))
+        gaps = sample("gaps", printed(priors["gap[1]"]).expand([y.max() - 1]))
         cuts = jnp.pad(gaps.cumsum(), (1, 0))
         shares = inverse(deterministic("cuts", cuts - cuts.mean()) - eta[:, None])
         return dist.CategoricalProbs(jnp.diff(shares, prepend=0.0, append=1.0))
@@ -49,66 +76,58 @@ def likelihood(case, eta, y, trials):
 
 
 def plain_family(case):
-    """On standardised columns, under the documented default priors."""
-    table, (left, right), trials = case.table, case.text.split("~"), 1
+    fit, table, (left, right), trials = short_fit(case), case.table, case.text.split("~"), 1
     if case.family == "binomial":
         left, trials = "NABOVE", (table["NABOVE"] + table["NBELOW"]).to_numpy(int)
-    y, X = formulaic.model_matrix(f"{left} ~ 0 + {right}", table)
+    y, X = formulaic.model_matrix(f"{left} ~ {right}", table)
     y = y.to_numpy(float if case.family in ("gamma", "beta") else int)[:, 0]
-    mean = y.mean() if case.family == "gamma" else (y.sum() + 0.5) / (len(y) + 1)
-    level = {"log": np.log(mean), "inverse": 1 / mean, "identity": mean}.get(case.link, 0.0)
-    width = 2.5 * (level if case.link in ("inverse", "identity") else 1)
     suffixes = [f"[{k}]" for k in np.unique(y)[1:]] if case.family == "categorical" else [""]
-    scaled, shape = ((X - X.mean()) / X.std()).to_numpy(), (1 + X.shape[1], len(suffixes))
 
     def model():
-        w = width * sample("w", dist.Normal().expand(shape))
-        sample("y", likelihood(case, level + w[0] + scaled @ w[1:], y, trials), obs=y)
+        eta = jnp.column_stack([fixed_effects(fit, X, trials, x) for x in suffixes])
+        sample("y", likelihood(case, fit.priors, eta, y, trials), obs=y)
 
     def derive(draws):
-        rows = {site: x for site, x in draws.items() if site not in ("w", "gaps", "cuts")}
-        for suffix, w in zip(suffixes, np.moveaxis(width * draws["w"], -1, 0), strict=True):
-            slopes = w[..., 1:] / X.std().to_numpy()
-            rows[f"Intercept{suffix}"] = level + w[..., 0] - slopes @ X.mean().to_numpy()
-            rows |= {f"{name}{suffix}": slopes[..., at] for at, name in enumerate(X)}
         if "cuts" in draws:
-            cuts = np.moveaxis(draws["cuts"], -1, 0) - rows.pop("Intercept")
-            rows |= {f"cutpoint[{at}|{at + 1}]": cut for at, cut in enumerate(cuts)}
-        return rows
+            cuts = np.moveaxis(draws["cuts"], -1, 0) - draws["Intercept"]
+            draws = draws | {f"cutpoint[{at}|{at + 1}]": cut for at, cut in enumerate(cuts)}
+        return {name: draws[name] for name in fit.draws}
 
     return Target(model, derive=derive)
 
 
-def plain_mixed(case):
-    """Non-centred, and made from the table and the priors that a short fit prints."""
-    data, (response, right) = case.table, case.text.split(" ~ ")
-    fit = langevin_ppl.regress(case.text, data, family=case.family, target_ess=100)
-    X = np.asarray(formulaic.model_matrix(right.split(" + (")[0], data))
+def group_effects(priors, data, slope, name):
+    """Non-centred. The priors apply at the slope's mean, and the results at its zero."""
+    codes, levels = pd.factorize(data[name], sort=True)
+    z = sample(f"z {name}", dist.Normal().expand([1 + (slope != "1"), len(levels)]))
+    level = f"sd(Intercept|{name})"
+    if slope == "1":
+        return sample(level, printed(priors[level])) * z[0, codes]
+    x, own = data[slope].to_numpy(), f"sd({slope}|{name})"
+    a, b = sample(f"centred {level}", printed(priors[level])), sample(own, printed(priors[own]))
+    cor = 2 * sample(f"share {name}", dist.Beta(2, 2)) - 1  # LKJ(2) in two dimensions.
+    rise = b * jnp.stack([cor, jnp.sqrt(1 - cor**2)])
+    start = jnp.stack([a, 0]) - x.mean() * rise
+    sd = deterministic(level, jnp.linalg.norm(start))
+    deterministic(f"cor(Intercept,{slope}|{name})", start @ rise / (sd * b))
+    return (start @ z)[codes] + (rise @ z)[codes] * x
 
-    def draw(name):
-        kind, numbers = re.match(r"(\w+)\((.*?)\)", fit.priors[name]).groups()
-        return sample(name, getattr(dist, kind)(*map(float, numbers.split(","))))
+
+def plain_mixed(case):
+    fit, data, (response, right) = short_fit(case), case.table, case.text.split(" ~ ")
+    X = formulaic.model_matrix(right.split(" + (")[0], data)
+    trials = data["size"].to_numpy() if case.family == "binomial" else 1
 
     def model():
-        slopes = jnp.array([draw(name) for name in fit.terms[1:]])
-        with handlers.scope(prefix="centred"):
-            intercept = draw("Intercept") - X[:, 1:].mean(0) @ slopes
-        eta = deterministic("Intercept", intercept) + X[:, 1:] @ slopes
+        eta = fixed_effects(fit, X, trials)
         for slope, name in re.findall(r"\((\w+) \| (\w+)\)", right):
-            codes, levels = pd.factorize(data[name], sort=True)
-            z = sample(f"z {name}", dist.Normal().expand([1 + (slope != "1"), len(levels)]))
-            eta += draw(f"sd(Intercept|{name})") * z[0, codes]
-            if slope != "1":
-                share = sample(f"share {name}", dist.Beta(2, 2))  # LKJ(2) in two dimensions.
-                cor = deterministic(f"cor(Intercept,{slope}|{name})", 2 * share - 1)
-                own = draw(f"sd({slope}|{name})") * (cor * z[0] + jnp.sqrt(1 - cor**2) * z[1])
-                eta += own[codes] * data[slope].to_numpy()
+            eta += group_effects(fit.priors, data, slope, name)
         if case.family == "binomial":
-            law = dist.Binomial(data["size"].to_numpy(), logits=eta)
+            law = dist.Binomial(trials, logits=eta)
         elif case.family == "poisson":
             law = dist.Poisson(jnp.exp(eta))
         else:
-            law = dist.Normal(eta, draw("sigma"))
+            law = dist.Normal(eta, sample("sigma", printed(fit.priors["sigma"])))
         sample("y", law, obs=data[re.sub(r"cbind\((\w+).*", r"\1", response)].to_numpy())
 
     return Target(model, derive=lambda draws: {name: draws[name] for name in fit.draws})
