@@ -100,7 +100,7 @@ def fit_each(
                 break
     like = next((outcome for outcome in found if isinstance(outcome, Posterior)), None)
     if like is None and fits:
-        raise found[0] if len(found) == len(fits) else KeyboardInterrupt  # type: ignore[misc]
+        raise found[0] if len(found) == len(fits) else KeyboardInterrupt
     ended = [*found, *[_NOT_BEGUN] * (len(fits) - len(found))]
     return [x if isinstance(x, Posterior) else _without_draws(x, like) for x in ended]
 

@@ -83,6 +83,8 @@ class RegressionFit:
     prior_only: bool = False
     _source: Source | None = None
     _group_draws: dict[str, np.ndarray] = field(default_factory=dict)
+    # The priors and sampling options that were given, to fit again. A file does not hold them.
+    _asked: tuple[dict[str, Any], dict[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         # Through a copy, since a cycle would keep the rows in memory until the next collection.

@@ -14,6 +14,7 @@ from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.inference.results.comparison import compare_estimates
 from langevin_ppl.inference.sampling import reads_batches, sample_posterior
 from langevin_ppl.regression.fit import RegressionFit
+from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.model.conflict import find_conflicts, weighty_defaults
 from langevin_ppl.regression.model.covariances import covariance_priors
 from langevin_ppl.regression.model.default_priors import default_priors
@@ -82,9 +83,6 @@ def regress(
         if held_out is None
         else observe_again(design, kind, held_out, missing, options, weights)
     )
-    rough = approximate(kind, rows, design.formula.response)
-    defaults = default_priors(kind, rows, rough, design.has_intercept)
-    names, by_rows = tuple(kind.coefficient_names(design.names)), reads_batches(sampler)
     sampling = {
         "sampler": sampler,
         "seed": seed,
@@ -92,6 +90,29 @@ def regress(
         "target_ess": target_ess,
     }
     sampling |= {"max_steps": max_steps, "progress_bar": progress_bar, "checkpoint": checkpoint}
+    fit = fit_rows(design, kind, rows, priors, sampling, new_rows, prior_only=prior_only)
+    # A function given as sampler may not pickle, and refits need no bar or file of their own.
+    again = {x: sampling[x] for x in ("num_chains", "target_ess", "max_steps")}
+    again |= {"sampler": sampler if isinstance(sampler, str) else None, "progress_bar": False}
+    asked = dict(priors or {}), dict.fromkeys(sampling) | again
+    return replace(fit, num_dropped=source.num_dropped, _source=source, _asked=asked)
+
+
+def fit_rows(
+    design: Design,
+    kind: Family,
+    rows: Observations,
+    priors: Mapping[str, Any] | None,
+    sampling: Mapping[str, Any],
+    new_rows: Observations | None = None,
+    *,
+    prior_only: bool = False,
+) -> RegressionFit:
+    """`regress` once the table is read. `sampling` has options of `sample_posterior`."""
+    seed, sampler = sampling["seed"], sampling["sampler"]
+    rough = approximate(kind, rows, design.formula.response)
+    defaults = default_priors(kind, rows, rough, design.has_intercept)
+    names, by_rows = tuple(kind.coefficient_names(design.names)), reads_batches(sampler)
     with jax.enable_x64(True):
         unit = float(defaults.unit[0])
         covariances, priors = covariance_priors(
@@ -120,7 +141,7 @@ def regress(
     # The comparison is saved and plotted with a site for each term. Its notes are the fit's.
     by_term = with_samples(posterior, split(posterior.samples, names))
     for doubt in (*conflicts, *points.doubts):
-        warnings.warn(doubt, LangevinWarning, stacklevel=2)
+        warnings.warn(doubt, LangevinWarning, stacklevel=3)
     return RegressionFit(
         family=kind.name,
         posterior=posterior,
@@ -129,13 +150,12 @@ def regress(
         comparison=replace(comparison, posterior=by_term, notes=()),
         conflicts=tuple(conflicts),
         notes=(*notes, *points.doubts, *points.notes),
-        num_dropped=source.num_dropped,
+        num_dropped=0,
         _design=design,
         _observations=rows,
         _fixed=fixed,
         link=kind.link.name,
         prior_only=bool(prior_only),
-        _source=source,
         _group_draws=fitted.effects,
     )
 

@@ -118,5 +118,5 @@ def _plain(blocks: Sequence[Block]) -> list[Block]:
 
 def page(comparison: Comparison, interval: float = 0.9) -> Page:
     """The posterior's report, with the comparison after its summary."""
-    whole = posterior.page(comparison.posterior, interval)
+    whole = posterior.sampling_page(comparison.posterior, interval)
     return replace(whole, sections=[whole.sections[0], section(comparison), *whole.sections[1:]])

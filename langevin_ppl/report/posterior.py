@@ -15,7 +15,7 @@ from langevin_ppl.diagnostics.formatting import formatted
 from langevin_ppl.diagnostics.intervals import percent, tail_probabilities
 from langevin_ppl.inference.diagnosing import diagnose
 from langevin_ppl.inference.results.posterior import Posterior
-from langevin_ppl.report import plots
+from langevin_ppl.report import plots, replicates
 from langevin_ppl.report.page import Page, Picture, Section
 
 _TABLE_ROWS = 60
@@ -120,7 +120,16 @@ def versions() -> dict[str, str]:
 
 
 def page(result: Any, interval: float = 0.9) -> Page:
-    """The report on anything that `diagnose` takes. Its first section is the summary."""
+    """The report on anything that `diagnose` takes."""
+    whole = sampling_page(result, interval)
+    # A regression's posterior may hold sufficient statistics in place of its data.
+    if type(result) is Posterior:
+        whole.sections[1:1] = replicates.sections(result, interval)
+    return whole
+
+
+def sampling_page(result: Any, interval: float) -> Page:
+    """The part that is about the draws alone. Its first section is the summary."""
     diagnosis = diagnose(result)
     marginals = Picture(
         plots.plot_marginals(diagnosis, interval=interval),

@@ -101,7 +101,7 @@ def _cross_validation(fit: RegressionFit) -> Section:
 
 def page(fit: RegressionFit, interval: float = 0.9) -> Page:
     """The findings, the checks of the model, the MAP, and folded away, the priors and sampler."""
-    whole = posterior.page(fit.comparison.posterior, interval)
+    whole = posterior.sampling_page(fit.comparison.posterior, interval)
     sections = [Section("Coefficients", [display.coefficient_table(fit, interval)])]
     lead: list[str] = []
     if fit._has_rows and all(np.isfinite(x).all() for x in fit.posterior.samples.values()):

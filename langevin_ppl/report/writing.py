@@ -1,8 +1,8 @@
 """`write_report`.
 
 To report a new kind of result, name it in `_MODULES` and give that module a function
-`page(result) -> Page`. One that holds a `Posterior` starts from `posterior.page`, and inserts
-its own `Section`s. Blocks are escaped when they are rendered, so they hold plain text.
+`page(result) -> Page`. One that holds a `Posterior` starts from `posterior.sampling_page`, and
+inserts its own `Section`s. Blocks are escaped when they are rendered, so they hold plain text.
 """
 
 import os

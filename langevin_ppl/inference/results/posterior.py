@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from langevin_ppl.density import LogDensity
 
 _FEWEST_DRAWS_FOR_NUMPYRO = 4
+_PRIOR_DRAWS = 1000
 # `target_ess`, `num_samples` and `max_steps`, as given to `Posterior.extend`.
 Lengths = tuple[float | None, int | None, int | None]
 
@@ -192,6 +193,7 @@ class Posterior:
         log_likelihood: bool = False,
         posterior_predictive: bool | Mapping[str, Any] = False,
         predictions: Mapping[str, Any] | None = None,
+        prior: bool = False,
         coords: Mapping[str, Any] | None = None,
         dims: Mapping[str, Sequence[str]] | None = None,
     ) -> Any:
@@ -205,6 +207,7 @@ class Posterior:
             posterior_predictive: Add replicates of the data, for ArviZ's predictive checks: True
                 to draw them, or those of `predict()` or of NumPyro's `Predictive`.
             predictions: Draws for new data, from either of those.
+            prior: Add 1,000 draws from the prior, and the data that they predict.
             coords: The labels along an axis, by its name.
             dims: The names of a site's axes. By default an axis is named after its plate.
         """
@@ -222,6 +225,10 @@ class Posterior:
             "posterior_predictive", posterior_predictive
         )
         groups["predictions"] = self._by_chain("predictions", predictions)
+        if prior:
+            drawn = self._from_prior()
+            groups["prior_predictive"] = {site: drawn.pop(site) for site in seen.data}
+            groups["prior"] = drawn
         if log_likelihood:
             from langevin_ppl.inference.results.pointwise import pointwise_log_likelihood
 
@@ -267,6 +274,20 @@ class Posterior:
 
         with self.density.precision():
             return latent | site_values(self.density, self.positions, dropped)
+
+    def _from_prior(self) -> dict[str, np.ndarray]:
+        from langevin_ppl.inference.results.predictive import simulate
+
+        model = self._bind(None, (), None)
+        # With no site given, all are drawn. This only tells how many, and in what precision.
+        nothing = {"": np.zeros((1, _PRIOR_DRAWS), self.settings.get("precision", "float32"))}
+        try:
+            return dict(simulate(model, nothing, 0))
+        except NotImplementedError as error:
+            raise InputError(
+                "prior=True, but a site cannot be drawn from, as with an improper prior. Give it a "
+                "proper one. For a formula, use regress(..., prior_only=True)."
+            ) from error
 
     def _by_chain(self, name: str, draws: Any) -> dict[str, np.ndarray]:
         """`draws` by site as `[chain, draw, ...]`. `Predictive` gives the two axes as one."""

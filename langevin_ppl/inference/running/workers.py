@@ -15,10 +15,10 @@ import jax
 import joblib
 
 from langevin_ppl.density.sharding import model_facts
-from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.memory import memory_limit
 
-Outcome = Posterior | Exception
+# A fit gives its result, or the exception that it raised.
+Outcome = Any
 Fit = Callable[[], Outcome]
 _BYTES_PER_WORKER = 1_500_000_000
 _SECONDS_TO_IMPORT = 5.0
@@ -39,10 +39,12 @@ def outcomes(fits: Sequence[Fit], workers: int | None) -> Generator[Outcome, Non
     if jax.process_count() > 1:
         count = 1
     seconds: list[float] = []
+    # Time spent waiting for a busy core is no reason to start more processes.
+    clocks = [time.perf_counter, *[time.process_time] * (jax.default_backend() == "cpu")]
     while done < len(fits) and (count == 1 or not (workers or _pays(seconds, len(fits), count))):
-        began = time.perf_counter()
+        began = [clock() for clock in clocks]
         yield fits[done]()
-        seconds.append(time.perf_counter() - began)
+        seconds.append(min(clock() - x for clock, x in zip(clocks, began, strict=True)))
         done += 1
     for outcome in _from_workers(fits[done:], min(count, len(fits) - done)):
         yield outcome
@@ -80,7 +82,7 @@ def _from_workers(fits: Sequence[Fit], count: int) -> Iterator[Outcome]:
             outcome, facts = cloudpickle.loads(message)
             if facts != _facts(outcome):
                 raise RuntimeError("the model reads a global that differs in a new process")
-            if not isinstance(outcome, Posterior):
+            if outcome is None:
                 # The cause may be the worker's, and an error is cheap to meet again.
                 outcome = fits[0]()
             fits = fits[1:]
@@ -98,10 +100,9 @@ def _work(fit: Fit, settings: dict[str, Any], device: int) -> bytes:
             jax.config.update(name, value)
     with jax.default_device(jax.local_devices()[device]) if device else nullcontext():
         outcome = fit()
-    facts = _facts(outcome)
-    return cloudpickle.dumps((facts and outcome, facts))
+    return cloudpickle.dumps((None if isinstance(outcome, Exception) else outcome, _facts(outcome)))
 
 
-def _facts(outcome: Outcome | None) -> dict[str, Any] | None:
+def _facts(outcome: Outcome) -> dict[str, Any] | None:
     density = getattr(outcome, "density", None)
     return None if density is None else model_facts(density.function)

@@ -1,6 +1,7 @@
 """How well a fit predicts its own rows: Bayesian R², and leave-one-out cross-validation."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,21 +59,23 @@ class CrossValidation:
         return int(self.counts @ ~self.is_reliable)
 
 
-@np.errstate(all="ignore")
 def cross_validate(mixture: Mixture, data: Observations) -> CrossValidation:
-    """ArviZ's Pareto-smoothed importance sampling, in blocks of rows."""
-    elpd, in_sample, reliable = (
-        np.empty(len(data.y)),
-        np.empty(len(data.y)),
-        np.ones(len(data.y), bool),
-    )
-    for block, eta in mixture.linear_predictors(data):
-        logs = mixture.log_likelihood(data.take(block), eta)
-        in_sample[block], elpd[block] = log_mean_exp(logs), -log_mean_exp(-logs)
-        spans = np.ptp(logs, axis=1)
-        reliable[block] = np.isfinite(spans)
-        if (wide := np.flatnonzero(np.isfinite(spans) & (spans > _NARROW_RATIOS))).size:
+    blocks = mixture.linear_predictors(data)
+    logs = (mixture.log_likelihood(data.take(block), eta) for block, eta in blocks)
+    return leave_one_out(logs, data.counts)
+
+
+@np.errstate(all="ignore")
+def leave_one_out(blocks: Iterable[np.ndarray], counts: np.ndarray) -> CrossValidation:
+    """ArviZ's Pareto-smoothed importance sampling, from log likelihoods as `[row, draw]`."""
+    parts = []
+    for logs in blocks:
+        elpd, spans = -log_mean_exp(-logs), np.ptp(logs, axis=1)
+        reliable = np.isfinite(spans)
+        if (wide := np.flatnonzero(reliable & (spans > _NARROW_RATIOS))).size:
             log_weights, pareto_k = adapter.leave_one_out_weights(logs[wide])
-            elpd[block][wide] = log_mean_exp(log_weights + logs[wide]) - log_mean_exp(log_weights)
-            reliable[block][wide] = pareto_k <= RELIABLE_K
-    return CrossValidation(elpd, in_sample, reliable, data.counts)
+            elpd[wide] = log_mean_exp(log_weights + logs[wide]) - log_mean_exp(log_weights)
+            reliable[wide] = pareto_k <= RELIABLE_K
+        parts.append((elpd, log_mean_exp(logs), reliable))
+    elpd, in_sample, reliable = map(np.concatenate, zip(*parts, strict=True))
+    return CrossValidation(elpd, in_sample, reliable, counts)
