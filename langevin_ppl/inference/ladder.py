@@ -104,9 +104,9 @@ class _Continuation:
     def __call__(self, lengths: Lengths, bar: tqdm) -> Posterior:
         job, run = self.job, self.run
         plan = job.plan.extended(run.steps, math.ceil(run.spent), *lengths)
-        require_affordable(plan, job.density, keeps_every_step=False)
         job = replace(job, plan=plan, deadline=math.inf)
         with job.density.precision():
+            require_affordable(plan, job.density, keeps_every_step=False)
             return climb(job, run.continued_under(plan), None, bar)
 
 

@@ -90,8 +90,8 @@ class _Run:
         if plan.max_steps and lengths[2] is None:
             whole = replace(plan, max_steps=None).budget * _BUDGET_SHARE
             plan = replace(plan, max_steps=self.steps + math.ceil(whole))
-        require_affordable(plan, self.density, keeps_every_step=True)
         with self.density.precision():
+            require_affordable(plan, self.density, keeps_every_step=True)
             return replace(self, plan=plan).sample(bar)
 
     def sample(self, bar: tqdm) -> Posterior:
