@@ -1,7 +1,11 @@
+import ctypes
+import gc
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import jax
+import jax.extend
 import pytest
 import scipy.linalg  # noqa: F401  (loads the BLAS that is limited below)
 from threadpoolctl import threadpool_limits
@@ -17,6 +21,8 @@ _UNOPTIMISED = [
     *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
 ]
 os.environ.setdefault("XLA_FLAGS", " ".join(_UNOPTIMISED))
+# Each holds about 3 MB.
+_MOST_PROGRAMS = 150
 
 
 def pytest_configure(config):
@@ -29,6 +35,27 @@ def pytest_configure(config):
     if "PYTEST_XDIST_WORKER" in os.environ:
         # With a worker on each core, threads of BLAS only spin while they wait for each other.
         threadpool_limits(1, "blas")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports and traces make many lasting objects, and scanning them is a tenth of the time."""
+    gc.set_threshold(50_000)
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _forget_programs():
+    """JAX keeps every program that it compiles. Those needed again come back from the disk."""
+    yield
+    if len(jax.extend.backend.get_backend().live_executables()) > _MOST_PROGRAMS:
+        jax.clear_caches()
+        gc.collect()
+        with suppress(OSError):
+            ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 @pytest.fixture(autouse=True)

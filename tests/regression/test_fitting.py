@@ -190,6 +190,7 @@ def test_separated_labels_have_a_posterior_and_no_mle():
     assert "y is yes" in str(fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["student_t", "negative_binomial"])
 def test_predictive_intervals_cover_and_the_mle_is_statsmodels(family):
     rng, n = np.random.default_rng(0), 11_000

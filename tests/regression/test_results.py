@@ -131,6 +131,7 @@ def test_a_fit_of_format_version_1_still_predicts(penguins):
     assert "Priors:" in str(old)
 
 
+@pytest.mark.slow
 def test_from_a_file_to_a_report_and_predictions_in_a_new_process(fit, penguins, tmp_path):
     table = penguins.rename(columns={"sex": "<b>sex</b>"}).assign(note="=1+1", region="NA")
     table.to_csv(data := tmp_path / "penguins.csv", sep=";", decimal=",")

@@ -156,6 +156,7 @@ def test_gibbs_refuses_a_support_set_by_another_block(kernel):
         run_mcmc(Gibbs([(kernel(model), ["below"]), (ULA(model), None)]))
 
 
+@pytest.mark.slow
 @every_kernel
 def test_parallel_chains_on_two_devices(kernel):
     script = f"""

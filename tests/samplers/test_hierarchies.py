@@ -177,6 +177,7 @@ def test_neals_funnel_is_trusted_with_a_note_on_its_heavy_tails():
     assert "Report the median and quantiles" in " ".join(posterior.diagnosis.notes)
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("float64")
 def test_the_rare_long_tail_of_a_scale_is_not_widened():
     """The data barely rule out a scale of zero, and `MCMC` has no bias check to fall back on."""

@@ -79,7 +79,9 @@ def few_rows(freedom):
     numpyro.sample("y", dist.Normal(beta, jnp.sqrt(variance)), obs=np.full(6, 1000.0))
 
 
-@pytest.mark.parametrize("freedom", [16.0, 32.0, 60.0])
+@pytest.mark.parametrize(
+    "freedom", [16.0, *(pytest.param(x, marks=pytest.mark.full) for x in (32.0, 60.0))]
+)
 def test_long_warped_steps_keep_the_exact_moments(freedom):
     posterior = sample_posterior(few_rows, np.array(freedom), num_samples=25_000)
     assert posterior.diagnosis.ok
@@ -98,6 +100,7 @@ def test_long_warped_steps_keep_the_exact_moments(freedom):
     np.testing.assert_allclose(posterior.gradients[:, :50], -expected.gradient, atol=1e-8)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("freedom", [16.0, 32.0, 60.0])
 def test_a_warped_run_keeps_its_efficiency(freedom):
     """One run's efficiency has an SD of 0.03, so eight are averaged."""
