@@ -14,6 +14,8 @@ import numpyro.distributions as dist
 from jax.nn import log_sigmoid
 from numpyro.distributions.transforms import SigmoidTransform
 
+from langevin_ppl.density.staging import Array, namespace
+
 # So far above the least float that the gradient of a logarithm still fits in one.
 _HEADROOM = 1e6
 
@@ -47,13 +49,27 @@ def _positive(fn: Any, free: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _simplex(fn: Any, free: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """NumPyro's stick-breaking, in logarithms. Its Jacobian is the product of the shares."""
-    odds = free - np.log(np.arange(free.shape[-1], 0, -1)).astype(free.dtype)
-    nothing = jnp.zeros((*free.shape[:-1], 1), free.dtype)
-    left = jnp.concatenate([nothing, log_sigmoid(-odds).cumsum(-1)], -1)
-    logs = left + jnp.concatenate([log_sigmoid(odds), nothing], -1)
+    """The Jacobian is the product of the shares."""
+    logs = log_shares(free)
     held = _held(logs)
     return jnp.exp(held), (logs + (fn.concentration - 1) * (logs - held)).sum(-1)
+
+
+def log_shares(free: Array) -> Array:
+    """NumPyro's stick-breaking, in logarithms."""
+    xp, odds = namespace(free), free - _even_odds(free)
+    nothing = xp.zeros((*free.shape[:-1], 1), free.dtype)
+    left = xp.concatenate([nothing, xp.logaddexp(0, odds).cumsum(-1)], -1)
+    return -left - xp.concatenate([xp.logaddexp(0, -odds), nothing], -1)
+
+
+def free_of_shares(logs: Array) -> Array:
+    later = namespace(logs).logaddexp.accumulate(logs[..., :0:-1], axis=-1)[..., ::-1]
+    return logs[..., :-1] - later + _even_odds(later)
+
+
+def _even_odds(free: Array) -> np.ndarray:
+    return np.log(np.arange(free.shape[-1], 0, -1)).astype(free.dtype)
 
 
 def _held(logs: jax.Array) -> jax.Array:

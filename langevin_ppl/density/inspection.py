@@ -40,6 +40,7 @@ class Sites:
         latent: The user's parameters. They get the full verdict, whatever the coordinates are.
         reported: Those and the deterministic sites.
         bounded: The latent sites whose values are not their own coordinates.
+        simplexes: Those of them that are shares of a whole.
         priors: The observed sites in which a reparameteriser records a prior.
         summed_out: The discrete latent sites.
         has_hidden_chain: Whether one of those is a state in a `scan`.
@@ -55,6 +56,7 @@ class Sites:
     observed: tuple[str, ...] = ()
     enumeration_dim: int | None = None
     bounded: tuple[str, ...] = ()
+    simplexes: tuple[str, ...] = ()
     priors: tuple[str, ...] = ()
     summed_out: tuple[str, ...] = ()
     has_hidden_chain: bool = False
@@ -145,6 +147,7 @@ def _describe(trace: Mapping[str, Site], include_params: bool) -> Sites:
         reported=tuple(name for name in trace if name in shapes or name in deterministic),
         enumeration_dim=min(plate_dims, default=0) - 1 if discrete else None,
         bounded=tuple(name for name in shapes if _is_bounded(trace[name])),
+        simplexes=tuple(name for name in shapes if _is_simplex(trace[name])),
         priors=tuple(site["name"] for site in observed if is_prior(site)),
         summed_out=tuple(discrete),
         has_hidden_chain=any(was_scanned(trace[name]) for name in discrete),
@@ -156,6 +159,13 @@ def _describe(trace: Mapping[str, Site], include_params: bool) -> Sites:
 def _is_bounded(site: Site) -> bool:
     free = jnp.zeros(transform_of(site).inverse_shape(jnp.shape(site["value"])))
     return transform_of(site)(free) is not free
+
+
+def _is_simplex(site: Site) -> bool:
+    transform = transform_of(site)
+    while isinstance(transform, dist.transforms.IndependentTransform):
+        transform = transform.base_transform
+    return isinstance(transform, dist.transforms.StickBreakingTransform)
 
 
 def _require_enumerable(site: Site) -> None:

@@ -26,10 +26,11 @@ from langevin_ppl.inference.assembly import (
     own_evidence,
 )
 from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
+from langevin_ppl.inference.modes.shares import audit_run
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TuningReport, points_at
 from langevin_ppl.samplers.adaptation.windows import run_window
 from langevin_ppl.samplers.advice import Advisor
-from langevin_ppl.samplers.audit import Sample, audit
+from langevin_ppl.samplers.audit import Sample
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
 from langevin_ppl.samplers.steps import Chain
 
@@ -39,7 +40,9 @@ _MOST_ROWS, _MOST_NUMBERS = 4096, 2**22
 
 
 def diagnose_mcmc(mcmc: Any, var_names: str | Sequence[str] | None) -> Diagnosis:
-    if (state := mcmc.last_state) is None:
+    state = mcmc.last_state
+    has_gone_on = np.any(getattr(state, "i", 0) > mcmc.num_warmup)
+    if state is None or (state is mcmc.post_warmup_state and not has_gone_on):
         raise InputError("This MCMC has no draws yet. Call mcmc.run(...) first.")
     # A kernel with a potential_fn draws any pytree, or a bare array.
     draws = mcmc.get_samples(group_by_chain=True)
@@ -113,7 +116,9 @@ def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:
         window = run_window(
             dynamics, potential, chains, tuning, watched, randomness.stream(2), rows
         )[1]
-    audited = audit(method, potential, Sample(*window[:3]), tuning, whole_run=False)
+    audited = audit_run(
+        method, potential, Sample(*window[:3]), tuning, chosen.labelling, whole_run=False
+    )
 
     def measure() -> Measured:
         arguments = (chains, tuning, window.position, steps, ess, randomness.stream(1))

@@ -252,6 +252,8 @@ def _between_modes(driver: Driver, codes: Collection[str]) -> Run | None:
         began_astray = run.resurveyed or run.modes_started_in > 1
         if began_astray and remedies.ONE_LABELLING not in run.remedies:
             return remedies.in_one_labelling(job, run)
+        if run.labelling is not None:
+            return None
     driver.show("tuning jumps")
     return remedies.jumping(job, run)
 

@@ -98,13 +98,7 @@ class Advisor:
 
     def _between_modes(self, problem: Problem) -> Problem:
         if self.countless_modes and problem.code == "missed_modes":
-            return replace(
-                problem,
-                message=f"The posterior has too many modes to give each its share: the search "
-                f"found {self.num_modes} that matter, and may not have found all.",
-                remedy="Constrain the model to one mode. If they are copies, as in a neural "
-                "network, record what they share with numpyro.deterministic and diagnose that.",
-            )
+            return problem
         if problem.code in _SLOW:
             cause = (
                 f"The posterior has {self.num_modes} modes or more, and the chains seldom cross "

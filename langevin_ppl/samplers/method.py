@@ -105,6 +105,11 @@ class Method(ABC):
         """Whether the accept test may be turned on when the errors of the steps call for it."""
         return False
 
+    @property
+    def may_jump(self) -> bool:
+        """Jumps between modes are exact only around steps with an accept test."""
+        return self.aim is not None and (self.may_adjust or not self.has_momentum)
+
     def goal(self, dimension: int) -> Goal:
         tolerance = default_tolerance(dimension)
         return Goal(tolerance, None, self.adapt_mass_matrix)
@@ -173,14 +178,6 @@ class Method(ABC):
         warp = Warp.identity(density.dimension) if may_warp else None
         return tuning._replace(reparameterization=Reparameterization.blank(hierarchy, warp))
 
-    def prepare(
-        self, potential: BatchedPotential, initial: InitialPositions, randomness: Randomness
-    ) -> TunedChains:
-        """Find a start, and tune unless the step is fixed. `potential` counts the gradients."""
-        return self.prepare_from(
-            potential, self.find_start(potential, initial, randomness), randomness
-        )
-
     def find_start(
         self,
         potential: BatchedPotential,
@@ -188,7 +185,7 @@ class Method(ABC):
         randomness: Randomness,
         search: Search = find_modes,
     ) -> ModeStart:
-        """The first half of `prepare`. `sample_posterior` looks at the modes before the second."""
+        """Where the chains begin, after a `search` if the model suits one."""
         searched, positions = finite_positions(potential, initial, randomness.stream(0))
         tuning, whitened = self.first_tuning(potential.density), None
         if tuning.reparameterization.observations:
@@ -222,7 +219,7 @@ class Method(ABC):
     def prepare_near(
         self, potential: BatchedPotential, positions: Array, tuning: Tuning, randomness: Randomness
     ) -> TunedChains:
-        """`prepare` from positions in the posterior, and a tuning whose map is kept as it is."""
+        """Tune from positions in the posterior, and a tuning whose map is kept as it is."""
         density, start = potential.density, ModeStart.at(positions, tuning.preconditioner)
         dynamics = Dynamics.on(density, tuning, transitions.langevin_step)
         chains = Chain.at(points_at(potential, positions, randomness.stream(0)))
@@ -233,7 +230,7 @@ class Method(ABC):
     def prepare_in_trace(
         self, density: Density, position: Array, randomness: Randomness
     ) -> TunedChains:
-        """`prepare` for one chain whose data or start are traced. There is no search and no map."""
+        """Tuning for one chain whose data or start are traced. There is no search and no map."""
         tuning = self.first_tuning(density)._replace(reparameterization=IDENTITY)
         momentum = randomness.stream(0).normal(position.shape)
         chain = Chain.at(unevaluated(Point(position, momentum, position[0], position)))

@@ -58,7 +58,17 @@ def tuning_problems(
         )
         remedy += ", or use Langevin(adjust=False), which has no such test."
         yield Problem("low_precision", (), message, remedy)
-    if modes_started_in < report.num_modes:
+    if report.unweighed:
+        yield Problem(
+            "missed_modes",
+            (),
+            "The posterior has too many modes or dimensions for the search to find each mode and "
+            "give it its share.",
+            "Constrain the model to one mode, as by a narrower prior for a period. If they are "
+            "copies, as in a neural network, record what they share with numpyro.deterministic "
+            "and diagnose that.",
+        )
+    elif modes_started_in < report.num_modes:
         yield Problem(
             "missed_modes",
             (),

@@ -1,19 +1,30 @@
 """Modes that differ get their shares of the draws, and of relabellings one is sampled."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from checking import assert_mean, assert_moments, codes
+from checking import assert_mean, assert_moments, codes, draws_of, run_mcmc
 from numpyro.contrib.control_flow import scan
 from scipy import special, stats
 
-from langevin_ppl import LangevinWarning, LogDensity, load, sample_posterior, save
-from langevin_ppl.density import Randomness
+from langevin_ppl import (
+    Langevin,
+    LangevinWarning,
+    LogDensity,
+    diagnose,
+    load,
+    sample_posterior,
+    save,
+)
+from langevin_ppl.density import BatchedPotential, Randomness
 from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.survey import Survey
+from langevin_ppl.optimize.modes.symmetry import find_labelling
 from langevin_ppl.optimize.search.modes import find_modes
 from langevin_ppl.samplers.exact import ExactMethod
 from langevin_ppl.samplers.mala import MalaMethod
@@ -70,7 +81,7 @@ def test_jumps_are_exact_however_poorly_the_modes_are_known(method):
     chains, blocks = Chain.at(Point(zeros, zeros, zeros[:, 0] - energy, zeros - gradient)), []
     for block in range(5):
         noise = dynamics.noise(Randomness(block), (256, 64, 1))
-        chains, record, _ = advance(dynamics, chains, tuning, noise, 256)
+        chains, record, _ = advance(dynamics, chains, tuning, noise)
         blocks.append(record.position[..., 0])
     x = np.concatenate(blocks[1:]).T
     for edge in (-2.5, -2, 0, 2, 3):
@@ -132,7 +143,7 @@ def first_search_finds_nothing(monkeypatch):
         calls.append(None)
         if len(calls) > 1:
             return search(self, potential, starts)
-        modes = find_modes(potential, starts)
+        self.has_run, modes = True, find_modes(potential, starts)
         return modes._replace(regular=modes.regular & False)
 
     monkeypatch.setattr(Survey, "__call__", blind_once)
@@ -260,3 +271,67 @@ def test_a_mixture_under_a_hierarchical_prior_keeps_to_one_labelling():
     assert posterior.settings["relabellings"] == 2
     means = np.sort(posterior.samples["means"].mean((0, 1)))
     np.testing.assert_allclose(means, [x.mean() for x in clusters], atol=0.04)
+
+
+@pytest.mark.parametrize(
+    "chain_method", ["vectorized", pytest.param("sequential", marks=pytest.mark.slow)]
+)
+def test_mcmc_gives_separate_modes_their_shares(chain_method):
+    options = {"num_chains": 4, "chain_method": chain_method, "num_samples": 1000}
+    mcmc = run_mcmc(Langevin(normals), [0.1, 0.9], [-8, 8], [0.5, 2.0], **options)
+    assert_mean(1.0 * (draws_of(mcmc)["x"] > -4), 0.9)
+    assert diagnose(mcmc).ok
+
+
+@pytest.mark.parametrize(
+    "chain_method",
+    [
+        pytest.param("vectorized", marks=pytest.mark.slow),
+        pytest.param("sequential", marks=pytest.mark.full),
+    ],
+)
+def test_mcmc_keeps_to_one_labelling(chain_method):
+    mcmc = run_mcmc(Langevin(clusters), num_chains=4, chain_method=chain_method, num_samples=500)
+    assert diagnose(mcmc).ok and (np.diff(draws_of(mcmc)["mu"]) > 4).all()
+
+
+def annotated(seed=0):
+    """Five raters sort 45 items into four classes, two of them so rare that chains swap them."""
+    truth = np.repeat(np.arange(4), [19, 19, 5, 2])[:, None]
+    errors = np.random.default_rng(seed).choice([-1, 0, 1], (45, 5), p=[0.12, 0.76, 0.12])
+    return (truth + errors).clip(0, 3)
+
+
+def raters(labels):
+    with numpyro.plate("rater", 5, dim=-2), numpyro.plate("class", 4):
+        confusion = S("confusion", dist.Dirichlet(np.ones(4)))
+    shares = numpyro.deterministic("percent", 100 * S("shares", dist.Dirichlet(np.ones(4))))
+    rows = jnp.log(confusion[np.arange(5), :, labels]).sum(1) + jnp.log(shares / 100)
+    numpyro.factor("labels", jax.nn.logsumexp(rows, axis=1))
+
+
+def test_axes_that_permute_together_are_found():
+    density = LogDensity(raters, annotated(), jacobian=True)
+    potential, (first, second) = BatchedPotential(density), Randomness(0).normal((2, 63))
+    labelling = find_labelling(potential, first, 0.1 * np.eye(63))
+    values = density.constrain(second)
+    order = np.array([2, 0, 3, 1])
+    swapped = {"shares": values["shares"][order], "confusion": values["confusion"][:, order]}
+    both = np.array([second, density.unconstrain(swapped)])
+    for ordered in (
+        labelling.applied(density, both),
+        jax.jit(partial(labelling.applied, density))(both),
+    ):
+        np.testing.assert_allclose(*ordered, atol=1e-3)
+        np.testing.assert_allclose(density(ordered[0]), density(second), rtol=1e-5)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(2))
+def test_an_annotation_model_is_in_one_labelling(seed):
+    posterior = sample_posterior(raters, annotated(), seed=seed)
+    shares = np.sort(posterior.samples["shares"].mean((0, 1)))
+    assert shares[1] < 0.2 and shares[2] > 0.28 and posterior.gradient_evaluations < 250_000
+    np.testing.assert_allclose(
+        posterior.samples["percent"], 100 * posterior.samples["shares"], 1e-5
+    )

@@ -5,11 +5,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from checking import assert_mean, assert_moments
-from numpyro.infer import init_to_uniform
+from checking import assert_mean, assert_moments, draws_of, run_mcmc
 from scipy import special
 
-from langevin_ppl import LangevinWarning, LogDensity, fit_map, fit_mle, sample_posterior
+from langevin_ppl import Langevin, LangevinWarning, LogDensity, fit_map, fit_mle, sample_posterior
 from langevin_ppl.density import BatchedPotential, Randomness
 from langevin_ppl.density.prior_points import prior_points
 from langevin_ppl.optimize.modes.lines import minima_along
@@ -43,7 +42,7 @@ def surveyed(model, seed):
     density = LogDensity(model, jacobian=True)
     potential, survey = (
         BatchedPotential(density),
-        Survey(density, init_to_uniform, Randomness(seed)),
+        Survey(density, Randomness(seed)),
     )
     with np.errstate(all="ignore"):
         modes = survey(potential, random_starts(Randomness(seed), density.dimension))
@@ -156,3 +155,45 @@ def test_rough_draws_lie_where_the_prior_does():
     middle = density.constrain(np.median(prior_points(density)(Randomness(0)), axis=0))
     wanted = {"uniform": 15, "child": 1000, "gamma": 1e4, "truncated": 7, "pareto": 1150}
     np.testing.assert_allclose([middle[name] for name in wanted], [*wanted.values()], rtol=0.1)
+
+
+def weekly_among_many():
+    weekly()
+    S("others", dist.Normal().expand([300]))
+
+
+def weekly_in_groups():
+    effects = S("effects", dist.Normal(0, S("spread", dist.HalfNormal(1))).expand([12]))
+    cycle = jnp.sin(2 * np.pi * DAYS / S("period", dist.Uniform(2, 100)))
+    S("y", dist.Normal(cycle + effects[np.arange(365) // 31], 0.5), obs=WEEKLY + DAYS // 31 % 2)
+
+
+@slow
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.parametrize("model", [weekly_among_many, weekly_in_groups])
+def test_the_top_level_of_a_large_model_is_searched(model, seed):
+    period = sample_posterior(model, seed=seed, target_ess=400).samples["period"]
+    assert abs(period.mean() - weekly_truth()[0]) < weekly_truth()[1]
+
+
+@slow
+def test_mcmc_finds_the_weekly_cycle():
+    mcmc = run_mcmc(Langevin(weekly), num_chains=4, chain_method="vectorized", num_samples=500)
+    assert_moments(draws_of(mcmc)["period"], *weekly_truth())
+
+
+def far_apart_among_many():
+    far_apart()
+    S("others", dist.Normal().expand([300]))
+
+
+def far_apart_in_all():
+    parts = dist.Normal(np.array([[0.0], [20.0]]) + np.zeros(300)).to_event(1)
+    S("x", dist.MixtureSameFamily(dist.Categorical(np.array([0.3, 0.7])), parts))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("model", [far_apart_among_many, far_apart_in_all])
+def test_modes_that_cannot_be_weighed_fail_the_verdict(model):
+    with pytest.warns(LangevinWarning, match="too many modes or dimensions"):
+        sample_posterior(model, max_steps=2000)

@@ -11,7 +11,9 @@ from langevin_ppl.diagnostics.columns import scalar_columns
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.survey import Landscape
+from langevin_ppl.optimize.modes.symmetry import Labelling
 from langevin_ppl.samplers.audit import Sample, audit
+from langevin_ppl.samplers.audit.findings import unvisited_regions
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Dense, Tuning
 from langevin_ppl.text import escaped
@@ -21,6 +23,7 @@ _MODES_SHOWN = 6
 _EXPECTED_DRAWS = 20
 # Below this share of draws in other labellings, a run counts as having kept to one.
 _STRAYING = 0.01
+_LAST_ROWS = 1000
 _SORT = "Sort the components of each draw before summarising them."
 
 
@@ -46,7 +49,10 @@ def report_modes(
         return ModeReport([], {}, {})
     masses = np.exp(landscape.modes.log_mass)
     note = f"The {len(masses)} modes that were found are relabellings of one another"
-    if np.mean(landscape.modes.nearest(positions) > 0) > _STRAYING:
+    strayed = np.mean(landscape.modes.nearest(positions) > 0) > _STRAYING
+    if strayed and landscape.labelling is not None:
+        note += ". The chains cross between them, so each draw's labels were matched to the first."
+    elif strayed:
         note += f", and the chains move between them. {_SORT}"
     else:
         note += ", and one was sampled. Whatever does not depend on the labels is unaffected."
@@ -88,7 +94,38 @@ def _shares(
     return ModeReport([note], settings, {"mode": members.astype(np.int32)})
 
 
-def audit_modes(
+def audit_run(
+    method: Method,
+    potential: BatchedPotential,
+    sample: Sample,
+    tuning: Tuning,
+    labelling: Labelling | None,
+    *,
+    whole_run: bool,
+    necks: bool = True,
+) -> list[Problem]:
+    """What the density says against the draws, however many modes they lie in."""
+    with np.errstate(all="ignore"):
+        if tuning.modes is not None:
+            found = list(_audit_modes(method, potential, sample, tuning, necks=necks))
+            return found or list(unvisited_regions(potential, sample.position))
+        if labelling is None:
+            return audit(method, potential, sample, tuning, whole_run=whole_run, necks=necks)
+        # The tuning fits one labelling, whose tails end where another begins.
+        ordered = labelling.applied(potential.density, sample.position[-_LAST_ROWS:])
+        is_kept = (ordered == sample.position[-_LAST_ROWS:]).all()
+        found = audit(
+            method,
+            potential,
+            sample,
+            tuning,
+            whole_run=whole_run and is_kept,
+            necks=necks and is_kept,
+        )
+    return [problem for problem in found if problem.code != "unvisited_region"]
+
+
+def _audit_modes(
     method: Method, potential: BatchedPotential, sample: Sample, tuning: Tuning, *, necks: bool
 ) -> Iterator[Problem]:
     """Name modes that the jumps never reached, and audit the shape of each of the others alone."""

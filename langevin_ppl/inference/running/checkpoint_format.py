@@ -9,6 +9,7 @@ from typing import Any
 from langevin_ppl.inference.running.run import Draws, Remedy, Run
 from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.survey import Landscape
+from langevin_ppl.optimize.modes.symmetry import Labelling
 from langevin_ppl.records import TYPE, Tags
 from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
 from langevin_ppl.samplers.maps import Curves, PseudoObservation, Reparameterization, Warp
@@ -32,6 +33,7 @@ TAGS: Tags = {
     "step_totals": StepTotals,
     "mode_mixture": ModeMixture,
     "landscape": Landscape,
+    "labelling": Labelling,
     "remedy": Remedy,
 }
 

@@ -16,7 +16,7 @@ from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.diagnostics.thresholds import LEAST_ESS
 from langevin_ppl.inference.assembly import assemble_verdict, own_evidence
 from langevin_ppl.inference.bias.coupling import Measured, coupled_bias
-from langevin_ppl.inference.modes.shares import audit_modes, report_modes
+from langevin_ppl.inference.modes.shares import audit_run, report_modes
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.inference.running.checkpoint import Checkpoint
 from langevin_ppl.inference.running.job import Job
@@ -25,8 +25,7 @@ from langevin_ppl.inference.running.run import Run, towards_goal
 from langevin_ppl.inference.running.wording import label, remedy_note
 from langevin_ppl.progress import show
 from langevin_ppl.samplers.advice import Advisor
-from langevin_ppl.samplers.audit import Sample, audit
-from langevin_ppl.samplers.audit.findings import unvisited_regions
+from langevin_ppl.samplers.audit import Sample
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Dynamics
 
@@ -85,17 +84,18 @@ class Driver:
         method, tuning, sample = self.method, self.run.tuning, Sample(*self.run.draws()[:3])
         # A neck that trajectories cannot enter shows as divergences.
         necks = method.longest_trajectory == 1 or bool(self.run.totals.diverged)
-        if tuning.modes is None:
-            return audit(method, potential, sample, tuning, whole_run=whole_run, necks=necks)
-        with np.errstate(all="ignore"):
-            found = list(audit_modes(method, potential, sample, tuning, necks=necks))
-            return found or list(unvisited_regions(potential, sample.position))
+        return audit_run(
+            method, potential, sample, tuning, self.run.labelling, whole_run=whole_run, necks=necks
+        )
 
     def posterior(self, *, interrupted: bool = False) -> Posterior:
         (_, _, judged, ess), run, method = self._measured(), self.run, self.method
         samples, is_cut_short = judged.samples, self.is_late and run.steps < run.goal
         plan, density, draws = self.job.plan, self.job.density, run.draws()
-        positions, potential = draws.position.swapaxes(0, 1), BatchedPotential(density)
+        positions, potential = self._positions(), BatchedPotential(density)
+        has_gradients = not method.reads_batches and (
+            run.labelling is None or np.array_equal(positions, draws.position.swapaxes(0, 1))
+        )
 
         def measure() -> Measured:
             self.show("checking bias")
@@ -157,7 +157,7 @@ class Driver:
             settings=settings,
             density=density,
             positions=positions,
-            gradients=None if method.reads_batches else -draws.gradient.swapaxes(0, 1),
+            gradients=-draws.gradient.swapaxes(0, 1) if has_gradients else None,
         )
         return only(posterior, self.job.kept)
 
@@ -196,14 +196,23 @@ class Driver:
         run = self.run = replace(self.run, blocks=(self.run.draws(),))
         if last is not None and (last.run.attempt, last.run.stride) != (run.attempt, run.stride):
             last = None
+        last = last if last and last.run.labelling is run.labelling else None
         known, done = (last.values, len(last.run.draws().energy)) if last else ({}, 0)
         self._cached = last = None
-        values = site_values(density, run.draws().position[done:].swapaxes(0, 1), self._sites)
+        values = site_values(density, self._positions(done), self._sites)
         if known:
             values = {x: np.concatenate([known.pop(x), values.pop(x)], 1) for x in list(values)}
         judged = Judged.of(values, density.sites, self.job.kept)
         self._cached = _Reading(run, values, judged, smallest_ess(judged.samples))
         return self._cached
+
+    def _positions(self, first: int = 0) -> np.ndarray:
+        """`[chain, draw, dimension]` from the `first` draw on, in one labelling."""
+        positions, labelling = self.run.draws().position[first:].swapaxes(0, 1), self.run.labelling
+        if labelling is None or not positions.size:
+            return positions
+        parts = np.array_split(positions, -(-positions.size * len(labelling.own) // 2**22), axis=1)
+        return np.concatenate([labelling.applied(self.job.density, x) for x in parts], axis=1)
 
     def _ending(self, ess: float) -> str:
         run, plan = self.run, self.job.plan

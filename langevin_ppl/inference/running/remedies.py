@@ -9,17 +9,16 @@ import numpy as np
 from langevin_ppl.density import BatchedPotential, Randomness
 from langevin_ppl.inference.running.job import Job
 from langevin_ppl.inference.running.run import Remedy, Run
-from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.survey import Survey
-from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart, points_at
+from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
 from langevin_ppl.samplers.adaptation.warmup import without_stragglers
-from langevin_ppl.samplers.adaptation.windows import Window, run_window
 from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.searching import tune_jumps
 from langevin_ppl.samplers.steps import Chain, Dense, Tuning
 
 ONE_LABELLING = Remedy("one_labelling", "separate_modes")
-_REFINING_STEPS = (64, 128)
+JUMP = Remedy("jump", "separate_modes")
 # Steps that the chains take to settle with an exact sampler, after those that tuned it.
 _SETTLING_STEPS = 16
 
@@ -65,30 +64,13 @@ def stepped_down(run: Run) -> Run:
 
 
 def jumping(job: Job, run: Run) -> Run:
-    """Adjusted steps with jumps between the modes, whose shapes are first refitted to draws."""
     assert run.landscape is not None
-    modes, potential, stream = run.landscape.modes, _tuning_potential(job, run), _stream(job, run)
-    dealt = np.arange(job.plan.num_chains) % len(modes.centre)
-    chains = Chain.at(points_at(potential, modes.centre[dealt], stream.stream(0)))
-    method = replace(job.method, reparameterize=False)
-    tuning = method.first_tuning(job.density)._replace(
-        step_size=0.5 * job.density.dimension ** (-1 / 3),
-        preconditioner=Dense(modes.factor[0]),
-        modes=modes,
-        adjusted=True,
-    )
-    dynamics = method.dynamics(job.density, tuning)
+    potential, count = _tuning_potential(job, run), job.plan.num_chains
     with np.errstate(all="ignore"):
-        for steps in _REFINING_STEPS:
-            noise = stream.stream(steps)
-            chains, window = run_window(dynamics, potential, chains, tuning, steps, noise)
-            modes = _refitted(modes, window)
-            tuning = tuning._replace(modes=modes)
-        tuned = method.take_over(potential, chains, tuning, stream.stream(1))
+        tuned = tune_jumps(job.method, potential, run.landscape.modes, count, _stream(job, run))
     # Which modes the chains reach is now read from their draws.
     run = replace(run.paid(potential.evaluations), report=run.report._replace(num_modes=1))
-    run = _restarted(job, run, method, tuned.chains, tuned.tuning)
-    return run.after(Remedy("jump", "separate_modes"))
+    return _restarted(job, run, job.method, tuned.chains, tuned.tuning).after(JUMP)
 
 
 def in_one_labelling(job: Job, run: Run) -> Run:
@@ -107,7 +89,7 @@ def in_one_labelling(job: Job, run: Run) -> Run:
 def resurveyed(job: Job, run: Run) -> Run:
     """Search again from the draws, in case the chains have come upon a mode of their own."""
     potential, stream = BatchedPotential(job.density), _stream(job, run)
-    survey = Survey(job.density, job.method.init_strategy, stream.stream(2))
+    survey = Survey(job.density, stream.stream(2))
     with np.errstate(all="ignore"):
         survey(potential, _far_apart(run.draws().position.reshape(-1, job.density.dimension)))
     return replace(run.paid(potential.evaluations), landscape=survey.landscape, resurveyed=True)
@@ -121,20 +103,6 @@ def _far_apart(draws: np.ndarray) -> np.ndarray:
         distances = np.minimum(distances, ((scores - scores[chosen[-1]]) ** 2).sum(1))
         chosen.append(int(distances.argmax()))
     return draws[chosen].astype(float)
-
-
-def _refitted(modes: ModeMixture, window: Window) -> ModeMixture:
-    """The gradients correct the draws' mean and spread, so that both are exact on a Gaussian."""
-    members, centres, factors = modes.nearest(window.position), [], []
-    for mode, (centre, factor) in enumerate(zip(modes.centre, modes.factor, strict=True)):
-        draws, gradients = window.position[members == mode], window.gradient[members == mode]
-        if (distinct := len(np.unique(draws[:, 0]))) > 10 + len(centre):
-            centred = draws - draws.mean(0), gradients - gradients.mean(0)
-            factor = Dense(factor).refined(*centred, distinct / 2)[0].factor
-            centre = draws.mean(0) - factor @ (gradients.mean(0) @ factor)
-        centres.append(centre)
-        factors.append(factor)
-    return ModeMixture.of(np.array(centres), np.array(factors), modes.log_mass)
 
 
 def _restarted(job: Job, run: Run, method: Method, chains: Chain, tuning: Tuning) -> Run:

@@ -13,6 +13,7 @@ from langevin_ppl.diagnostics.thresholds import HOPELESS_DIVERGENCES
 from langevin_ppl.inference.assembly import RunSummary
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.optimize.modes.survey import Landscape
+from langevin_ppl.optimize.modes.symmetry import Labelling
 from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.adaptation.precision import grid_coarseness
 from langevin_ppl.samplers.steps import Chain, Tuning
@@ -85,6 +86,10 @@ class Run(RunSummary):
     def chains(self) -> Chain:
         fresh = self.last_step is None
         return Chain.at(self.points) if fresh else Chain(self.points, self.last_step)
+
+    @property
+    def labelling(self) -> Labelling | None:
+        return self.landscape.labelling if self.landscape and self.tuning.modes is None else None
 
     @property
     def num_draws(self) -> int:

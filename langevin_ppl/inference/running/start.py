@@ -9,17 +9,16 @@ from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.rounding import NeedsFloat64, require_data_held
 from langevin_ppl.diagnostics.thresholds import COARSEST_GRID, MODE_DISTANCE
 from langevin_ppl.inference.running.job import Job
-from langevin_ppl.inference.running.remedies import jumping
+from langevin_ppl.inference.running.remedies import JUMP
 from langevin_ppl.inference.running.run import Run
-from langevin_ppl.optimize.modes.survey import Landscape, Survey
+from langevin_ppl.optimize.modes.survey import Landscape
 from langevin_ppl.samplers.adaptation import (
     FEWEST_CHAINS,
     ModeStart,
     TunedChains,
     initial_positions,
-    points_at,
 )
-from langevin_ppl.samplers.steps import Chain
+from langevin_ppl.samplers.searching import search_and_tune
 
 # A fixed step has no tuning to bring the chains to the posterior.
 _FIXED_STEP_WARMUP = 1000
@@ -49,24 +48,16 @@ def _after_search(job: Job, potential: BatchedPotential, count: int) -> Run:
     """Between modes that are far apart, the chains jump from the start."""
     method, density, randomness = job.method, job.density, job.randomness.stream(1)
     initial = initial_positions(density, method.init_strategy, count, job.randomness.stream(0))
-    strategy = None if initial.pinned else method.init_strategy
-    survey = Survey(density, strategy, job.randomness.stream(4))
-    start = method.find_start(potential, initial, randomness, survey)
-    if jumps := job.automatic and _lie_apart(survey.landscape, start):
-        chains = Chain.at(points_at(potential, start.position, randomness.stream(3)))
-        tuned = TunedChains(chains, method.first_tuning(density), start)
-    else:
-        tuned = method.prepare_from(potential, start, randomness)
-    run = replace(_run_from(job, tuned, potential.evaluations), landscape=survey.landscape)
-    return jumping(job, run) if jumps else run
+    wants_jumps = _lie_apart if job.automatic else lambda *_: False
+    tuned, landscape = search_and_tune(method, potential, initial, randomness, wants_jumps)
+    run = replace(_run_from(job, tuned, potential.evaluations), landscape=landscape)
+    return run if tuned.tuning.modes is None else run.after(JUMP)
 
 
-def _lie_apart(landscape: Landscape | None, start: ModeStart) -> bool:
+def _lie_apart(landscape: Landscape, start: ModeStart) -> bool:
     """Other modes may be mere ripples, which Langevin crosses faster than jumps would."""
-    if landscape is None or landscape.kind not in ("distinct", "swapped") or not start.from_mode:
-        return False
     distances = np.linalg.norm(landscape.modes.whitened(landscape.modes.centre), axis=-1)
-    return bool(distances.max() > MODE_DISTANCE)
+    return bool(start.from_mode and distances.max() > MODE_DISTANCE)
 
 
 def _run_from(job: Job, tuned: TunedChains, gradients: int) -> Run:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from langevin_ppl.density import BatchedPotential, LogDensity, site_values
+from langevin_ppl.density import BatchedPotential, Density, LogDensity, site_values
 from langevin_ppl.optimize.search.modes import evaluate_rows
 
 # In posterior SDs, and in units of log density: no more than the search's own inaccuracy.
@@ -53,10 +53,10 @@ def swapped(first: Portrait, second: Portrait, tolerance: float = _NEAR_VALUE) -
     return bool((chosen == 1).any())
 
 
-def is_relabelling(density: LogDensity, first: Portrait, second: Portrait) -> bool:
+def is_relabelling(density: Density, first: Portrait, second: Portrait) -> bool:
     """Whether the modes are `swapped`, and the model has no way to prefer either."""
     rows = max((max(x.shape, default=1) for x in density.function.data), default=0)
-    if not density.sites.observed or rows < _FEWEST_ROWS:
+    if not (isinstance(density, LogDensity) and density.sites.observed) or rows < _FEWEST_ROWS:
         return False
     rounding = 16 * np.finfo(density.dtype).eps * abs(first.energy)
     if abs(first.energy - second.energy) < _SAME_HEIGHT + rounding:

@@ -3,14 +3,13 @@
 Jumps would make a run over some of the modes look sound, so they need a finished search.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
+from langevin_ppl.density import BatchedPotential, Density, Randomness
 from langevin_ppl.optimize.modes.exploration import MOST_MODES, Quest, explore
 from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.relabelling import (
@@ -21,6 +20,7 @@ from langevin_ppl.optimize.modes.relabelling import (
     usual_labelling,
 )
 from langevin_ppl.optimize.modes.scout import LEAST_BARRIER, Scout
+from langevin_ppl.optimize.modes.symmetry import Labelling, find_labelling
 from langevin_ppl.optimize.search.modes import (
     BATCH,
     Modes,
@@ -34,30 +34,32 @@ class Landscape(NamedTuple):
     """The modes that matter, the main one first, and how they are related.
 
     They are "relabellings" of the first; "swapped", which is nearly that; "distinct"; or so "many"
-    that the search was still finding new ones when it ended.
+    that the search was still finding new ones when it ended. Relabellings that are an exact
+    symmetry of the model have a `labelling`.
     """
 
     modes: ModeMixture
     kind: Literal["relabellings", "swapped", "distinct", "many"]
+    labelling: Labelling | None = None
 
 
 class Survey:
     """A `Search` that leaves its findings in `landscape`, if there are several modes.
 
-    With `strategy` None, as when the user chose the start, only the given starts are tried.
+    Unless it `explores`, as when the user chose the start, only the given starts are tried.
     """
 
-    def __init__(
-        self, density: LogDensity, strategy: Callable[..., Any] | None, randomness: Randomness
-    ) -> None:
-        self.density, self.strategy, self.randomness = density, strategy, randomness
+    def __init__(self, density: Density, randomness: Randomness, *, explores: bool = True) -> None:
+        self.density, self.randomness, self.explores = density, randomness, explores
         self.landscape: Landscape | None = None
+        self.has_run = False
         self._portraits: dict[bytes, Portrait] = {}
 
     def __call__(self, potential: BatchedPotential, starts: np.ndarray) -> Modes:
         """The modes to start in. Of relabellings, all but one are given no mass."""
         found, finished = _kept(potential, find_modes(potential, starts)), True
-        if self.strategy is not None:
+        self.has_run = True
+        if self.explores:
 
             def descend(starts: np.ndarray, known: Modes) -> Modes:
                 return _kept(potential, known.joined(find_modes(potential, starts, known)))
@@ -71,18 +73,20 @@ class Survey:
             return modes.rows([0]).joined(minor)
         portraits = self._portrayed(potential, modes)
         kind: Any = "distinct"
+        labelling = None
         if not finished:
             kind = "many"
         elif self._count_kinds(portraits) == 1:
             kind = "relabellings"
             usual = usual_labelling(portraits)
             modes = modes.rows(np.roll(np.arange(len(portraits)), -usual))
+            labelling = find_labelling(potential, modes.position[0], modes.factor[0])
         elif len(portraits) > MOST_MODES:
             kind = "many"
         elif all(swapped(portraits[0], other) for other in portraits[1:]):
             kind = "swapped"
         mixture = ModeMixture.of(modes.position, modes.factor, modes.log_mass)
-        self.landscape = Landscape(mixture, kind)
+        self.landscape = Landscape(mixture, kind, labelling)
         if kind == "relabellings":
             modes.log_mass[1:] = -np.inf
         return modes

@@ -27,6 +27,7 @@ class TuningReport(NamedTuple):
     `known_inflation` is the excess variance that the scheme has even on a Gaussian.
     `coarseness` is the worst of `grid_coarseness`, at the coordinate `coarsest`.
     `squared_error` and `refused` are the means over warm-up's last window.
+    `unweighed` is whether the search left modes that it could not find or give their shares.
     """
 
     num_modes: Array = 1.0
@@ -36,6 +37,7 @@ class TuningReport(NamedTuple):
     known_inflation: Array = 0.0
     squared_error: Array = 0.0
     refused: Array = 0.0
+    unweighed: Array = False
 
     @property
     def allows_test(self) -> Array:

@@ -14,6 +14,7 @@ from langevin_ppl.density.rounding import require_data_held
 from langevin_ppl.density.staging import as_device_dtypes
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.errors import LangevinWarning
+from langevin_ppl.optimize.modes.symmetry import Labelling
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TunedChains, points_at
 from langevin_ppl.samplers.adaptation.initial import InitialPositions, initial_positions
 from langevin_ppl.samplers.adaptation.traced import Adapter
@@ -24,6 +25,7 @@ from langevin_ppl.samplers.maps import to_sampler
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import tuning_problems
+from langevin_ppl.samplers.searching import search_and_tune
 from langevin_ppl.samplers.steps import Chain, Point
 from langevin_ppl.samplers.steps.integrators import unevaluated
 
@@ -83,16 +85,25 @@ def _in_trace(
 def _on_host(
     method: Method, density: Density, keys: Array, start: Array, num_warmup: int, in_gibbs: bool
 ) -> LangevinState:
-    """If only the key is traced, as for parallel chains, it is a pool for the key to choose in."""
-    count, seeding = len(keys), keys
+    """Chains that run apart all tune alike, so that they know the same modes.
+
+    If only the key is traced, as for parallel chains, the result is a pool for it to choose in.
+    """
+    count, seeding, turn = len(keys), keys, None
     if pooled := is_traced(keys):
         pool = _TUNED_POOL if method.step_size is None else _UNTUNED_POOL
         count, seeding = pool if start is None else count, keys_of_run()
+    elif (turn := _turn_of(keys)) is not None and start is None and method.step_size is None:
+        seeding = keys_of_run()
     is_seeded = seeding is not None and not is_traced(seeding)
     randomness = Randomness(np.asarray(jax.random.key_data(seeding)) if is_seeded else 0)
+    own = randomness if turn is None else randomness.stream(6).stream(turn)
     initial = _initial(method, density, start, max(count, FEWEST_CHAINS), randomness)
     potential, problems = BatchedPotential(density), []
-    tuned = method.prepare(potential, initial, randomness.stream(1))
+    may_jump = method.may_jump and not in_gibbs
+    tuned, landscape = search_and_tune(
+        method, potential, initial, randomness.stream(1), lambda *_: may_jump
+    )
     require_data_held(density, tuned.chains.point.position)
     if tuned.window is not None and not in_gibbs:
         sample = Sample(*tuned.window[:3])
@@ -105,9 +116,8 @@ def _on_host(
         problems = _second_look(method, potential, tuned, randomness.stream(7))
 
     picked = np.arange(count)
-    if count == 1 and not initial.pinned:
-        # A lone chain takes any of the tuned ones, so that chains run in turn reach several modes.
-        picked = (len(tuned.start.mode_index) * randomness.stream(2).uniform((1,))).astype(int)
+    if seeding is not keys and turn is not None:
+        picked = np.array([turn % FEWEST_CHAINS])
     if not in_gibbs:
         # Chains that each choose a mode may all choose the same.
         started_in = 1 if pooled else len(set(tuned.start.mode_index[picked].tolist()))
@@ -115,7 +125,19 @@ def _on_host(
     shown = jax.tree.map(lambda leaf: leaf[picked], tuned.chains.point)
     if initial.pinned:
         shown = points_at(potential, initial.chains[:count], randomness.stream(3))
-    return _state(density, tuned, picked, shown, num_warmup, randomness.stream(5))
+    labelling = None if landscape is None or in_gibbs else landscape.labelling
+    return _state(density, tuned, picked, shown, num_warmup, own.stream(5), labelling)
+
+
+def _turn_of(keys: Array) -> int | None:
+    """Which of the chains that `MCMC` runs in turn this one is."""
+    every = keys_of_run()
+    if len(keys) > 1 or every is None or is_traced(every) or is_prng_key(every):
+        return None
+    matches = (np.asarray(jax.random.key_data(every)) == np.asarray(jax.random.key_data(keys))).all(
+        1
+    )
+    return int(matches.argmax()) if matches.any() else None
 
 
 def _second_look(
@@ -154,6 +176,7 @@ def _state(
     shown: Point,
     num_warmup: int,
     randomness: Randomness,
+    labelling: Labelling | None = None,
 ) -> LangevinState:
     """The state of the `picked` chains, whose `z` is `shown`: a start that the user gave, if any.
 
@@ -181,6 +204,7 @@ def _state(
         report=for_each_chain(xp.stack([1.0 * xp.asarray(x) for x in tuned.report])),
         divergence=FirstDivergence(zeros.astype(int), zeros, zeros.astype(bool)),
         own_key=None,
+        labelling=jax.tree.map(for_each_chain, labelling),
         mapped=to_sampler(chosen.hierarchy_for(density), chosen, point) if any(chosen) else None,
     )
     return as_device_dtypes(state)

@@ -94,9 +94,11 @@ def _draw(
     words = words.at[-1].add(1)
     typed = jnp.issubdtype(state.rng_key.dtype, jax.dtypes.prng_key)
     key = jax.random.wrap_key_data(words, impl=jax.random.key_impl(state.rng_key))
+    shown = chain.point.position
+    shown = state.labelling.applied(density, shown) if state.labelling else shown
     return state._replace(
         i=state.i + 1,
-        z=density.layout.unflatten(chain.point.position),
+        z=density.layout.unflatten(shown),
         potential_energy=chain.point.energy,
         diverging=diverged,
         adapt_state=tuning,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from langevin_ppl.density import Array
 from langevin_ppl.density.layout import Layout
+from langevin_ppl.optimize.modes.symmetry import Labelling
 from langevin_ppl.samplers.adaptation import StepTotals
 from langevin_ppl.samplers.adaptation.traced import Adapter
 from langevin_ppl.samplers.steps.integrators import Point
@@ -29,6 +30,7 @@ class LangevinState(NamedTuple):
     `chain` is in the model's coordinates. Under a reparameterisation, steps go on from `mapped`.
     `own_key` is `rng_key` as the last draw left it. If the two differ, a new run has begun or
     another Gibbs block has moved, and the energy may be stale. Only a block has an `adapter`.
+    With a `labelling`, `z` is the chain's position with its labels put in that order.
     """
 
     i: Array
@@ -46,6 +48,7 @@ class LangevinState(NamedTuple):
     own_key: Array
     mapped: Point | None = None
     adapter: Adapter | None = None
+    labelling: Labelling | None = None
 
     @property
     def z_grad(self) -> Any:

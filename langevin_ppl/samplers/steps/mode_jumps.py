@@ -53,6 +53,10 @@ def jump(
     return select(accepted, (end, new), (start, old))
 
 
+def _within_mode(log_density: Any, modes: ModeMixture, mode: Array, position: Array) -> Array:
+    return log_density(position) + modes.log_memberships(position)[mode]
+
+
 @dataclass(frozen=True)
 class _JumpNoise:
     local: ExtraNoise | None
@@ -80,7 +84,7 @@ class _JumpThenStep:
             return point._replace(energy=energy, gradient=gradient)
 
         moved = self.local(
-            lambda position: log_density(position) + log_share(position),
+            jax.tree_util.Partial(_within_mode, log_density, modes, mode),
             Chain(shifted(point, -1), chain.info),
             tuning._replace(preconditioner=Dense(modes.factor[mode])),
             Noise(noise.normal, extra),

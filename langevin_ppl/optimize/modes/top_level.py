@@ -1,0 +1,149 @@
+"""The search in a hierarchy or in many dimensions: along the few top-level parameters.
+
+The other coordinates are held at a draw, where whitened levels follow their parents.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from langevin_ppl.density import Density, Randomness, hierarchy_of
+from langevin_ppl.optimize.modes.exploration import Quest, explore
+from langevin_ppl.optimize.modes.scout import Scout
+from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes
+from langevin_ppl.optimize.search.quasi_newton import Evaluate, minimize
+
+_MOST_COORDINATES, _MOST_VALUES, _ITERATIONS = 8, 2**14, 100
+# Chains cross a lower rise of the energy often enough for R-hat to judge them.
+_BARRIER = 4.0
+# How much lower than a draw its own mode may lie on one line, and how much higher a rival.
+_OWN_DEPTH, _HOPELESS = 10.0, 40.0
+
+
+class Places(NamedTuple):
+    """A position in each mode that matters. There are none if the draw is in the only one."""
+
+    positions: np.ndarray
+    finished: bool = True
+
+
+class _TopScout(Scout):
+    """A scout whose positions are the `top` coordinates alone."""
+
+    def __init__(
+        self,
+        density: Density,
+        randomness: Randomness,
+        evaluate: Evaluate,
+        draw: np.ndarray,
+        top: np.ndarray,
+    ) -> None:
+        super().__init__(density, randomness)
+        self.evaluate, self.draw, self.top = evaluate, draw, top
+        self.coordinates, self._heavy = np.arange(len(top)), True
+        self._budget = min(self._budget, _MOST_VALUES)
+
+    def whole(self, places: np.ndarray) -> np.ndarray:
+        positions = np.tile(self.draw, (len(places), 1))
+        positions[:, self.top] = places
+        return positions
+
+    def potential(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        energies, gradients = evaluate_rows(self.evaluate, self.whole(places))
+        return energies, gradients[:, self.top]
+
+    def energies(self, positions: np.ndarray) -> np.ndarray:
+        energies = self.potential(positions)[0] if len(positions) else np.zeros(0)
+        return np.where(np.isfinite(energies), energies, np.inf)
+
+    def whole_prior(self) -> np.ndarray:
+        return super()._drawn(0)
+
+    def _drawn(self, index: int) -> np.ndarray:
+        return super()._drawn(index)[:, self.top]
+
+
+def search_top_level(
+    density: Density,
+    evaluate: Evaluate,
+    draw: np.ndarray,
+    randomness: Randomness,
+    *,
+    whitened: bool,
+) -> Places:
+    """`evaluate` and `draw` are in coordinates in which the levels may be `whitened`."""
+    levels = {level.place.name for level in hierarchy_of(density).levels} if whitened else set()
+    parts = [part for name, part in density.layout.slices.items() if name not in levels]
+    top = np.r_[np.zeros(0, int), *sorted(parts, key=lambda x: x.stop - x.start)]
+    scout = _TopScout(density, randomness, evaluate, draw, top[:_MOST_COORDINATES])
+    if len(top) and _shows_more(scout):
+        places = _explored(scout)
+        if len(places.positions) or not places.finished:
+            return places
+    return Places(np.zeros((0, len(draw))) if whitened else _far_off(scout))
+
+
+def _shows_more(scout: _TopScout) -> bool:
+    """A first look, which is all that a posterior with one mode pays for."""
+    own = scout.draw[scout.top]
+    leads = scout.along_lines(own)
+    energies = scout.energies(np.vstack([own, leads.starts[: BATCH - 1]]))
+    if leads.rugged or energies.min() < energies[0] - _OWN_DEPTH:
+        return True
+    return bool(_are_apart(scout.potential, own, scout.screened(0, own[None])).any())
+
+
+def _explored(scout: _TopScout) -> Places:
+    def descend(starts: np.ndarray, known: Modes) -> Modes:
+        modes = known.joined(find_modes(scout.potential, starts, known))
+        return modes.rows(modes.regular & (modes.log_mass > -np.inf))
+
+    own, nowhere = scout.draw[scout.top], np.zeros((0, len(scout.draw)))
+    first = find_modes(scout.potential, np.tile(own, (BATCH, 1)))
+    first = first.rows([first.log_mass.argmax()])._replace(regular=np.array([True]))
+    if not np.isfinite(first.log_mass[0]):
+        return Places(nowhere)
+    quest = Quest(scout.potential, descend, lambda modes: int(modes.weighty.sum()))
+    modes, finished = explore(scout, quest, first)
+    places = _distinct(scout.potential, modes.rows(modes.significant).position)
+    is_own = len(places) == 1 and not _are_apart(scout.potential, first.position[0], places)[0]
+    return Places(nowhere if is_own else scout.whole(places), finished)
+
+
+def _far_off(scout: _TopScout) -> np.ndarray:
+    """Modes that many coordinates must move to at once. Only their heights are known."""
+    evaluate, draw = scout.evaluate, scout.draw
+    starts = scout.whole_prior()[:BATCH]
+    if not len(starts := starts[_are_apart(evaluate, draw, starts)]):
+        return starts
+    starts = np.vstack([draw, starts[np.arange(BATCH - 1) % len(starts)]])
+    ends = minimize(evaluate, starts, max_iterations=_ITERATIONS)
+    usable = ends.finished & (
+        ends.energy < ends.energy[ends.finished].min(initial=np.inf) + _HOPELESS
+    )
+    usable &= ends.energy < ends.energy[0] + _HOPELESS
+    if not (usable & _are_apart(evaluate, ends.position[0], ends.position)).any():
+        return starts[:0]
+    usable[0] = ends.energy[0] < ends.energy[usable].min() + _HOPELESS
+    return _distinct(evaluate, ends.position[usable])
+
+
+def _distinct(evaluate: Evaluate, positions: np.ndarray) -> np.ndarray:
+    """The first position, and each later one that a barrier parts from those kept before it."""
+    kept = positions[:1]
+    for position in positions[1:BATCH]:
+        if _are_apart(evaluate, position, kept).all():
+            kept = np.vstack([kept, position])
+    return kept
+
+
+def _are_apart(evaluate: Evaluate, start: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Whether the energy rises and falls again on the straight way to each of `ends`."""
+    shares = np.linspace(0, 1, max(BATCH, 4 * BATCH // len(ends)))[:, None, None]
+    between = (start + shares * (ends - start)).reshape(-1, len(start))
+    energies = np.nan_to_num(evaluate_rows(evaluate, between)[0], nan=np.inf).reshape(
+        len(shares), -1
+    )
+    before, after = np.minimum.accumulate(energies), np.minimum.accumulate(energies[::-1])[::-1]
+    sides = np.maximum(before, after)
+    return (energies > sides + _BARRIER + 1e-5 * abs(sides)).any(0)

@@ -1,0 +1,114 @@
+"""Search for modes and tune, as `sample_posterior` and `MCMC` both begin."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from langevin_ppl.density import BatchedPotential, Randomness
+from langevin_ppl.optimize.modes.mixture import ModeMixture
+from langevin_ppl.optimize.modes.survey import Landscape, Survey
+from langevin_ppl.optimize.modes.top_level import Places, search_top_level
+from langevin_ppl.samplers.adaptation import ModeStart, TunedChains, points_at
+from langevin_ppl.samplers.adaptation.initial import InitialPositions
+from langevin_ppl.samplers.adaptation.windows import Window, run_window
+from langevin_ppl.samplers.maps import (
+    Reparameterization,
+    mapped_potential,
+    model_positions,
+    to_sampler,
+)
+from langevin_ppl.samplers.method import Method
+from langevin_ppl.samplers.steps import Chain, Dense
+
+_REFINING_STEPS = (64, 128)
+
+
+def search_and_tune(
+    method: Method,
+    potential: BatchedPotential,
+    initial: InitialPositions,
+    randomness: Randomness,
+    wants_jumps: Callable[[Landscape, ModeStart], bool],
+) -> tuple[TunedChains, Landscape | None]:
+    """The landscape is there if the search found several modes. The user's own start is kept to."""
+    density, searching = potential.density, randomness.stream(7)
+
+    def begin(initial: InitialPositions) -> tuple[TunedChains, Survey]:
+        survey = Survey(density, searching.stream(0), explores=not initial.pinned)
+        start = method.find_start(potential, initial, randomness, survey)
+        landscape = survey.landscape
+        if (
+            landscape
+            and landscape.kind in ("distinct", "swapped")
+            and wants_jumps(landscape, start)
+        ):
+            count = len(start.position)
+            return tune_jumps(
+                method, potential, landscape.modes, count, searching.stream(1)
+            ), survey
+        return method.prepare_from(potential, start, randomness), survey
+
+    tuned, survey = begin(initial)
+    unweighed = False
+    if not (survey.has_run or initial.pinned or method.step_size is not None):
+        places = _elsewhere(potential, tuned, searching.stream(2))
+        if count := len(places.positions):
+            dealt = places.positions[np.arange(len(initial.chains)) % count]
+            tuned, survey = begin(InitialPositions.given(places.positions)._replace(chains=dealt))
+        known = len(survey.landscape.modes.centre) if survey.landscape else 1
+        unweighed = count > known or not places.finished
+    unweighed |= survey.landscape is not None and survey.landscape.kind == "many"
+    return tuned._replace(report=tuned.report._replace(unweighed=unweighed)), survey.landscape
+
+
+def _elsewhere(potential: BatchedPotential, tuned: TunedChains, randomness: Randomness) -> Places:
+    density, points = potential.density, tuned.chains.point
+    chosen = Reparameterization(tuned.tuning.reparameterization.observations)
+    hierarchy = chosen.hierarchy_for(density)
+    draw = to_sampler(hierarchy, chosen, points).position[np.argmin(points.energy)].astype(float)
+    evaluate, whitened = mapped_potential(potential, chosen), bool(chosen.observations)
+    places = search_top_level(density, evaluate, draw, randomness, whitened=whitened)
+    if len(places.positions):
+        return places._replace(positions=model_positions(hierarchy, chosen, places.positions))
+    return places
+
+
+def tune_jumps(
+    method: Method,
+    potential: BatchedPotential,
+    modes: ModeMixture,
+    count: int,
+    randomness: Randomness,
+) -> TunedChains:
+    """Adjusted steps with jumps between the modes, whose shapes are first refitted to draws."""
+    density, dealt = potential.density, np.arange(count) % len(modes.centre)
+    chains = Chain.at(points_at(potential, modes.centre[dealt], randomness.stream(0)))
+    plain = replace(method, reparameterize=False)
+    tuning = plain.first_tuning(density)._replace(
+        step_size=0.5 * density.dimension ** (-1 / 3),
+        preconditioner=Dense(modes.factor[0]),
+        modes=modes,
+        adjusted=True,
+    )
+    dynamics = plain.dynamics(density, tuning)
+    for steps in _REFINING_STEPS:
+        noise = randomness.stream(steps)
+        chains, window = run_window(dynamics, potential, chains, tuning, steps, noise)
+        modes = _refitted(modes, window)
+        tuning = tuning._replace(modes=modes)
+    return plain.take_over(potential, chains, tuning, randomness.stream(1))
+
+
+def _refitted(modes: ModeMixture, window: Window) -> ModeMixture:
+    """The gradients correct the draws' mean and spread, so that both are exact on a Gaussian."""
+    members, centres, factors = modes.nearest(window.position), [], []
+    for mode, (centre, factor) in enumerate(zip(modes.centre, modes.factor, strict=True)):
+        draws, gradients = window.position[members == mode], window.gradient[members == mode]
+        if (distinct := len(np.unique(draws[:, 0]))) > 10 + len(centre):
+            centred = draws - draws.mean(0), gradients - gradients.mean(0)
+            factor = Dense(factor).refined(*centred, distinct / 2)[0].factor
+            centre = draws.mean(0) - factor @ (gradients.mean(0) @ factor)
+        centres.append(centre)
+        factors.append(factor)
+    return ModeMixture.of(np.array(centres), np.array(factors), modes.log_mass)
