@@ -24,7 +24,7 @@ class PointEstimate(Shown):
         standard_errors: The same from the curvature: infinite where a value is not identified,
             NaN where curvature says nothing.
         outcome: "converged", "no optimum", "unbounded", "boundary", "not identified", "saddle",
-            "not smooth", "many optima", "out of steps" or "out of precision".
+            "not smooth", "many optima", "inexact", "out of steps" or "out of precision".
         message: The outcome in words, with a remedy.
         log_density: The maximised log density, or log likelihood.
         history: Each new low of the search: `gradient_evaluations`, `example_gradients`,

@@ -1,5 +1,7 @@
 """The model with group terms, against the same density written plainly with dense matrices."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -17,6 +19,7 @@ from langevin_ppl.regression.multilevel.equations import Equations, sparse_desig
 from langevin_ppl.regression.multilevel.fitting import program_for
 from langevin_ppl.regression.multilevel.laplace import Laplace
 from langevin_ppl.regression.multilevel.layout import Multilevel
+from langevin_ppl.regression.multilevel.quadrature import Quadrature
 from langevin_ppl.regression.multilevel.scores import log_likelihood
 from langevin_ppl.regression.observations import observe
 from langevin_ppl.tables.options import ReadOptions
@@ -148,11 +151,24 @@ def test_laplaces_method_is_exact_for_normal_noise():
     assert found.value == pytest.approx(exact, abs=1e-8)
 
 
-@pytest.mark.parametrize(("response", "family"), [("k", "negative_binomial"), ("f", "categorical")])
-def test_the_gradient_of_laplaces_method(response, family):
-    model = model_of(f"{response} ~ x + (x | g) + (1 | a)", family)
+@pytest.mark.parametrize(
+    ("formula", "family", "method"),
+    [
+        ("k ~ x + (x | g)", "negative_binomial", Laplace),
+        ("f ~ x + (x | g)", "categorical", Laplace),
+        ("k ~ x + (1 | g)", "negative_binomial", partial(Quadrature, fineness=2)),
+        pytest.param(
+            "f ~ x + (1 | g)",
+            "categorical",
+            partial(Quadrature, fineness=2),
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_the_gradient_of_laplaces_method(formula, family, method):
+    model = model_of(f"{formula} + (1 | a)", family)
     scorer, widths = program_for(model).scorer, [width for width, _ in model.shapes]
-    laplace, ends = Laplace(model, scorer), np.cumsum([len(model.fixed.names), *np.square(widths)])
+    laplace, ends = method(model, scorer), np.cumsum([len(model.fixed.names), *np.square(widths)])
 
     def at(point):
         coefficients, *roots, position = np.split(point, ends)
@@ -167,9 +183,20 @@ def test_the_gradient_of_laplaces_method(response, family):
     found = at(point)
     gradient = np.concatenate([found.coefficients, *map(np.ravel, found.roots), found.position])
     up, down = (
-        optimize.approx_fprime(point, lambda x: at(x).value, step) for step in (1e-3, -1e-3)
+        optimize.approx_fprime(point, lambda x: at(x).value, step) for step in (2e-4, -2e-4)
     )
     np.testing.assert_allclose(gradient, (up + down) / 2, atol=2e-3)
+
+
+def test_quadrature_on_many_axes_adds_nothing_under_normal_noise():
+    model = model_of("y ~ x + (x * z | g) + (1 | a)")
+    scorer, roots = program_for(model).scorer, [np.tri(width) / 2 for width, _ in model.shapes]
+    exact, found = (
+        method(np.ones(2), roots, np.zeros(1), False)
+        for method in (Laplace(model, scorer), Quadrature(model, scorer, 1))
+    )
+    for first, second in zip(jax.tree.leaves(exact), jax.tree.leaves(found), strict=True):
+        np.testing.assert_allclose(first, second, rtol=1e-6, atol=1e-6)
 
 
 def test_a_prior_draw_of_correlations_is_numpyros_lkj():

@@ -5,7 +5,7 @@ SD of zero and a correlation of ±1 are ordinary stationary points, which it rea
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -26,6 +26,7 @@ from langevin_ppl.regression.multilevel.program import (
     correlation_root,
     partial_correlations,
 )
+from langevin_ppl.regression.multilevel.quadrature import FINEST, Quadrature, work_of_a_correction
 from langevin_ppl.regression.multilevel.quasi_newton import DIFFERENCE, hessian_columns, minimise
 from langevin_ppl.tables.names import listing
 
@@ -33,11 +34,14 @@ MOST_WORK = 1e10
 # Lengths are in the pilot's standard errors, and the decrement is the square of such a length.
 _GOOD_ENOUGH, _AT_EDGE, _FLAT = 1e-5, 5e-3, 50.0
 _SMOOTHING = 1e-3
+# An estimate that a finer integral would move so many standard errors is corrected, or left out.
+_WORTH_CORRECTING, _TOO_FAR_OFF = 0.1, 0.25
 
 
-def work_of_search(model: Multilevel) -> float:
+def work_of_search(model: Multilevel, fineness: int = 0) -> float:
     """Two optima take about 30 evaluations, and one for each parameter of each."""
-    return (30 + 2 * len(model.free_names)) * work_of_an_evaluation(model)
+    added = work_of_a_correction(model, fineness) if fineness else 0
+    return (30 + 2 * len(model.free_names)) * (work_of_an_evaluation(model) + added)
 
 
 class Parameters(NamedTuple):
@@ -56,6 +60,7 @@ class Found:
     Attributes:
         values: Where the search ended, by site, with the modes of the `effects` there.
         edges: The parameters at an end of their range, with that end.
+        response: How far each parameter would move for a change of the gradient, in its errors.
     """
 
     estimate: PointEstimate
@@ -63,6 +68,7 @@ class Found:
     values: dict[str, np.ndarray]
     effects: list[np.ndarray]
     edges: dict[str, float]
+    response: np.ndarray
 
 
 def _root_and_prior(
@@ -131,34 +137,73 @@ class Search:
 
         self.function = compiled(with_slopes, np.zeros(self.split), numbers=self.split**3)
         self.start: tuple[np.ndarray, np.ndarray] | None = None
+        self.fineness = 0
 
     def find(self, kind: str) -> Found:
-        """The "MAP" or the "MLE". A second search starts from the first one's optimum."""
+        """The "MAP" or the "MLE", by the first integral that a finer one bears out."""
+        model = self.program.model
+        while True:
+            point, found = self._optimum(kind)
+            if model.fixed.family.has_normal_noise or found.estimate.outcome == "no optimum":
+                return found
+            finer = Quadrature(model, self.scorer, self.fineness + 1)
+            finer.mode = self.laplace.mode
+            with np.errstate(all="ignore"):
+                rough, fine = (self._objective(point, False, x)[1] for x in (self.laplace, finer))
+                moves = pd.Series(np.abs(found.response @ (fine - rough)), self.names)
+            moves = moves.fillna(0 if np.isfinite(fine - rough).all() else np.inf)
+            can_refine = (
+                len(model.shapes) == 1
+                and self.fineness + 1 < FINEST
+                and work_of_search(model, self.fineness + 1) <= 3 * MOST_WORK
+            )
+            if moves.max() <= (_WORTH_CORRECTING if can_refine else _TOO_FAR_OFF):
+                return found
+            if not can_refine:
+                return self._left_out(found, str(moves.idxmax()))
+            # Laplace's optimum may be far away, and the pilot is not.
+            self.start = self.start if self.fineness else None
+            self.laplace, self.fineness = finer, self.fineness + 1
+
+    def _left_out(self, found: Found, name: str) -> Found:
+        model, table = self.program.model, found.table * np.nan
+        obstacle = "needs a single grouping" if len(model.shapes) > 1 else "would take too long"
+        message = (
+            f"It is left out, since Laplace's approximation is off for {name!r}, as happens when "
+            f"groups hold few events, and correcting it {obstacle}. The posterior is not affected."
+        )
+        estimate = point_estimate(model, found.estimate.kind, table, "inexact", message, np.nan)
+        return replace(found, estimate=estimate, table=table, edges={})
+
+    @np.errstate(all="ignore")
+    def _optimum(self, kind: str) -> tuple[np.ndarray, Found]:
+        """A second search starts from the first one's optimum."""
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            return self._objective(point, kind == "MAP")
+            return self._objective(point, kind == "MAP", self.laplace)
 
-        with np.errstate(all="ignore"):
-            if self.start is None or not np.isfinite(objective(self.start[0])[0]):
-                point, hessian = np.zeros(len(self.names)), np.eye(len(self.names))
-                columns = hessian_columns(objective, point, range(self.width, len(point)))
-                hessian[self.width :], hessian[:, self.width :] = columns, columns.T
-                self.start = point, hessian
-            point = minimise(objective, *self.start)
-            hessian = hessian_columns(objective, point, range(len(point)))
-            found = self._judged(kind, point, (hessian + hessian.T) / 2, *objective(point))
+        if self.start is None or not np.isfinite(objective(self.start[0])[0]):
+            point, hessian = np.zeros(len(self.names)), np.eye(len(self.names))
+            columns = hessian_columns(objective, point, range(self.width, len(point)))
+            hessian[self.width :], hessian[:, self.width :] = columns, columns.T
+            self.start = point, hessian
+        point = minimise(objective, *self.start)
+        hessian = hessian_columns(objective, point, range(len(point)))
+        found = self._judged(kind, point, (hessian + hessian.T) / 2, *objective(point))
         if found.estimate.converged:
             self.start = point, hessian
-        return found
+        return point, found
 
     def _at(self, point: np.ndarray) -> tuple[Parameters, Parameters, np.ndarray]:
         values, slopes = jax.device_get(self.function(point[: self.split]))
         pilot = self.program.pilot
         return values, slopes, pilot.position + pilot.position_errors * point[self.split :]
 
-    def _objective(self, point: np.ndarray, with_prior: bool) -> tuple[float, np.ndarray]:
+    def _objective(
+        self, point: np.ndarray, with_prior: bool, integral: Laplace
+    ) -> tuple[float, np.ndarray]:
         values, slopes, position = self._at(point)
-        marginal = self.laplace(values.coefficients, values.roots, position, with_prior)
+        marginal = integral(values.coefficients, values.roots, position, with_prior)
         if marginal is None:
             return math.inf, np.full(len(point), np.nan)
         value, gradient = marginal.value, marginal.coefficients @ slopes.coefficients
@@ -217,7 +262,8 @@ class Search:
             table[:], edges = np.nan, {}
         estimate = point_estimate(self.program.model, kind, table, outcome, message, -value)
         modes = zip(self.program.model.covariances, self.laplace.effects(values.roots), strict=True)
-        return Found(estimate, table, ended, [each.as_written(x) for each, x in modes], edges)
+        response = jacobian @ factor @ factor.T / errors[:, None]
+        return Found(estimate, table, ended, [x.as_written(y) for x, y in modes], edges, response)
 
     def _edges(self, estimates: pd.Series) -> dict[str, float]:
         """The parameters at an end of their range, with that end. The correlations of an effect

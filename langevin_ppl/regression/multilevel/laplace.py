@@ -6,7 +6,7 @@ grouping are eliminated one by one, and the other effects form one dense block.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -27,6 +27,15 @@ class Marginal(NamedTuple):
     value: float
     coefficients: np.ndarray
     roots: list[np.ndarray]
+    position: np.ndarray
+
+
+class ByRow(NamedTuple):
+    """The same, with its derivatives by each row's eta and A, and by the family's parameters."""
+
+    value: float
+    slopes: np.ndarray
+    by_A: np.ndarray
     position: np.ndarray
 
 
@@ -75,12 +84,14 @@ class _Factored:
 class Laplace:
     """Each evaluation starts from the mode of the last one. Effects are `[level, effect]` here."""
 
-    def __init__(self, model: Multilevel, scorer: Scorer) -> None:
+    def __init__(self, model: Multilevel, scorer: Scorer, only: int | None = None) -> None:
+        """With `only`, the other groupings are left out."""
         self.model, self.scorer, rows = model, scorer, model.fixed.data.groups
         self.order = sorted(range(len(rows)), key=lambda at: -model.sizes[at])
-        self.spans = runs([model.sizes[at] for at in self.order])
+        self.order = self.order if only is None else [only]
+        self.spans = runs(sizes := [model.sizes[at] for at in self.order])
         self.entries = runs([model.shapes[at][0] for at in self.order])
-        self.first, self.rest = model.shapes[self.order[0]], sum(model.sizes) - max(model.sizes)
+        self.first, self.rest = model.shapes[self.order[0]], sum(sizes[1:])
         identity, indices = np.eye(model.num_predictors)[None], []
         self.designs = [np.kron(identity, rows[at].values[:, None]) for at in self.order]
         for at, span in zip(self.order, self.spans, strict=True):
@@ -89,13 +100,13 @@ class Laplace:
                 span.start + width * rows[at].codes[:, None].astype(int) + np.arange(width)
             )
         self.index, width = np.hstack(indices), self.first[0]
-        first, rest = self.index[:, :width, None], self.index[:, None, width:] - max(model.sizes)
+        first, rest = self.index[:, :width, None], self.index[:, None, width:] - sizes[0]
         self.places = (
             first * width + np.arange(width),
             first * self.rest + rest,
             rest.swapaxes(1, 2) * self.rest + rest,
         )
-        self.mode = np.zeros(sum(model.sizes))
+        self.mode = np.zeros(sum(sizes))
 
     def __call__(
         self, coefficients: np.ndarray, roots: list[np.ndarray], position: np.ndarray, prior: bool
@@ -104,14 +115,36 @@ class Laplace:
         X, pairs = self.model.fixed.data.X, zip(self.designs, self.order, strict=True)
         A = np.concatenate([design @ roots[at] for design, at in pairs], axis=2)
         fixed = X @ coefficients.reshape(-1, X.shape[1]).T + self.model.offset
+        if (found := self.by_row(A, fixed, position, prior)) is None:
+            return None
+        by_root = {
+            at: np.tensordot(design, found.by_A[..., entries], ((0, 1), (0, 1)))
+            for at, design, entries in zip(self.order, self.designs, self.entries, strict=True)
+        }
+        in_order = [by_root[x] for x in sorted(by_root)]
+        return Marginal(found.value, (found.slopes.T @ X).ravel(), in_order, found.position)
+
+    def correction(
+        self, A: np.ndarray, eta: np.ndarray, position: np.ndarray
+    ) -> tuple[ByRow, np.ndarray] | None:
+        """What a finer method adds at the mode, with its derivative by each row's effects."""
+        return ByRow(0.0, *np.zeros(3)), np.zeros(1)
+
+    def by_row(
+        self, A: np.ndarray, fixed: np.ndarray, position: np.ndarray, prior: bool
+    ) -> ByRow | None:
         try:
             if (found := self._find_mode(A, fixed, position, prior)) is None:
                 return None
         except np.linalg.LinAlgError:
             return None
         self.mode, scores, factored = found
+        self.factored = factored
         v, W, covariances = self.mode[self.index], scores.weights, factored.covariances()
-        eta, spread = fixed + _times(A, v), A @ covariances
+        eta, spread = fixed + times(A, v), A @ covariances
+        if (correction := self.correction(A, eta, position)) is None:
+            return None
+        added, pull = correction
 
         def difference(direction: np.ndarray) -> list[Scores]:
             return [self.scorer(eta + x * direction, position, prior=prior) for x in (1, -1)]
@@ -125,41 +158,35 @@ class Laplace:
                 gradient + (up.gradient + down.gradient - 2 * scores.gradient) / _DIFFERENCE**2 / 2
             )
         # The mode moves with every parameter, and takes W along.
-        adjoint = factored.solve(self._collected(A, slopes))[self.index]
-        shift = _times(A, adjoint)
+        adjoint = factored.solve(self._collected(A, slopes, pull))[self.index]
+        shift = times(A, adjoint)
         if self.scorer.size:
             up, down = difference(_DIFFERENCE * shift)
             gradient = gradient + (up.gradient - down.gradient) / _DIFFERENCE / 2
-        slopes += scores.slopes - _times(W, shift)
+        slopes += scores.slopes - times(W, shift)
         by_A = (
             slopes[..., None] * v[:, None]
             + scores.slopes[..., None] * adjoint[:, None]
             - W @ spread
         )
-        by_root = {
-            at: np.tensordot(design, by_A[..., entries], ((0, 1), (0, 1)))
-            for at, design, entries in zip(self.order, self.designs, self.entries, strict=True)
-        }
         value = float(scores.value - self.mode @ self.mode / 2 - factored.half_log_determinant)
-        return Marginal(
-            value, (slopes.T @ X).ravel(), [by_root[x] for x in sorted(by_root)], gradient
-        )
+        return ByRow(*(x + y for x, y in zip((value, slopes, by_A, gradient), added, strict=True)))
 
     def effects(self, roots: list[np.ndarray]) -> list[np.ndarray]:
         """Each grouping's modes at the last evaluation, whose `roots` these are."""
         spans = dict(zip(self.order, self.spans, strict=True))
         return [self.mode[spans[at]].reshape(-1, len(x)) @ x.T for at, x in enumerate(roots)]
 
-    def _collected(self, A: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """Aᵀ times the rows' slopes."""
-        products = _times(A.swapaxes(1, 2), slopes)
+    def _collected(self, A: np.ndarray, slopes: np.ndarray, pull: Any = 0.0) -> np.ndarray:
+        """Aᵀ times the rows' slopes, and any `pull` on their effects."""
+        products = times(A.swapaxes(1, 2), slopes) + pull
         return np.bincount(self.index.ravel(), products.ravel(), len(self.mode))
 
     def _find_mode(
         self, A: np.ndarray, fixed: np.ndarray, position: np.ndarray, prior: bool
     ) -> tuple[np.ndarray, Scores, _Factored] | None:
         def at(v: np.ndarray) -> tuple[Scores, float]:
-            scores = self.scorer(fixed + _times(A, v[self.index]), position, prior=prior)
+            scores = self.scorer(fixed + times(A, v[self.index]), position, prior=prior)
             return scores, scores.value - v @ v / 2
 
         def factor(weights: np.ndarray) -> _Factored:
@@ -191,7 +218,7 @@ class Laplace:
         return None
 
 
-def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.einsum("nij,nj->ni", matrices, vectors)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 DIFFERENCE = 1e-4
 _MOST_STEPS, _HALVINGS, _LONGEST_STEP, _SETTLED = 200, 25, 3.0, 1e-9
+# From here on the gradient may decide, since a quadrature's error can outweigh the value's fall.
+_NEAR = 0.25
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -24,12 +26,14 @@ def minimise(objective: Objective, point: np.ndarray, hessian: np.ndarray) -> np
     inverse, (value, gradient) = (axes / np.abs(curvatures).clip(0.1)) @ axes.T, objective(point)
     for _ in range(_MOST_STEPS):
         step = -inverse @ gradient
-        if not -gradient @ step > _SETTLED:
+        if not (decrement := -gradient @ step) > _SETTLED:
             break
         step *= min(_LONGEST_STEP * max(1, math.hypot(*point)) / math.hypot(*step), 1)
         for _ in range(_HALVINGS):
             reached, slope = objective(point + step)
             if reached <= value + 1e-4 * (gradient @ step) + 1e-13 * abs(value):
+                break
+            if decrement < _NEAR and slope @ inverse @ slope < decrement / 2:
                 break
             step /= 2
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +38,7 @@ class Scorer:
 
     function: Callable[..., Any]
     names: list[str]
+    compile_by_row: Callable[[], Callable[..., Any]]
 
     @property
     def size(self) -> int:
@@ -49,12 +51,16 @@ class Scorer:
         counted = np.array([prior, jacobian])
         return Scores(*map(np.asarray, self.function(eta, position, counted)))
 
+    def by_row(self, eta: np.ndarray, position: np.ndarray) -> list[np.ndarray]:
+        """Each row's log likelihood, with its derivatives by its eta and by the coordinates."""
+        return list(map(np.asarray, self.compile_by_row()(eta, position)))
+
 
 def scorer_for(setup: Setup, data: Observations) -> Scorer:
     num_predictors = setup.family.num_predictors
     names = [name for name in setup.family.auxiliary if name not in setup.priors.fixed]
 
-    def total(eta: Any, position: Any, counted: Any) -> tuple[Any, Any]:
+    def auxiliary_at(position: Any, counted: Any) -> tuple[dict[str, Any], Any]:
         values = {name: setup.auxiliary(name) for name in setup.family.auxiliary}
         added = jnp.zeros(())
         for name, own in zip(names, position, strict=True):
@@ -62,6 +68,10 @@ def scorer_for(setup: Setup, data: Observations) -> Scorer:
             values[name] = (onto := biject_to(prior.support))(own)
             terms = prior.log_prob(values[name]), onto.log_abs_det_jacobian(own, values[name])
             added += jnp.where(counted, jnp.stack(terms), 0.0).sum()
+        return values, added
+
+    def total(eta: Any, position: Any, counted: Any) -> tuple[Any, Any]:
+        values, added = auxiliary_at(position, counted)
         value = log_likelihood(setup, data, eta, list(values.values())) + added
         return value, [values[name] for name in names]
 
@@ -75,15 +85,27 @@ def scorer_for(setup: Setup, data: Observations) -> Scorer:
         weights = jax.vmap(lambda unit: -change(jnp.broadcast_to(unit, eta.shape)), out_axes=2)
         return Scores(value, slopes, weights(np.eye(num_predictors)), gradient, parameters)
 
+    def by_row(eta: Any, position: Any) -> tuple[Any, Any, Any]:
+        def rows(eta: Any, position: Any) -> Any:
+            return _row_logs(setup, data, eta, list(auxiliary_at(position, False)[0].values()))
+
+        logs, pull_back = jax.vjp(partial(rows, position=position), eta)
+        return logs, *pull_back(jnp.ones_like(logs)), jax.jacfwd(rows, 1)(eta, position)
+
     examples = np.zeros((len(data.y), num_predictors)), np.zeros(len(names)), np.zeros(2, bool)
-    return Scorer(compiled(scores, *examples, numbers=_CALLS * examples[0].size), names)
+    build = partial(compiled, numbers=_CALLS * examples[0].size)
+    return Scorer(build(scores, *examples), names, cache(partial(build, by_row, *examples[:2])))
 
 
 def log_likelihood(setup: Setup, data: Observations, eta: Any, auxiliary: list[Any]) -> Any:
     """Of all rows, at `eta` as `[row, predictor]`."""
+    return jnp.sum(_row_logs(setup, data, eta, auxiliary))
+
+
+def _row_logs(setup: Setup, data: Observations, eta: Any, auxiliary: list[Any]) -> Any:
     given = setup.family.given(
         eta if eta.shape[1] > 1 else eta[:, 0], *map(jnp.asarray, auxiliary), trials=data.trials
     )
     logs = given.log_prob(jnp.asarray(data.y))
     assert logs.shape == data.y.shape  # A stray axis would pair every row with every other.
-    return jnp.sum(logs if data.weights is None else logs * data.weights)
+    return logs if data.weights is None else logs * data.weights
