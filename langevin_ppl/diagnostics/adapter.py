@@ -107,10 +107,19 @@ def loo(data: Any) -> dict[str, Any]:
 
 
 def leave_one_out_weights(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For `[row, draw]`: Pareto-smoothed log weights that leave the row out, and each row's k."""
+    """For `[row, draw]`: Pareto-smoothed log weights that leave the row out, and each row's k.
+
+    Where the draws are too few or too alike to fit a tail, the weights are raw, and k is infinite.
+    """
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return array_stats().psislw(log_likelihood)
+        try:
+            return array_stats().psislw(log_likelihood)
+        except ValueError:
+            if len(log_likelihood) == 1:
+                return -log_likelihood, np.array([np.inf])
+    weights, k = zip(*(leave_one_out_weights(row[None]) for row in log_likelihood), strict=True)
+    return np.concatenate(weights), np.concatenate(k)
 
 
 def groups_of(data: Any) -> dict[str, "xr.Dataset"] | None:

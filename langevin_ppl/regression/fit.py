@@ -164,7 +164,7 @@ class RegressionFit:
         tails, mixture = tail_probabilities(interval), self._mixture(original=original_scale)
         if new_data is None:
             note_renumbering(self._source, self.num_dropped)
-            return mixture.as_table(mixture.predict(self._observations, tails))
+            return mixture.as_table(mixture.predict(self._observations, tails), self._rows, True)
         table = read_new_rows(self._design, new_data, checked_options(read_options))
         result = predict_table(self._design, mixture, table, tails, new_levels)
         return result.reset_index(drop=True) if table.index.name == FILE_ROW else result

@@ -165,7 +165,13 @@ def effect_text(table: pd.DataFrame, interval: float = 0.9) -> pd.DataFrame:
     """A table of effects or ratios as text, with the digits that each row deserves."""
     width = table["upper"] - table["lower"]
     cells = {
-        name: list(map(to_scale, x, table["sd"] if "sd" in table else np.minimum(width, x)))
+        name: list(
+            map(
+                to_scale,
+                x,
+                table["sd"].fillna(width / 4) if "sd" in table else np.minimum(width, x),
+            )
+        )
         for name, x in table.items()
     }
     return pd.DataFrame(cells, table.index).rename(columns=_headings(interval))

@@ -28,6 +28,7 @@ from langevin_ppl.regression.observations import (
     read_new_rows,
     take_rows,
 )
+from langevin_ppl.regression.results import summaries
 from langevin_ppl.regression.results.prediction import rows_of, trials_of, within_splines
 from langevin_ppl.regression.results.predictive import Mixture
 from langevin_ppl.tables.columns import holds_dates, label_text
@@ -51,6 +52,24 @@ def summarise(draws: np.ndarray, tails: np.ndarray, index: Any) -> pd.DataFrame:
     lower, upper = np.quantile(draws, tails, axis=1)
     columns = {"mean": draws.mean(axis=1), "sd": draws.std(axis=1, ddof=1)}
     return pd.DataFrame({**columns, "lower": lower, "upper": upper}, index)
+
+
+def _checked_summary(
+    mixture: Mixture, draws: np.ndarray, tails: np.ndarray, labels: list[tuple[str, ...]]
+) -> pd.DataFrame:
+    """Of the valid draws, and without a mean or an SD that the tails do not allow."""
+    table = summarise(draws, tails, pd.MultiIndex.from_tuples(labels))
+    invalid, indices = np.isnan(draws).mean(axis=1), mixture.tail_indices(draws)
+    for row in np.flatnonzero((invalid > 0) & (invalid < summaries.FEWEST_VALID)):
+        valid = draws[row, ~np.isnan(draws[row])][None]
+        table.iloc[[row]], indices[[row]] = (
+            summarise(valid, tails, [0]),
+            mixture.tail_indices(valid),
+        )
+    table.loc[summaries.has_no_mean(indices), ["mean", "sd"]] = np.nan
+    names = np.array([", ".join(label) for label in labels], object)
+    summaries.warn_of_doubts(invalid, indices, lambda x: f"the effect of {listing(names[x])}")
+    return table
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,23 +214,27 @@ def _slope(population: Population, variable: str, fitted: pd.Series) -> np.ndarr
         ends = [origin + pd.to_timedelta(end, "D") if is_date else end for end in (low, high)]
         width = np.asarray((ends[1] - ends[0]) / _DAY) if is_date else high - low
         below, above = (population.average(variable, end, 1 / width) for end in ends)
-        return above - below, _ROUNDING * np.abs(above).mean(1)
+        return above - below, _ROUNDING * _size(above)
 
     slope, noise = difference(step)
     trees = (population.design.formula.factors[x] for x in _factors_of(population.design, variable))
     if not any(isinstance(tree, Call) for tree in trees):
         return slope
     # A function can bend within the step, as log1p does at an income of 0.
-    allowed = noise + _AGREEMENT * np.abs(slope).mean(1)
+    allowed = noise + _AGREEMENT * _size(slope)
     for count in range(1, _MOST_QUARTERINGS + 1):
         finer = difference(step / 4**count)[0]
-        if not (np.abs(finer - slope).mean(1) > allowed + _AGREEMENT * np.abs(finer).mean(1)).any():
+        if not (_size(finer - slope) > allowed + _AGREEMENT * _size(finer)).any():
             return slope
         slope = finer
     raise NoSlope(
         f"At some values of {variable!r} the response is too steep for a slope, as a square root "
         f"is at 0. {_COMPARE}"
     )
+
+
+def _size(draws: np.ndarray) -> np.ndarray:
+    return np.nansum(np.abs(draws), axis=1)
 
 
 def _contrasts(population: Population, variable: str, values: list[Any]) -> Iterator[np.ndarray]:
@@ -341,7 +364,7 @@ def average_effects(
     for name, each in zip(names, draws, strict=True):
         labels = [(name, *group, *outcome) for group in groups for outcome in outcomes]
         rows = np.moveaxis(each, 1, -1).reshape(len(labels), -1)
-        parts.append(summarise(rows, tails, pd.MultiIndex.from_tuples(labels)))
+        parts.append(_checked_summary(mixture, rows, tails, labels))
     result = pd.concat(parts).rename_axis([title, *by, *[design.formula.response] * bool(levels)])
     if values is None and result.index.nlevels > 1:
         result = result.droplevel(0)

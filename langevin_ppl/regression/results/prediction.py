@@ -69,12 +69,12 @@ def predict_table(
     new_levels: str = "error",
 ) -> pd.DataFrame:
     """A row of predictions for each row of `table`, empty where a predictor is missing."""
-    values = np.full((len(table), len(mixture.columns) + 1), np.nan)
+    values = np.full((len(table), len(mixture.columns) + 3), np.nan)
     for positions, data in rows_of(design, mixture.family, table, new_levels, with_y=True):
         values[positions] = mixture.predict(data, tails)
     note_absent_groups(design, table, new_levels)
     has_y = _has(table, design.formula.columns([design.formula.response]))
-    return mixture.as_table(values, with_density=has_y).set_axis(table.index)
+    return mixture.as_table(values, table.index, has_y).set_axis(table.index)
 
 
 def note_absent_groups(design: Design, table: pd.DataFrame, new_levels: str) -> None:

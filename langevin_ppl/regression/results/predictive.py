@@ -19,11 +19,14 @@ from langevin_ppl.diagnostics.intervals import tail_probabilities as tail_probab
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.group_sums import laid_out_for
-from langevin_ppl.regression.model.links import Link
+from langevin_ppl.regression.model.links import FOR_SHARES, Link
 from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.results import summaries
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, Transform
+from langevin_ppl.tables.names import describe_rows
 
 COLUMNS = ["mean", "credible_lower", "credible_upper", "predictive_lower", "predictive_upper"]
+_OF_SHARES = {link.name for link in FOR_SHARES}
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 # Above this, floats no longer hold every whole number.
 _LARGEST_COUNT = 2.0**52
@@ -62,11 +65,16 @@ class Mixture:
 
     @property
     def columns(self) -> list[str]:
-        """Those of `predict`, but for the last."""
+        """Those of `predict`, but for the last three."""
         if not self.family.support.has_levels:
             return COLUMNS
         kinds = ("probability", *COLUMNS[1:3])
         return [f"{kind}[{level}]" for kind in kinds for level in self.family.levels]
+
+    def tail_indices(self, draws: np.ndarray) -> np.ndarray:
+        """Of means or effects, `[quantity, draw]`. A probability has all its moments."""
+        is_bounded = self.family.support.has_levels or self.family.link.name in _OF_SHARES
+        return np.zeros(len(draws)) if is_bounded else summaries.tail_indices(draws)
 
     def thinned(self, count: int) -> "Mixture":
         """So many evenly spaced draws."""
@@ -114,23 +122,38 @@ class Mixture:
     # Far outside the data a rate overflows, and infinity is then the honest prediction.
     @np.errstate(all="ignore")
     def predict(self, data: Observations, tails: np.ndarray) -> np.ndarray:
-        """For each row, the `columns` and then the log density, which is NaN where y is."""
-        values = np.full((len(data.y), len(self.columns) + 1), np.nan)
-        for block, eta in self.linear_predictors(data):
-            part, means = data.take(block), self.means(eta)
-            ends = [*np.moveaxis(_quantiles(np.moveaxis(means, 1, -1), tails), -1, 0)]
-            if np.isinf(means).any():  # Interpolation would turn infinity into NaN.
-                ends = [*np.quantile(means, tails, axis=1, method="nearest")]
-            if not self.family.support.has_levels:
-                ends.append(np.sort(self.transform.inverse(self._ends(part, eta, tails))))
-            values[block, :-1] = np.column_stack([means.mean(axis=1), *ends])
+        """For each row: the `columns`, the tail index of its mean, its share of invalid draws, and
+        the log density, which is NaN where y is."""
+        values = np.full((len(data.y), len(self.columns) + 3), np.nan)
+        for block, eta in self.linear_predictors(_with_one_new_group(data)):
+            part, means, own = data.take(block), self.means(eta), values[block]
+            own[:, :-2] = self._summaries(part, eta, means, tails)
+            own[:, -2] = 0 if self.family.support.has_levels else np.isnan(means).mean(axis=1)
+            for row in np.flatnonzero((own[:, -2] > 0) & (own[:, -2] < summaries.FEWEST_VALID)):
+                valid, names = ~np.isnan(means[row]), ("coefficients", *self.family.auxiliary)
+                rest = replace(self, sites={name: self.sites[name][valid] for name in names})
+                kept = [x[row, valid][None] for x in (eta, means)]
+                own[row, :-2] = rest._summaries(part.take(np.array([row])), kept[0], kept[1], tails)
             if not np.isnan(part.y).all():
-                values[block, -1] = log_mean_exp(self.log_likelihood(part, eta))
+                own[:, -1] = log_mean_exp(self.log_likelihood(part, eta)) - np.log1p(-own[:, -2])
         return values
 
-    def as_table(self, values: np.ndarray, *, with_density: bool = True) -> pd.DataFrame:
-        """What `predict` gave, as a frame."""
-        table = as_table(values, self.columns, with_density=with_density)
+    def _summaries(
+        self, data: Observations, eta: np.ndarray, means: np.ndarray, tails: np.ndarray
+    ) -> np.ndarray:
+        ends = [*np.moveaxis(_quantiles(np.moveaxis(means, 1, -1), tails), -1, 0)]
+        if np.isinf(means).any():  # Interpolation would turn infinity into NaN.
+            ends = [*np.quantile(means, tails, axis=1, method="nearest")]
+        if not self.family.support.has_levels:
+            ends.append(np.sort(self.transform.inverse(self._ends(data, eta, tails))))
+        mean, indices = means.mean(axis=1), self.tail_indices(means)
+        mean[summaries.has_no_mean(indices)] = np.nan
+        return np.column_stack([mean, *ends, indices])
+
+    def as_table(self, values: np.ndarray, rows: pd.Index, with_density: bool) -> pd.DataFrame:
+        """What `predict` gave for these rows, as a frame, with a warning of any doubt."""
+        summaries.warn_of_doubts(values[:, -2], values[:, -3], lambda x: describe_rows(rows[x]))
+        table = as_table(np.delete(values, [-3, -2], 1), self.columns, with_density=with_density)
         if levels := self.family.levels:
             best = np.array(levels, object)[values[:, : len(levels)].argmax(axis=1)]
             table.insert(len(levels), "most_likely", np.where(np.isnan(values[:, 0]), None, best))
@@ -178,6 +201,15 @@ class Mixture:
         centred = self.family.distribution(link.inverse(0.0), *self.auxiliary)
         centres = eta if link is self.family.link else link.function(self.family.link.inverse(eta))
         return link.inverse(_quantiles(centres + link.function(centred.ppf(self._levels)), tails))
+
+
+def _with_one_new_group(data: Observations) -> Observations:
+    """All new levels have one distribution, so rows that are summarised apart can share draws."""
+    groups = (
+        rows if rows.seeds is None else replace(rows, seeds=np.full_like(rows.seeds, at))
+        for at, rows in enumerate(data.groups)
+    )
+    return replace(data, groups=tuple(groups))
 
 
 def _trials(data: Observations) -> np.ndarray | None:
