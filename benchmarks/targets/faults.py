@@ -34,8 +34,13 @@ def thinned(rng: np.random.Generator, counts: np.ndarray, share: float) -> np.nd
     return counts * (rng.random(len(counts)) > share)
 
 
-def levels(rng: np.random.Generator, eta: np.ndarray) -> np.ndarray:
-    return np.digitize(rng.logistic(eta), [-1, 0.2, 1.5])
+def third(x: np.ndarray) -> np.ndarray:
+    """The rows of one level of g."""
+    return np.arange(len(x)) % 3 == 0
+
+
+def levels(rng: np.random.Generator, eta: np.ndarray, scale: Any = 1) -> np.ndarray:
+    return np.digitize(rng.logistic(eta, scale), [-1, 0.2, 1.5])
 
 
 def choices(rng: np.random.Generator, eta: np.ndarray) -> np.ndarray:
@@ -92,10 +97,25 @@ FAULTY = {
         lambda r, x, e: r.normal(by_unit(r, e) + 0.4 * x**2),
         formula=GROUPS,
     ),
-    "fan": Case("unequal_spread", "gaussian", lambda r, x, e: r.normal(e, np.exp(0.4 * x))),
-    "one wide level": Case(
-        "unequal_spread", "gaussian", lambda r, x, e: r.normal(e, 1 + (np.arange(len(x)) % 3 == 0))
+    "zeros in one level": Case(
+        "wrong_shares",
+        "zero_inflated_negative_binomial",
+        lambda r, x, e: thinned(r, clumped(r, np.exp(2 + e), 0.3), 0.1 + 0.4 * third(x)),
     ),
+    "extremes in one level": Case(
+        "wrong_shares", "ordinal", lambda r, x, e: levels(r, e, 1 + 3 * third(x))
+    ),
+    "counts too even": Case(
+        "wrong_shares", "negative_binomial", lambda r, x, e: r.binomial(8, expit(1 + e))
+    ),
+    "slopes by group": Case(
+        "varying_slope",
+        "gaussian",
+        lambda r, x, e: r.normal(e + x * by_unit(r, 0 * e)),
+        formula=GROUPS,
+    ),
+    "fan": Case("unequal_spread", "gaussian", lambda r, x, e: r.normal(e, np.exp(0.4 * x))),
+    "one wide level": Case("unequal_spread", "gaussian", lambda r, x, e: r.normal(e, 1 + third(x))),
     "t with 3 degrees": Case(
         "heavy_tails", "gaussian", lambda r, x, e: e + r.standard_t(3, len(x))
     ),

@@ -180,3 +180,5 @@ MISFIT = 0.008
 # variances, a ratio of SDs, the mean less the median in SDs, that of a t with 10 degrees of
 # freedom, and a shift of the coefficients in SDs.
 OVERDISPERSION, SPREAD_RATIO, SKEW, EXCESS_KURTOSIS, INFLUENTIAL_SHIFT = 1.2, 1.3, 0.08, 1.0, 1.0
+# Likewise a ratio of odds, and the variance of the groups' slopes over that expected.
+SHARE_ODDS, SLOPE_VARIANCE = 1.25, 1.2

@@ -1,5 +1,6 @@
 """Run the tests of `misfit` that can fail for a family, and say what to try for each that does."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,20 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
 from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.evaluation import holds_labels
 from langevin_ppl.regression.model.families import FAMILIES
 from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.model.supports import COUNTS, SHARES
 from langevin_ppl.regression.model.weights import sample_rows
 from langevin_ppl.regression.results import misfit
 from langevin_ppl.regression.results.criticism import normal_scores
 from langevin_ppl.regression.results.effects import category_values, variables
 from langevin_ppl.regression.results.model_checks import Fault, Misfit, ModelChecks
 from langevin_ppl.regression.results.predictive import Mixture
-from langevin_ppl.tables.columns import holds_dates
+from langevin_ppl.regression.results.transforms import transform_of
+from langevin_ppl.tables.columns import holds_dates, label_text
 from langevin_ppl.tables.names import describe_rows, listing
 
 _ROWS, _DRAWS, _FEWEST_SPARE_ROWS = 10_000, 25, 12
@@ -28,6 +31,11 @@ _MOST_PREDICTORS = 100
 _STEP = 1e-4
 # A row with this share of a column's variation decides its coefficient alone.
 _WHOLE_VARIATION = 0.95
+
+
+class _Labelled(NamedTuple):
+    codes: np.ndarray
+    labels: list[str]
 
 
 class _Residuals(NamedTuple):
@@ -70,7 +78,7 @@ class _Case:
     labels: pd.Index
     sample: Observations
     numbers: Mapping[str, np.ndarray]
-    categories: Mapping[str, np.ndarray]
+    categories: Mapping[str, _Labelled]
     rng: np.random.Generator
 
     @cached_property
@@ -85,12 +93,21 @@ class _Case:
     def residuals(self) -> list[_Residuals]:
         return list(_residuals(self.mixture, self.sample, self.eta))
 
+    @property
+    def counts_events(self) -> bool:
+        """Of counts that are all 0 or 1, as in survival data, only the mean is modelled."""
+        return self.mixture.family.support is COUNTS and bool(self.whole.y.max() <= 1)
+
+    @property
+    def is_transformed(self) -> bool:
+        return not getattr(transform_of(self.design), "is_affine", True)
+
     def family_for(self, fault: Fault) -> str | None:
         """The family to try, if there is one and it can take this response."""
         name = self.mixture.family.remedies.get(fault)
         if not name or FAMILIES[name].support.excludes(self.whole.y).any():
             return None
-        return name
+        return None if self.is_transformed and FAMILIES[name].link.name == "log" else name
 
 
 def _influential_rows(case: _Case) -> Misfit | None:
@@ -208,11 +225,111 @@ def _excess_zeros(case: _Case) -> Misfit | None:
     )
 
 
+def _events(case: _Case) -> Iterator[tuple[str, np.ndarray, np.ndarray, Any]]:
+    """What may be said of a discrete response, with each row's hits, chances and trials."""
+    family, data, y = case.mixture.family, case.sample, case.sample.y[:, None]
+    frozen, labels = case.residuals[0].frozen, case.design.levels.get(case.design.formula.response)
+    if family.has_eta_by_level:
+        for label, each in zip(family.levels, case.residuals, strict=True):
+            yield f"are {label!r}", each.y, each.frozen.mean(), 1
+    elif family.support.has_levels:
+        for level, label in enumerate(family.levels[:-1]):
+            yield f"are {label!r}{' or lower' * bool(level)}", y <= level, frozen.cdf(level), 1
+        ends = frozen.probabilities[..., [0, -1]].sum(-1)
+        yield "are at an end of the scale", np.isin(y, [0, len(family.levels) - 1]), ends, 1
+    elif labels or data.trials is not None:
+        trials = 1 if data.trials is None else data.trials[:, None]
+        yield f"are {repr(labels[1]) if labels else 'successes'}", y, family.mean(case.eta), trials
+    elif case.counts_events:
+        yield "are 1", y, frozen.mean(), None
+    else:
+        cuts = np.unique([0, *np.quantile(y, [0.25, 0.5, 0.75], method="lower")])
+        for cut in cuts:
+            yield f"are {cut:g}{' or less' * bool(cut)}", y <= cut, frozen.cdf(cut), 1
+
+
+def _wrong_shares(case: _Case) -> Misfit | None:
+    fifths = [f"in its {x} fifth" for x in ("lowest", "second", "middle", "fourth", "highest")]
+    ways = {name: (x.codes[:, None], x.labels) for name, x in case.categories.items()}
+    ways |= {name: (misfit.fifths(x)[:, None], fifths) for name, x in case.numbers.items()}
+    if case.eta.ndim == 2:  # An exposure may depend on the response, as a survival time does.
+        eta = replace(case.sample, offset=None).eta(case.mixture.sites)
+        ways[""] = misfit.fifths(eta.round(12)), fifths
+    found = []
+    for (event, *counts), (name, (bins, labels)) in itertools.product(_events(case), ways.items()):
+        scores, *both = misfit.shares(*counts, bins)
+        p = np.median(stats.chi2.sf(np.nansum(scores**2, 0), np.isfinite(scores).sum(0)))
+        worst = np.abs(np.nan_to_num(scores).mean(1)).argmax()
+        found.append((p, name, event, labels[worst], *(np.nanmean(x[worst]) for x in both)))
+    alarms = [
+        each
+        for each in found
+        if each[0] * len(found) < thresholds.MISFIT
+        and np.exp(np.ptp(special.logit(np.clip(each[-2:], 0, 1)))) > thresholds.SHARE_ODDS
+    ]
+    if not alarms:
+        return None
+    _, name, event, place, seen, expected = min(alarms)
+    columns = tuple(dict.fromkeys(each[1] for each in sorted(alarms) if each[1]))
+    others = [each for each in columns if each != name]
+    family, remedy = case.mixture.family, "Add a missing interaction or curve."
+    if family.has_cutpoints and name:
+        remedy = f"The family 'categorical' lets {name!r} act on each level in its own way."
+    elif family.support.labels is None and not (family.support.has_trials or case.counts_events):
+        apart = f", or fit each level of {name!r} apart" * (name in case.categories)
+        remedy = f"The zeros or the spread are not the family's. Add a missing term{apart}."
+    elif len(family.links) > 1:
+        remedy = "Add a missing interaction or curve, or try another link."
+    return Misfit(
+        "wrong_shares",
+        f"Wrong shares: where {repr(name) if name else 'the fitted value'} is {place}, {seen:.1%} "
+        f"of the responses {event}, and the model expects {expected:.1%}."
+        + f" They are also wrong along {listing(others, 5)}."
+        * bool(others),
+        remedy,
+        columns,
+        "categorical" if family.has_cutpoints and name else None,
+    )
+
+
+def _common_slopes(case: _Case) -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
+    """The terms of one column that change within a grouping's levels, and may not vary by it."""
+    design = case.design
+    for grouping, rows in zip(design.groupings, case.sample.groups, strict=False):
+        varying = {name for terms in grouping.terms for name in terms}
+        if "Intercept" not in varying and any(":" not in x and x in design.levels for x in varying):
+            continue  # An effect for each level of a category holds its contrasts.
+        for term, names in itertools.islice(design.terms.items(), _MOST_PREDICTORS):
+            if len(names) == 1 and ":" not in term and term not in varying:
+                x = case.sample.X[:, design.names.index(names[0])]
+                if pd.Series(x).groupby(rows.codes).nunique().max() > 1:
+                    yield term, grouping.name, x, rows.codes
+
+
+def _varying_slope(case: _Case) -> Misfit | None:
+    found = [
+        (misfit.varying_slope(each.values, each.slopes.mean(1), x, codes), term, grouping)
+        for term, grouping, x, codes in _common_slopes(case)
+        for each in case.residuals
+    ]
+    (p, size), term, grouping = min(found)
+    if p * len(found) >= thresholds.MISFIT or size < thresholds.SLOPE_VARIANCE:
+        return None
+    return Misfit(
+        "varying_slope",
+        f"Varying slope: the effect of {term!r} differs between the groups of {grouping!r}, so its "
+        "interval is too narrow.",
+        f"Let it vary, as in ({term} | {grouping}).",
+        (term, grouping),
+    )
+
+
 def _unequal_spread(case: _Case) -> Misfit | None:
     scores = case.residuals[0].values
     tests = {name: misfit.spread(scores, misfit.trends(x)) for name, x in case.numbers.items()}
     tests |= {
-        name: misfit.spread(scores, misfit.indicators(x)) for name, x in case.categories.items()
+        name: misfit.spread(scores, misfit.indicators(x.codes))
+        for name, x in case.categories.items()
     }
     # The posterior mean of eta depends on the residuals, so each draw is set against its own.
     by_draw = [misfit.spread(scores[:, [i]], misfit.trends(x)) for i, x in enumerate(case.eta.T)]
@@ -225,13 +342,10 @@ def _unequal_spread(case: _Case) -> Misfit | None:
     growth *= 1 if case.mixture.family.link.name == "identity" else -1
     is_of_mean = tests[""].p * len(tests) < thresholds.MISFIT and growth > 0
     family = case.family_for("unequal_spread") if is_of_mean else None
-    apart = (
-        f"fit each level of {name!r} apart" if name in case.categories else "transform the response"
-    )
-    remedy = (
-        f"No family here has such a spread: {apart}, or add a missing term. The family "
-        "'student_t' limits the harm, and a NumPyro model can give the spread terms of its own."
-    )
+    apart = f"fit each level of {name!r} apart" if name in case.categories else _transform(case)
+    remedy = f"No family here has such a spread: {apart}, or add a missing term."
+    if case.family_for("heavy_tails"):
+        remedy += " The family 'student_t' limits the harm."
     return Misfit(
         "unequal_spread",
         f"Unequal spread: with {repr(name) if name else 'the fitted value'}, the residuals' spread "
@@ -241,6 +355,10 @@ def _unequal_spread(case: _Case) -> Misfit | None:
         (name,) * bool(name),
         family,
     )
+
+
+def _transform(case: _Case) -> str:
+    return "try another transform" if case.is_transformed else "transform the response"
 
 
 def _skew(case: _Case) -> Misfit | None:
@@ -254,9 +372,7 @@ def _skew(case: _Case) -> Misfit | None:
         "skew",
         f"Skew: the residuals have a long {'upper' if test.size > 0 else 'lower'} tail, so "
         "predictive intervals are lopsided.",
-        f"Try the family {family!r}."
-        if family
-        else "Transform the response, or add a missing term.",
+        f"Try the family {family!r}." if family else f"Add a missing term, or {_transform(case)}.",
         family=family,
     )
 
@@ -266,11 +382,13 @@ def _heavy_tails(case: _Case) -> Misfit | None:
     if test.p >= thresholds.MISFIT or test.size < thresholds.EXCESS_KURTOSIS:
         return None
     family, name = case.family_for("heavy_tails"), case.design.formula.response
+    is_share = case.mixture.family.support is SHARES
+    scale = f"log({name} / (1 - {name}))" if is_share else f"log({name})"
     return Misfit(
         "heavy_tails",
         "Heavy tails: large residuals are commoner than the model allows (their excess kurtosis "
         f"is {test.size:.1f}).",
-        f"Try the family 'student_t'{'' if family else f' on log({name})'}.",
+        f"Try the family 'student_t'{'' if family else f' on {scale}'}.",
         family=family,
     )
 
@@ -280,6 +398,8 @@ _CHECKS: dict[Fault, Callable[[_Case], Misfit | None]] = {
     "overdispersion": _overdispersion,
     "excess_zeros": _excess_zeros,
     "missing_curve": _missing_curve,
+    "varying_slope": _varying_slope,
+    "wrong_shares": _wrong_shares,
     "unequal_spread": _unequal_spread,
     "skew": _skew,
     "heavy_tails": _heavy_tails,
@@ -287,24 +407,43 @@ _CHECKS: dict[Fault, Callable[[_Case], Misfit | None]] = {
 
 
 def _predictors(
-    design: Design, X: np.ndarray, table: pd.DataFrame | None
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Those with three or more values to bend along, and the codes of the others."""
+    design: Design, data: Observations, table: pd.DataFrame | None
+) -> tuple[dict[str, np.ndarray], dict[str, _Labelled]]:
+    """Those with three or more values to bend along, and the others with the groupings."""
     if table is None:  # An early saved fit has only its design.
         singles = [names[0] for names in design.terms.values() if len(names) == 1]
-        columns = {name: pd.Series(X[:, design.names.index(name)]) for name in singles}
+        columns = {name: pd.Series(data.X[:, design.names.index(name)]) for name in singles}
     else:
         columns = {name: table[name] for name in variables(design)}
     numbers, categories = {}, {}
     for name, column in list(columns.items())[:_MOST_PREDICTORS]:
         is_labels = table is not None and category_values(design, name, column) is not None
         if is_labels or holds_labels(column) or column.nunique() < 3:
-            categories[name] = pd.factorize(column)[0]
+            codes, labels = pd.factorize(column)
+            categories[name] = _Labelled(codes, list(map(label_text, labels)))
         else:
             numbers[name] = (column.astype("int64") if holds_dates(column) else column).to_numpy(
                 float
             )
-    return numbers, {name: codes for name, codes in categories.items() if codes.any()}
+    for grouping, rows in zip(design.groupings, data.groups, strict=False):
+        categories[grouping.name] = _Labelled(rows.codes, list(grouping.levels))
+    return numbers, {name: each for name, each in categories.items() if each.codes.any()}
+
+
+def _able_to_fail(case: _Case) -> set[str]:
+    family, data = case.mixture.family, case.sample
+    wanted = {"influential_rows", *["missing_curve"] * bool(case.numbers), *family.remedies}
+    wanted |= {"varying_slope"} if any(_common_slopes(case)) else set()
+    most = 1 if family.support.is_binary else np.inf if data.trials is None else data.trials.max()
+    is_yes_or_no = case.counts_events or most <= 1
+    if is_yes_or_no:
+        wanted -= {"overdispersion", "excess_zeros"}
+    # With a coefficient for each kind of row, these reproduce every share whatever the data.
+    is_free = is_yes_or_no or family.support.has_trials or family.has_eta_by_level
+    is_saturated = not data.groups and len(np.unique(data.X, axis=0)) <= data.X.shape[1]
+    if family.support.is_discrete and not (is_free and is_saturated):
+        wanted.add("wrong_shares")
+    return wanted
 
 
 @np.errstate(all="ignore")
@@ -319,16 +458,18 @@ def check_model(
     rng = np.random.default_rng(0)
     rows = sample_rows(data, _ROWS, rng)
     sample = replace(data.take(rows), weights=None)
-    numbers, categories = _predictors(design, sample.X, None if table is None else table.iloc[rows])
+    numbers, categories = _predictors(design, sample, None if table is None else table.iloc[rows])
     case = _Case(design, mixture, data, labels, sample, numbers, categories, rng)
-    wanted = {"influential_rows", *["missing_curve"] * bool(numbers), *mixture.family.remedies}
-    if data.trials is not None and data.trials.max() <= 1:
-        wanted.discard("overdispersion")
-    checked = tuple(fault for fault in _CHECKS if fault in wanted)
-    found = (_CHECKS[fault](case) for fault in checked)
-    notes = []
+    wanted, found = _able_to_fail(case), dict[Fault, Misfit | None]()
+    for fault in (x for x in _CHECKS if x in wanted):
+        # Any fault of more exact name also makes the shares wrong.
+        if fault != "wrong_shares" or not any(list(found.values())[1:]):
+            found[fault] = _CHECKS[fault](case)
+    if len(found) < 2 and not any(found.values()):
+        return ModelChecks(notes=("The terms can fit any shares, so no fault could show.",))
+    notes = ["The counts are all 0 or 1, so only their mean was checked."] * case.counts_events
     if len(rows) < data.counts.sum():
         notes.append(f"All checks but that of influence used {len(rows):,} random rows.")
     if len(variables(design)) > _MOST_PREDICTORS:
         notes.append(f"Only the first {_MOST_PREDICTORS} predictors were looked along.")
-    return ModelChecks(tuple(filter(None, found)), checked, tuple(notes))
+    return ModelChecks(tuple(filter(None, found.values())), tuple(found), tuple(notes))

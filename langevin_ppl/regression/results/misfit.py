@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.reduction import reduce_rows
@@ -68,6 +68,11 @@ def trends(x: np.ndarray) -> np.ndarray:
     return np.column_stack([ranks, ranks**2])
 
 
+def fifths(x: np.ndarray) -> np.ndarray:
+    """Each value's fifth of its column, from 0. Ties stay together."""
+    return ((centred_ranks(x) + 1) * 2.5).astype(int)
+
+
 def indicators(codes: np.ndarray, most: int = 30) -> np.ndarray:
     """Of the commonest levels that have rows enough to show a spread."""
     counts = np.bincount(codes)
@@ -109,6 +114,41 @@ def dispersion(scores: np.ndarray, pearson: np.ndarray) -> Test:
     """The sum of squared Normal scores. The size is Pearson's ratio of variances."""
     p = stats.chi2.sf(np.median((scores**2).sum(0)), len(scores))
     return Test(p, np.median((pearson**2).mean(0)))
+
+
+def shares(hits: np.ndarray, chances: np.ndarray, trials: Any, bins: np.ndarray) -> Any:
+    """Each bin's Normal score for its number of hits, with the share seen and that expected.
+
+    `chances` and `bins` are `[row, draw]`, and the results `[bin, draw]`. Unequal chances make a
+    count vary less than the binomial that is taken for it (Hoeffding, 1956). Without `trials`,
+    they are expected numbers of events, which vary as a Poisson count does.
+    """
+    draws, are_rates, trials = chances.shape[1], trials is None, 1 if trials is None else trials
+    places = (bins * draws + np.arange(draws)).ravel()
+    seen, expected, total = (
+        np.bincount(
+            places, np.broadcast_to(x, chances.shape).ravel(), (bins.max() + 1) * draws
+        ).reshape(-1, draws)
+        for x in (hits, trials * chances, trials)
+    )
+    law = stats.binom(total, (expected / total.clip(1)).clip(0, 1))
+    law = stats.poisson(expected) if are_rates else law
+    below, above = (x + law.pmf(seen) / 2 for x in (law.cdf(seen - 1), law.sf(seen)))
+    scores = np.sign(above - below) * special.ndtri(np.minimum(below, above).clip(1e-300))
+    return np.where(total > 0, scores, np.nan), seen / total, expected / total
+
+
+def varying_slope(residuals: np.ndarray, slopes: np.ndarray, x: Any, codes: np.ndarray) -> Test:
+    """Whether residuals rise along x in some groups and fall in others, against the same residuals
+    with random signs. The size is the variance of the groups' slopes over that expected."""
+    adder, weights = sparse.csr_array((np.ones(len(x)), (codes, np.arange(len(x))))), slopes**2
+    means = adder @ (weights * x) / (adder @ weights).clip(1e-300)
+    terms = (slopes * (x - means[codes]))[:, None] * residuals
+    squares = adder @ terms**2
+    ratio = ((adder @ terms) ** 2).sum(0) / squares.sum(0)
+    freedom = squares.sum(0) ** 2 / ((squares**2).sum(0) - (terms**4).sum(0))
+    p = np.median(stats.chi2.sf(ratio * freedom, freedom))
+    return Test(p, np.median(ratio)) if np.isfinite(p) else Test()
 
 
 def excess_zeros(

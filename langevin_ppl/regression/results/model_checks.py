@@ -11,6 +11,8 @@ Fault = Literal[
     "missing_curve",
     "overdispersion",
     "excess_zeros",
+    "wrong_shares",
+    "varying_slope",
     "unequal_spread",
     "skew",
     "heavy_tails",
