@@ -16,6 +16,7 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.infer.util import compute_log_probs
 
+from langevin_ppl._compat.jaxprs import used_arguments
 from langevin_ppl._compat.numpyro_internals import mask_of, stands_for_a_prior, was_scanned
 from langevin_ppl.density.replay import (
     Site,
@@ -29,6 +30,18 @@ from langevin_ppl.errors import InputError
 
 LABELS = "langevin_ppl_labels"
 _PRIOR = "langevin_ppl_prior"
+
+
+class NotEnumerable(InputError):
+    """A discrete latent site cannot be summed out. `sample_posterior` then samples it."""
+
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(reason, remedy)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        other = "Only sample_posterior takes the model as it is."
+        return str(InputError(" ".join(filter(None, [*self.args, other]))))
 
 
 @dataclass(frozen=True)
@@ -90,8 +103,15 @@ def inspect_model(model: Callable[[], Any], include_params: bool) -> Sites:
         )
         trace = handlers.trace(handlers.seed(feasible, 0)).get_trace()
         found.append(_describe(trace, include_params))
+        for name in found[0].summed_out:
+            _require_within_plates(model, trace, name)
 
     jax.eval_shape(run)
+    if found[0].summed_out and find_spec("funsor") is None:
+        raise InputError(
+            f"The latent site {found[0].summed_out[0]!r} is discrete, and summing it out needs "
+            "funsor. Install it with `pip install funsor` (the `discrete` extra)."
+        )
     return found[0]
 
 
@@ -170,15 +190,32 @@ def _is_simplex(site: Site) -> bool:
 
 def _require_enumerable(site: Site) -> None:
     name, kind = site["name"], type(getattr(site["fn"], "base_dist", site["fn"])).__name__
-    if not site["fn"].has_enumerate_support:
-        raise InputError(
-            f"The latent site {name!r} is discrete ({kind}) and cannot be summed out, so it has "
-            "no gradient. Observe it with obs=, or replace it with a continuous distribution."
+    if not site["fn"].has_enumerate_support or site["fn"].event_shape:
+        raise NotEnumerable(
+            f"The latent site {name!r} is discrete ({kind}) and cannot be summed out.",
+            "Observe it with obs=, or replace it with a continuous distribution.",
         )
-    if find_spec("funsor") is None:
-        raise InputError(
-            f"The latent site {name!r} is discrete ({kind}), and summing it out needs funsor. "
-            "Install it with `pip install funsor` (the `discrete` extra)."
+
+
+def _require_within_plates(model: Callable[[], Any], trace: Mapping[str, Site], name: str) -> None:
+    """A plate's states are summed out one by one, which is wrong if a site outside reads them."""
+
+    def plates(site: Site) -> set[str]:
+        return {frame.name for frame in site["cond_indep_stack"] if frame.size > 1}
+
+    samples = {key: site for key, site in trace.items() if site["type"] == "sample"}
+    values = {key: site["value"] for key, site in samples.items() if is_latent(site)}
+    outside = [key for key, site in samples.items() if plates(trace[name]) - plates(site)]
+
+    def scores(states: Any) -> list[Any]:
+        seeded = handlers.seed(WholeData(model), 0)
+        log_probs = compute_log_probs(seeded, (), {}, values | {name: states})[0]
+        return [log_probs[key] for key in outside]
+
+    if outside and used_arguments(scores, values[name])[0]:
+        raise NotEnumerable(
+            f"The latent site {name!r} is discrete and is read outside its plate, so it cannot be "
+            "summed out."
         )
 
 
@@ -189,9 +226,10 @@ def _require_plates(samples: list[Site]) -> None:
         declared = {frame.dim for frame in site["cond_indep_stack"]}
         scanned = int(was_scanned(site))
         if any(shape[dim] > 1 and dim not in declared for dim in range(scanned - len(shape), 0)):
-            raise InputError(
-                f"The site {site['name']!r} has the batch shape {shape}, and a model with discrete "
-                "latent sites needs a numpyro.plate for each axis. Add one, or use .to_event()."
+            raise NotEnumerable(
+                f"The site {site['name']!r} has the batch shape {shape}, and summing out discrete "
+                "sites needs a numpyro.plate for each axis.",
+                "Add one, or use .to_event().",
             )
 
 

@@ -20,7 +20,12 @@ from langevin_ppl.density.discrete import varying_with_states, with_deterministi
 from langevin_ppl.density.forward_mode import has_reverse_gradient
 from langevin_ppl.density.hierarchy import Hierarchy
 from langevin_ppl.density.indices import checked_in_trace, require_indices_in_range
-from langevin_ppl.density.inspection import explain_not_finite, inspect_model, tracing_explained
+from langevin_ppl.density.inspection import (
+    NotEnumerable,
+    explain_not_finite,
+    inspect_model,
+    tracing_explained,
+)
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.density.levels import find_hierarchy
 from langevin_ppl.density.replay import (
@@ -116,8 +121,17 @@ class LogDensity:
         self.layout = Layout.of({k: jax.ShapeDtypeStruct(s, self.dtype) for k, s in shapes})
         self.dimension = self.layout.dimension
         example = jax.ShapeDtypeStruct((self.dimension,), self.dtype)
-        with tracing_explained():
-            traced = trace_function(self._replay, example)
+        try:
+            with tracing_explained():
+                traced = trace_function(self._replay, example)
+        except (AssertionError, IndexError, NotImplementedError, TypeError, ValueError) as error:
+            if not self.sites.summed_out or isinstance(error, InputError):
+                raise
+            # The model has just run at one state, so it is the axis of all states that broke it.
+            raise NotEnumerable(
+                f"The discrete sites {list(self.sites.summed_out)} cannot be summed out, since "
+                f"the model raises {type(error).__name__} when run on all their states at once."
+            ) from error
         self._traced = traced
         self.terms, self.values = traced.then(_FIRST), traced.then(_SECOND)
         self.forward_mode_differentiation = bool(forward_mode_differentiation) or (

@@ -14,6 +14,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from langevin_ppl._compat.jax_internals import is_traced
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.bare import BareModel
+from langevin_ppl.density.inspection import NotEnumerable
 from langevin_ppl.density.replay import WholeData
 from langevin_ppl.density.rounding import widening
 from langevin_ppl.density.seeds import require_seed
@@ -23,6 +24,7 @@ from langevin_ppl.inference.ladder import climb, start_after
 from langevin_ppl.inference.results.posterior import Posterior, warned_if_doubted
 from langevin_ppl.inference.running.checkpoint import Checkpoint
 from langevin_ppl.inference.running.devices import chain_mesh
+from langevin_ppl.inference.running.gibbs import sample_by_gibbs
 from langevin_ppl.inference.running.job import Job
 from langevin_ppl.inference.running.limits import require_affordable
 from langevin_ppl.inference.running.numpyro_kernels import sample_numpyro_kernel
@@ -165,7 +167,19 @@ def sample_posterior(
             job = replace(job, start=start_after(warm_start, job))
         return run_job(job, checkpoint, progress_bar)
 
-    return warned_if_doubted(widening(run))
+    def run_any() -> Posterior:
+        try:
+            return run()
+        except NotEnumerable as error:
+            cause = error
+        if any(x is not None for x in (checkpoint, chain_devices, warm_start)):
+            raise InputError(f"{cause.reason} Leave out checkpoint, chain_devices and warm_start.")
+        kernel, deadline = kernel_for(sampler, model, **options), began + (max_seconds or math.inf)
+        with sampling_bar(progress_bar) as bar:
+            arguments = model_args, model_kwargs
+            return sample_by_gibbs(cause, kernel, *arguments, plan, var_names, deadline, bar)
+
+    return warned_if_doubted(widening(run_any))
 
 
 def run_job(job: Job, checkpoint: str | os.PathLike[str] | None, shown: bool | None) -> Posterior:

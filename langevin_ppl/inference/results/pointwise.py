@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.handlers import condition
 from numpyro.primitives import Messenger
 
 from langevin_ppl._compat.numpyro_internals import (
@@ -35,7 +36,8 @@ def pointwise_log_likelihood(
 ) -> SiteDraws:
     """At each draw, as scaled and masked in the fit. A factor counts, as it does in NumPyro."""
     with precision_of(draws):
-        first_dim = inspect_model(model, include_params=False).enumeration_dim
+        states = {name: x[0, 0] for name, x in draws.items() if x.dtype.kind != "f"}
+        first_dim = inspect_model(condition(model, states), include_params=False).enumeration_dim
 
     def read(trace: Mapping[str, Site], draw: Mapping[str, Any], _: Any) -> tuple[Any, Any]:
         scored = {k: x for k, x in trace.items() if is_likelihood(x) and k not in prior_factors}

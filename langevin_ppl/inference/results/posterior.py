@@ -183,6 +183,8 @@ class Posterior:
         from langevin_ppl.density.seeds import require_seed
         from langevin_ppl.inference.results.summed_out import posterior_states
 
+        if "gibbs_sites" in self.settings:
+            return {name: self._latent()[name] for name in self.settings["gibbs_sites"]}
         fitted, seed = self._bind(None, (), None), require_seed(seed)
         has_any = "summed_out" in self.settings
         return posterior_states(fitted, self._latent(), seed) if has_any else {}
@@ -267,7 +269,7 @@ class Posterior:
             return latent
         if self.density is None or self.positions is None:
             raise InputError(
-                f"This needs the draws of {listed(dropped)}, which var_names left out of the file. "
+                f"This needs the draws of {listed(dropped)}, which var_names left out. "
                 "Sample again without var_names."
             )
         from langevin_ppl.density import site_values
