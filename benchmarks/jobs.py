@@ -99,7 +99,8 @@ def print_table(rows: Iterable[Mapping[str, Any]]) -> None:
     """In Markdown, without the columns in which nothing was measured."""
     texts = [{key: cell(value) for key, value in row.items()} for row in rows]
     keys = dict.fromkeys(key for row in texts for key in row)
-    if columns := [key for key in keys if any(row.get(key, "–") not in "–" for row in texts)]:
+    columns = [key for key in keys if any(row.get(key, "–") not in "–" for row in texts)]
+    if columns not in ([], ["Target"]):
         lines = [
             columns,
             ["---"] * len(columns),
