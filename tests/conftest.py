@@ -47,6 +47,17 @@ def pytest_collection():
         gc.freeze()
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
+def pytest_collection_modifyitems(items):
+    """Of a sweep's slow cases, all but the first are `full`."""
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("sweep") and item.get_closest_marker("slow"):
+            if item.function in seen:
+                item.add_marker(pytest.mark.full)
+            seen.add(item.function)
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _forget_programs():
     """JAX keeps every program that it compiles. Those needed again come back from the disk."""

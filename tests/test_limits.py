@@ -75,6 +75,7 @@ def test_a_budget_is_not_a_cost(options):
     assert 0 < lp.sample_posterior(model, **options).samples["x"].shape[1] <= options["max_steps"]
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 @pytest.mark.parametrize(("size", "draws"), [(1, 100_000), (40, 10_000)])

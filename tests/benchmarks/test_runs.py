@@ -99,7 +99,7 @@ def test_a_peer_finds_the_posterior(run, posteriordb, name, package):
     assert only["agrees"]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_family_agrees_with_nuts_and_statsmodels(run):
     code, (only,) = run("accuracy bernoulli-logit")
     assert (code, only["right"]) == (0, True)
@@ -121,7 +121,7 @@ def test_the_svm_race(monkeypatch):
     assert [row["Agree"] >= 0.995 for row in other_speeds.svm(1)] == [True, True]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_descents_reach_their_gap():
     row = other_speeds.descents(1000, 1)
     assert min(row["SGD gradients"], row["GD gradients"]) > 0

@@ -22,7 +22,7 @@ def study(tmp_path, monkeypatch, capsys):
     return rows
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_burn_in(study):
     near, far = study("burn_in")
     for _, burn_in, one_sd, *_, trimmed_mean in (near, far):

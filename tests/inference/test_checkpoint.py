@@ -26,6 +26,7 @@ def model(y):
         numpyro.sample("y", dist.StudentT(5.0, mean), obs=y)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_draws(tmp_path):
     path, marker = tmp_path / "run.npz", tmp_path / "waiting"
     script = f"""
@@ -128,6 +129,7 @@ def test_a_released_checkpoint_refuses_a_change_beyond_its_probe(version, name, 
         sample_posterior(changed, checkpoint=path, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 def test_coarse_rounding_is_not_taken_for_a_change(tmp_path):
     def counts(x, y):
@@ -165,6 +167,7 @@ EXACT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 @pytest.mark.parametrize("pinned", PINNED, ids=lambda path: path.stem)
 def test_a_released_checkpoint_resumes_with_its_draws(pinned, tmp_path):

@@ -96,6 +96,7 @@ def run_processes(folder, *argument_lists):
     return [json.loads(path.read_text()) for path in paths]
 
 
+@pytest.mark.slow
 def test_rows_or_chains_over_devices(tmp_path):
     (results,) = run_processes(tmp_path, [])
     assert_moments(results["rows"], MODE, SD)

@@ -153,7 +153,7 @@ def test_a_process_with_vague_priors_is_trusted():
         assert_moments(np.log(samples[name]), mean, sd, bias=0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_non_centred_autoregression_with_noisy_observations(float64):
     rng, lags = np.random.default_rng(0), np.subtract.outer(np.arange(60), np.arange(60))
     y = np.tril(0.8 ** abs(lags)) @ rng.normal(0, 0.5, 60) + rng.normal(0, 0.5, 60)

@@ -153,7 +153,7 @@ def test_modes_that_only_the_chains_find_get_their_shares(first_search_finds_not
     assert_shares(sample_posterior(normals, [0.2, 0.8], [-8, 8], [1.0, 1.0]), [0.8, 0.2])
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("seed", range(2))
 def test_a_process_with_two_length_scales(seed):
     x = np.linspace(0, 10, 30)
@@ -224,7 +224,7 @@ def test_labellings_that_the_model_tells_apart_both_count():
     assert "Sort the components" in posterior.diagnosis.notes[0]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_one_labelling_of_a_hidden_markov_model():
     rng = np.random.default_rng(0)
     states = np.cumsum(rng.random(100) < 0.15) % 2
@@ -254,7 +254,7 @@ def test_one_labelling_of_a_hidden_markov_model():
     assert_moments(jax.device_get(posterior.samples["moves"]), exact.mean(), exact.std())
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_mixture_under_a_hierarchical_prior_keeps_to_one_labelling():
     random = np.random.default_rng(0)
     clusters = random.normal(-4, 1, 40), random.normal(4, 1, 60)

@@ -83,7 +83,7 @@ def test_a_named_sampler_stays_and_is_doubted_at_a_jump(sampler):
     assert 'sampler="mala"' in posterior.diagnosis.problems[0]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_weak_change_point():
     t = np.arange(1000.0)
     y = np.random.default_rng(3).normal(size=1000) + 0.1 * (t >= 700)
@@ -97,6 +97,7 @@ def test_a_weak_change_point():
     assert_mean(posterior.samples["tau"], 381)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("weight", "sds", "y"),
@@ -120,6 +121,7 @@ def test_mixtures_of_scales_are_right_or_doubted(weight, sds, y, seed):
     assert not posterior.diagnosis.ok or max(abs(x.mean() - mean), abs(x.std() - sd)) < 0.1 * sd
 
 
+@pytest.mark.slow
 def test_nuts_is_doubted_where_it_misses_a_spike():
     posterior = sample_posterior(scale_mixture, 0.5, (1e-5, 1.0), 0.5, sampler="nuts")
     assert "unvisited_region" in codes(posterior.diagnosis)
@@ -161,7 +163,7 @@ def test_mcmc_is_quiet_on_a_skewed_posterior():
     assert not mcmc.get_extra_fields()["diverging"].any()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_mcmc_warns_of_a_small_neural_network():
     x = np.linspace(-1, 1, 50)
     inputs = x[:, None] ** np.arange(3)
@@ -256,6 +258,7 @@ def test_diagnose_names_an_index_that_nuts_clamped():
         diagnose(run_mcmc(NUTS(model), num_samples=20))
 
 
+@pytest.mark.slow
 def test_nuts_is_not_told_to_use_nuts():
     diagnosis = diagnose(run_mcmc(NUTS(schools), num_samples=100))
     assert "write theta in non-centred form" in str(diagnosis)

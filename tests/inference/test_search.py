@@ -49,6 +49,7 @@ def surveyed(model, seed):
     return density.constrain(modes.position[0]), survey, potential.evaluations
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=slow) for x in range(1, 8))])
 def test_a_weekly_cycle_is_found_among_all_periods(seed):
     assert_moments(sample_posterior(weekly, seed=seed).samples["period"], *weekly_truth())
@@ -61,6 +62,7 @@ def test_point_estimates_find_the_weekly_cycle(fit):
         assert abs(fit(weekly, seed=seed).params["period"] - mean) < 0.05 * sd
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=slow) for x in range(1, 4))])
 def test_a_distant_part_of_the_prior_gets_its_share(seed):
     assert_mean(1.0 * (sample_posterior(far_apart, seed=seed).samples["x"] > 25), 0.7)
@@ -77,6 +79,7 @@ def test_the_best_step_of_a_stepped_density_is_found(seed):
         assert 11 <= fit_map(model, seed=seed).params["t"] < 12
 
 
+@pytest.mark.full
 @slow
 def test_a_cycle_is_found_with_its_amplitude_phase_and_noise_unknown():
     def model():

@@ -124,6 +124,7 @@ def test_a_shared_site_declared_after_those_of_the_rows():
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("length", "history", "plated"),
     [

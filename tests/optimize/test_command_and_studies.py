@@ -62,7 +62,7 @@ def table(monkeypatch, capsys):
     return run
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_map_is_enough_on_many_rows_only(table, tmp_path):
     assert [row[-1] for row in table("map_against_posterior.py", "--output", tmp_path)] == [
         "yes",
@@ -71,14 +71,14 @@ def test_the_map_is_enough_on_many_rows_only(table, tmp_path):
     assert (tmp_path / "map_against_posterior.png").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_sgd_overtakes_gd_as_the_rows_grow(table, tmp_path):
     few, many = ([*map(float, row)] for row in table("gd_against_sgd.py", "--output", tmp_path))
     assert few[1] <= few[2] and few[1] < few[3]
     assert many[3] < many[1] <= many[2]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_descents_end_at_the_map_and_langevin_spreads(table, tmp_path):
     rows = np.array([row[1:] for row in table("three_paths.py", "--output", tmp_path)], float)
     mode, gd, sgd, mean, chain_mean, sd, chain_sd = rows

@@ -65,6 +65,7 @@ def test_a_start_is_given_in_any_of_its_spellings():
         np.testing.assert_array_equal(run.path[0], start["w"])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("formula", "family", "fit"),
     [
@@ -83,6 +84,7 @@ def test_a_formula_reaches_the_mle_of_statsmodels(formula, family, fit):
         assert run.history["gap"].iloc[0] > 1  # It starts without knowing the answer.
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("formula", "options"),
     [

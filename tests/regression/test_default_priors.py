@@ -114,6 +114,7 @@ def test_no_shift_scale_or_order_of_levels_changes_the_prior_of_eta(formula, fam
         np.testing.assert_allclose(found, expected, atol=1e-6 * np.abs(expected).max())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("formula", "family"),
     [

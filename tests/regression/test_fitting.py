@@ -190,6 +190,7 @@ def test_separated_labels_have_a_posterior_and_no_mle():
     assert "y is yes" in str(fit)
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["student_t", "negative_binomial"])
 def test_predictive_intervals_cover_and_the_mle_is_statsmodels(family):
@@ -214,6 +215,7 @@ def test_predictive_intervals_cover_and_the_mle_is_statsmodels(family):
         assert_mle(fit, result.params, result.bse)
 
 
+@pytest.mark.slow
 def test_sgld_on_many_rows_and_the_hint_to_use_it(monkeypatch, caplog):
     rng, n = np.random.default_rng(0), 4000
     table = pd.DataFrame({"x": rng.normal(200, 10, n), "t": rng.uniform(1, 3, n)})

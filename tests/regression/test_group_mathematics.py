@@ -76,6 +76,7 @@ def plain_log_density(program, values):
     return total + stats.multivariate_normal(eta, covariance).logpdf(data.y)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("formula", "family", "weights"),
     [
@@ -199,6 +200,7 @@ def test_quadrature_on_many_axes_adds_nothing_under_normal_noise():
         np.testing.assert_allclose(first, second, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_prior_draw_of_correlations_is_numpyros_lkj():
     program = program_for(model_of("y ~ (x + z | a)"))
     keys = jax.random.split(jax.random.key(0), 4000)

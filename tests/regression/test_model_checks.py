@@ -44,6 +44,7 @@ def test_a_missing_curve_in_the_log_odds_is_named_until_it_is_fitted():
     assert regress("y ~ poly(x, 2)", table, family="bernoulli").model_checks.ok
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "name",
     [

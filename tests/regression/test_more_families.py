@@ -40,6 +40,7 @@ def build(formula, family, table=TABLE, weights=None):
     return observe(formula, table, find_family(family), "drop", ReadOptions(), weights)[:2]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", CASES)
 def test_the_mle_is_that_of_statsmodels_and_the_fit_can_be_saved(name, tmp_path):
     case = real_tables.CASES[name]

@@ -27,6 +27,7 @@ def grouped():
     return regress("y ~ x + (x | a:b) + (1 | a)", TABLE)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [x if x == "cbpp" else pytest.param(x, marks=slow) for x in LME4])
 def test_the_mle_is_lme4s(name):
     case = LME4[name]
@@ -39,6 +40,7 @@ def test_the_mle_is_lme4s(name):
     assert ("The MLE misleads: it puts sd(" in fit.comparison.conclusion) == (0 in case.estimates)
 
 
+@pytest.mark.sweep
 @slow
 @pytest.mark.parametrize(
     ("groups", "sampler"), [(4, None), (40, None), (40, "langevin"), (4, "nuts")]
@@ -89,6 +91,7 @@ def responses(family):
     }[family]
 
 
+@pytest.mark.sweep
 @slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family(family, tmp_path):
@@ -113,6 +116,7 @@ def test_every_family(family, tmp_path):
     assert predicted.notna().all(axis=None)
 
 
+@pytest.mark.sweep
 @slow
 @pytest.mark.parametrize("link", ["inverse", "identity"])
 def test_a_link_whose_predictor_must_stay_positive(link):
@@ -136,6 +140,7 @@ def test_groups_that_are_a_category_too_are_questioned():
     assert_moments(fit.draws["sd(Intercept|g)"], stats.halfnorm.mean(), stats.halfnorm.std())
 
 
+@pytest.mark.sweep
 @slow
 @pytest.mark.parametrize("plots", ["a:b", "a:g"], ids=["labels reused", "labels of their own"])
 def test_an_effect_leaves_each_row_in_its_group(plots):
@@ -175,6 +180,7 @@ def test_priors_by_name():
     assert fit.predict({"x": [1]}, new_levels="sample").notna().all(axis=None)
 
 
+@pytest.mark.sweep
 @slow
 @pytest.mark.parametrize("terms", ["x", "x + (1 | g)"])
 def test_a_gap_between_cutpoints_can_be_fixed(terms):

@@ -12,6 +12,7 @@ from langevin_ppl.cli.model_file import load_model
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "data", "pattern", "expected", "slack"),
     [

@@ -43,6 +43,7 @@ def test_sparse_rows_multiply_as_the_matrix_does():
     assert cheapest_form(dense) is dense
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @pytest.mark.parametrize(("family", "peer"), [("gaussian", Gaussian), ("poisson", Poisson)])
 def test_batches_agree_with_statsmodels(family, peer, monkeypatch):
@@ -69,7 +70,7 @@ def test_batches_still_see_a_level_without_events(monkeypatch):
     assert "g0007" in mle.message
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_thousand_levels_take_fewer_single_passes_than_columns(monkeypatch):
     calls = []
     for name in ("at", "_expanded"):

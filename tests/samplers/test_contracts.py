@@ -21,8 +21,11 @@ from langevin_ppl.diagnostics.adapter import groups_of, import_arviz
 
 
 def kernels(*classes, quick=(Langevin,)):
-    """Each takes seconds to compile, so the README's test command runs only the `quick` ones."""
-    rows = [pytest.param(x, marks=[] if x in quick else pytest.mark.slow) for x in classes]
+    """Each takes seconds to compile. ULA and MALA share most of their code with Langevin."""
+    later = {ULA: pytest.mark.full, MALA: pytest.mark.full}
+    rows = [
+        pytest.param(x, marks=[] if x in quick else later.get(x, pytest.mark.slow)) for x in classes
+    ]
     return pytest.mark.parametrize("kernel", rows)
 
 
@@ -84,6 +87,7 @@ def test_vectorized_chains_see_new_data(kernel):
     assert_conjugate(draws_of(mcmc), Y + 10)
 
 
+@pytest.mark.slow
 @every_kernel
 def test_chains_mapped_by_a_callable(kernel):
     y = 1000 * Y
@@ -91,6 +95,7 @@ def test_chains_mapped_by_a_callable(kernel):
     assert_conjugate(draws_of(mcmc), y)
 
 
+@pytest.mark.sweep
 @kernels(*ALL, quick=[])
 def test_tuning_is_staged_out_when_the_data_are_traced(kernel):
     @jax.jit
@@ -100,6 +105,7 @@ def test_tuning_is_staged_out_when_the_data_are_traced(kernel):
     assert_conjugate(jax.device_get(sample(1000 * Y)), 1000 * Y)
 
 
+@pytest.mark.slow
 @every_kernel
 def test_warm_up_pickle_and_continue_on_new_data(kernel):
     mcmc = MCMC(kernel(normal_model), num_warmup=50, progress_bar=False, **LONG)
@@ -140,6 +146,7 @@ def test_potential_fn_with_a_pytree(kernel):
     assert_moments(draws_of(mcmc)["b"], 0.0, 10.0)
 
 
+@pytest.mark.sweep
 @kernels(*ALL, quick=[])
 def test_gibbs_block(kernel):
     other = NUTS(normal_model) if kernel is Langevin else MALA(normal_model, step_size=0.015)
@@ -156,6 +163,7 @@ def test_gibbs_refuses_a_support_set_by_another_block(kernel):
         run_mcmc(Gibbs([(kernel(model), ["below"]), (ULA(model), None)]))
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @every_kernel
 def test_parallel_chains_on_two_devices(kernel):

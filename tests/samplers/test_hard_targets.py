@@ -78,6 +78,7 @@ def bounded():
     numpyro.sample("below", dist.Uniform(0, top).expand([2]).to_event(1))
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @trusted
 @pytest.mark.parametrize("sampler", ["langevin", "ula"])
@@ -87,7 +88,9 @@ def test_bounded_supports_are_trusted(sampler, float64):
 
 
 @may_doubt
-@pytest.mark.parametrize("sampler", ["langevin", pytest.param("ula", marks=pytest.mark.slow)])
+@pytest.mark.sweep
+@pytest.mark.slow
+@pytest.mark.parametrize("sampler", ["langevin", "ula"])
 def test_bounded_supports(sampler, float64):
     draws = sample_posterior(bounded, sampler=sampler, num_samples=40_000, thinning=10).samples
     assert_moments(draws["gamma"], 0.5, np.sqrt(0.5), bias=0.05)
@@ -165,8 +168,8 @@ def funnel():
     )
 
 
+@pytest.mark.full
 @may_doubt
-@pytest.mark.slow
 def test_a_deep_funnel_as_written_is_doubted_for_its_scale(float64):
     posterior = sample_posterior(funnel, reparameterize=False)
     findings = {finding.code: finding for finding in posterior.diagnosis.findings}
@@ -182,6 +185,7 @@ def test_an_improper_posterior_is_not_trusted():
         assert not sample_posterior(model, max_steps=4000).diagnosis.ok
 
 
+@pytest.mark.slow
 @trusted
 def test_a_centred_hierarchy_far_from_the_starts(float64):
     y = np.random.default_rng(0).normal(4000, 500, 12)

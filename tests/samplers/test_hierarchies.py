@@ -86,6 +86,7 @@ def test_groups_with_much_and_little_data_compile_nothing_new(caplog):
     assert posterior.diagnosis.ess > 0.2 * posterior.gradient_evaluations
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "sampler",
@@ -104,6 +105,7 @@ def test_other_samplers_and_settings_share_the_map(sampler):
     assert_right(posterior.samples)
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @pytest.mark.parametrize(("kernel", "chains"), [(Langevin, "vectorized"), (MALA, "vectorized")])
 def test_under_mcmc_the_state_is_in_the_models_own_coordinates(kernel, chains):
@@ -138,7 +140,7 @@ def test_traced_arguments_are_not_taken_for_new_data():
     assert mcmc.last_state.adapt_state.step_size < 0.2
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_pilot_run_is_quiet_about_the_long_tails_of_a_horseshoe(float64):
     def horseshoe(y):
         tau = numpyro.sample("tau", dist.HalfCauchy(0.1))
@@ -164,7 +166,7 @@ def test_it_can_be_turned_off():
         Langevin(schools, reparameterize="no")
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_neals_funnel_is_trusted_with_a_note_on_its_heavy_tails():
     def funnel():
         v = numpyro.sample("v", dist.Normal(0, 3))

@@ -40,11 +40,13 @@ def test_every_batch_size_gives_the_same_posterior(batch_size):
     assert posterior.settings["batch_size"] == batch_size or posterior.settings["batch_size"] < 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["sgld", "langevin", "nuts"])
 def test_a_subsampled_plate(sampler):
     assert_moments(sample_posterior(subsampled, X, Y, sampler=sampler).samples["w"], MEAN, SD)
 
 
+@pytest.mark.slow
 def test_without_control_variates_the_step_is_shorter_and_still_right():
     sampler = partial(SGLD, batch_size=400, control_variates=False)
     posterior = sample_posterior(ordinary, X, Y, sampler=sampler)
@@ -81,6 +83,7 @@ def groups(y):
     numpyro.sample("y", dist.Normal(mu + numpyro.sample("z", dist.Normal(0 * y)), 0.3), obs=y)
 
 
+@pytest.mark.slow
 def test_many_dimensions_need_no_square_matrix():
     y = RNG.normal(3, 1, 400)
     precision = 400 / 1.09 + 0.01

@@ -103,6 +103,7 @@ def test_a_block_whose_scale_another_block_switches():
     assert_moments(draws["x"] / np.where(draws["z"], 1, 0.1), 0.0, 1.0, bias=0)
 
 
+@pytest.mark.full
 @slow
 @quiet
 def test_inclusion_chances_of_a_spike_and_slab():
@@ -182,6 +183,7 @@ def test_a_traced_centred_hierarchy_is_right_or_diverges():
     assert diverged.mean() > 0.5 or abs((draws["tau"] < 1).mean() - 0.2) < 0.03
 
 
+@pytest.mark.full
 @may_diverge
 @slow
 def test_a_traced_funnel_is_right_or_diverges():

@@ -33,6 +33,7 @@ def median_kappa():
     return np.exp(np.interp(0.5, special.softmax(fit - 1.5 * logs).sum(0).cumsum(), logs))
 
 
+@pytest.mark.full
 @slow
 @pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 @pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=pytest.mark.full) for x in (1, 2, 3))])

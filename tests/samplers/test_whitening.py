@@ -180,6 +180,7 @@ def test_levels_are_found_with_their_parents_first(name):
     assert [level.place.name for level in hierarchy_of(LogDensity(model)).levels] == expected
 
 
+@pytest.mark.sweep
 @slow
 @pytest.mark.parametrize("name", ["truncated", "horseshoe", "nested"])
 def test_any_map_of_all_three_stages_is_a_change_of_variables(name):
