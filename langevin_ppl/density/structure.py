@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from numpyro import handlers
 
 from langevin_ppl._compat.jaxprs import used_arguments
@@ -26,7 +27,7 @@ class Structure:
 
 
 def structure_of(density: Density) -> Structure:
-    """Read from the traced program, so nothing is compiled or run."""
+    """Read from the traced program. Only a model that has such sites compiles anything."""
     if not isinstance(density, LogDensity):
         return Structure()
     with density.precision(), tracing_explained():
@@ -61,4 +62,13 @@ def _parents(density: LogDensity, part: Callable[[Site], Any]) -> Parents:
     shapes = density.sites.unconstrained_shapes.items()
     values = {name: jax.ShapeDtypeStruct(shape, density.dtype) for name, shape in shapes}
     names = [name for name, x in jax.eval_shape(parts, values).items() if jax.tree.leaves(x)]
-    return {name: parents for name in names if (parents := parents_of(name))}
+    found = {name: parents for name in names if (parents := parents_of(name))}
+    if not found:
+        return {}
+    # `LocScaleReparam(0)` raises a scale to the power 0, which only its values show.
+    first, second = (
+        jax.device_get(parts(density.layout.unflatten(at.astype(density.dtype))))
+        for at in np.random.default_rng(0).uniform(-1, 1, (2, density.dimension))
+    )
+    same = jax.tree.map(np.array_equal, first, second)
+    return {name: parents for name, parents in found.items() if not jax.tree.all(same[name])}

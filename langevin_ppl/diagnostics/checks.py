@@ -13,7 +13,7 @@ import pandas as pd
 
 from langevin_ppl.diagnostics import adapter, thresholds
 from langevin_ppl.diagnostics.columns import within_rounding
-from langevin_ppl.diagnostics.problem import IF_HIERARCHICAL, Code, Problem, listed
+from langevin_ppl.diagnostics.problem import Code, Problem, listed
 
 
 def from_draws(code: Code, rows: pd.DataFrame | None, message: str, remedy: str) -> Problem:
@@ -87,7 +87,7 @@ def stuck_chains(table: pd.DataFrame, stuck: np.ndarray) -> Iterator[Problem]:
     still = f"the draws of {listed(rows.index)} never move"
     remedy = "Use a smaller step, another starting point, or float64."
     if len(chains) == len(stuck):
-        remedy += " If a variable is constant by construction, leave it out with var_names."
+        remedy += " If one is constant by construction, leave it out of diagnose's var_names."
         yield from_draws("stuck", rows, f"Every chain is stuck: {still}.", remedy)
     else:
         who = f"Chain {chains[0]} is" if len(chains) == 1 else f"Chains {listed(chains)} are"
@@ -184,7 +184,9 @@ def disagreement(table: pd.DataFrame, r_hat_limits: np.ndarray) -> Iterator[Prob
     if not flagged.size:
         return
     worst, rows, names = flagged[0], table.iloc[flagged], listed(table.index[flagged])
-    evidence = f"R-hat is {r_hat[worst]:.4g}, above the limit of {r_hat_limits[worst]:.4g}"
+    # Rounded apart, so that the two never read the same.
+    shown, limit = np.ceil(1000 * r_hat[worst]) / 1000, np.floor(1000 * r_hat_limits[worst]) / 1000
+    evidence = f"R-hat is {shown:.4g}, above the limit of {limit:.4g}"
     if r_hat[worst] > thresholds.UNSETTLED_R_HAT:
         yield from_draws(
             "not_settled",
@@ -225,5 +227,5 @@ def divergences(diverging: np.ndarray | None) -> Iterator[Problem]:
             (),
             f"{count:,} of {np.size(diverging):,} transitions diverged, so the sampler may miss a "
             "narrow part of the posterior.",
-            f"Use a smaller step (a higher target_accept_prob).{IF_HIERARCHICAL}",
+            "Use a smaller step (a higher target_accept_prob).",
         )

@@ -40,7 +40,8 @@ def judge_moments(
         )
     if len(long_tailed := _long_tailed(unconstrained)):
         for problem in _problems(_poorly_known(_capped(long_tailed, log_scales), target_ess)):
-            problems.append(replace(problem, from_draws=False))
+            remedy = "Take more draws, or use a prior with less mass near the end of its range."
+            problems.append(replace(problem, remedy=remedy, from_draws=False))
     return problems, notes
 
 

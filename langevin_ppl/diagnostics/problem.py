@@ -38,8 +38,6 @@ Code = Literal[
     "unknown",
 ]
 _NAMES_SHOWN = 3
-# The end of a remedy for draws whose model is not known.
-IF_HIERARCHICAL = " If the model has hierarchical terms, write them in non-centred form."
 
 
 @dataclass(frozen=True)

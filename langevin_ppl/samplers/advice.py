@@ -1,4 +1,7 @@
-"""Fit a problem's remedy to the model, to the sampler, and to the function that the user called."""
+"""Write a problem's remedy from its code, the model, the sampler and how that was called.
+
+A check gives the remedy that holds for any draws. It is kept whole or replaced, and never edited.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -6,16 +9,14 @@ from functools import cached_property
 
 from langevin_ppl.density import Density
 from langevin_ppl.density.structure import Structure, structure_of
-from langevin_ppl.diagnostics.problem import IF_HIERARCHICAL, Problem, listed
+from langevin_ppl.diagnostics.problem import Problem, listed
 from langevin_ppl.samplers.maps import IDENTITY, Reparameterization
 
 _SLOW = {"low_ess", "high_r_hat", "not_settled"}
 _BIASED = {"large_bias", "unclear_bias", "short_tail"}
-_TOO_SLOW = "The chains mix too slowly for the steps that they were given."
-_ADJUSTED = "Langevin with adjust=True"
-_JUMPS = "which jumps between modes"
 _APART = {"separate_modes", "missed_modes"}
 _NARROW = {"funnel", "divergence"}
+_TRAJECTORIES = ("nuts", "hmc", "exact")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +30,8 @@ class Advisor:
         ending: Why sampling ended short of its target, and what would let it go on.
         num_modes: How many modes that matter the search found.
         reparameterization: The coordinates that the sampler moved in.
-        may_jump: Whether the chains would jump between those if no sampler were named.
-        countless_modes: Whether the search was still finding more when it ended.
+        may_jump: Whether the chains would jump between the modes under the default sampler.
+        tried_nuts: Whether NUTS has had its turn, and done worse.
     """
 
     density: Density | None
@@ -40,40 +41,66 @@ class Advisor:
     num_modes: int = 1
     reparameterization: Reparameterization = IDENTITY
     may_jump: bool = False
-    countless_modes: bool = False
+    tried_nuts: bool = False
 
     def __call__(self, problem: Problem) -> Problem:
-        code, remedies = problem.code, [problem.remedy]
-        if code == "divergence" and self._structure.bounded:
+        if problem.code == "divergence" and self._structure.bounded:
             return self._moving_support(problem)
+        steps = self._first_step(problem), self._rewriting(problem), self._other_sampler(problem)
+        message = " ".join(filter(None, [self._cause(problem), problem.message]))
+        return replace(problem, message=message, remedy=" ".join(filter(None, steps)))
+
+    def _cause(self, problem: Problem) -> str:
+        if problem.code in _SLOW and self.num_modes > 1:
+            return (
+                f"The posterior has {self.num_modes} modes or more, and the chains seldom cross "
+                "between them."
+            )
+        if problem.code in ("burn_in", "high_r_hat", "not_settled") and self.ending:
+            return "The chains mix too slowly for the steps that they were given."
+        return ""
+
+    def _first_step(self, problem: Problem) -> str:
+        match problem.code:
+            case "low_ess" if self.ending:
+                return self.ending
+            case "high_r_hat" | "not_settled" if self.ending:
+                return "If the traces drift without end, a prior is not proper."
+            case "divergence" if self._centred_term(problem):
+                return ""
+            case "stuck":
+                return "Give another start with init_strategy, or call numpyro.enable_x64()."
+            case "separate_modes" | "missed_modes" if self.may_jump and not self.in_mcmc:
+                return "Leave sampler out for the default, which jumps between modes."
+        return problem.remedy
+
+    def _rewriting(self, problem: Problem) -> str:
+        """How to change the model, where its form is a likely cause."""
+        code = problem.code
+        if code not in _SLOW | _BIASED | _NARROW or (code in _SLOW and self.num_modes > 1):
+            return ""
+        if name := self._centred_term(problem):
+            return (
+                f"The scale of {name} is set by {listed(self._structure.centred[name])}: write "
+                f"{name} in non-centred form, as its mean plus that scale times a standard Normal "
+                "variable."
+            )
+        if code == "funnel":
+            return f"Give {problem.sites[0]} a prior that keeps it away from those values."
+        return ""
+
+    def _other_sampler(self, problem: Problem) -> str:
+        code, is_langevin = problem.code, self.sampler == "langevin"
         if code in _SLOW | _APART and self.num_modes > 1:
-            return self._between_modes(problem)
-        if code in ("burn_in", "high_r_hat", "not_settled") and self.ending:
-            problem = replace(problem, message=f"{_TOO_SLOW} {problem.message}")
-        if self.density is not None:
-            remedies = [problem.remedy.removesuffix(IF_HIERARCHICAL)]
-        if code == "low_ess" and self.ending:
-            remedies = [self.ending]
-        elif code in _SLOW and self.ending:
-            remedies = [problem.remedy.removeprefix("Take more draws.").strip()]
-        if code in _NARROW and (non_centred := self._non_centred(problem)):
-            remedies = [non_centred]
-        elif code in _SLOW | _BIASED:
-            remedies.append(self._non_centred(problem))
-        elif code == "funnel":
-            remedies = [
-                f"Rewrite the terms whose spread {problem.sites[0]} sets, so that the spread of "
-                "what is sampled does not depend on it."
-            ]
+            is_other = self.in_mcmc and self.may_jump
+            return "Or use Langevin with its defaults, which jumps between modes." * is_other
         if code == "inconsistent_gradient":
-            remedies.append(f"Or use {_ADJUSTED}, whose accept test allows for both.")
-        elif code in {"low_ess", "funnel", *_BIASED} and self.sampler not in (
-            "nuts",
-            "hmc",
-            "exact",
-        ):
-            remedies.append(f"Or use {self._kernel('nuts')}.")
-        return replace(problem, remedy=" ".join(filter(None, remedies)))
+            kernel = "adjust=True" if is_langevin else "Langevin"
+            return f"Or use {kernel}, whose accept test allows for both."
+        has_tried = self.tried_nuts or self.sampler in _TRAJECTORIES
+        if code in {"low_ess", "funnel", *_BIASED} and not has_tried:
+            return "Or use the kernel NUTS." if self.in_mcmc else 'Or use sampler="nuts".'
+        return ""
 
     @property
     def changed_sites(self) -> dict[str, list[str]]:
@@ -96,35 +123,12 @@ class Advisor:
                 return structure_of(self.density)
         return Structure()
 
-    def _between_modes(self, problem: Problem) -> Problem:
-        if self.countless_modes and problem.code == "missed_modes":
-            return problem
-        if problem.code in _SLOW:
-            cause = (
-                f"The posterior has {self.num_modes} modes or more, and the chains seldom cross "
-                "between them."
-            )
-            remedy = (self.ending if problem.code == "low_ess" else "") or "Take far more draws."
-            problem = replace(problem, message=f"{cause} {problem.message}", remedy=remedy)
-        if self.in_mcmc:
-            return replace(problem, remedy=f"{problem.remedy} Or use sample_posterior, {_JUMPS}.")
-        if self.may_jump and not self.countless_modes:
-            return replace(problem, remedy=f"Leave sampler out for the default, {_JUMPS}.")
-        return problem
-
-    def _kernel(self, name: str) -> str:
-        return f"the kernel {name.upper()}" if self.in_mcmc else f'sampler="{name}"'
-
-    def _non_centred(self, problem: Problem) -> str:
-        """For a centred term that the problem touches, if there is one."""
+    def _centred_term(self, problem: Problem) -> str:
+        """One that the problem touches, and that the sampler has not whitened."""
         for name, scales in self._structure.centred.items():
-            if name in self.changed_sites.get("whitened", ()):
-                continue
-            if not problem.sites or {name, *scales} & set(problem.sites):
-                return (
-                    f"The scale of {name} is set by {listed(scales)}: write {name} in non-centred "
-                    "form, as its mean plus that scale times a standard Normal variable."
-                )
+            is_touched = not problem.sites or {name, *scales} & set(problem.sites)
+            if is_touched and name not in self.changed_sites.get("whitened", ()):
+                return name
         return ""
 
     def _moving_support(self, problem: Problem) -> Problem:
@@ -135,5 +139,5 @@ class Advisor:
             message=f"{problem.message} The support of {name} depends on the parameter "
             f"{listed(parents)}, so the density drops to zero where an observation leaves it.",
             remedy=f"Give the prior of {listed(parents)} the bound that the data set, as its own "
-            f"support, or use {_ADJUSTED}.",
+            "support.",
         )

@@ -74,6 +74,5 @@ def tuning_problems(
             (),
             f"The posterior has at least {int(report.num_modes)} modes that matter, and the "
             f"chains started in {modes_started_in}.",
-            "Run 4 or more vectorised chains, which are spread over the modes, or constrain the "
-            "model to one mode.",
+            "Constrain the model to one mode.",
         )

@@ -237,6 +237,6 @@ class Driver:
             ending=ending,
             num_modes=count,
             reparameterization=self.run.tuning.reparameterization,
-            may_jump=not self.job.automatic and landscape is not None,
-            countless_modes=landscape is not None and landscape.kind == "many",
+            may_jump=not self.job.automatic and landscape is not None and landscape.kind != "many",
+            tried_nuts=any(remedy.action == "exact" for remedy in self.run.remedies),
         )
