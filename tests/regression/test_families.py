@@ -81,7 +81,7 @@ def test_predictive_intervals_are_the_quantiles_of_the_mixture(name):
     mixture = Mixture(family, {"coefficients": rng.normal(1, 0.1, (count, 1)), **sites})
     tails = tail_probabilities(0.9)
     X = np.array([[-4.0], [0.5], [4.0]])
-    rows = mixture.predict(Observations(X, np.full(3, np.nan)), tails)[:, :-1]
+    rows = mixture.predict(Observations(X, np.full(3, np.nan)), tails)[:, :5]
     for eta, row in zip(X @ mixture.sites["coefficients"].T, rows, strict=True):
         frozen = SCIPY[name](eta, *sites.values())
         assert row[0] == pytest.approx(frozen.mean().mean())
@@ -97,8 +97,8 @@ def test_counts_far_outside_the_data(name):
     rows = Observations(np.array([[-120.0], [800.0], [0.0]]), np.array([0.0, 3.0, np.nan]))
     tiny, huge, blank = one_draw(name).predict(rows, tail_probabilities(0.999))
     assert tiny[3:5].tolist() == [0, 0]
-    assert huge[[0, 3, 4]].tolist() == [np.inf] * 3 and huge[5] < -1000
-    assert np.isnan(blank).tolist() == [False] * 5 + [True]
+    assert huge[[0, 3, 4]].tolist() == [np.inf] * 3 and huge[-1] < -1000
+    assert np.isnan(blank).tolist() == [False] * 7 + [True]
     with np.errstate(all="ignore"):
         replicates = criticise(one_draw(name), rows, np.random.default_rng(0)).replicates
     assert replicates[1].min() > 1e12

@@ -119,6 +119,12 @@ def test_a_slip_is_refused_with_its_cause(formula, message):
         regress(formula, LINE.assign(days=np.linspace(30, 900, 11)), family="poisson")
 
 
+def test_a_survival_response_is_not_taken_for_code():
+    with pytest.raises(InputError, match="Surv") as caught:
+        regress("Surv(k, y) ~ x", LINE)
+    assert "run code" not in str(caught.value)
+
+
 def test_a_short_exposure_without_its_log_is_questioned():
     with pytest.warns(LangevinWarning, match=r"offset\(log\(k\)\)"):
         observed("y ~ offset(k)", LINE, "poisson")
