@@ -27,7 +27,6 @@ class Flow(NamedTuple):
         mixing: Whether elements of z stay apart, mix in blocks, add up along an axis, or are
             rearranged in any other way.
         extent: The width of a block, or the axis of a chain.
-        combined: Whether many elements were summed, as by a design matrix.
     """
 
     degree: float = 0
@@ -35,7 +34,6 @@ class Flow(NamedTuple):
     scalings: int = 0
     mixing: Mixing = "none"
     extent: int = 0
-    combined: bool = False
 
 
 class Part(NamedTuple):
@@ -72,17 +70,17 @@ class Program:
         (used,) = used_arguments(function, self._examples)
         return Part(function, frozenset(name for name in used if used[name]))
 
-    def affine_images(self, name: str, results: Any) -> dict[Any, Flow]:
-        """The variables on the way to `results` that are affine in one argument, in order."""
+    def affine_images(self, results: Any, *names: str) -> dict[Any, Flow]:
+        """The variables on the way to `results` that are affine in some arguments, in order."""
         equations = self._leading_to(jax.tree.leaves(results))[0]
         known = {var: Flow(other_degree=1) for var in self._inputs.values()}
-        known[self._inputs[name]] = Flow(degree=1)
+        known |= {self._inputs[name]: Flow(degree=1) for name in names}
         flows = _follow(equations, known)
         return {var: flow for var, flow in flows.items() if flow.degree == 1}
 
     def last_scalings(self, images: Mapping[Any, Flow]) -> list[Any]:
         """Those of the `images` at which the most scaled ones are scaled for the last time."""
-        most = max(flow.scalings for flow in images.values())
+        most = max((flow.scalings for flow in images.values()), default=0)
         scaled = {var for var, flow in images.items() if most and flow.scalings == most}
         return [
             var
@@ -173,9 +171,7 @@ def _through_primitive(equation: Any, given: list[Flow]) -> Flow:
         if name == "dot_general" and scaled and own.mixing in ("none", "block"):
             contracted = equation.params["dimension_numbers"][0][given.index(own)]
             return flow._replace(mixing="block", extent=math.prod(before[x] for x in contracted))
-    return flow._replace(
-        mixing="rows", combined=own.combined or name in ("dot_general", "reduce_sum")
-    )
+    return flow._replace(mixing="rows")
 
 
 def _degree(name: str, degrees: list[float]) -> float:

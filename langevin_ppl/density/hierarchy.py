@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +13,18 @@ from langevin_ppl.density.location_scale import Gaussian
 from langevin_ppl.density.staging import Array
 from langevin_ppl.density.tracing import TracedFunction
 
-MOST_REGRESSORS = 32
-# Up to this width, written-out arithmetic is far quicker than a call of LAPACK for each block.
-NARROW = 4
-
 
 class Reading(NamedTuple):
     """A level's prior given its parents, arranged in rows.
 
     `effects` is that of the group effects θ. In a centred model they are the site itself.
-    Otherwise the model computes them from the site, whose own prior is `site`.
+    Otherwise the model computes them from the site, whose own prior is `site`. It may also
+    multiply each by a `gain`.
     """
 
     effects: Gaussian
     site: Gaussian | None = None
+    gain: Array = 1.0
 
 
 @dataclass(frozen=True)
@@ -69,49 +68,69 @@ class Place:
         return jnp.concatenate([before, self.shaped(rows).ravel(), after])
 
 
+def _static(**default: Any) -> Any:
+    return field(metadata={"static": True}, **default)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Level:
-    """`read` and `log_prior` take a position. `read` ignores this level and all later ones.
+    """`read` takes a position in which this level and all later ones are zero.
 
-    The data are taken to bear on `coupled` elements of a row together, and on no others.
+    Attributes:
+        form: What each of the site's rows is.
+        is_normal: Whether its prior is exactly a Gaussian.
+        is_flat: Whether its prior is of no known family, and so is among the other terms.
+        is_nested: Whether its prior depends on another level.
+        is_fixed: Whether it is only a coefficient, which is whitened beside the groups.
     """
 
     read: TracedFunction
-    log_prior: TracedFunction
     place: Place = field(metadata={"static": True})
-    in_blocks: bool = field(metadata={"static": True})
-    coupled: int = field(metadata={"static": True})
-
-    @property
-    def is_wide(self) -> bool:
-        return self.in_blocks and self.place.width > NARROW
+    form: Literal["element", "block", "chain"] = _static()
+    is_normal: bool = _static()
+    is_flat: bool = _static()
+    is_nested: bool = _static()
+    is_fixed: bool = _static()
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
-    """A model's levels, with parents first, and three sets of coordinates.
+    """A model's levels, with parents first, and what else bears on them.
 
     Attributes:
-        top: The few of no level, on which the data's pull on the levels may depend.
-        scales: Those of `top` that may be the log of a scale.
+        terms: From a position and `num_terms` weights, a weighted sum of the terms of the log
+            density that read a level, but for the priors that the levels give.
+        top: The few coordinates of no level, on which those terms may depend.
+        scales: Those of `top` that may change their curvature.
         skewed: All whose posterior is likely to be far from a Gaussian, even once whitened.
     """
 
     levels: tuple[Level, ...] = ()
-    top: tuple[int, ...] = field(default=(), metadata={"static": True})
-    scales: tuple[int, ...] = field(default=(), metadata={"static": True})
-    skewed: tuple[int, ...] = field(default=(), metadata={"static": True})
+    terms: Any = None
+    num_terms: int = _static(default=0)
+    top: tuple[int, ...] = _static(default=())
+    scales: tuple[int, ...] = _static(default=())
+    skewed: tuple[int, ...] = _static(default=())
 
-    def above(self, index: int) -> list[Level]:
-        """The small levels before this one. Like `top`, they may bear on the data's pull on it."""
-        room, chosen = MOST_REGRESSORS - len(self.top), []
-        for level in self.levels[:index]:
-            if level.place.size <= room and 2 * level.place.size <= self.levels[index].place.size:
-                chosen.append(level)
-                room -= level.place.size
-        return chosen
+    @property
+    def size(self) -> int:
+        return sum(level.place.size for level in self.levels)
 
-    def num_regressors(self, index: int) -> int:
-        return len(self.top) + sum(level.place.size for level in self.above(index))
+    @property
+    def parts(self) -> list[slice]:
+        """Where each level lies among the effects, which are the levels' rows end to end."""
+        ends = np.cumsum([0, *(level.place.size for level in self.levels)]).tolist()
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        """Those of all the levels."""
+        places = (level.place for level in self.levels)
+        return np.concatenate([x.start + np.arange(x.size) for x in places])
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The number of each effect's level."""
+        return np.repeat(np.arange(len(self.levels)), [x.place.size for x in self.levels])

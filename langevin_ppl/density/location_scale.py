@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro.distributions import transforms
 
+from langevin_ppl._compat.numpyro_internals import mask_of
 from langevin_ppl.density.staging import Array
 
 
@@ -86,15 +87,20 @@ _NORMAL = (dist.Normal, dist.LogNormal, dist.ZeroSumNormal, dist.GaussianRandomW
 
 
 def _unwrapped(fn: Any) -> Any:
-    while isinstance(fn, dist.ExpandedDistribution | dist.Independent):
+    while isinstance(fn, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):
         fn = fn.base_dist
     return fn
 
 
 def gaussian_of(fn: Any) -> Gaussian | None:
     """A Gaussian like the distribution `fn`, if it is of a known family. Shapes may broadcast."""
-    fn = _unwrapped(fn)
-    return _FAMILIES[type(fn)](fn) if type(fn) in _FAMILIES else None
+    base, mask = _unwrapped(fn), mask_of(fn)
+    found = _FAMILIES[type(base)](base) if type(base) in _FAMILIES and mask is not False else None
+    if found is None or mask is True or base.event_dim:
+        return found
+    # Imputed sites have a standard Normal wherever there is an observation.
+    mask = jnp.reshape(mask, jnp.shape(mask) + (1,) * fn.event_dim)
+    return Gaussian(jnp.where(mask, found.loc, 0.0), jnp.where(mask, found.scale, 1.0))
 
 
 def is_multivariate(fn: Any) -> bool:

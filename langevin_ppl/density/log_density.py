@@ -215,19 +215,16 @@ class LogDensity:
 
     @cached_property
     def _hierarchy(self) -> Hierarchy:
-        # A prior that is set by a discrete site has no one location or scale.
-        if not self.sites.summed_out:
-            try:
-                with self.precision(), tracing_explained():
-                    return find_hierarchy(
-                        self._bound_model, self.layout, self.dtype, self.function.data
-                    )
-            # A user's own distribution may fail in any way when asked for its parts.
-            except Exception as error:
-                logging.getLogger(__name__).warning(
-                    f"The model's hierarchy could not be read ({error!r}), so it is not "
-                    "reparameterised. If it mixes slowly, write it in non-centred form."
-                )
+        model, summed = self._bound_model, bool(self.sites.summed_out)
+        try:
+            with self.precision(), tracing_explained():
+                return find_hierarchy(model, self.layout, self.function, self.dtype, summed)
+        # A user's own distribution may fail in any way when asked for its parts.
+        except Exception as error:
+            logging.getLogger(__name__).warning(
+                f"The model's hierarchy could not be read ({error!r}), so it is not "
+                "reparameterised. If it mixes slowly, write it in non-centred form."
+            )
         return Hierarchy()
 
     def _bound_model(self) -> Any:

@@ -71,6 +71,8 @@ def _climb(job: Job, run: Run | None, checkpoint: Checkpoint | None, bar: tqdm) 
     if checkpoint is not None:
         run = checkpoint.load(automatic=job.automatic)
     require_agreement(job.plan, job.density, job.mesh, run.steps if run else -1, job.method)
+    if run is not None and run.lost_map:
+        run = remedies.with_new_map(job, run)
     driver = Driver(job, run or first_run(job), checkpoint, bar)
     earlier: Posterior | None = None
     try:

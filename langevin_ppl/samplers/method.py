@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import jax
+from numpy.linalg import LinAlgError
 from numpyro.infer import init_to_uniform
 
 from langevin_ppl.density import Array, BatchedPotential, Density, Randomness, hierarchy_of
@@ -36,7 +38,7 @@ from langevin_ppl.samplers.adaptation.tuner import (
     tuned_by,
 )
 from langevin_ppl.samplers.adaptation.warmup import Goal, warm_up
-from langevin_ppl.samplers.maps import IDENTITY, Reparameterization, Warp
+from langevin_ppl.samplers.maps import IDENTITY, Reparameterization, Warp, Whitening
 from langevin_ppl.samplers.steps import Chain, Dense, Dynamics, Point, Tuning, transitions
 from langevin_ppl.samplers.steps.integrators import unevaluated
 
@@ -169,14 +171,20 @@ class Method(ABC):
         limit, friction = error_limit(goal.tolerance, 0.0), goal.friction or LEAST_FRICTION
         tuning = Tuning(self.step_size or 0.5, friction, metric, limit)
         tuning = tuning._replace(adjusted=self.step_size is not None and self.aim is not None)
-        adapts = self.step_size is None and self.adapt_mass_matrix
-        if not (self.takes_map and self.reparameterize and adapts):
-            return tuning
-        hierarchy = hierarchy_of(density)
         # A regression's posterior can move by many SDs with new data, away from a warp's centre.
-        may_warp = isinstance(metric, Dense) and (self.has_fixed_data or hierarchy.levels)
-        warp = Warp.identity(density.dimension) if may_warp else None
-        return tuning._replace(reparameterization=Reparameterization.blank(hierarchy, warp))
+        may_warp = self._may_map and isinstance(metric, Dense)
+        if may_warp and (self.has_fixed_data or self._may_whiten(density)):
+            warp = Warp.identity(density.dimension)
+            return tuning._replace(reparameterization=Reparameterization(warp=warp))
+        return tuning
+
+    @property
+    def _may_map(self) -> bool:
+        adapts = self.step_size is None and self.adapt_mass_matrix
+        return self.takes_map and self.reparameterize and adapts
+
+    def _may_whiten(self, density: Density) -> bool:
+        return self._may_map and bool(hierarchy_of(density).levels)
 
     def find_start(
         self,
@@ -188,14 +196,13 @@ class Method(ABC):
         """Where the chains begin, after a `search` if the model suits one."""
         searched, positions = finite_positions(potential, initial, randomness.stream(0))
         tuning, whitened = self.first_tuning(potential.density), None
-        if tuning.reparameterization.observations:
-            arguments = (
-                None if initial.pinned else searched,
-                tuning,
-                self._goal_for(potential.density, tuning),
-            )
-            whitened = start_in_hierarchy(potential, positions, *arguments, randomness.stream(4))
-            if whitened.num_modes == 1:
+        if self._may_whiten(potential.density):
+            arguments = None if initial.pinned else searched, tuning.preconditioner
+            with suppress(LinAlgError):
+                whitened = start_in_hierarchy(
+                    potential, positions, *arguments, randomness.stream(4)
+                )
+            if whitened and whitened.num_modes == 1:
                 return whitened
         start = ModeStart.at(positions, tuning.preconditioner)
         if self.step_size is not None or potential.density.dimension > DENSE_LIMIT:
@@ -212,7 +219,7 @@ class Method(ABC):
         if self.step_size is not None:
             points = points_at(potential, start.position, randomness.stream(1))
             return TunedChains(Chain.at(points), tuning, start)
-        goal, randomness = self._goal_for(potential.density, tuning), randomness.stream(3)
+        goal, randomness = self._goal_for(potential.density, start.whitening), randomness.stream(3)
         tuned = tune_langevin(potential, start, tuning, goal, randomness)
         return self._finish(potential, tuned, randomness.stream(3))
 
@@ -223,7 +230,7 @@ class Method(ABC):
         density, start = potential.density, ModeStart.at(positions, tuning.preconditioner)
         dynamics = Dynamics.on(density, tuning, transitions.langevin_step)
         chains = Chain.at(points_at(potential, positions, randomness.stream(0)))
-        goal = self._goal_for(density, tuning)
+        goal = self._goal_for(density, tuning.reparameterization.whitening)
         warmup = warm_up(dynamics, potential, chains, tuning, goal, randomness.stream(1))
         return self._finish(potential, tuned_by(warmup, potential, start), randomness.stream(2))
 
@@ -247,6 +254,6 @@ class Method(ABC):
         tuned = TunedChains(chains, tuning, start, report, window, frequency)
         return self._finish_in_trace(BatchedPotential(density), tuned, randomness.stream(2))
 
-    def _goal_for(self, density: Density, tuning: Tuning) -> Goal:
+    def _goal_for(self, density: Density, whitening: Whitening | None) -> Goal:
         """Whitened levels leave their errors to a few scales, so their size earns little leeway."""
-        return self.goal(density.dimension // (32 if tuning.reparameterization.observations else 1))
+        return self.goal(density.dimension // (32 if whitening else 1))

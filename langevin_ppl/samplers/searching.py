@@ -64,10 +64,10 @@ def search_and_tune(
 
 def _elsewhere(potential: BatchedPotential, tuned: TunedChains, randomness: Randomness) -> Places:
     density, points = potential.density, tuned.chains.point
-    chosen = Reparameterization(tuned.tuning.reparameterization.observations)
+    chosen = Reparameterization(tuned.tuning.reparameterization.whitening)
     hierarchy = chosen.hierarchy_for(density)
     draw = to_sampler(hierarchy, chosen, points).position[np.argmin(points.energy)].astype(float)
-    evaluate, whitened = mapped_potential(potential, chosen), bool(chosen.observations)
+    evaluate, whitened = mapped_potential(potential, chosen), bool(chosen.whitening)
     places = search_top_level(density, evaluate, draw, randomness, whitened=whitened)
     if len(places.positions):
         return places._replace(positions=model_positions(hierarchy, chosen, places.positions))

@@ -7,10 +7,10 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro.contrib.control_flow import scan
-from scipy import stats
 
 from langevin_ppl import LogDensity
-from langevin_ppl.density import hierarchy_of
+from langevin_ppl.density import BatchedPotential, hierarchy_of
+from langevin_ppl.optimize.effects.whitener import Whitener
 from langevin_ppl.samplers.maps import Reparameterization
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -42,9 +42,9 @@ def test_a_level_in_a_scope_keeps_its_jacobian():
         S("x", dist.LogNormal(0, S("scale", dist.HalfNormal())).expand([3]))
 
     density = LogDensity(numpyro.handlers.scope(model, "inner"), jacobian=True)
-    (level,), position = hierarchy_of(density).levels, np.array([0.5, 1.0, 2.0, 3.0])
-    expected = stats.norm(0, np.exp(0.5)).logpdf(position[1:]).sum()
-    assert level.log_prior(position) == pytest.approx(expected)
+    hierarchy, position = hierarchy_of(density), np.array([0.5, 1.0, 2.0, 3.0])
+    assert [level.place.name for level in hierarchy.levels] == ["inner/x"]
+    assert hierarchy.terms(position, np.ones(hierarchy.num_terms)) == 0
 
 
 def test_the_jacobian_is_right_for_a_factor_that_is_not_triangular():
@@ -52,10 +52,10 @@ def test_the_jacobian_is_right_for_a_factor_that_is_not_triangular():
         factor = np.eye(2) + S("scale", dist.HalfNormal())
         S("x", dist.MultivariateNormal(np.zeros(2), scale_tril=factor))
 
-    hierarchy = hierarchy_of(LogDensity(model, jacobian=True))
-    (blank,) = Reparameterization.blank(hierarchy, None).observations
-    chosen = Reparameterization((blank._replace(active=np.True_),))
-    both = jax.jit(jax.jacfwd(lambda y: chosen.position(hierarchy, y), has_aux=True))
+    density = LogDensity(model, jacobian=True)
+    hierarchy = hierarchy_of(density)
+    chosen = Reparameterization(Whitener(BatchedPotential(density), np.ones(3)).non_centred())
+    both = jax.jit(jax.jacrev(lambda y: chosen.position(hierarchy, y), has_aux=True))
     jacobian, log_jacobian = both(np.ones(3))
     assert log_jacobian == pytest.approx(np.linalg.slogdet(jacobian)[1])
 

@@ -9,11 +9,12 @@ import pytest
 from numpyro.contrib.control_flow import scan
 from numpyro.distributions.transforms import AffineTransform, ExpTransform
 from numpyro.infer.reparam import LocScaleReparam
-from scipy import stats
+from scipy import optimize, stats
 
 from langevin_ppl import LogDensity
 from langevin_ppl.density import BatchedPotential, hierarchy_of
-from langevin_ppl.samplers.adaptation.map_fit import fit_map
+from langevin_ppl.optimize.effects.laplace import laplace_estimate
+from langevin_ppl.optimize.effects.whitener import Whitener
 from langevin_ppl.samplers.adaptation.straightening_fit import fit_curves
 from langevin_ppl.samplers.maps import Curves, Reparameterization, Warp, model_positions, to_sampler
 from langevin_ppl.samplers.steps import Point
@@ -77,6 +78,24 @@ def by_index(mu, tau):
     return mu + tau * standard(6)[GROUP]
 
 
+def crossed(mu, tau):
+    other = S("other", dist.HalfNormal()) * S("z", N().expand([3]))
+    return S("x", N(mu, tau).expand([6]))[GROUP] + other[np.arange(10) % 3]
+
+
+def neighbours(mu, tau):
+    x = S("x", dist.ImproperUniform(dist.constraints.real, (), (10,)))
+    numpyro.factor("smooth", N(0, tau).log_prob(x[2:] - 2 * x[1:-1] + x[:-2]))
+    return mu + x
+
+
+def masked():
+    x = S("x", N(0, S("tau", dist.HalfNormal())).expand([6]))
+    noise = N(x, S("sigma", dist.HalfNormal()))
+    with numpyro.handlers.mask(mask=Y > 0):
+        S("y", noise, obs=Y)
+
+
 GAUSSIAN = {
     "centred": observed_with(lambda mu, tau: S("x", N(mu, tau).expand([6]))[GROUP], ROWS),
     "non_centred": observed_with(lambda mu, tau: (mu + tau * standard(6))[GROUP], ROWS),
@@ -102,8 +121,15 @@ GAUSSIAN = {
     "scan": observed_with(autoregression),
     "non_centred_scan": observed_with(lambda mu, tau: autoregression(mu, tau, centred=False)),
     "scanned_innovations": observed_with(lambda mu, tau: autoregression(mu, tau, standard(6))),
+    "crossed": observed_with(crossed, ROWS),
+    "scaled_walk": observed_with(lambda mu, tau: tau * S("x", dist.GaussianRandomWalk(1.0, 6))),
+    "scaled_zero_sum": observed_with(
+        lambda mu, tau: mu + tau * S("x", dist.ZeroSumNormal(1.0, (6,)))
+    ),
+    "masked": masked,
+    "neighbours": observed_with(neighbours, ROWS),
 }
-QUICK = ("centred", "indexed_first")
+QUICK = ("crossed", "indexed_first")
 
 
 def family(make):
@@ -120,13 +146,13 @@ def nested(mu, tau):
 
 
 OTHERS = {
-    "cauchy": (family(dist.Cauchy), ["x"]),
+    "cauchy": (family(dist.Cauchy), ["mu", "x"]),
     "truncated": (family(lambda mu, tau: dist.TruncatedNormal(mu, tau, low=0.0)), ["x"]),
     "gamma": (family(lambda mu, tau: dist.Gamma(tau, jnp.exp(mu))), ["x"]),
     "beta": (family(lambda mu, tau: dist.Beta(tau, jnp.exp(mu))), ["x"]),
     "zero_sum": (observed_with(lambda mu, tau: S("x", dist.ZeroSumNormal(tau, (6,)))), ["x"]),
-    "horseshoe": (observed_with(horseshoe), ["local", "x"]),
-    "nested": (observed_with(nested), ["within", "upper", "x"]),
+    "horseshoe": (observed_with(horseshoe), ["x"]),
+    "nested": (observed_with(nested), ["mu", "upper", "x"]),
     "unknown_family": (family(lambda mu, tau: dist.Uniform(mu, mu + tau)), []),
     "fixed_prior": (observed_with(lambda mu, tau: mu + standard(6)), []),
 }
@@ -138,6 +164,15 @@ def scattered(density):
     return Point(*(field.reshape(64, 4, *field.shape[1:]) for field in point))
 
 
+def fitted(density, draws):
+    rows = np.concatenate(draws.position)
+    whitener = Whitener(BatchedPotential(density), rows[0])
+    whitening = whitener.non_centred()
+    for _ in range(2):
+        whitening = whitener.fit(whitening, rows, np.full(len(whitener.top), 0.5))
+    return whitening
+
+
 def assert_is_a_change_of_variables(density, chosen, draws):
     hierarchy, few = hierarchy_of(density), Point(*(field[0] for field in draws))
     mapped = to_sampler(hierarchy, chosen, few)
@@ -146,7 +181,7 @@ def assert_is_a_change_of_variables(density, chosen, draws):
 
     @jax.jit
     def by_autodiff(y):
-        jacobian = jax.jacfwd(lambda y: chosen.position(hierarchy, y)[0])(y)
+        jacobian = jax.jacrev(lambda y: chosen.position(hierarchy, y)[0])(y)
         return jnp.linalg.slogdet(jacobian)[1], *chosen.mapped(
             hierarchy, density.function
         ).potential(y)
@@ -162,15 +197,13 @@ def assert_is_a_change_of_variables(density, chosen, draws):
 @pytest.mark.parametrize(
     "name", [x if x in QUICK else pytest.param(x, marks=slow) for x in GAUSSIAN]
 )
-def test_under_normal_noise_a_level_becomes_exactly_a_standard_normal(name):
+def test_under_normal_noise_the_effects_become_exactly_a_standard_normal(name):
     density = LogDensity(GAUSSIAN[name], jacobian=True)
     hierarchy, draws = hierarchy_of(density), scattered(density)
-    (level,), chosen = hierarchy.levels, Reparameterization.blank(hierarchy, None)
-    for _ in range(2):
-        chosen = fit_map(hierarchy, chosen, draws, whitening_only=True)
-    white, own = to_sampler(hierarchy, chosen, draws), density.layout.slices[level.place.name]
+    chosen, own = Reparameterization(fitted(density, draws)), hierarchy.coordinates
+    white = to_sampler(hierarchy, chosen, draws)
     np.testing.assert_allclose(white.gradient[..., own], white.position[..., own], atol=0.01)
-    if name in ("centred", "correlated", "correlated_columns", "process", "scan", "summed_steps"):
+    if name in ("crossed", "correlated", "correlated_columns", "process", "scan", "summed_steps"):
         assert_is_a_change_of_variables(density, chosen, draws)
 
 
@@ -186,20 +219,34 @@ def test_levels_are_found_with_their_parents_first(name):
 def test_any_map_of_all_three_stages_is_a_change_of_variables(name):
     density, random = LogDensity(OTHERS[name][0], jacobian=True), np.random.default_rng(2)
     hierarchy, driver = hierarchy_of(density), np.eye(density.dimension)[0]
-    blank = Reparameterization.blank(hierarchy, None)
-    observations, slopes = jax.tree.map(
-        lambda leaf: random.uniform(0.2, 1.0, leaf.shape), (blank.observations, blank.curves.slopes)
-    )
+    draws, curves = scattered(density), Curves.identity(hierarchy.skewed)
+    whitening = fitted(density, draws)
+    changed = {
+        name: random.uniform(0.2, 1.0, getattr(whitening, name).shape)
+        for name in ("anchor", "pull", "exponents", "weight")
+    }
     chosen = Reparameterization(
-        tuple(x._replace(active=np.True_) for x in observations),
-        blank.curves._replace(slopes=slopes),
+        whitening._replace(**changed),
+        curves._replace(slopes=random.uniform(0.2, 1.0, curves.slopes.shape)),
         Warp(0 * driver, driver, 0.2 * (1 - driver), 2.0),
     )
-    draws = scattered(density)
     assert_is_a_change_of_variables(density, chosen, draws)
-    np.testing.assert_allclose(
-        to_sampler(hierarchy, blank, draws).position, draws.position, atol=1e-12
-    )
+
+
+def test_laplaces_estimate_of_crossed_scales_maximises_their_exact_marginal_density():
+    density = LogDensity(GAUSSIAN["crossed"], jacobian=True)
+    starts, at = scattered(density).position[0], density.layout.slices
+    whitener = Whitener(BatchedPotential(density), starts[0])
+    found = laplace_estimate(whitener, whitener.non_centred(), starts)
+    kernels = [np.equal.outer(x, x) for x in (GROUP, np.arange(10) % 3, np.arange(10))]
+
+    def energy(logs):
+        covariance = 1 + np.tensordot(np.exp(2 * logs), kernels, 1)
+        prior = stats.halfnorm.logpdf(np.exp(logs)) + logs
+        return -stats.multivariate_normal(cov=covariance).logpdf(ROWS) - prior.sum()
+
+    logs = np.concatenate([found.mode[at[name]] for name in ("tau", "other", "sigma")])
+    assert energy(logs) - optimize.minimize(energy, np.zeros(3)).fun < 0.05
 
 
 def test_a_curve_matches_the_quantiles_of_a_log_gamma_and_leaves_a_normal_alone():

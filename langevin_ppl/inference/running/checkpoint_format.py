@@ -7,12 +7,14 @@ other change needs a new version, with a step in `upgraded`.
 from typing import Any
 
 from langevin_ppl.inference.running.run import Draws, Remedy, Run
+from langevin_ppl.optimize.effects.cholesky import Schedule
+from langevin_ppl.optimize.effects.whitening import BlockEntries, Sparsity
 from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.survey import Landscape
 from langevin_ppl.optimize.modes.symmetry import Labelling
 from langevin_ppl.records import TYPE, Tags
 from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
-from langevin_ppl.samplers.maps import Curves, PseudoObservation, Reparameterization, Warp
+from langevin_ppl.samplers.maps import Curves, Reparameterization, Warp, Whitening
 from langevin_ppl.samplers.steps import Dense, LowRank, Point, Tuning
 from langevin_ppl.samplers.steps.control_variate import ControlVariate
 
@@ -25,7 +27,10 @@ TAGS: Tags = {
     "dense": Dense,
     "low_rank": LowRank,
     "reparameterization": Reparameterization,
-    "pseudo_observation": PseudoObservation,
+    "whitening": Whitening,
+    "sparsity": Sparsity,
+    "block_entries": BlockEntries,
+    "schedule": Schedule,
     "curves": Curves,
     "warp": Warp,
     "control_variate": ControlVariate,
@@ -77,6 +82,10 @@ def _from_format_3(run: dict[str, Any], sampler: str) -> dict[str, Any]:
     run = {name: value for name, value in run.items() if name != "adjustments"}
     rung, tuning = run.get("rung", ""), run["tuning"]
     del tuning["most_substeps"]
+    # Each level was whitened alone, which no map of today's repeats.
+    run["lost_map"] = bool(
+        tuning.get("reparameterization", {}).pop("observations", {}).get("items")
+    )
     tuning["adjusted"] = (rung or sampler) in ("mala", "exact")
     if rung == "mala":
         run["rung"], tuning["walled"], tuning["step_size"] = "", True, _STEP_AFTER_MALA

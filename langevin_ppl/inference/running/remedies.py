@@ -11,8 +11,10 @@ from langevin_ppl.inference.running.job import Job
 from langevin_ppl.inference.running.run import Remedy, Run
 from langevin_ppl.optimize.modes.survey import Survey
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart
+from langevin_ppl.samplers.adaptation.initial import InitialPositions
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
 from langevin_ppl.samplers.adaptation.warmup import without_stragglers
+from langevin_ppl.samplers.langevin import LangevinMethod
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.searching import tune_jumps
 from langevin_ppl.samplers.steps import Chain, Dense, Tuning
@@ -84,6 +86,23 @@ def in_one_labelling(job: Job, run: Run) -> Run:
     chains = jax.tree.map(lambda leaf: leaf[: plan.num_chains], tuned.chains)
     run = _restarted(job, run.paid(potential.evaluations), job.method, chains, tuned.tuning)
     return replace(run, report=tuned.report, modes_started_in=1).after(ONE_LABELLING)
+
+
+def with_new_map(job: Job, run: Run) -> Run:
+    """Tune afresh from where the chains are, and keep the draws."""
+    potential, method = _tuning_potential(job, run), job.method_of(run)
+    if isinstance(method, LangevinMethod):
+        # The verdict takes all the draws to be tested, or none.
+        method = replace(method, adjust=bool(run.tuning.adjusted))
+    rows = np.arange(max(count := job.plan.num_chains, FEWEST_CHAINS)) % count
+    initial, stream = InitialPositions.given(run.points.position[rows]), _stream(job, run)
+    with np.errstate(all="ignore"):
+        tuned = method.prepare_from(
+            potential, method.find_start(potential, initial, stream), stream
+        )
+    points = jax.tree.map(lambda leaf: leaf[:count], tuned.chains.point)
+    run = replace(run, points=points, tuning=tuned.tuning, lost_map=False, lower=None)
+    return run.paid(potential.evaluations)
 
 
 def resurveyed(job: Job, run: Run) -> Run:

@@ -58,6 +58,7 @@ class Run(RunSummary):
         examined: The last attempt in which the ladder has looked into divergences.
         resurveyed: Whether modes were sought again, from the draws.
         began_warm: Whether tuning went on from the job's start.
+        lost_map: Whether its checkpoint held a map that must be learned again.
         lower: The run that NUTS took over from, with its ESS, in case NUTS does worse.
     """
 
@@ -80,6 +81,7 @@ class Run(RunSummary):
     examined: int = -1
     resurveyed: bool = False
     began_warm: bool = False
+    lost_map: bool = False
     lower: "tuple[Run, float] | None" = None
 
     @property

@@ -1,52 +1,100 @@
-"""Where a hierarchy's chains begin. Its centred form has no mode, but its whitened form does."""
+"""Where a hierarchy's chains begin: around Laplace's estimate, under its whitening."""
 
 import numpy as np
 
 from langevin_ppl.density import Array, BatchedPotential, Randomness
-from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
-from langevin_ppl.samplers.adaptation.map_warmup import MapLearner
-from langevin_ppl.samplers.adaptation.mode_start import (
-    BATCH,
-    ModeStart,
-    points_at,
-    start_from_modes,
+from langevin_ppl.optimize.effects.host import carried, whitened_potential
+from langevin_ppl.optimize.effects.laplace import (
+    STARTS,
+    Laplace,
+    finite_energies,
+    fitting_the_data,
+    laplace_estimate,
 )
-from langevin_ppl.samplers.adaptation.warmup import Goal, descend
-from langevin_ppl.samplers.maps import mapped_potential, model_positions, to_sampler
-from langevin_ppl.samplers.steps import Chain, Dynamics, Tuning, transitions
+from langevin_ppl.optimize.effects.whitener import Whitener
+from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT, Evaluate
+from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, start_from_modes
+from langevin_ppl.samplers.steps import Tuning
+from langevin_ppl.samplers.steps.preconditioner import Dense, LowRank, Preconditioner
+
+# A start that ends this far above the best, and a tenth of the dimension more, is given up.
+_HOPELESS = 40.0
 
 
 def start_in_hierarchy(
     potential: BatchedPotential,
     positions: Array,
     searched: Array | None,
-    tuning: Tuning,
-    goal: Goal,
+    metric: Preconditioner,
     randomness: Randomness,
-) -> ModeStart:
-    """Descend in the non-centred form, learn to whiten the levels, and then search for modes.
+) -> ModeStart | None:
+    """None if no whitening with a finite density was found.
 
     `searched` are taken as whitened positions. Without them, the search starts from the chains.
     """
-    dynamics = Dynamics.on(potential.density, tuning, transitions.langevin_step, brief=goal.brief)
-    hierarchy, own = dynamics.hierarchy, tuning.reparameterization
-    chains = Chain.at(points_at(potential, positions, randomness.stream(0)))
-    non_centred = own._replace(
-        observations=tuple(x._replace(active=np.True_) for x in own.observations)
+    whitener, starts = (
+        Whitener(potential, positions[0]),
+        positions[np.arange(STARTS) % len(positions)],
     )
-    usable = np.isfinite(to_sampler(hierarchy, non_centred, chains.point).gradient).all()
-    tuning = tuning._replace(step_size=0.005, reparameterization=non_centred if usable else own)
-    chains, tuning = descend(dynamics, potential, chains, tuning, goal, randomness.stream(1))
-    learner = MapLearner(dynamics, potential, goal, chains, tuning)
-    learner.arrive(randomness.stream(2))
+    if searched is not None:
+        starts = fitting_the_data(whitener, np.vstack([starts, searched[:STARTS]]))
+    if (found := laplace_estimate(whitener, whitener.non_centred(), starts)) is None:
+        return None
+    start = _whitened_start(whitener, found, len(positions), metric, randomness.stream(0))
+    if positions.shape[1] <= DENSE_LIMIT and not potential.is_spent:
+        own = start.position[np.arange(BATCH) % len(positions)]
+        searched = own if searched is None else np.vstack([found.mode, searched[1:]])
+        whitened = whitened_potential(potential, found.whitening)
+        start = start_from_modes(whitened, searched, start, True, randomness.stream(1))
+    return _in_model(whitener, found, start)
 
-    tuning, chosen = learner.tuning, learner.tuning.reparameterization
-    arrived = to_sampler(hierarchy, chosen, learner.chains.point).position
-    start = ModeStart.at(arrived, tuning.preconditioner)
-    if potential.density.dimension <= DENSE_LIMIT:
-        whitened = mapped_potential(potential, chosen)
-        own_starts = arrived[np.arange(BATCH) % len(arrived)]
-        searched = own_starts if searched is None else np.vstack([arrived[:1], searched[1:]])
-        start = start_from_modes(whitened, searched, start, True, randomness.stream(3))
-    position = model_positions(hierarchy, chosen, start.position)
-    return start._replace(position=position, reparameterization=chosen)
+
+def restarted_in_hierarchy(
+    whitener: Whitener, tuning: Tuning, positions: np.ndarray, randomness: Randomness
+) -> ModeStart | None:
+    """A start under the `whitener`'s present structure, from chains tuned under an earlier one."""
+    previous = tuning.reparameterization.whitening or whitener.non_centred()
+    if (found := laplace_estimate(whitener, previous, positions[:STARTS])) is None:
+        return None
+    start = _whitened_start(whitener, found, len(positions), tuning.preconditioner, randomness)
+    return _in_model(whitener, found, start)
+
+
+def _whitened_start(
+    whitener: Whitener, found: Laplace, count: int, metric: Preconditioner, randomness: Randomness
+) -> ModeStart:
+    hopeful = found.energy < found.energy.min() + _HOPELESS + len(found.mode) / 10
+    centres = np.where(hopeful[:, None], found.white, found.mode)[np.arange(count) % len(hopeful)]
+    whitened = whitened_potential(whitener.potential, found.whitening)
+    metric = _seeded(metric, whitener.top, found.factor)
+    return ModeStart.at(_scattered(whitened, centres, metric, randomness), metric)
+
+
+def _in_model(whitener: Whitener, found: Laplace, start: ModeStart) -> ModeStart:
+    position = carried(whitener.hierarchy, found.whitening, start.position, in_model=False).position
+    return start._replace(position=position, whitening=found.whitening, whitener=whitener)
+
+
+def _seeded(metric: Preconditioner, top: np.ndarray, factor: np.ndarray) -> Preconditioner:
+    """The preconditioner with the top's covariance, as far as its kind can hold that."""
+    if isinstance(metric, Dense):
+        whole = np.eye(len(metric.factor))
+        whole[np.ix_(top, top)] = factor
+        return Dense(whole)
+    scale, basis, stretch = (x.copy() for x in metric.with_scale(np.ones(len(metric.scale))))
+    scale[top] = 1 / np.linalg.norm(np.linalg.pinv(factor), axis=0)
+    axes, sizes, _ = np.linalg.svd(factor / scale[top, None])
+    kept = np.argsort(-abs(np.log(sizes)))[: len(stretch)]
+    basis[top, : len(kept)], stretch[: len(kept)] = axes[:, kept], sizes[kept]
+    return LowRank(scale, basis, stretch)
+
+
+def _scattered(
+    evaluate: Evaluate, centres: np.ndarray, metric: Preconditioner, randomness: Randomness
+) -> np.ndarray:
+    """Draws around the centres, brought as near them as it takes for a usual energy."""
+    shares = np.array([1, 0.3, 0.03, 0])[:, None, None]
+    trials = centres + shares * metric.colour(randomness.normal(centres.shape))
+    energies = finite_energies(evaluate, trials)
+    usual = energies <= energies[-1] + 10 + centres.shape[1]
+    return trials[usual.argmax(0), np.arange(len(centres))]

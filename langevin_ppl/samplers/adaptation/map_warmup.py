@@ -1,12 +1,18 @@
 """Learn the reparameterisation in warm-up, each time from draws in the coordinates so far."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential, Randomness
-from langevin_ppl.samplers.adaptation.map_fit import fit_map
-from langevin_ppl.samplers.adaptation.mode_start import BATCH
+from langevin_ppl.optimize.effects.host import carried
+from langevin_ppl.optimize.effects.laplace import slowness
+from langevin_ppl.optimize.effects.whitener import Whitener
+from langevin_ppl.samplers.adaptation.hierarchy_start import restarted_in_hierarchy
+from langevin_ppl.samplers.adaptation.map_fit import fit_bends
+from langevin_ppl.samplers.adaptation.mode_start import BATCH, points_at
 from langevin_ppl.samplers.adaptation.precision import least_rounding
 from langevin_ppl.samplers.adaptation.step_size import (
     LEAST_FRICTION,
@@ -23,13 +29,17 @@ from langevin_ppl.samplers.adaptation.warmup import (
     without_stragglers,
 )
 from langevin_ppl.samplers.adaptation.warp_fit import typical_error
-from langevin_ppl.samplers.adaptation.windows import Window, highest_frequency, run_window
-from langevin_ppl.samplers.maps import Reparameterization, to_sampler
+from langevin_ppl.samplers.adaptation.windows import (
+    Window,
+    highest_frequency,
+    refined_or_kept,
+    run_window,
+)
+from langevin_ppl.samplers.maps import Curves, Reparameterization, to_sampler
 from langevin_ppl.samplers.steps import Chain, Dynamics, Point, Tuning
 from langevin_ppl.samplers.steps.preconditioner import diagonal_scale
 
-_ARRIVAL_TIME, _FIRST_TIME = 16.0, 64.0
-_MOST_ARRIVAL_WINDOWS, _MOST_WINDOWS = 24, 7
+FIRST_LENGTH, _FIRST_TIME, _MOST_WINDOWS = 0.7, 64.0, 7
 _MOST_ROWS, _MOST_NUMBERS = 2048, 2**21
 # A new map must cut the errors, or lengthen the step, by this factor to be worth another window.
 _LEAST_GAIN = 1.15
@@ -37,6 +47,15 @@ _LEAST_GAIN = 1.15
 _WORST_GAIN = 0.55
 # Errors below this limit no step, so they all count the same.
 _NEGLIGIBLE_ERROR = 0.01
+# With steps of this length, a better map would not repay another window.
+_LONG_ENOUGH = 1.25
+
+
+class _Pool(NamedTuple):
+    """The latest draws, in the model's coordinates and under the whitening alone."""
+
+    model: Point
+    white: Point
 
 
 @dataclass
@@ -44,40 +63,34 @@ class MapLearner:
     """Chains and their tuning, while a hierarchy's map is refitted window by window."""
 
     dynamics: Dynamics
-    potential: BatchedPotential
+    whitener: Whitener
     goal: Goal
     chains: Chain
     tuning: Tuning
+    is_whitened: bool = False
 
-    def arrive(self, randomness: Randomness) -> None:
-        """Refit the whitening after short windows, until two in a row are steady."""
-        calm = 0
-        for index in range(_MOST_ARRIVAL_WINDOWS):
-            window, mapped = self._run(_ARRIVAL_TIME, randomness.stream(index))
-            self._refit(
-                window, mapped, _points(window), randomness.stream(index), whitening_only=True
-            )
-            calm = calm + 1 if is_steady(mapped) else 0
-            if calm == 2 or self.potential.is_spent:
-                return
+    @property
+    def potential(self) -> BatchedPotential:
+        return self.whitener.potential
 
     def refine(self, randomness: Randomness, *, whitening_only: bool) -> WarmupResult:
         """Refit all stages to the draws of ever longer windows, then tune under the best map."""
-        time, draws = _FIRST_TIME, None
+        time, pool = _FIRST_TIME, None
         for index in range(_MOST_WINDOWS):
-            window, mapped = self._run(time, randomness.stream(index))
+            stream = randomness.stream(index)
+            window = self._run(time, stream)
+            if self._widened(stream.stream(_MOST_ROWS + 1)):
+                time, pool, self.is_whitened = _FIRST_TIME, None, False
+                continue
             is_gaussian = self._wanted_length(window) > 1.05 * LONGEST_LENGTH
             if (is_gaussian and index) or self.potential.is_spent:
                 break
-            pooled = [_points(window)] if draws is None else [draws, _points(window)]
-            kept = slice(-self._rows // len(self.chains.point.energy), None)
-            draws = Point(*(np.concatenate(parts)[kept] for parts in zip(*pooled, strict=True)))
-            gain = self._refit(
-                window, mapped, draws, randomness.stream(index), whitening_only=whitening_only
-            )
-            if not is_steady(mapped):
-                draws = None
-            elif time >= LAST_TIME and gain < _LEAST_GAIN:
+            pool = self._pooled(pool, _points(window))
+            steady = is_steady(_last(pool.white, window))
+            gain, pool = self._refit(window, pool, stream, whitening_only=whitening_only)
+            if not steady:
+                pool, self.is_whitened = None, False
+            elif gain < _LEAST_GAIN and (time >= LAST_TIME or self.tuning.length > _LONG_ENOUGH):
                 break
             else:
                 time = min(2 * time, LAST_TIME)
@@ -88,8 +101,8 @@ class MapLearner:
     def _rows(self) -> int:
         return int(np.clip(_MOST_NUMBERS // self.potential.density.dimension, 256, _MOST_ROWS))
 
-    def _run(self, time: float, randomness: Randomness) -> tuple[Window, Window]:
-        """A window in the model's coordinates and in the sampler's. A poor map gets little work."""
+    def _run(self, time: float, randomness: Randomness) -> Window:
+        """A poor map gets little work."""
         tuning = self.tuning
         steps = int(np.clip(time / np.sqrt(2 * tuning.step_size), 32, 3 * time))
         rows = min(steps * len(self.chains.point.energy), self._rows // 2)
@@ -97,33 +110,65 @@ class MapLearner:
             self.dynamics, self.potential, self.chains, tuning, steps, randomness, rows
         )
         self.chains = without_stragglers(chains)
-        return window, to_sampler(self.dynamics.hierarchy, tuning.reparameterization, window)
+        return window
+
+    def _pooled(self, pool: _Pool | None, draws: Point) -> _Pool:
+        whitened = Reparameterization(self.tuning.reparameterization.whitening)
+        new = _Pool(draws, to_sampler(self.dynamics.hierarchy, whitened, draws))
+        kept = slice(-self._rows // len(self.chains.point.energy), None)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[kept], pool, new) if pool else new
+
+    def _widened(self, randomness: Randomness) -> bool:
+        """Start again with the couplings that were left out as dear, if that slows the chains."""
+        whitener, whitening = self.whitener, self.tuning.reparameterization.whitening
+        if all(whitener.structure.kept) or whitening is None or self.potential.is_spent:
+            return False
+        positions = self.chains.point.position
+        white = carried(whitener.hierarchy, whitening, positions[0], in_model=True).white
+        if not whitener.widen(slowness(whitener, whitening, white)):
+            return False
+        if start := restarted_in_hierarchy(whitener, self.tuning, positions, randomness.stream(0)):
+            curves, warp = self.tuning.reparameterization[1:]
+            unbent = curves and Curves.identity(tuple(curves.coordinates)), warp and warp.idle()
+            self.chains = Chain.at(points_at(self.potential, start.position, randomness.stream(1)))
+            self.tuning = self.tuning.with_length(FIRST_LENGTH)._replace(
+                preconditioner=start.preconditioner,
+                reparameterization=Reparameterization(start.whitening, *unbent),
+            )
+        return True
 
     def _wanted_length(self, window: Window) -> float:
         length, tolerance = np.sqrt(2 * self.tuning.step_size), self.goal.tolerance
         rounding = least_rounding(self.potential.dtype, self.chains.point)
         return next_length(length, window.totals, tolerance, rounding)
 
+    def _rewhitened(self, window: Window, pool: _Pool) -> tuple[Reparameterization, Point]:
+        """Carrying draws costs as much as making them, so this ends once it gains nothing."""
+        old = self.tuning.reparameterization
+        if self.is_whitened or old.whitening is None:
+            return old, pool.white
+        rows = np.concatenate(pool.model.position)
+        spreads = rows[:, self.whitener.top].std(0)
+        whitening = self.whitener.fit(old.whitening, rows, spreads, window.totals.steps)
+        white = to_sampler(self.dynamics.hierarchy, Reparameterization(whitening), pool.model)
+        gain = _gain(pool.white, white)
+        self.is_whitened = gain < _LEAST_GAIN and self._wanted_length(window) > FIRST_LENGTH
+        return old._replace(whitening=whitening), white
+
     def _refit(
-        self,
-        window: Window,
-        before: Window,
-        draws: Point,
-        randomness: Randomness,
-        *,
-        whitening_only: bool,
-    ) -> float:
-        """Take up the map that fits `draws`, and say by what factor it cuts the window's errors."""
+        self, window: Window, pool: _Pool, randomness: Randomness, *, whitening_only: bool
+    ) -> tuple[float, _Pool]:
+        """Take up the map that fits `pool`, and say by what factor it cuts the window's errors."""
         hierarchy, old, goal = self.dynamics.hierarchy, self.tuning.reparameterization, self.goal
-        new = fit_map(hierarchy, old, draws, whitening_only=whitening_only)
-        after = to_sampler(hierarchy, new, window)
-        errors = [typical_error(_points(x)) + _NEGLIGIBLE_ERROR for x in (before, after)]
-        gain = np.nan_to_num(errors[0] / errors[1], nan=1.0, posinf=1e3)
-        if gain < _WORST_GAIN:
-            new, after, gain = old, before, 1.0
+        before = to_sampler(hierarchy, old._replace(whitening=None), _last(pool.white, window))
+        new, white = self._rewhitened(window, pool)
+        new, mapped = (new, white) if whitening_only else fit_bends(hierarchy, new, white)
+        after = _last(mapped, window)
+        if (gain := _gain(_points(before), _points(after))) < _WORST_GAIN:
+            new, after, gain, white = old, before, 1.0, pool.white
         effective = window.totals.steps * np.sqrt(2 * self.tuning.step_size) / 2
         tuning = _with_map(self.tuning, new, after, effective)
-        directions = randomness.stream(_MOST_ROWS).normal((BATCH, draws.position.shape[-1]))
+        directions = randomness.stream(_MOST_ROWS).normal((BATCH, after.position.shape[-1]))
         frequency = highest_frequency(self.potential, *after.spread_out(BATCH), tuning, directions)[
             0
         ]
@@ -137,7 +182,7 @@ class MapLearner:
             friction=goal.friction or 2 * LEAST_FRICTION,
             error_limit=error_limit(goal.tolerance, rounding, length),
         )
-        return gain
+        return gain, pool._replace(white=white)
 
 
 def warm_up_refitted(
@@ -151,7 +196,7 @@ def warm_up_refitted(
     length, previous = np.sqrt(2 * warmup.tuning.step_size), warmup.tuning.reparameterization
     if length > 0.98 * LONGEST_LENGTH or potential.is_spent:
         return warmup
-    fitted = fit_map(dynamics.hierarchy, previous, _points(warmup.window), whitening_only=False)
+    fitted = fit_bends(dynamics.hierarchy, previous, _points(warmup.window))[0]
     if not fitted.sites(potential.density):
         return warmup
     guess = min(1.3 * length, LONGEST_LENGTH)
@@ -159,6 +204,17 @@ def warm_up_refitted(
     refitted = warm_up(dynamics, potential, warmup.chains, tuning, goal, randomness)
     enough = min(_LEAST_GAIN * length, (length + LONGEST_LENGTH) / 2)
     return refitted if refitted.tuning.step_size > enough**2 / 2 else warmup
+
+
+def _gain(before: Point, after: Point) -> float:
+    errors = [typical_error(draws) + _NEGLIGIBLE_ERROR for draws in (before, after)]
+    return float(np.nan_to_num(errors[0] / errors[1], nan=1.0, posinf=1e3))
+
+
+def _last(draws: Point, window: Window) -> Window:
+    """The `window` in the coordinates of the `draws` that end with it."""
+    position, _, energy, gradient = (field[-len(window.energy) :] for field in draws)
+    return Window(position, gradient, energy, window.totals)
 
 
 def _points(window: Window) -> Point:
@@ -172,5 +228,5 @@ def _with_map(
     draws, gradients = (np.nan_to_num(x, posinf=0, neginf=0) for x in mapped.centred())
     spread = draws.std(0)
     scale = diagonal_scale(draws, gradients, np.where(spread > 0, spread, 1.0))
-    metric = tuning.preconditioner.with_scale(scale).refined(draws, gradients, effective)[0]
+    metric = refined_or_kept(tuning.preconditioner.with_scale(scale), mapped, effective)[0]
     return tuning._replace(reparameterization=fitted, preconditioner=metric)

@@ -7,10 +7,11 @@ import numpy as np
 
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, namespace, select
+from langevin_ppl.optimize.effects.whitener import Whitener
 from langevin_ppl.optimize.search.laplace import misfit
 from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes
 from langevin_ppl.optimize.search.quasi_newton import Evaluate
-from langevin_ppl.samplers.maps import Reparameterization
+from langevin_ppl.samplers.maps import Whitening
 from langevin_ppl.samplers.steps import Point
 from langevin_ppl.samplers.steps.preconditioner import Dense, Preconditioner
 
@@ -20,7 +21,7 @@ Search = Callable[[Any, Array], Modes]
 class ModeStart(NamedTuple):
     """`mode_index` says in which of the `num_modes` significant modes each chain begins.
 
-    With a `reparameterization`, the chains have arrived and the preconditioner is for that.
+    With a `whitening`, the preconditioner is for that, and the `whitener` can fit it again.
     """
 
     position: Array
@@ -29,7 +30,8 @@ class ModeStart(NamedTuple):
     from_mode: Array
     mode_index: Array
     num_modes: Array
-    reparameterization: Reparameterization | None = None
+    whitening: Whitening | None = None
+    whitener: Whitener | None = None
 
     @classmethod
     def at(cls, positions: Array, preconditioner: Preconditioner) -> "ModeStart":

@@ -9,12 +9,13 @@ from langevin_ppl.diagnostics.thresholds import LARGEST_ROUNDING
 from langevin_ppl.errors import InputError
 from langevin_ppl.optimize.search.modes import finite_starts
 from langevin_ppl.samplers.adaptation.initial import InitialPositions
-from langevin_ppl.samplers.adaptation.map_warmup import MapLearner, warm_up_refitted
+from langevin_ppl.samplers.adaptation.map_warmup import FIRST_LENGTH, MapLearner, warm_up_refitted
 from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, points_at
 from langevin_ppl.samplers.adaptation.precision import grid_coarseness, least_rounding
 from langevin_ppl.samplers.adaptation.step_size import LONGEST_LENGTH
 from langevin_ppl.samplers.adaptation.warmup import Goal, WarmupResult, descend, warm_up
 from langevin_ppl.samplers.adaptation.windows import Window
+from langevin_ppl.samplers.maps import Curves
 from langevin_ppl.samplers.steps import Chain, Dynamics, Point, Tuning, transitions
 
 # Tuning pools this many chains at least, however few are kept.
@@ -76,16 +77,21 @@ def tune_langevin(
 ) -> TunedChains:
     """Every kernel learns its preconditioner from Langevin's steps, which are the safest."""
     density = potential.density
+    chosen = tuning.reparameterization._replace(whitening=start.whitening)
+    skewed, one_mode = chosen.hierarchy_for(density).skewed, start.num_modes <= 1
+    # Every stage is in place from the first step, so that a fitted map compiles nothing.
+    chosen = chosen._replace(curves=Curves.identity(skewed) if skewed and one_mode else None)
+    length = 0.9 * LONGEST_LENGTH if start.from_mode and goal.adapt_preconditioner else 0.1
+    tuning = tuning.with_length(length)._replace(
+        preconditioner=start.preconditioner, reparameterization=chosen
+    )
     dynamics = Dynamics.on(density, tuning, transitions.langevin_step, brief=goal.brief)
     chains = Chain.at(points_at(potential, start.position, randomness.stream(0)))
-    length = 0.9 * LONGEST_LENGTH if start.from_mode and goal.adapt_preconditioner else 0.1
-    tuning = tuning.with_length(length)._replace(preconditioner=start.preconditioner)
-    chosen = start.reparameterization or tuning.reparameterization
-    tuning, one_mode = tuning._replace(reparameterization=chosen), start.num_modes <= 1
-    if start.reparameterization is None and not start.from_mode:
+    if not start.from_mode:
         chains, tuning = descend(dynamics, potential, chains, tuning, goal, randomness.stream(1))
-    if chosen.observations:
-        learner = MapLearner(dynamics, potential, goal, chains, tuning._replace(step_size=0.25))
+    if start.whitener:
+        tuning = tuning.with_length(min(tuning.length, FIRST_LENGTH))
+        learner = MapLearner(dynamics, start.whitener, goal, chains, tuning)
         warmup = learner.refine(randomness.stream(2), whitening_only=not one_mode)
     else:
         warmup = warm_up(dynamics, potential, chains, tuning, goal, randomness.stream(2))

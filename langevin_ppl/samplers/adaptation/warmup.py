@@ -19,7 +19,12 @@ from langevin_ppl.samplers.adaptation.step_size import (
     friction_for,
     next_length,
 )
-from langevin_ppl.samplers.adaptation.windows import Window, highest_frequency, run_window
+from langevin_ppl.samplers.adaptation.windows import (
+    Window,
+    highest_frequency,
+    refined_or_kept,
+    run_window,
+)
 from langevin_ppl.samplers.maps import to_sampler
 from langevin_ppl.samplers.steps import Chain, Dynamics, Tuning
 from langevin_ppl.samplers.steps.preconditioner import diagonal_scale
@@ -129,9 +134,8 @@ def warm_up(
         chains, window = run_window(dynamics, potential, chains, tuning, steps, stream)
         mapped, change = to_sampler(dynamics.hierarchy, tuning.reparameterization, window), 0.0
         if goal.adapt_preconditioner:
-            draws, gradients = (np.nan_to_num(x, posinf=0, neginf=0) for x in mapped.centred())
             effective = window.totals.steps * length / 2
-            metric, change = tuning.preconditioner.refined(draws, gradients, effective)
+            metric, change = refined_or_kept(tuning.preconditioner, mapped, effective)
             tuning = tuning._replace(preconditioner=metric)
         probes = mapped.spread_out(len(START_RADII))
         frequency, directions = highest_frequency(potential, *probes, tuning, directions)

@@ -1,5 +1,6 @@
 """Run a stretch of warm-up and measure what tuning needs to know about it."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, namespace
 from langevin_ppl.samplers.maps import mapped_potential
 from langevin_ppl.samplers.steps import Dynamics, advance
+from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning
 
 _ROWS, _FEWEST_STEPS = 512, 16
@@ -96,6 +98,18 @@ def run_window(
             break
     position, gradient, energy = map(np.concatenate, zip(*kept, strict=True))
     return chains, Window(position, gradient, energy, totals)
+
+
+def refined_or_kept(
+    metric: Preconditioner, window: Window, effective: float
+) -> tuple[Preconditioner, float]:
+    """`metric.refined`, but draws that have overflowed or collapsed leave it as it is."""
+    draws, gradients = (np.nan_to_num(x, posinf=0, neginf=0) for x in window.centred())
+    with suppress(np.linalg.LinAlgError):
+        refined, change = metric.refined(draws, gradients, effective)
+        if all(np.isfinite(leaf).all() for leaf in refined):
+            return refined, change
+    return metric, np.inf
 
 
 def highest_frequency(

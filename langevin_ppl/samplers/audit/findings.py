@@ -59,11 +59,11 @@ def audit(
         return []
     layout, chosen = potential.density.layout, tuning.reparameterization
     hierarchy = chosen.hierarchy_for(potential.density)
-    whitened = to_sampler(hierarchy, Reparameterization(chosen.observations), sample)
+    whitened = to_sampler(hierarchy, Reparameterization(chosen.whitening), sample)
     # Part of a run has not yet been far into a scale's long tail, which its curve will cover.
     curves = None if whole_run else chosen.curves
     searched = to_sampler(hierarchy, Reparameterization(curves=curves), whitened).position
-    straight = to_sampler(hierarchy, chosen._replace(observations=()), whitened)
+    straight = to_sampler(hierarchy, chosen._replace(whitening=None), whitened)
     has_tails = sample.energy.size >= _FEWEST_DRAWS and not method.reads_batches
     rows, single = sample.position.reshape(-1, layout.dimension), potential.dtype == np.float32
     noise = cancellation_noise(potential, rows) if single else 0.0
@@ -74,7 +74,7 @@ def audit(
         () if tuning.adjusted else jumps,
         _necks(layout, straight, tuning) if has_tails and necks else (),
         # With its scale held still, a level that the chains do cover would show a spike at zero.
-        unvisited_regions(potential, searched, Reparameterization(chosen.observations, curves)),
+        unvisited_regions(potential, searched, Reparameterization(chosen.whitening, curves)),
         # The accept test allows for a jump, but a tail that ends at one does so without a gradient.
         (problem for problem in _short_tails(layout, straight, tuning) if not any(jumps))
         if has_tails and whole_run and method.longest_trajectory == 1

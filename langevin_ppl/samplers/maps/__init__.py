@@ -1,5 +1,6 @@
 """The reparameterisation: a change of coordinates under which the posterior is more Gaussian."""
 
+from langevin_ppl.optimize.effects.whitening import Whitening
 from langevin_ppl.samplers.maps.reparameterization import (
     IDENTITY,
     MappedDensity,
@@ -10,4 +11,3 @@ from langevin_ppl.samplers.maps.reparameterization import (
 )
 from langevin_ppl.samplers.maps.straightening import Curves
 from langevin_ppl.samplers.maps.warp import Warp
-from langevin_ppl.samplers.maps.whitening import PseudoObservation

@@ -1,6 +1,6 @@
 """The whole map from the sampler's coordinates y to the model's, and states carried both ways.
 
-    y → warp → straightened scales → whitened levels → x
+    y → warp → straightened scales → whitened effects → x
 
 Each stage is triangular and its Jacobian is included, so any map gives the same posterior.
 """
@@ -17,41 +17,28 @@ import numpy as np
 from langevin_ppl.density import Array, BatchedPotential, Density, hierarchy_of, namespace
 from langevin_ppl.density.gradients import potential_at
 from langevin_ppl.density.hierarchy import Hierarchy
+from langevin_ppl.optimize.effects.host import carried, whitened_potential
+from langevin_ppl.optimize.effects.whitening import Whitening, colour
 from langevin_ppl.optimize.search.quasi_newton import Evaluate
 from langevin_ppl.samplers.maps.straightening import Curves
 from langevin_ppl.samplers.maps.warp import Warp
-from langevin_ppl.samplers.maps.whitening import (
-    PseudoObservation,
-    State,
-    colour,
-    coloured_positions,
-    whitened_states,
-)
 
+# Positions, with U and ∇U there.
+State = tuple[Array, Array, Array]
 # A named tuple with the fields `position`, `energy` and `gradient`.
 Draws = TypeVar("Draws")
 
 
 class Reparameterization(NamedTuple):
-    """What warm-up learns of each stage. There is an observation for each level, or none."""
+    """What warm-up learns of each stage."""
 
-    observations: tuple[PseudoObservation, ...] = ()
+    whitening: Whitening | None = None
     curves: Curves | None = None
     warp: Warp | None = None
 
-    @classmethod
-    def blank(cls, hierarchy: Hierarchy, warp: Warp | None) -> "Reparameterization":
-        """The identity with every stage in place, so that a fitted map compiles nothing."""
-        levels = enumerate(hierarchy.levels)
-        observations = tuple(
-            PseudoObservation.blank(x, hierarchy.num_regressors(k)) for k, x in levels
-        )
-        curves = Curves.identity(hierarchy.skewed) if hierarchy.skewed else None
-        return cls(observations, curves, warp)
-
     def hierarchy_for(self, density: Density) -> Hierarchy:
-        """The model is searched for levels only if this map has any."""
-        return hierarchy_of(density) if self.observations else Hierarchy()
+        """The model is searched for levels only if this map whitens them."""
+        return hierarchy_of(density) if self.whitening else Hierarchy()
 
     def position(self, hierarchy: Hierarchy, mapped: Array) -> tuple[Array, Array]:
         """x at one y, and the log of the Jacobian determinant."""
@@ -59,9 +46,9 @@ class Reparameterization(NamedTuple):
         for stage in _stages(self, mapped):
             mapped, term = stage.bend(mapped)
             log_jacobian += term
-        if not self.observations:
+        if not self.whitening:
             return mapped, log_jacobian
-        position, term = colour(hierarchy, self.observations, mapped)
+        position, term = colour(hierarchy, self.whitening, mapped)
         return position, log_jacobian + term
 
     def mapped(self, hierarchy: Hierarchy, log_density: Callable[[Array], Array]) -> Any:
@@ -71,17 +58,14 @@ class Reparameterization(NamedTuple):
     def scale_mixtures(self, density: Density) -> list[str]:
         """The whitened sites that are Normal given their parents, which set their tails."""
         hierarchy = self.hierarchy_for(density)
-        pairs = zip(hierarchy.levels, self.observations, strict=True)
-        return [
-            x.place.name for x, y in pairs if y.active and x.place.start not in hierarchy.skewed
-        ]
+        groups = (x for x in hierarchy.levels if not x.is_fixed)
+        return [x.place.name for x in groups if x.is_normal]
 
     def sites(self, density: Density) -> dict[str, list[str]]:
         """The sites that each stage changes, for the stages that change any."""
         layout, levels = density.layout, self.hierarchy_for(density).levels
-        pairs = zip(levels, self.observations, strict=True)
         changed = {
-            "whitened": [x.place.start for x, observation in pairs if observation.active],
+            "whitened": [x.place.start for x in levels if not x.is_fixed],
             "straightened": self.curves.coordinates[self.curves.bent] if self.curves else [],
             "rescaled": np.flatnonzero(self.warp.slope) if self.warp else [],
         }
@@ -112,37 +96,40 @@ class MappedDensity:
 
 def to_sampler(hierarchy: Hierarchy, chosen: Reparameterization, draws: Draws) -> Draws:
     """Draws in the sampler's coordinates, from those in the model's. It runs on the host."""
-    return _with_state(draws, _mapped(hierarchy, chosen, _state(draws)))
+    position, energy, gradient = _state(draws)
+    if chosen.whitening:
+        found = carried(hierarchy, chosen.whitening, position, gradient, in_model=True)
+        position, energy, gradient = found.white, energy - found.log_jacobian, found.gradient
+    return _with_state(draws, _straightened(chosen, (position, energy, gradient)))
 
 
 def model_positions(hierarchy: Hierarchy, chosen: Reparameterization, mapped: Array) -> Array:
     """x at each y, on the host."""
-    with np.errstate(all="ignore"):
-        for stage in _stages(chosen, mapped):
-            mapped = stage.bend(mapped)[0]
-    return (
-        coloured_positions(hierarchy, chosen.observations, mapped) if _whitens(chosen) else mapped
-    )
+    white = _bent(chosen, mapped)
+    if not chosen.whitening:
+        return white
+    return carried(hierarchy, chosen.whitening, white, in_model=False).position
 
 
 def mapped_potential(potential: BatchedPotential, chosen: Reparameterization) -> Evaluate:
     """U and ∇U in the sampler's coordinates, for a batch of positions in those."""
-    hierarchy = chosen.hierarchy_for(potential.density)
+    whitened = whitened_potential(potential, chosen.whitening) if chosen.whitening else potential
 
     def evaluate(mapped: Array) -> tuple[Array, Array]:
-        positions = model_positions(hierarchy, chosen, mapped)
-        return _mapped(hierarchy, chosen, (positions, *potential(positions)))[1:]
+        white = _bent(chosen, mapped)
+        return _straightened(chosen, (white, *whitened(white)))[1:]
 
     return evaluate if any(chosen) else potential
 
 
-def _whitens(chosen: Reparameterization) -> bool:
-    return any(observation.active for observation in chosen.observations)
+def _bent(chosen: Reparameterization, mapped: Array) -> Array:
+    with np.errstate(all="ignore"):
+        for stage in _stages(chosen, mapped):
+            mapped = stage.bend(mapped)[0]
+    return mapped
 
 
-def _mapped(hierarchy: Hierarchy, chosen: Reparameterization, state: Any) -> Any:
-    if _whitens(chosen):
-        state = whitened_states(hierarchy, chosen.observations, state)[0]
+def _straightened(chosen: Reparameterization, state: Any) -> Any:
     with np.errstate(all="ignore"):
         for stage in _stages(chosen, state)[::-1]:
             state = stage.straightened(*state)
