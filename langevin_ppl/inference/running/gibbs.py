@@ -24,7 +24,7 @@ from langevin_ppl.density.values import named_arrays
 from langevin_ppl.diagnostics import Bias, Problem
 from langevin_ppl.diagnostics.checks import divergences
 from langevin_ppl.diagnostics.diagnosis import chosen_sites
-from langevin_ppl.diagnostics.problem import IF_HIERARCHICAL, listed
+from langevin_ppl.diagnostics.problem import listed
 from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.inference.assembly import Evidence, assemble_verdict
@@ -269,7 +269,7 @@ class _Run:
         tuning = self.state.block_states[1].adapt_state
         tested = bool(tuning.adjusted.all())
         flags = np.arange(plan.num_chains * self.taken) < self.diverged
-        problems = [replace(x, remedy=IF_HIERARCHICAL.strip()) for x in divergences(flags)]
+        problems = list(divergences(flags))
         # The other samplers take no such model, so none is offered.
         advise = Advisor(density=None, sampler="exact", ending="" if interrupted else ending)
         diagnosis = assemble_verdict(
