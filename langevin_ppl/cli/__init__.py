@@ -11,6 +11,7 @@ from langevin_ppl.cli import (
     descend,
     diagnose,
     effects,
+    means,
     optimize,
     predict,
     regress,
@@ -32,7 +33,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _module in (regress, predict, effects, sample, optimize, descend, diagnose, svm):
+for _module in (regress, predict, effects, means, sample, optimize, descend, diagnose, svm):
     app.command(_module.__name__.rpartition(".")[2])(guarded(with_table_options(_module.command)))
 app.command("compare")(guarded(compare.command))
 

@@ -14,21 +14,22 @@ def command(
         list[str] | None,
         typer.Argument(metavar="[COLUMN]...", help="Predictors. All of them, by default."),
     ] = None,
-    by: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="Average within each value. Repeat for several."),
-    ] = None,
+    by: fits.ByOption = None,
     values: Annotated[
         list[str] | None,
         typer.Option("--value", metavar="VALUE", help="Repeat, to contrast each with the first."),
     ] = None,
-    data: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="The rows to average over, if not the fitted ones."),
-    ] = None,
-    new_levels: Annotated[
-        str, typer.Option(metavar="error|sample|zero", help="For groups that the fit never saw.")
-    ] = "error",
+    pairs: Annotated[bool, typer.Option("--pairs", help="Contrast all pairs of values.")] = False,
+    between: Annotated[
+        bool, typer.Option("--between", help="Contrast the effects at the values of --by and --at.")
+    ] = False,
+    scale: Annotated[str, typer.Option(metavar="difference|ratio")] = "difference",
+    data: fits.DataOption = None,
+    weights: fits.WeightsOption = None,
+    at: fits.AtOption = None,
+    groups: fits.GroupsOption = "fitted",
+    kind: fits.KindOption = "mean",
+    new_levels: fits.NewLevelsOption = "error",
     interval: fits.IntervalOption = 0.9,
     original_scale: fits.OriginalScaleOption = False,
     as_json: output.JsonOption = False,
@@ -38,18 +39,21 @@ def command(
     """Say how the expected response of a saved regression changes with each predictor."""
     from langevin_ppl.diagnostics.formatting import to_text
     from langevin_ppl.regression.observations import checked_options, read_new_rows
-    from langevin_ppl.regression.results import display, effects
+    from langevin_ppl.regression.results import display, effects, population
+    from langevin_ppl.regression.results.variables import variables as predictors
 
     fits.show_remarks()
     fit = fits.load_regression(fit_file)
-    names = variables or effects.variables(fit._design)
+    names = variables or predictors(fit._design)
     if not names or (values and len(names) > 1):
         raise InputError(
             "Name one predictor for --value." if names else "The fit has no predictors."
         )
     options: dict[str, Any] = {"values": values, "interval": interval, "new_levels": new_levels}
+    options |= {"pairs": pairs, "between": between, "scale": scale, "weights": weights}
+    options |= {"at": fits.values_at(at), "groups": groups, "kind": kind}
     if data is not None:  # Once, since it may be standard input.
-        others = [*(by or ()), *effects.weight_names(fit._source)]
+        others = [*(by or ()), *([weights] if weights else population.weight_names(fit._source))]
         options["data"] = read_new_rows(fit._design, data, checked_options(read_options), others)
     tables, skipped = {}, []
     for name in names:
@@ -61,29 +65,14 @@ def command(
             skipped.append(error)
     for reason in skipped:
         output.note(f"Note: {reason}")
-    fits.warn_of_doubts(fit)
-    for problem in fit.model_checks.problems:
-        output.note(f"Warning: the model does not suit the data. {problem}")
+    fits.warn_of_misfit(fit)
     if as_json:
-        rows = {
-            name: [
-                {
-                    "labels": dict(
-                        zip(
-                            table.index.names, key if isinstance(key, tuple) else [key], strict=True
-                        )
-                    ),
-                    **row,
-                }
-                for key, row in table.to_dict("index").items()
-            ]
-            for name, table in tables.items()
-        }
+        rows = {name: fits.labelled_rows(table) for name, table in tables.items()}
         output.print_json({"ok": fit.posterior.diagnosis.ok, "interval": interval, "effects": rows})
     else:
         blocks: list[Any] = []
         for name, table in tables.items():
-            title = display.effect_title(fit, name, original_scale)
+            title = display.effect_title(display.outcome(fit, original_scale, kind), name, scale)
             blocks += [title, display.effect_text(table, interval)]
         output.print_text(to_text(blocks))
     output.finish(fit.posterior.diagnosis.ok)

@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,6 +19,30 @@ IntervalOption = Annotated[
 ]
 OriginalScaleOption = Annotated[
     bool, typer.Option("--original-scale", help="For a response such as log(y), speak of y.")
+]
+ByOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="Average within each value. Repeat for several."),
+]
+DataOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="The rows to average over, if not the fitted ones."),
+]
+WeightsOption = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="How many each row stands for, as in a census.")
+]
+AtOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN=VALUE", help="Give every row this value. Repeat for several."),
+]
+GroupsOption = Annotated[
+    str, typer.Option(metavar="fitted|typical|new", help="The groups that the rows are in.")
+]
+KindOption = Annotated[
+    str, typer.Option(metavar="NAME", help="mean, link, or a parameter that has a formula.")
+]
+NewLevelsOption = Annotated[
+    str, typer.Option(metavar="error|sample|zero", help="For groups that the fit never saw.")
 ]
 
 
@@ -51,3 +75,26 @@ def warn_of_doubts(fit: "RegressionFit") -> None:
         output.note(f"Warning: this fit is not trusted. {problem}")
     if fit.prior_only:
         output.note("Warning: this fit has only its priors.")
+
+
+def warn_of_misfit(fit: "RegressionFit") -> None:
+    warn_of_doubts(fit)
+    for problem in fit.model_checks.problems:
+        output.note(f"Warning: the model does not suit the data. {problem}")
+
+
+def values_at(texts: list[str] | None) -> dict[str, list[str]] | None:
+    values: dict[str, list[str]] = {}
+    for text in texts or ():
+        name, sign, value = text.partition("=")
+        if not sign:
+            raise InputError(f"Cannot read --at {text!r}. Write it as 'dose=10'.")
+        values.setdefault(name.strip(), []).append(value.strip())
+    return values or None
+
+
+def labelled_rows(table: Any) -> list[dict[str, Any]]:
+    """A table of averages, for JSON."""
+    names, keys = table.index.names, (x if isinstance(x, tuple) else [x] for x in table.index)
+    pairs = zip(keys, table.to_dict("records"), strict=True)
+    return [{"labels": dict(zip(names, key, strict=True)), **row} for key, row in pairs]

@@ -44,9 +44,7 @@ def _record(fit: Any, interval: float, ratios: Any) -> dict[str, Any]:
         "interval": interval,
         "summary": fit.summary(interval=interval),
         **({} if ratios is None else {"ratios": ratios}),
-        "r_squared": None
-        if fit.levels or fit.prior_only
-        else fit.r_squared(interval=interval).to_dict(),
+        "r_squared": fit.r_squared(interval=interval).to_dict() if fit._has_r_squared else None,
         "model_checks": {
             **{name: getattr(checks, name) for name in ("ok", "problems", "checked", "notes")},
             "findings": [vars(finding) for finding in checks.findings],
@@ -112,6 +110,9 @@ def command(
     rows: Annotated[
         bool, typer.Option(help="Whether --save keeps the fitted rows. Predicting needs none.")
     ] = True,
+    quantile: Annotated[
+        float | None, typer.Option(help="For the family quantile, if not the median.")
+    ] = None,
     *,
     read_options: dict[str, Any],
 ) -> None:
@@ -142,6 +143,7 @@ def command(
         link=link,
         weights=weights,
         prior_only=prior_only,
+        quantile=quantile,
         read_options=read_options,
     )
     try:

@@ -15,12 +15,19 @@ from numpyro import handlers
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.inspection import LABELS
 from langevin_ppl.errors import InputError
+from langevin_ppl.regression.formula.design import Design
+from langevin_ppl.regression.formula.groupings import runs
 from langevin_ppl.regression.model.default_priors import default_priors
 from langevin_ppl.regression.model.distributions import centred_cutpoints
 from langevin_ppl.regression.model.families import find_family
 from langevin_ppl.regression.model.priors import Priors, with_user_priors
-from langevin_ppl.regression.model.program import Setup, Specification, approximate, regression
-from langevin_ppl.regression.model.reduction import Reduction
+from langevin_ppl.regression.model.program import (
+    Approximation,
+    Setup,
+    Specification,
+    approximate,
+    regression,
+)
 from langevin_ppl.regression.model.whitening import CoefficientPrior
 from langevin_ppl.regression.observations import observe
 from langevin_ppl.tables.options import checked_options
@@ -49,6 +56,11 @@ def formula_density(
             "their SD together is highest where both are 0. Use regress, or make the group an "
             "ordinary term, as in y ~ x + C(group)."
         )
+    if design.formula.smooths:
+        raise InputError(
+            f"Descent cannot fit {design.formula.smooths[0].name}: the density of a curve and its "
+            "SD together is highest where both are 0. Use regress, or a spline such as bs(x, df=5)."
+        )
     kind = kind.for_design(design)
     rough = approximate(kind, rows, design.formula.response)
     defaults = default_priors(kind, rows, rough, design.has_intercept)
@@ -57,21 +69,29 @@ def formula_density(
         names = tuple(kind.coefficient_names(design.names))
         bound = Specification(kind, rows, rough, chosen, names).bind(by_rows=True)
         usual = bound.keywords["setup"]
-        units = _textbook_units(chosen, rough.reduction, kind.num_predictors, design.has_intercept)
+        units = _textbook_units(chosen, rough, design, kind.num_sets)
         setup = _Standardised(**vars(usual) | {"noise": defaults.unit}, units=units)
         model = partial(_with_cutpoints if kind.has_cutpoints else regression, setup=setup)
         model.__name__ = formula  # type: ignore[attr-defined]
         return LogDensity(model, *bound.args, **options)
 
 
-def _textbook_units(priors: Priors, reduction: Reduction, sets: int, has_intercept: bool) -> Priors:
+def _textbook_units(priors: Priors, rough: Approximation, design: Design, sets: int) -> Priors:
     """Those of centred and scaled predictors, which are left as correlated as they are."""
-    own, shift = reduction.first_of(sets), np.zeros_like(priors.mixing)
-    for at in priors.centred_intercepts:
-        shift[at, at + 1 : at + len(own.root)] = own.root[0, 1:] / own.root[0, 0]
+    parts = [x.reduction for x in rough.parts] or [rough.reduction.first_of(sets)] * sets
+    shift, units = np.zeros_like(priors.mixing), np.zeros(len(priors.loc))
+    places = runs([len(each.root) for each in parts])
+    for own, place, name in zip(parts, places, design.formula.parameters * sets, strict=True):
+        if place.start in priors.centred_intercepts:
+            shift[place.start, place][1:] = own.root[0, 1:] / own.root[0, 0]
+        units[place] = (1.0 if name else priors.unit[0]) / own.spreads(
+            design.part(name).has_intercept
+        )
     # A predictor's SD, unless a tight prior would then make its direction the steepest.
-    units = priors.unit / np.tile(own.spreads(has_intercept), sets)
-    scale, same = np.minimum(units, priors.scale * reduction.num_rows**0.5), np.eye(len(shift))
+    scale, same = (
+        np.minimum(units, priors.scale * rough.reduction.num_rows**0.5),
+        np.eye(len(shift)),
+    )
     return replace(priors, mixing=same + shift, unmixing=same - shift, scale=scale)
 
 

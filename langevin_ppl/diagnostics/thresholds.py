@@ -182,3 +182,5 @@ MISFIT = 0.008
 OVERDISPERSION, SPREAD_RATIO, SKEW, EXCESS_KURTOSIS, INFLUENTIAL_SHIFT = 1.2, 1.3, 0.08, 1.0, 1.0
 # Likewise a ratio of odds, and the variance of the groups' slopes over that expected.
 SHARE_ODDS, SLOPE_VARIANCE = 1.25, 1.2
+# The same for the distance of a survival curve from Kaplan and Meier's.
+SURVIVAL_GAP = 0.03

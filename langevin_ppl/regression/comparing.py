@@ -184,6 +184,16 @@ def _require_same_rows(pair: Mapping[str, tuple[RegressionFit, Transform]]) -> N
             f"({one.family}, {two.family}), and the two are in different units. Compare discrete "
             "families with one another, or continuous ones."
         )
+    if one._family.support.has_zeros != two._family.support.has_zeros and not rows[0].y.all():
+        raise InputError(
+            f"Of {both}, one gives a zero a probability and the other a density ({one.family}, "
+            f"{two.family}), and the two are in different units. Compare hurdles with one another."
+        )
+    if not np.array_equal(rows[0].response.censored, rows[1].response.censored):
+        raise InputError(
+            f"{both} do not censor the same rows, so one scores a density where the other scores "
+            "a probability. Give both the same left side."
+        )
     first, second = (transform.inverse(fit._observations.y) for fit, transform in pair.values())
     if any(fit._design.formula.response in fit._design.levels for fit in (one, two)):
         # Labels are the same if they part the rows alike, whatever their order in each fit.

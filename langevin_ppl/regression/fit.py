@@ -3,8 +3,8 @@
 import copy
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,28 +23,31 @@ from langevin_ppl.regression.model.weights import one_by_one
 from langevin_ppl.regression.observations import checked_options, read_new_rows
 from langevin_ppl.regression.results import by_term, display, group_effects
 from langevin_ppl.regression.results.absent_rows import AbsentRows
+from langevin_ppl.regression.results.averages import Averages, average_means, summarise
 from langevin_ppl.regression.results.cutpoints import estimates_of, statistics_of, with_cutpoints
-from langevin_ppl.regression.results.effects import (
-    average_effects,
-    checked_names,
-    find_variable,
-    rows_to_average,
-    scope_of,
-    summarise,
-)
+from langevin_ppl.regression.results.effects import Contrast, average_effects, scope_of
 from langevin_ppl.regression.results.fitted_posterior import FittedPosterior
 from langevin_ppl.regression.results.model_checks import ModelChecks
+from langevin_ppl.regression.results.population import Population, Question, population_of
 from langevin_ppl.regression.results.prediction import (
     draws_for,
     note_absent_groups,
     note_renumbering,
     predict_table,
+    require_kind,
     rows_of,
 )
 from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
 from langevin_ppl.regression.results.ratios import ratio_table
-from langevin_ppl.regression.results.scores import r_squared_draws
+from langevin_ppl.regression.results.scores import r_squared_draws, why_no_r_squared
+from langevin_ppl.regression.results.survival import (
+    checked_times,
+    is_right_censored,
+    kaplan_meier,
+    survival_curves,
+)
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, undoable
+from langevin_ppl.regression.results.variables import find_variable
 from langevin_ppl.tables.names import FILE_ROW
 
 if TYPE_CHECKING:
@@ -187,6 +190,7 @@ class RegressionFit:
             kind: "mean" for the expected response, "link" for the linear predictor, or "response"
                 for new observations, which use `seed`. If the response has several labels, "mean"
                 has a last axis of their probabilities, and "response" numbers them as in `levels`.
+                A parameter with a formula, such as "sigma", gives its value in each row.
         """
         mixture = self._mixture(whole=True, original=original_scale)
         if new is None:
@@ -199,13 +203,58 @@ class RegressionFit:
         draws = draws_for(mixture, parts, count, kind, seed)
         return draws.reshape(*self.posterior.samples["coefficients"].shape[:2], *draws.shape[1:])
 
+    def means(
+        self,
+        by: str | Sequence[str] | None = None,
+        data: Any = None,
+        weights: Any = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        groups: str = "fitted",
+        kind: str = "mean",
+        draws: bool = False,
+        interval: float = 0.9,
+        new_levels: str = "error",
+        original_scale: bool = False,
+        read_options: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """The expected response, averaged over rows: its `mean`, `sd`, `lower` and `upper`.
+
+        With a census as `data` and `weights`, this is post-stratification. The last options are
+        those of `predict`.
+
+        Args:
+            by: Average among the rows that have each value of these columns.
+            data: The rows to average over, if not the fitted ones.
+            weights: A column, or a number for each row: how many the row stands for, in any unit.
+            at: Columns to one value or several, each of which is given to every row in turn.
+            groups: "fitted" leaves each row in its group. "typical" puts all in a group with no
+                effects, and "new" in one yet unseen. A grouping in `by` or `at` is left alone.
+            kind: What to average: "mean", "link", or a parameter that has a formula.
+            draws: Give a row for each chain and draw, and a column for each average.
+        """
+        tails = tail_probabilities(interval)
+        question = Question(by, data, weights, at, groups, new_levels, read_options)
+        population = self._population(question, kind, draws, original_scale)
+        return self._tabulated(
+            average_means(population), tails, draws, population.mixture.is_bounded
+        )
+
     def effects(
         self,
         variable: str,
         by: str | Sequence[str] | None = None,
         *,
         values: Sequence[Any] | None = None,
+        pairs: bool = False,
+        between: bool = False,
+        scale: str = "difference",
         data: Any = None,
+        weights: Any = None,
+        at: Mapping[str, Any] | None = None,
+        groups: str = "fitted",
+        kind: str = "mean",
+        draws: bool = False,
         interval: float = 0.9,
         new_levels: str = "error",
         original_scale: bool = False,
@@ -213,34 +262,54 @@ class RegressionFit:
     ) -> pd.DataFrame:
         """How the expected response changes with a column, on average over the rows.
 
-        For numbers this is the slope, and for labels each one's contrast with the reference level.
-        The frame has `mean`, `sd`, and the central interval from `lower` to `upper`. Each row stays
-        in its group, with that group's effects. The last options are those of `predict`.
+        For numbers this is the slope, and for labels or groups each one's contrast with the
+        reference level. The frame and the other options are those of `means`.
 
         Args:
-            by: Average within each value of these columns.
             values: Contrast each later one of these with the first.
-            data: The rows to average over, if not the fitted ones.
+            pairs: Contrast each with every earlier one.
+            between: Contrast the effects at the values of `by` and `at`, as an interaction does.
+            scale: "ratio" divides the means. For a slope, that is the factor for each unit.
         """
-        tails, design = tail_probabilities(interval), self._design
-        variable, by = find_variable(design, variable), checked_names(by)
-        table, counts = rows_to_average(
-            design,
-            self._family,
-            self._source,
-            self._observations,
-            data,
-            by,
-            new_levels,
-            read_options,
-        )
-        fitted = self._fitted_column(variable, table)
-        mixture = self._mixture(original=original_scale)
-        if scope := scope_of(design, self._family, table, variable, by, new_levels):
+        tails, contrast = tail_probabilities(interval), Contrast(values, pairs, between, scale)
+        variable = find_variable(self._design, variable)
+        question = Question(by, data, weights, at, groups, new_levels, read_options)
+        population = self._population(question, kind, draws, original_scale, variable)
+        fitted = self._fitted_column(variable, population.table)
+        if scope := scope_of(population, variable):
             logging.getLogger(__name__).warning(scope)
-        return average_effects(
-            design, mixture, table, counts, fitted, by, values, new_levels, tails
+        is_bounded = population.mixture.is_bounded and scale != "ratio"
+        return self._tabulated(
+            average_effects(population, fitted, contrast), tails, draws, is_bounded
         )
+
+    def survival(
+        self,
+        times: Any = None,
+        by: str | Sequence[str] | None = None,
+        *,
+        data: Any = None,
+        weights: Any = None,
+        at: Mapping[str, Any] | None = None,
+        groups: str = "fitted",
+        draws: bool = False,
+        interval: float = 0.9,
+        new_levels: str = "error",
+        read_options: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """The chance that the response exceeds each of `times`, averaged as in `means`.
+
+        For the fitted rows as they are, and no censoring but on the right, the column
+        `kaplan_meier` has that estimate from the data alone.
+        """
+        tails, fitted = tail_probabilities(interval), self._observations
+        question = Question(by, data, weights, at, groups, new_levels, read_options)
+        population, times = self._population(question, "mean", draws), checked_times(times, fitted)
+        table = self._tabulated(survival_curves(population, times), tails, draws, True)
+        if not draws and all(x is None for x in (data, weights, at)) and is_right_censored(fitted):
+            parts = (fitted.take(population.group == x) for x in range(len(population.labels)))
+            table["kaplan_meier"] = np.concatenate([kaplan_meier(x, times) for x in parts])
+        return table
 
     def ratios(self, *, interval: float = 0.9) -> pd.DataFrame:
         """Odds ratios, rate ratios or the like: exp of each coefficient but the intercept and
@@ -258,11 +327,8 @@ class RegressionFit:
         `mean`, `sd`, `lower` and `upper`. Group effects count as explained."""
         tails = tail_probabilities(interval)
         self._require_data("There is no R²")
-        if self.levels:
-            raise InputError(
-                f"The response of the {self.family} family is labels, which have no variance to "
-                "explain. Use compare_models against a fit with no predictors."
-            )
+        if reason := why_no_r_squared(self._family, self._observations):
+            raise InputError(f"{reason} Use compare_models against a fit with no predictors.")
         draws = r_squared_draws(self._mixture(original=original_scale), self._observations)
         return summarise(draws[None], tails, ["r_squared"]).iloc[0]
 
@@ -304,6 +370,11 @@ class RegressionFit:
         return find_family(self.family, self.link).for_design(self._design)
 
     @property
+    def _has_r_squared(self) -> bool:
+        is_fitted = self._has_rows and not self.prior_only
+        return is_fitted and not why_no_r_squared(self._family, self._observations)
+
+    @property
     def _rows(self) -> pd.Index:
         """The fitted rows, as messages name them."""
         return (
@@ -335,11 +406,28 @@ class RegressionFit:
         """The draws as one flat set, without the burn-in unless `whole`."""
         start = None if whole else self.posterior.diagnosis.burn_in
         flat = {site: np.concatenate(x[:, start:]) for site, x in self.posterior.samples.items()}
-        fixed = {name: np.full(len(flat["coefficients"]), x) for name, x in self._fixed.items()}
-        flat |= fixed
+        flat = Mixture.of(self._family, flat, self._fixed).sites
         transform = undoable(self._design, self._family) if original else UNTRANSFORMED
         groups = group_effects.sites_of(self._design, self._family, self._group_draws, flat, start)
         return Mixture(self._family, flat | groups, transform)
+
+    def _population(
+        self, question: Question, kind: str, whole: bool, original: bool = False, variable: str = ""
+    ) -> Population:
+        require_kind(self._family, kind)
+        mixture, known = self._mixture(whole=whole, original=original), self._source
+        rows = population_of(question, self._design, mixture, known, self._observations, variable)
+        return replace(rows, quantity=partial(Mixture.values, kind=kind))
+
+    def _tabulated(
+        self, averages: Averages, tails: np.ndarray, draws: bool, is_bounded: bool
+    ) -> pd.DataFrame:
+        num_chains = len(self.posterior.samples["coefficients"])
+        return (
+            averages.by_draw(num_chains)
+            if draws
+            else averages.summary(tails, is_bounded=is_bounded)
+        )
 
     def _groups(self, data: Observations) -> dict[str, "xr.Dataset"]:
         groups = {

@@ -8,16 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 
-from langevin_ppl.density import LogDensity
 from langevin_ppl.errors import InputError, LangevinWarning
-from langevin_ppl.inference.results.comparison import compare_estimates
+from langevin_ppl.inference.results.comparison import compare_estimates, with_scores
 from langevin_ppl.inference.sampling import reads_batches, sample_posterior
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.formula.design import Design
+from langevin_ppl.regression.formula.smooth_design import smooths_of
 from langevin_ppl.regression.model.conflict import find_conflicts, weighty_defaults
 from langevin_ppl.regression.model.covariances import covariance_priors
-from langevin_ppl.regression.model.default_priors import default_priors
+from langevin_ppl.regression.model.default_priors import default_priors, with_scaled_horseshoe
 from langevin_ppl.regression.model.families import Family, find_family
 from langevin_ppl.regression.model.priors import Priors, descriptions, with_user_priors
 from langevin_ppl.regression.model.program import Observations, Specification, approximate
@@ -26,9 +27,12 @@ from langevin_ppl.regression.observations import checked_options, observe, obser
 from langevin_ppl.regression.points import find_points
 from langevin_ppl.regression.prior_draws import fit_priors
 from langevin_ppl.regression.results.by_term import split, terms_first, with_samples
+from langevin_ppl.regression.results.held_out import held_out_scores
+from langevin_ppl.regression.results.predictive import Mixture
 
 # From about here, a step on all rows costs far more than one on a batch.
 _ROWS_FOR_SGLD = 50_000
+_LAPLACE_DRAWS = 2_000
 
 
 def regress(
@@ -50,6 +54,7 @@ def regress(
     weights: str | None = None,
     prior_only: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
+    quantile: float | None = None,
 ) -> RegressionFit:
     """Fit a Bayesian regression, in float64, and set its MAP and MLE beside the posterior.
 
@@ -68,6 +73,7 @@ def regress(
         link: Another than the family's first, such as "probit" or "cloglog".
         weights: The name of a column that says how many times each row was observed.
         prior_only: Draw from the priors alone, to see what they predict.
+        quantile: The one that the family "quantile" fits, if not the median.
 
     >>> fit = regress("y ~ x", {"x": range(40), "y": [2 * x + x % 2 for x in range(40)]})
     >>> fit.posterior.diagnosis.ok, round(float(fit.summary().loc["x", "mean"]), 1)
@@ -76,6 +82,10 @@ def regress(
     if prior_only and held_out is not None:
         raise InputError("held_out scores estimates, and prior_only makes none. Leave one out.")
     kind, options = find_family(family, link), checked_options(read_options)
+    if quantile is not None:
+        if "quantile" not in kind.parameters:
+            raise InputError(f'quantile={quantile!r} needs family="quantile". Give that too.')
+        priors = {**(priors or {}), "quantile": quantile}
     design, rows, source = observe(formula, data, kind, missing, options, weights)
     kind = kind.for_design(design)
     new_rows = (
@@ -119,16 +129,19 @@ def fit_rows(
             design, kind, rows.groups, rows.outcomes, unit, priors
         )
         chosen = with_user_priors(defaults, priors, design, kind)
+        chosen = with_scaled_horseshoe(chosen, kind, rough, design.has_intercept)
         specification = Specification(kind, rows, rough, chosen, names)
-        notes: list[str] = []
+        notes = [kind.caveat] * bool(kind.caveat)
         if prior_only:
-            fitted = fit_priors(specification, design.groupings, covariances, sampling)
+            fitted = fit_priors(
+                specification, [*design.groupings, *smooths_of(design)], covariances, sampling
+            )
         elif covariances:
             fitted = fit_multilevel(
                 specification, defaults, design, covariances, new_rows, sampling
             )
         else:
-            notes = _advise_on_sampler(kind, len(rows.y), by_rows)
+            notes += _advise_on_sampler(kind, len(rows.y), by_rows)
             fitted = _fit_one_level(specification, defaults, new_rows, sampling)
         posterior, points, comparison = fitted.posterior, fitted.points, fitted.comparison
         texts, fixed = descriptions(chosen, design, kind), chosen.fixed
@@ -167,15 +180,27 @@ def _fit_one_level(
     options: Mapping[str, Any],
 ) -> Fitted:
     bound, seed = specification.bind(by_rows=reads_batches(options["sampler"])), options["seed"]
+    family, fixed = specification.family, specification.priors.fixed
+    if specification.priors.has_horseshoe:  # Its scales are judged, and not shown.
+        kept = ["coefficients", *(name for name in family.auxiliary if name not in fixed)]
+        options = {**options, "var_names": kept}
     posterior = sample_posterior(bound.func, *bound.args, model_kwargs=bound.keywords, **options)
     posterior = terms_first(posterior, specification.names)
     points = find_points(specification, defaults, seed)
-    compared, scored = posterior, None if held_out is None else ()
+    comparison = compare_estimates(posterior, *points.estimates, seed=seed)
     if held_out is not None:
-        # Predictions need the model on rows, which has the same sites as the reduced one.
-        on_rows = replace(specification, data=held_out).bind(by_rows=True)
-        compared = replace(posterior, density=LogDensity(on_rows))
-    comparison = compare_estimates(compared, *points.estimates, held_out=scored, seed=seed)
+        start, lead = posterior.diagnosis.burn_in, points.estimates[0]
+        sets = {
+            "posterior": {k: np.concatenate(x[:, start:]) for k, x in posterior.samples.items()}
+        }
+        for each in (x for x in points.estimates if x.outcome in ("converged", "boundary")):
+            sets[each.kind.lower()] = {k: np.asarray(x)[None] for k, x in each.params.items()}
+        if "laplace" in comparison.table:
+            sets["laplace"] = lead.sample_laplace(_LAPLACE_DRAWS, seed=seed)
+        mixtures = {name: Mixture.of(family, x, fixed) for name, x in sets.items()}
+        comparison = with_scores(
+            replace(comparison, predictive=held_out_scores(mixtures, held_out)), lead
+        )
     return Fitted(posterior, points, comparison, {})
 
 

@@ -29,7 +29,8 @@ from langevin_ppl.regression.formula.group_design import (
 )
 from langevin_ppl.regression.formula.labels import declared_labels, fitted_labels
 from langevin_ppl.regression.formula.parser import Formula, has_dot, parse_formula
-from langevin_ppl.regression.model.families import Family, require_fit_for
+from langevin_ppl.regression.model.additions import read_conditions, read_outcome
+from langevin_ppl.regression.model.families import Family, require_able, require_fit_for
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.source import Source
 from langevin_ppl.regression.model.weights import checked_weights, one_by_one, weight_columns
@@ -60,11 +61,12 @@ def observe(
     if missing not in ("drop", "raise"):
         raise InputError(f"missing={missing!r} is unknown. Use 'drop' or 'raise'.")
     formula, table = _read(text, data, family.reserved_names, options, weight_columns(weights))
+    require_able(family, formula)
     columns, kept, num_dropped = _complete(formula, table, missing, weights)
     rows = table.index[kept]
     if len(rows) < 2:
         raise InputError("The table has only one complete row. A regression needs at least two.")
-    for name in (formula.response, *formula.predictors, *formula.offsets, *formula.grouped_by):
+    for name in (*formula.left, *formula.predictors, *formula.offsets, *formula.grouped_by):
         require_known_labels(formula.factors[name], columns)
         warn_of_undefined_comparisons(formula.factors[name], columns)
     require_groups_not_measurements(formula, columns)
@@ -82,7 +84,8 @@ def observe(
 
 def _check_offsets(design: Design, family: Family, columns: Columns, rows: pd.Index) -> None:
     """Catch an exposure that lacks its log."""
-    for name in () if family.link.has_units else design.formula.offsets:
+    of_the_mean = [term.name for term in design.formula.offset_terms if not term.parameter]
+    for name in () if family.link.has_units else of_the_mean:
         values = as_numbers(design.value(name, columns), name, rows)
         text = (
             f"{name!r} runs from {values.min():g} to {values.max():g}, and is added to the "
@@ -124,9 +127,10 @@ def _complete(
 ) -> tuple[Columns, np.ndarray, int]:
     """The columns of the rows to use, which rows those are, and how many lack a value."""
     columns = pick_columns(table, [*formula.used_columns, *weight_columns(weights)])
-    complete = complete_rows(columns, len(table))
+    needed = {name: x for name, x in columns.items() if name not in formula.optional_columns}
+    complete = complete_rows(needed, len(table))
     if not complete.all():
-        _announce_missing(columns, table.index, complete, missing)
+        _announce_missing(needed, table.index, complete, missing)
     kept = complete.copy()
     if weights is not None:
         kept[complete] = checked_weights(columns[weights][complete], weights) > 0
@@ -141,11 +145,12 @@ def _numbers(
     weights: str | None,
     new_levels: str = "error",
 ) -> Observations:
-    y = family.support.encode(family.name, design, columns, rows)
+    y, censoring = read_outcome(design, family, columns, rows)
     return replace(
         as_rows(design, columns, rows, y, new_levels),
         trials=family.support.trials(design, columns, rows),
         weights=None if weights is None else columns[weights].to_numpy(float),
+        additions=read_conditions(design, family, columns, rows) | censoring,
     )
 
 
@@ -160,11 +165,15 @@ def as_rows(
     """Rows whose predictors are complete, as numbers.
 
     `supposed` columns replace predictors, but leave each row in its group: a plot of land that is
-    sown with another variety is still the same plot.
+    sown with another variety is still the same plot. Only a column that does nothing but name
+    groups moves the row.
     """
-    ids, columns = columns, {**columns, **(supposed or {})}
+    supposed, predictors = supposed or {}, design.formula.columns(design.formula.predictors)
+    ids = {**columns, **{name: x for name, x in supposed.items() if name not in predictors}}
+    columns = {**columns, **supposed}
     groups = group_rows(design, columns, ids, rows, new_levels)
-    return Observations(design.matrix(columns, rows), y, design.offset(columns, rows), groups)
+    X, offset = design.matrix(columns, rows), design.offset(columns, rows)
+    return Observations(X, y, offset, groups, feeds=design.feeds)
 
 
 def predictor_columns(
@@ -237,7 +246,7 @@ def _read(
     _suggest_backticks(text, [name for name in names if unmatched or "-" in name])
     spelling = {require_column(name, names): name for name in named}
     if has_dot(text):
-        spoken_for = formula.columns([formula.response, *formula.offsets, *formula.grouped_by])
+        spoken_for = formula.columns([*formula.left, *formula.offsets, *formula.grouped_by])
         every = [spelling.get(name, name) for name in cells]
         dot = [name for name in every if name not in (*spoken_for, *others)]
         formula = parse_formula(text, dot, reserved)

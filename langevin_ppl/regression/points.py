@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from langevin_ppl.density import LogDensity
@@ -19,6 +20,7 @@ from langevin_ppl.tables.names import listing
 # From so many columns and multiplications, batches repay their compilation.
 _WIDE, _MUCH_WORK = 50, 10**8
 _LARGEST_BATCH, _BATCH_NUMBERS = 128, 2**22
+SPIKED = "A horseshoe's density is infinite where a slope is zero, so there is none."
 _INTERPOLATION = "The terms can fit every row exactly, so the density is unbounded as sigma → 0."
 
 
@@ -40,12 +42,14 @@ class Optima:
 
 def find_points(specification: Specification, defaults: Priors, seed: int) -> Optima:
     rough, chosen = specification.rough, specification.priors.chosen
-    batch_size = _batch_size(specification)
+    batch_size, is_sparse = _batch_size(specification), specification.priors.has_horseshoe
     search = partial(maximise, seed=seed, batch_size=batch_size)
     interpolates = bool(specification.family.noise_scale) and rough.freedom <= 0
     model = specification.bind()
-    mode = search(LogDensity(model))
-    if interpolates and not mode.converged:
+    if is_sparse:
+        own = [x for x in specification.family.auxiliary if x not in specification.priors.fixed]
+        mode = not_sought(len(specification.names), [*specification.names, *own], SPIKED)
+    elif not (mode := search(LogDensity(model))).converged and interpolates:
         mode = replace(mode, outcome="unbounded", message=_INTERPOLATION)
 
     # The MLE and the check for conflict must not depend on a prior, not even on its bounds.
@@ -54,7 +58,7 @@ def find_points(specification: Specification, defaults: Priors, seed: int) -> Op
     obstacle = why_no_mle(rough, specification.names, interpolates)
     mle = None if obstacle else search(LogDensity(plain, target="likelihood"))
     evidence = likeliest = _usable(mle)
-    if chosen and evidence.empty:
+    if chosen and evidence.empty and not is_sparse:
         evidence = _usable(search(LogDensity(plain)))
 
     estimates = [mode] if mle is None else [mode, mle]
@@ -63,8 +67,8 @@ def find_points(specification: Specification, defaults: Priors, seed: int) -> Op
         estimates,
         pd.DataFrame({"map": _usable(mode)["estimate"], "mle": likeliest["estimate"]}),
         evidence,
-        doubts=[f"There is no MLE: {obstacle}"] if obstacle else [],
-        notes=notes,
+        doubts=[f"There is no MLE: {obstacle}"] * bool(obstacle and not is_sparse),
+        notes=notes + [f"There is no MLE: {obstacle}"] * bool(obstacle and is_sparse),
     )
 
 
@@ -110,3 +114,31 @@ def _usable(estimate: PointEstimate | None) -> pd.DataFrame:
     if estimate is None or estimate.outcome not in ("converged", "boundary"):
         return pd.DataFrame(columns=["estimate", "standard_error"], dtype=float)
     return estimate.summary()
+
+
+def by_site(column: pd.Series, width: int) -> dict[str, np.ndarray]:
+    others = {str(name): np.asarray(x) for name, x in column.iloc[width:].items()}
+    return {"coefficients": column.to_numpy()[:width], **others}
+
+
+def point_estimate(
+    width: int, kind: str, table: pd.DataFrame, outcome: str, message: str, value: float
+) -> PointEstimate:
+    """From a table of `estimate` and `standard_error`, by the posterior's sites."""
+    return PointEstimate(
+        params=by_site(table["estimate"], width),
+        standard_errors=by_site(table["standard_error"], width),
+        outcome=outcome,
+        message=message,
+        log_density=float(value),
+        history=pd.DataFrame(),
+        kind=kind,
+        method="newton",
+        deterministic=(),
+        position=np.zeros(0),
+    )
+
+
+def not_sought(width: int, names: Sequence[str], reason: str) -> PointEstimate:
+    empty = pd.DataFrame(np.nan, list(names), ["estimate", "standard_error"])
+    return point_estimate(width, "MAP", empty, "not sought", reason, np.nan)

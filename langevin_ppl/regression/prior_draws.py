@@ -17,6 +17,7 @@ from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.memory import require_memory
 from langevin_ppl.regression.formula.groupings import Grouping
+from langevin_ppl.regression.formula.smooth_design import Smooth
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.program import Specification
 from langevin_ppl.regression.model.whitening import CoefficientPrior
@@ -28,7 +29,7 @@ _FEWEST_DRAWS = 100
 
 def fit_priors(
     specification: Specification,
-    groupings: Sequence[Grouping],
+    groupings: Sequence[Grouping | Smooth],
     covariances: Sequence[Covariance],
     options: Mapping[str, Any],
 ) -> Fitted:

@@ -13,6 +13,7 @@ from langevin_ppl.regression.model.weights import sample_rows
 from langevin_ppl.regression.results import display
 from langevin_ppl.regression.results.criticism import check_statistics, criticise
 from langevin_ppl.regression.results.scores import cross_validate
+from langevin_ppl.regression.results.survival import is_right_censored
 from langevin_ppl.report import (
     comparison,
     group_effects,
@@ -22,6 +23,7 @@ from langevin_ppl.report import (
 )
 from langevin_ppl.report.page import Banner, Block, Gallery, Page, Section
 from langevin_ppl.report.predictions import drawn_rows
+from langevin_ppl.report.survival import survival_figures
 
 # Scores cost rows times draws, so of a larger table they use a random sample.
 _ROWS_SCORED = 10_000
@@ -39,10 +41,16 @@ def _against_the_data(fit: RegressionFit, rows: np.ndarray, interval: float) -> 
     criticism = criticise(fit._mixture(), fit._observations.take(rows), rng)
     support, residuals = criticism.support, criticism.residuals
     labels = fit._design.levels.get(response, [])
-    figures = {
-        "simulations": regression_plots.plot_replicates(criticism, response, labels, interval)
-    }
+    figures, is_censored = {}, "censored" in fit._observations.additions
     caption = "If the model suits, the data look like one more of its simulations."
+    if not is_censored or fit.prior_only:
+        figure = regression_plots.plot_replicates(criticism, response, labels, interval)
+        figures["simulations"] = figure
+    elif is_right_censored(fit._observations):
+        figures = survival_figures(fit, rows, interval)
+        caption = "If the model suits, its curves follow the steps of Kaplan and Meier's estimate."
+    else:
+        caption = "The model is taken to fill in each censored row."
     if not fit.prior_only and not fit._family.has_eta_by_level:
         along = {"fitted value": criticism.fitted}
         if fit._source is not None:
@@ -58,12 +66,12 @@ def _against_the_data(fit: RegressionFit, rows: np.ndarray, interval: float) -> 
             " Its residuals, which are standard Normal in every family, then form a level band "
             "between the dotted lines, and when sorted follow the straight one."
         )
-        if fit._group_draws:
+        if fit._design.groupings:
             caption += " Small groups fit their own rows, which narrows the residuals."
     if len(rows) < fit.num_observations:
         caption += f" These are {len(rows):,} random rows."
     blocks: list[Block] = [Gallery(figures, caption)]
-    if support.statistics and not labels:
+    if support.statistics and not (labels or is_censored):
         ends = {end: f"Simulated, {name}" for end, name in end_names(interval).items()}
         table = check_statistics(criticism, interval).rename(columns=_STATISTICS | ends)
         blocks.append(
@@ -113,7 +121,7 @@ def page(fit: RegressionFit, interval: float = 0.9) -> Page:
                 regression_findings.coefficients(fit, interval),
                 *(
                     [group_effects.section(fit, interval)]
-                    if fit._group_draws and not fit.prior_only
+                    if fit._design.groupings and not fit.prior_only
                     else []
                 ),
                 _against_the_data(fit, rows, interval),

@@ -14,7 +14,9 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.results import display, effects
 from langevin_ppl.regression.results.curves import MOST_LABELS
+from langevin_ppl.regression.results.population import Population
 from langevin_ppl.regression.results.strata import Stratum, is_curved, landmarks, short, strata_of
+from langevin_ppl.regression.results.variables import category_values, variables
 from langevin_ppl.report.figures import COLOURS
 from langevin_ppl.tables.columns import holds_dates, label_text
 
@@ -65,8 +67,13 @@ def changes_of(
     whole = fit._table.iloc[rows]
     counts = np.ones(len(rows)) if data.trials is None else data.trials[rows]
     # An average over the fitted groups would be too sure of groups at large.
-    groups = set(design.formula.columns(design.formula.grouped_by)) - {*effects.variables(design)}
-    is_typical = bool(groups and effects.scope_of(design, fit._family, whole, name))
+    groups = set(design.formula.columns(design.formula.grouped_by)) - {*variables(design)}
+
+    def population(table: pd.DataFrame, counts: np.ndarray) -> Population:
+        together = np.zeros(len(table), int)
+        return Population(design, mixture, table, together, counts / counts.sum(), "zero")
+
+    is_typical = bool(groups and effects.scope_of(population(whole, counts), name))
     strata: list[Stratum | None] = [*strata_of(design, whole, by, len(COLOURS))] if by else [None]
     found = []
     for each in strata:
@@ -77,9 +84,9 @@ def changes_of(
             questions = _questions(fit, table, whole[name]) if len(table) else []
             table = table.drop(columns=list(groups)) if is_typical else table
             for values, words, *about in questions:
-                options: Any = [], values, "zero", tail_probabilities(interval)
-                part = effects.average_effects(
-                    design, mixture, table, counts[kept], whole[name], *options
+                asked = population(table, counts[kept]), whole[name], effects.Contrast(values)
+                part = effects.average_effects(*asked).summary(
+                    tail_probabilities(interval), is_bounded=mixture.is_bounded
                 )
                 labels = itertools.product(words, fit.levels or [""])
                 found += [
@@ -91,7 +98,7 @@ def changes_of(
 
 def _questions(fit: RegressionFit, table: pd.DataFrame, column: pd.Series) -> list[_Question]:
     name = str(column.name)
-    known = effects.category_values(fit._design, name, column)
+    known = category_values(fit._design, name, column)
     if known is None and column.nunique() == 2:
         known = landmarks(column, [0, 1])
     if known is not None:

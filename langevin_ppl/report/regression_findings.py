@@ -6,11 +6,14 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.diagnostics.intervals import percent, tail_probabilities
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.fit import RegressionFit
-from langevin_ppl.regression.results import display, effects
+from langevin_ppl.regression.model.links import IDENTITY
+from langevin_ppl.regression.results import display
 from langevin_ppl.regression.results.ratios import ratio_kind
+from langevin_ppl.regression.results.variables import variables, variables_of
 from langevin_ppl.report import regression_plots
 from langevin_ppl.report.figures import COLOURS
 from langevin_ppl.report.page import Block, Gallery, Picture, Section
@@ -27,20 +30,23 @@ def _clearest_terms(fit: RegressionFit) -> list[str]:
     table, names = fit.posterior.diagnosis.table, fit._family.coefficient_names
     scores = (table["mean"] / table["sd"]).abs()
     terms = {term: scores[names(columns)].max() for term, columns in fit._design.terms.items()}
-    return sorted(terms.keys() - {"Intercept"}, key=lambda term: (-terms[term], term))
+    slopes = (term.name for term in fit._design.formula.terms if term.factors)
+    return sorted(slopes, key=lambda term: (-terms[term], term))
 
 
 def _partners(fit: RegressionFit) -> dict[str, list[str]]:
     """Each predictor, the clearest first, to those that it interacts with."""
     formula = fit._design.formula
-    factors = {term.name: term.factors for term in formula.terms}
+    factors = {term.name: term.factors for term in formula.terms if not term.parameter}
+    products = [x.factors for x in formula.smooths if not x.parameter]
+    products += [factors[term] for term in _clearest_terms(fit) if term in factors]
     found: dict[str, dict[str, None]] = {}
-    for names in (formula.columns(factors[term]) for term in _clearest_terms(fit)):
+    for names in map(formula.columns, products):
         for name in names:
             found.setdefault(name, {}).update(dict.fromkeys(x for x in names if x != name))
-    rest: dict[str, dict[str, None]] = {
-        name: {} for name in effects.variables(fit._design) if name not in found
-    }
+    # The mean depends on the other parameters too, but not on a noise that is added to it.
+    used = variables_of(fit._design, "") if fit._family.link is IDENTITY else variables(fit._design)
+    rest: dict[str, dict[str, None]] = {name: {} for name in used if name not in found}
     return {name: list(others) for name, others in [*(found | rest).items()][:_MOST_PANELS]}
 
 
@@ -57,8 +63,9 @@ def findings(fit: RegressionFit, rows: np.ndarray, interval: float) -> tuple[lis
         name: changes_of(fit, rows, name, next(iter(others), None), interval)
         for name, others in list(partners.items())[: _MOST_SENTENCES if is_repeat else None]
     }
-    names = [name for name in effects.variables(fit._design) if name in partners]
+    names = [name for name in variables(fit._design) if name in partners]
     blocks += _curves(fit, {name: partners[name] for name in names}, interval)
+    blocks += _other_parameters(fit, interval)
     if not is_repeat:
         blocks += _effects(fit, len(rows), [x for name in names for x in changes[name]], interval)
     return _lead(fit, changes, interval), Section("Findings", blocks)
@@ -67,6 +74,11 @@ def findings(fit: RegressionFit, rows: np.ndarray, interval: float) -> tuple[lis
 def _lead(fit: RegressionFit, changes: dict[str, list[Change]], interval: float) -> list[str]:
     if fit.prior_only or not fit.posterior.diagnosis.ok:
         return []
+    if not variables(fit._design) and not fit.levels and not fit._design.formula.offsets:
+        mean, sd, *ends = fit.means(groups="typical", interval=interval).iloc[0]
+        size, low, high = (to_scale(x, 10 * sd) for x in (mean, *ends))
+        subject = display.outcome(fit) + " in a typical group" * bool(fit._design.groupings)
+        return [f"The {subject} is {size} ({percent(interval)} interval {low} to {high})."]
     sentences: list[str] = []
     closing: list[str] = []
     # Whoever fits an interaction wants to know of it.
@@ -79,7 +91,7 @@ def _lead(fit: RegressionFit, changes: dict[str, list[Change]], interval: float)
 
 
 def _closing(fit: RegressionFit, change: Change) -> list[str]:
-    is_adjusted = len(effects.variables(fit._design)) > 1 + bool(change.where)
+    is_adjusted = len(variables(fit._design)) > 1 + bool(change.where)
     curved = ["The fit is a curve, so other stretches differ."] * change.is_piece
     return curved + ["The other predictors are held fixed."] * is_adjusted
 
@@ -97,12 +109,13 @@ def _curves(fit: RegressionFit, partners: dict[str, list[str]], interval: float)
     is_pooled = fit._family.support.labels is not None
     caption = (
         f"The {display.outcome(fit)} along each predictor, with its {percent(interval)} interval, "
-        f"averaged over the others. Dots are {'pools of ' * is_pooled}the data, adjusted for the "
-        "other terms."
+        "averaged over the others."
     )
+    if "censored" not in fit._observations.additions:
+        caption += f" Dots are {'pools of ' * is_pooled}the data, adjusted for the other terms."
     if fit._design.groupings:
         caption += " The intervals are for the fitted groups, and not for groups at large."
-    if len(partners) < (count := len(effects.variables(fit._design))):
+    if _MOST_PANELS == len(partners) < (count := len(variables(fit._design))):
         caption += f" These are the {len(partners)} clearest of {count:,} predictors."
     pictures = {title: Picture(figure, f"Along {title}.") for title, figure in figures.items()}
     small = {title: x.figure for title, x in pictures.items() if not x.is_wide}
@@ -110,11 +123,24 @@ def _curves(fit: RegressionFit, partners: dict[str, list[str]], interval: float)
     return [Gallery(small, caption), *wide] if figures else []
 
 
+def _other_parameters(fit: RegressionFit, interval: float) -> list[Block]:
+    blocks: list[Block] = []
+    for kind in fit._family.form.modelled:
+        figures = {}
+        for name in variables_of(fit._design, kind)[:_MOST_PANELS]:
+            with suppress(InputError):
+                figure = plot_predictions(fit, name, interval=interval, kind=kind)
+                figures[f"{kind} along {name}"] = figure
+        caption = f"The parameter {kind} along each of its predictors, averaged over the others."
+        blocks += [Gallery(figures, caption)] * bool(figures)
+    return blocks
+
+
 def _are_coefficients(fit: RegressionFit) -> bool:
     """Whether the average effects would only repeat the coefficients."""
     formula = fit._design.formula
     plain = (x in fit._design.levels or formula.columns([x]) == [x] for x in formula.predictors)
-    is_additive = all(len(term.factors) < 2 for term in formula.terms)
+    is_additive = all(len(term.factors) < 2 for term in formula.terms) and not formula.smooths
     return not fit._family.link.scale and is_additive and all(plain)
 
 
@@ -145,7 +171,7 @@ def coefficients(fit: RegressionFit, interval: float) -> Section:
             "Each term has its own axis. The dot is the median, the bars hold 50% and "
             f"{percent(interval)} of the posterior, and the grey line is zero."
         )
-        if len(fit._design.terms) - fit._design.has_intercept > len(terms):
+        if len(_clearest_terms(fit)) > len(terms):
             caption += f" These are the {len(terms)} terms furthest from it, in SDs."
         draws, start = fit.draws, fit.posterior.diagnosis.burn_in
         figures, shares = {}, np.insert(tail_probabilities(interval), 1, [0.25, 0.5, 0.75])

@@ -52,7 +52,7 @@ def plot_curves(curves: Mapping[str, Curve], by: str, outcome: str, levels: list
         names = levels or list(curves)
         _draw_curves(panel, list(curves.values()), names)
         if len(names) > 1:
-            _name_curves(panel, names, "" if levels else by)
+            name_curves(panel, names, "" if levels else by)
         return figure
     right = 0.85 if levels else 0.98  # Room for a legend.
     figure, axes = panels([f"{by} = {name}" for name in curves], label(first.variable), right)
@@ -67,7 +67,7 @@ def plot_curves(curves: Mapping[str, Curve], by: str, outcome: str, levels: list
     return figure
 
 
-def _name_curves(panel: Axes, names: list[str], title: str) -> None:
+def name_curves(panel: Axes, names: list[str], title: str) -> None:
     """A legend above the panel, which grows to make room."""
     columns = max(min(44 // (max(len(label(x, 20)) for x in names) + 5), 4), 1)
     figure: Any = panel.figure

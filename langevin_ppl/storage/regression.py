@@ -49,7 +49,11 @@ def to_stored(fit: RegressionFit) -> Stored:
         "fixed": fit._fixed,
         "groups": [
             {"grouping": asdict(grouping), "rows": vars(rows), "draws": fit._group_draws[rows.name]}
-            for grouping, rows in zip(design.groupings, data.groups, strict=True)
+            for grouping, rows in zip(design.groupings, data.groups, strict=False)
+        ],
+        "smooths": [
+            {"rows": vars(rows), "draws": fit._group_draws[rows.name]}
+            for rows in data.groups[len(design.groupings) :]
         ],
     }
     return stored
@@ -63,6 +67,7 @@ def from_stored(stored: Stored) -> RegressionFit:
     design = Design(
         formula, **record["design"], groupings=[Grouping(**x["grouping"]) for x in groups]
     )
+    groups = [*groups, *record.get("smooths", ())]
     rows = tuple(GroupRows(**each["rows"]) for each in groups)
     data: Any = Observations(**record["observations"], groups=rows)
     if absent := stored.record.get("absent_rows"):

@@ -165,7 +165,7 @@ def test_a_bad_formula_says_what_to_do(formula, message):
         ({"x": [f"id{n}" for n in range(60)]}, {}, "identifier"),
         ({}, {"family": "poisson"}, "needs counts"),
         ({"y": TABLE["g"]}, {"family": "bernoulli"}, "two labels"),
-        ({}, {"family": "weibull"}, "Choose from gaussian"),
+        ({}, {"family": "tweedie"}, "Choose from gaussian"),
         ({}, {"missing": "impute"}, "'drop' or 'raise'"),
         ({}, {"read_options": {"sep": ";"}}, "separator"),
         ({}, {"sampler": "gibbs"}, "langevin"),

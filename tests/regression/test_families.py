@@ -11,6 +11,7 @@ from langevin_ppl import InputError, LogDensity, models
 from langevin_ppl.regression.model.families import FAMILIES, find_family
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.model.response import Response
 from langevin_ppl.regression.model.whitening import CoefficientPrior, principal_axes
 from langevin_ppl.regression.results.criticism import criticise
 from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
@@ -54,7 +55,7 @@ def test_a_row_is_scipys_distribution(name):
     data = Observations(eta, y[:, 0])
     np.testing.assert_allclose(mixture.log_likelihood(data, eta), log_density(frozen, y))
     np.testing.assert_allclose(mixture.frozen(data, eta).cdf(y), frozen.cdf(y))
-    np.testing.assert_allclose(mixture.means(eta), frozen.mean())
+    np.testing.assert_allclose(mixture.means(data, eta), frozen.mean())
     simulated = np.hstack([criticise(mixture, data, rng).replicates for _ in range(5)])
     errors = (simulated <= y).mean(1) - frozen.cdf(y)[:, 0]
     assert (np.abs(errors) < 4.5 * 0.5 / 2000**0.5).all()
@@ -108,7 +109,7 @@ DISCRETE = [
     (name, link.name)
     for name, family in FAMILIES.items()
     for link in family.links
-    if family.support.is_discrete
+    if family.support.is_discrete and not link.has_wall
 ]
 
 
@@ -149,7 +150,11 @@ def test_far_tails_keep_a_finite_gradient(name, link, float64):
     gaps = [np.array(0.5)] * len(family.auxiliary)
 
     def log_likelihood(eta):
-        return family.given(eta, *gaps, trials=3.0).log_prob(np.array([0.0, 1, 0, 1])).sum()
+        return (
+            family.given(eta, *gaps, response=Response(trials=3.0))
+            .log_prob(np.array([0.0, 1, 0, 1]))
+            .sum()
+        )
 
     value, slopes = jax.jit(jax.value_and_grad(log_likelihood))(np.array([-50.0, -50, 50, 50]))
     assert np.isfinite(value) and np.isfinite(slopes).all()

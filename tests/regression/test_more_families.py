@@ -142,7 +142,7 @@ def test_an_ordinal_response_takes_the_stated_order():
         ("k ~ 0 + x", "ordinal", "cutpoints stand for the intercept"),
         ("rating ~ offset(x)", "categorical", "no one meaning"),
         ("k | weights(n) ~ x", "poisson", "weights='n'"),
-        ("k | cens(n) ~ x", "poisson", "is not supported"),
+        ("k | mi(n) ~ x", "poisson", "is not supported"),
     ],
 )
 def test_a_response_that_does_not_suit_is_explained(formula, family, message):

@@ -50,6 +50,13 @@ def predictive_scores(
         _by_observation({k: under(replicas[k], y) for k, y in observed.items()}, entries).mean(1)
         for under in (np.less, np.less_equal)
     )
+    return score_table(list(draws), scores, below, up_to)
+
+
+def score_table(
+    names: list[str], scores: np.ndarray, below: np.ndarray, up_to: np.ndarray
+) -> pd.DataFrame:
+    """From each observation's log score, P(Y < y) and P(Y ≤ y), all `[name, observation]`."""
     with np.errstate(all="ignore"):
         differences = scores - scores[0]
         columns = {
@@ -58,7 +65,7 @@ def predictive_scores(
             "difference_se": np.sqrt(differences.var(1) / (scores.shape[1] - 1)),
             "coverage": _share_inside(below, up_to).mean(1),
         }
-    return pd.DataFrame(columns, list(draws))
+    return pd.DataFrame(columns, names)
 
 
 def _observations(model: Callable[[], Any], draw: SiteDraws) -> list[SiteDraws]:

@@ -36,6 +36,12 @@ class Losses:
     repeated: list[Term] = field(default_factory=list)
     has_empty_product: bool = False
 
+    def add(self, other: "Losses") -> None:
+        self.squared |= other.squared
+        self.absent += other.absent
+        self.repeated += other.repeated
+        self.has_empty_product |= other.has_empty_product
+
 
 def expand(root: Any, leaves: Mapping[str, Iterable[str]]) -> tuple[list[Term], Losses]:
     """The terms of a tree, lowest order first. `leaves` has the factors that each name adds up."""

@@ -27,7 +27,7 @@ from langevin_ppl.regression.formula.expressions import Column, walk
 from langevin_ppl.regression.formula.functions import STATEFUL, Category
 from langevin_ppl.regression.formula.groupings import Grouping
 from langevin_ppl.regression.formula.parser import Formula
-from langevin_ppl.regression.formula.terms import INTERCEPT, Term
+from langevin_ppl.regression.formula.terms import Term, prefixed
 from langevin_ppl.tables.columns import holds_dates, label_text
 from langevin_ppl.tables.dates import readings
 from langevin_ppl.tables.names import describe_rows, listing, warn_of_alike_labels
@@ -70,7 +70,24 @@ class Design:
     @property
     def has_intercept(self) -> bool:
         """If so, it is the first column."""
-        return INTERCEPT in self.formula.terms
+        return not self.formula.terms[0].factors
+
+    @property
+    def feeds(self) -> np.ndarray | None:
+        """If several parameters have a formula: `[parameter, column]`, whose each column is."""
+        terms = self.formula.terms
+        return self.feeds_of([term.parameter for term in terms for _ in self.terms[term.name]])
+
+    def feeds_of(self, owners: list[str]) -> np.ndarray | None:
+        parameters = self.formula.parameters
+        return np.array(parameters)[:, None] == np.array(owners) if len(parameters) > 1 else None
+
+    def part(self, parameter: str) -> "Design":
+        """The ordinary terms of one parameter."""
+        terms = tuple(term for term in self.formula.terms if term.parameter == parameter)
+        formula = replace(self.formula, terms=terms, groups=(), smooths=(), parameters=(parameter,))
+        names = {x.name: self.terms[x.name] for x in terms if x.name in self.terms}
+        return replace(self, formula=formula, terms=names, groupings=[])
 
     @property
     def date_columns(self) -> list[str]:
@@ -98,8 +115,13 @@ class Design:
         return matrix
 
     def offset(self, columns: Columns, rows: pd.Index) -> np.ndarray | None:
-        parts = [as_numbers(self.value(name, columns), name, rows) for name in self.formula.offsets]
-        return np.sum(parts, axis=0) if parts else None
+        """With a last axis, if several parameters have a formula."""
+        if not self.formula.offsets:
+            return None
+        sums = {parameter: np.zeros(len(rows)) for parameter in self.formula.parameters}
+        for name, term in zip(self.formula.offsets, self.formula.offset_terms, strict=True):
+            sums[term.parameter] += as_numbers(self.value(name, columns), name, rows)
+        return np.column_stack(list(sums.values())) if len(sums) > 1 else sums[""]
 
     def value(self, name: str, columns: Columns) -> Any:
         tree = self.formula.factors[name]
@@ -141,8 +163,12 @@ class Design:
         return value
 
     def _materialize(self, columns: Columns, rows: pd.Index) -> tuple[Any, dict[str, list[str]]]:
-        factors = replace(self.formula, groups=()).predictors
-        values = {name: self._encoded(name, columns, rows) for name in factors}
+        own = dict.fromkeys(term.parameter for term in self.formula.terms)
+        matrices, names = zip(*(self.part(x)._one_part(columns, rows) for x in own), strict=True)
+        return np.hstack(matrices), {term: x for part in names for term, x in part.items()}
+
+    def _one_part(self, columns: Columns, rows: pd.Index) -> tuple[Any, dict[str, list[str]]]:
+        values = {name: self._encoded(name, columns, rows) for name in self.formula.predictors}
         # Every factor is a lookup of a value computed above, so formulaic evaluates nothing.
         terms = [
             [Factor(name, eval_method="lookup") for name in term.factors] or [_ONE]
@@ -157,7 +183,7 @@ class Design:
         except (ArithmeticError, TypeError, ValueError) as error:
             raise InputError(f"Cannot build the design of the formula: {error}") from error
         names = {
-            term.name: list(structure.columns)
+            term.name: [prefixed(term.parameter, name) for name in structure.columns]
             for term, structure in zip(self.formula.terms, matrix.model_spec.structure, strict=True)
         }
         return np.asarray(matrix), names
@@ -236,7 +262,8 @@ def learn_design(
                 f"{name!r} is constant: it has the same value in all {len(rows):,} rows used, so "
                 "its effect cannot be told from the intercept. Remove it from the formula."
             )
-    for terms in (formula.terms, *(group.terms for group in formula.groups)):
+    parts = (design.part(parameter).formula for parameter in formula.parameters)
+    for terms in (*(x.terms for x in parts), *(group.terms for group in formula.groups)):
         require_affordable(terms, widths, design.levels, len(rows))
     return with_terms(design, columns, rows)
 
@@ -270,7 +297,7 @@ def with_terms(design: Design, columns: Columns, rows: pd.Index) -> Design:
 
 def _learn_calendar(formula: Formula, columns: Columns) -> dict[str, Any]:
     """All columns share one origin, so that the difference of two is the days between them."""
-    trees = (formula.factors[x] for x in (formula.response, *formula.predictors, *formula.offsets))
+    trees = (formula.factors[x] for x in (*formula.left, *formula.predictors, *formula.offsets))
     counted = dict.fromkeys(name for tree in trees for name in counted_columns(tree))
     if not (dated := [name for name in counted if holds_dates(columns[name])]):
         return {}

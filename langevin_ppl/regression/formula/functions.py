@@ -64,13 +64,10 @@ EQUIVALENTS = {
     **dict.fromkeys(
         ("ordered", "as.ordered"), "List the order, as in C(y, levels=['low', 'mid', 'high'])."
     ),
-    **dict.fromkeys(
-        ("s", "ns"), "For a smooth curve, write bs(x, df=5) or cr(x, df=5, constraints='center')."
-    ),
-    **dict.fromkeys(
-        ("Surv", "censored"),
-        "For a constant hazard, fit the family 'poisson' to event ~ x + offset(log(time)).",
-    ),
+    **dict.fromkeys(("s", "gp"), "A smooth is a term of its own, as in 'y ~ s(log(x))'."),
+    **dict.fromkeys(("te", "t2", "ti"), "For a smooth surface, write s(x, z)."),
+    "ns": "For a smooth curve, write s(x), or cr(x, df=5, constraints='center').",
+    **dict.fromkeys(("Surv", "censored", "truncated"), "It can only be the whole response."),
     "relevel": "For another reference level, write C(g, Treatment('level')).",
     "ifelse": "Write where(condition, a, b).",
     "interaction": "Write a:b.",

@@ -4,6 +4,7 @@ import hashlib
 import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from langevin_ppl.regression.formula.design import (
 from langevin_ppl.regression.formula.evaluation import evaluate, holds_labels
 from langevin_ppl.regression.formula.groupings import UNKNOWN, Grouping, combinations
 from langevin_ppl.regression.formula.parser import Formula
+from langevin_ppl.regression.formula.smooth_design import learn_smooths, smooths_of
 from langevin_ppl.regression.formula.terms import GroupTerm
 from langevin_ppl.tables.names import describe_rows, listing, warn_of_alike_labels, without_slips
 
@@ -36,33 +38,36 @@ _LARGEST_EXACT = 2.0**53
 
 @dataclass(frozen=True, eq=False)
 class GroupRows:
-    """One grouping's part in some rows.
+    """One grouping's part in some rows, or one smooth's.
 
     Attributes:
         codes: Each row's level, or `UNKNOWN`.
         values: `[row, column]`, what the level's effects multiply.
         seeds: If unknown levels are to be drawn, a number for each row that depends only on its
             labels. Otherwise they have no effect.
+        feeds: As `Design.feeds`.
     """
 
     name: str
     codes: np.ndarray
     values: np.ndarray
     seeds: np.ndarray | None = None
+    feeds: np.ndarray | None = None
 
     def take(self, rows: slice | np.ndarray) -> "GroupRows":
         seeds = None if self.seeds is None else self.seeds[rows]
-        return GroupRows(self.name, self.codes[rows], self.values[rows], seeds)
+        return replace(self, codes=self.codes[rows], values=self.values[rows], seeds=seeds)
 
 
 def learn_groupings(design: Design, columns: Columns, rows: pd.Index) -> Design:
-    """The design, with the levels and the varying columns of each grouping."""
+    """The design, with the levels and varying columns of each grouping, and the smooths' bases."""
     names = list(dict.fromkeys(term.grouping for term in design.formula.groups))
     if len(names) > MOST_GROUPINGS:
         raise InputError(
             f"The formula has {len(names):,} groupings, and the limit is {MOST_GROUPINGS}. Keep "
             "those that you need."
         )
+    learn_smooths(design, columns, rows)
     return replace(design, groupings=[_learn(design, name, columns, rows) for name in names])
 
 
@@ -72,7 +77,7 @@ def _terms_of(design: Design, name: str) -> list[GroupTerm]:
 
 def _part(design: Design, term: GroupTerm) -> Design:
     """The design of what varies. It shares the levels and transforms of the whole."""
-    return replace(design, formula=replace(design.formula, terms=term.terms, groups=()))
+    return replace(design, formula=replace(design.formula, terms=term.terms))
 
 
 def _learn(design: Design, name: str, columns: Columns, rows: pd.Index) -> Grouping:
@@ -180,10 +185,16 @@ def group_rows(
     design: Design, columns: Columns, ids: Columns, rows: pd.Index, new_levels: str = "error"
 ) -> tuple[GroupRows, ...]:
     """Each grouping's part in these rows: the slopes from `columns`, and the groups from `ids`.
+    After them come the smooths.
 
     Unless `new_levels` is "error", each blank id is a new level, and an absent column is one.
     """
-    return tuple(_rows_of(design, x, columns, ids, rows, new_levels) for x in design.groupings)
+    groups = [_rows_of(design, x, columns, ids, rows, new_levels) for x in design.groupings]
+    for smooth in smooths_of(design):
+        values = smooth.values(design, columns, rows)
+        feeds = design.feeds_of([smooth.term.parameter] * values.shape[1])
+        groups.append(GroupRows(smooth.name, np.zeros(len(rows), np.int32), values, feeds=feeds))
+    return tuple(groups)
 
 
 def _rows_of(
@@ -218,7 +229,11 @@ def _rows_of(
             blank = np.flatnonzero(np.any([at == 0 for at in positions], axis=0))
             seeds[blank] = [_seed(grouping.name, "row", rows[at], at) for at in blank]
     values = _varying(design, grouping, columns, rows, (codes != UNKNOWN).any())
-    return GroupRows(grouping.name, codes[kinds].astype(np.int32), values, seeds)
+    pairs = zip(_terms_of(design, grouping.name), grouping.terms, strict=True)
+    feeds = design.feeds_of(
+        [x.terms[0].parameter for x, own in pairs for _ in chain(*own.values())]
+    )
+    return GroupRows(grouping.name, codes[kinds].astype(np.int32), values, seeds, feeds)
 
 
 def _varying(

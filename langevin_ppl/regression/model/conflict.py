@@ -12,6 +12,7 @@ from scipy import special
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.diagnostics.thresholds import PRIOR_CONFLICT
 from langevin_ppl.regression.model.compiled import compiled
+from langevin_ppl.regression.model.horseshoe import Horseshoe
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.tables.names import listing
 
@@ -32,6 +33,8 @@ def find_conflicts(
     sentences = []
     for name, (estimate, error) in evidence.reindex(list(texts)).dropna().iterrows():
         prior, position = priors.chosen.get(name, (None, 0))
+        if isinstance(prior, Horseshoe):  # It expects a few slopes to be far out.
+            continue
         if isinstance(prior, dist.Distribution) and type(prior) is not dist.Normal:
             centres, spread = prior_draws(prior, position, seed), error
         elif name in normal:
@@ -57,7 +60,7 @@ def weighty_defaults(priors: Priors, evidence: pd.DataFrame, names: Sequence[str
     weighty = [
         name
         for name, error, scale in zip(names, errors, priors.sds, strict=True)
-        if error > scale / 2 and name not in priors.chosen and not name.startswith("Intercept")
+        if error > scale / 2 and name not in priors.chosen and "Intercept" not in name
     ]
     if not weighty:
         return []

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
@@ -15,15 +16,20 @@ from langevin_ppl.errors import InputError, require_positive
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.group_design import GroupRows
 from langevin_ppl.regression.formula.groupings import Grouping, runs
+from langevin_ppl.regression.formula.smooth_design import Smooth, smooths_of
 from langevin_ppl.regression.model.conflict import prior_draws
 from langevin_ppl.regression.model.families import Family
-from langevin_ppl.regression.model.prior_text import describe, number_text
+from langevin_ppl.regression.model.prior_text import HalfStudentT, describe, number_text
 from langevin_ppl.regression.model.priors import WIDTH, checked_prior, find_target, unit_triangle
 from langevin_ppl.regression.model.reduction import reduce_rows
 from langevin_ppl.tables.names import listing
 
 # A little more than uniform, which keeps the mode of a correlation away from ±1.
 _CONCENTRATION = 2.0
+# A smooth's straight part has a prior so many times as wide as its curves'.
+_STRAIGHT, _FREEDOM = 4.0, 3.0
+# Of half the range. Nearly all of this prior is where the basis approximates the process well.
+_USUAL_LENGTH, _LENGTH_WIDTH, _LEAST_DENSITY = 0.35, 0.7, 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +57,7 @@ class Covariance:
     def of(cls, grouping: Grouping, family: Family) -> "Covariance":
         """Each linear predictor of the family has effects of its own."""
         effects = tuple(family.coefficient_names(grouping.columns))
-        blocks = tuple(runs(grouping.blocks * family.num_predictors))
+        blocks = tuple(runs(grouping.blocks * family.num_sets))
         return cls(grouping.name, effects, blocks, concentrations=(0.0,) * len(blocks))
 
     @property
@@ -86,6 +92,10 @@ class Covariance:
         """A distribution or a number. `scales` is this one's, in NumPy or in JAX."""
         chosen = self.chosen.get(self.sd_names[position])
         return dist.HalfNormal(scales[position], validate_args=False) if chosen is None else chosen
+
+    def spread(self, sds: Any) -> Any:
+        """The SD of each effect, from the values of `sd_names` on the last axis."""
+        return sds
 
     def partial_shape(self, block: int, column: int) -> float:
         """Under LKJ, a partial correlation of this column is a Beta(shape, shape) on (−1, 1).
@@ -143,6 +153,64 @@ class Covariance:
         return sds[..., None] * (axes * np.sqrt(values.clip(0))[:, None]) @ axes.swapaxes(1, 2)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Penalty(Covariance):
+    """Of the effects of a smooth, which are independent. Its `sd_names` are that of the whole
+    curve and, for a Gaussian process, a lengthscale for each of its columns.
+
+    `scales` has those of their default priors, and last the SD of the straight parts.
+    """
+
+    smooth: Smooth
+
+    @classmethod
+    def of_smooth(cls, smooth: Smooth, unit: float = 1.0) -> "Penalty":
+        lengths = _USUAL_LENGTH * smooth.basis.scale if smooth.term.kind == "gp" else ()
+        scales = np.array([WIDTH * unit, *lengths, _STRAIGHT * WIDTH * unit])
+        return cls(smooth.name, tuple(smooth.columns), (), scales, smooth=smooth)
+
+    @property
+    def sd_names(self) -> list[str]:
+        along = self.smooth.term.along if self.smooth.term.kind == "gp" else ()
+        within = [f"{x}|" * (len(along) > 1) + self.grouping for x in along]
+        return [f"sd({self.grouping})", *(f"lengthscale({each})" for each in within)]
+
+    def sd_prior(self, position: int, scales: Any) -> Any:
+        if (chosen := self.chosen.get(self.sd_names[position])) is not None:
+            return chosen
+        if position:
+            library: Any = np if isinstance(scales, np.ndarray) else jnp
+            return dist.LogNormal(library.log(scales[position]), _LENGTH_WIDTH)
+        # A curve of many turns needs an SD far above its own size, so the tail is long.
+        return HalfStudentT(_FREEDOM, scales[0])
+
+    def rough_log_prior(self, logs: np.ndarray) -> np.ndarray:
+        """That of the defaults, for `[..., name]` of the logs of their values."""
+        z = logs - np.log(self.scales[:-1])
+        size = z[..., 0] - (_FREEDOM + 1) / 2 * np.log1p(np.exp(2 * z[..., 0]) / _FREEDOM)
+        return size - np.sum((z[..., 1:] / _LENGTH_WIDTH) ** 2, -1) / 2
+
+    def spread(self, sds: Any) -> Any:
+        library: Any = np if isinstance(sds, np.ndarray) else jnp
+        basis, is_free = (
+            self.smooth.basis,
+            np.arange(len(self.effects)) < self.smooth.basis.num_free,
+        )
+        shape = 1.0
+        if basis.kind == "process":  # The root of a squared exponential's spectral density.
+            lengths = sds[..., None, 1:] / basis.scale
+            frequencies = np.pad(basis.nodes, [(basis.num_free, 0), (0, 0)])
+            densities = (
+                math.tau**0.5 * abs(lengths) * library.exp(-((lengths * frequencies) ** 2) / 2)
+            )
+            shape = library.sqrt(densities.prod(-1) + _LEAST_DENSITY)
+        return library.where(is_free, library.asarray(self.scales)[-1], sds[..., :1] * shape)
+
+    def roots(self, draws: Mapping[str, np.ndarray]) -> np.ndarray:
+        sds = self.spread(np.stack([draws[name] for name in self.sd_names], -1))
+        return sds[..., None] * np.eye(len(self.effects))
+
+
 def covariance_priors(
     design: Design,
     family: Family,
@@ -151,17 +219,24 @@ def covariance_priors(
     unit: float,
     given: Any,
 ) -> tuple[list[Covariance], Any]:
-    """Each grouping's covariance with its priors, and the rest of the `given` priors."""
+    """That of each grouping and smooth with its priors, and the rest of the `given` priors."""
     covariances = [Covariance.of(grouping, family) for grouping in design.groupings]
+    covariances += map(Penalty.of_smooth, smooths_of(design))
     covariances, rest = _with_given(covariances, given, [*design.terms, *design.names])
     for at, (each, own) in enumerate(zip(covariances, rows, strict=True)):
+        # The other parameters' links have no units.
+        units = np.where(True if own.feeds is None else own.feeds[0], unit, 1.0)
+        if isinstance(each, Penalty):
+            scales = Penalty.of_smooth(each.smooth, units.max()).scales
+            covariances[at] = replace(each, scales=scales)
+            continue
         if not (each.chosen or any(each.concentrations)):  # The user's apply at x = 0.
             each = replace(each, basis=_centring(each, own.values, weights))
         values = each.centred(own).values
         means = np.average(values, 0, weights)
         spreads = np.sqrt(np.average((values - means) ** 2, 0, weights))
-        moments = np.tile([means, spreads], family.num_predictors)
-        covariances[at] = _with_defaults(each, *moments, unit=unit)
+        moments = np.tile([means, spreads], family.num_sets)
+        covariances[at] = _with_defaults(each, *moments, unit=units)
     return covariances, rest
 
 
@@ -183,7 +258,7 @@ def _centring(
     return None if is_same else np.kron(np.eye(len(covariance.effects) // width), basis)
 
 
-def _with_defaults(covariance: Covariance, means: Any, spreads: Any, *, unit: float) -> Covariance:
+def _with_defaults(covariance: Covariance, means: Any, spreads: Any, *, unit: Any) -> Covariance:
     """HalfNormal(2.5 s_y / s_x) for each SD, as wide as the prior of a coefficient.
 
     An intercept that is taken at x = 0 beside correlated slopes also gets what they could add on
@@ -211,12 +286,15 @@ def _with_given(
     if not (covariances and isinstance(given, Mapping)):
         return list(covariances), given
     targets = {name: [name] for each in covariances for name in each.names}
+    of_groups = {x for each in covariances if not isinstance(each, Penalty) for x in each.names}
     for kind in {"sd", "cor"}.difference(others):
-        if names := [name for name in targets if name.startswith(f"{kind}(")]:
+        if names := [name for name in targets if name.startswith(f"{kind}(") and name in of_groups]:
             targets[kind] = names
     keyed, rest = [], {}
     for key, prior in given.items():
-        if key not in others and (key in targets or re.match(r"(?i)\s*(sd|cor)\s*\(", str(key))):
+        if key not in others and (
+            key in targets or re.match(r"(?i)\s*(sd|cor|lengthscale)\s*\(", str(key))
+        ):
             keyed.append((find_target(key, targets), prior))
         else:
             rest[key] = prior

@@ -5,28 +5,65 @@ design. So no shift, scale or coding of a predictor changes what the priors say 
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import scipy
 from scipy import linalg, special
 
+from langevin_ppl.errors import InputError
 from langevin_ppl.regression.model.families import Family
+from langevin_ppl.regression.model.family import Parameter
+from langevin_ppl.regression.model.horseshoe import Horseshoe
+from langevin_ppl.regression.model.links import LOGIT
 from langevin_ppl.regression.model.priors import WIDTH, Priors, unit_triangle
 from langevin_ppl.regression.model.program import Approximation, Observations
 from langevin_ppl.regression.model.reduction import Reduction
 
 # Wider priors than this only sharpen the walls of a separated response's posterior.
 _LARGEST_UNIT = 20.0
+_LEAST_SEEN = 0.05
+# The data set no lower limit to a share of extra zeros, so its prior must be modest.
+_UNIT_OF_ZEROS = 0.5
 
 
 def default_priors(
     family: Family, data: Observations, rough: Approximation, has_intercept: bool
 ) -> Priors:
+    """Those of each parameter's formula are independent of the others'."""
+    first, *others = rough.parts or (rough,)
+    parts = [_of_the_mean(family, data.part(0), first, has_intercept)]
+    for at, (name, own) in enumerate(zip(family.form.modelled, others, strict=True), 1):
+        parts.append(_of_a_parameter(family.parameters[name], data.part(at), own))
+    starts = np.cumsum([0, *(len(each.loc) for each in parts)])
+    has_units = any(each.has_units for each in family.parameters.values())
+    scale = parts[0].unit[0] * rough.scale / rough.noise if family.is_additive else rough.scale
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([getattr(each, name) for each in parts])
+
+    return Priors(
+        linalg.block_diag(*(each.mixing for each in parts)),
+        linalg.block_diag(*(each.unmixing for each in parts)),
+        joined("loc"),
+        joined("scale"),
+        joined("sds"),
+        np.concatenate([x.centred_intercepts + at for x, at in zip(parts, starts, strict=False)]),
+        np.array([parts[0].unit[0], scale if has_units else parts[0].unit[0]]),
+    )
+
+
+def _of_the_mean(
+    family: Family, data: Observations, rough: Approximation, has_intercept: bool
+) -> Priors:
     """Spreads are taken about the mean or, if there is no intercept to absorb it, about zero."""
-    sets, level = family.num_predictors, rough.level * has_intercept
+    sets, level = family.num_sets, rough.level * has_intercept
     root = _prior_root(rough.reduction.first_of(sets), has_intercept)
-    if family.noise_scale is not None:
+    if family.unit is not None:
+        unit = math.hypot(family.unit, rough.level - level)
+    elif family.is_additive:
         unit = _spread_of_target(rough.reduction, has_intercept)
+        unit = max(unit, rough.noise) if "errors" in data.additions else unit
     elif family.support.labels is not None:
         unit = math.hypot(1, rough.level - level)
         for hits, trials in _yes_or_no(family, data):
@@ -34,12 +71,35 @@ def default_priors(
     else:
         least = abs(rough.level) if family.link.has_units else math.hypot(1, rough.level - level)
         unit = max(least, _spread_of_link(family, data, level) / WIDTH) or 1.0
+    return _g_prior(root, unit * _unseen(family, data), sets, level, has_intercept)
+
+
+def _of_a_parameter(parameter: Parameter, data: Observations, rough: Approximation) -> Priors:
+    has_level, unit = bool((data.X[:, 0] == 1).all()), 1.0
+    root = _prior_root(rough.reduction, has_level)
+    if parameter.link is LOGIT:  # The chance of a zero.
+        zeros = (data.y == 0) * data.counts
+        unit = max(_UNIT_OF_ZEROS, _unit_of_log_odds(data, zeros, data.counts, root, rough.level))
+    return _g_prior(
+        root, math.hypot(unit, rough.level * (not has_level)), 1, rough.level, has_level
+    )
+
+
+def _unseen(family: Family, data: Observations) -> float:
+    """By how much censoring or truncation may have narrowed the response, roughly."""
+    response = data.response
+    share = 1 if response.censored is None else np.average(~response.censored, weights=data.counts)
+    factor = (1 + response.is_truncated) / max(share, _LEAST_SEEN)
+    return factor if family.is_additive else math.sqrt(factor)
+
+
+def _g_prior(root: np.ndarray, unit: float, sets: int, level: float, has_intercept: bool) -> Priors:
     # Any two levels of a response differ as much as each does from the first.
     between = linalg.cholesky(linalg.inv((np.eye(sets) + 1) / 2))
     mixing, unmixing, scale = unit_triangle(np.kron(between, root) / (WIDTH * unit))
     mean, sds = np.zeros((sets, len(root))), np.linalg.norm(unmixing * scale, axis=1)
     centred = np.arange(sets * has_intercept) * len(root)
-    mean[:, 0], sds[centred] = level, WIDTH * unit
+    mean[:, 0], sds[centred] = level * has_intercept, WIDTH * unit
     return Priors(mixing, unmixing, mixing @ mean.ravel(), scale, sds, centred, np.array([unit]))
 
 
@@ -64,7 +124,10 @@ def _spread_of_target(reduction: Reduction, has_intercept: bool) -> float:
 
 def _spread_of_link(family: Family, data: Observations, level: float) -> float:
     """Of link(y), which bounds what the predictors can explain. A zero counts as half an event."""
-    eta = family.link.function(data.y + family.support.is_discrete / 2) - level
+    y = data.y + family.support.is_discrete / 2
+    if family.link.name == "log" and not (y > 0).all():
+        data, y = data.take(y > 0), y[y > 0]
+    eta = family.link.function(y) - level
     eta = eta if data.offset is None else eta - data.offset
     return math.sqrt(np.average(eta**2, weights=data.counts))
 
@@ -114,3 +177,22 @@ def _unit_of_log_odds(
     ).x[:width]
     # Rounded, so that the search's last digits do not tell one coding of the data from another.
     return min(round(math.sqrt(mode @ mode / power), 1), _LARGEST_UNIT)
+
+
+def with_scaled_horseshoe(
+    priors: Priors, family: Family, rough: Approximation, has_intercept: bool
+) -> Priors:
+    """A horseshoe is for standardised columns, and shrinks by what the rows can tell of each."""
+    others, own = list(priors.others), (rough.parts or (rough,))[0]
+    reduction = own.reduction.first_of(family.num_sets)
+    spreads = np.tile(reduction.spreads(has_intercept), family.num_sets)
+    for count, at in enumerate(i for i, x in enumerate(others) if isinstance(x[1], Horseshoe)):
+        columns, prior = others[at]
+        if count or columns.max() >= len(spreads):
+            raise InputError(
+                "Only one horseshoe may be given, and only for slopes of the mean. Give it for "
+                "'slopes', and give those that it should not shrink another prior."
+            )
+        error = own.noise / math.sqrt(reduction.num_rows)
+        others[at] = columns, prior.scaled(spreads[columns], error, float(priors.unit[0]))
+    return replace(priors, others=tuple(others))

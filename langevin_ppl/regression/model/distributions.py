@@ -1,17 +1,18 @@
-"""Distributions of a response that NumPyro or SciPy lack, or compute badly in the tails.
+"""Likelihoods, in JAX, that NumPyro lacks or computes badly in the tails."""
 
-A likelihood is in JAX and is what is fitted. Its twin in NumPy, with the methods of a frozen
-distribution of `scipy.stats`, predicts and simulates.
-"""
-
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import gammaln
+from jax.scipy.special import gammaln, i0e
+
+from langevin_ppl.regression.model.tails import log_complement
+
+# The width of the check loss's kink, in units of sigma.
+_ROUNDING = 0.1
 
 
 class Binomial(dist.BinomialLogits):
@@ -77,50 +78,74 @@ def centred_cutpoints(*gaps: Any) -> Any:
     return sum(parts, np.zeros(1))
 
 
-@dataclass(frozen=True, eq=False)
-class Levels:
-    """The numbers 0, 1, ..., with their `probabilities` on the last axis."""
-
-    probabilities: np.ndarray
-
-    @classmethod
-    def from_cumulative(cls, shares: np.ndarray) -> "Levels":
-        return cls(np.diff(shares, prepend=0.0, append=1.0).clip(0))
-
-    @property
-    def _numbers(self) -> np.ndarray:
-        return np.arange(self.probabilities.shape[-1])
-
-    def cdf(self, y: Any) -> Any:
-        return (self.probabilities * (self._numbers <= np.asarray(y)[..., None])).sum(-1)
-
-    def mean(self) -> Any:
-        return self.probabilities @ self._numbers
-
-    def var(self) -> Any:
-        return (self.probabilities * (self._numbers - self.mean()[..., None]) ** 2).sum(-1)
-
-    def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> Any:
-        below = self.probabilities.cumsum(-1)[..., :-1]
-        return (below < random_state.random(size)[..., None]).sum(-1)
+def stopping(log_odds: Any) -> Categorical:
+    """From the log odds of stopping at each level but the last, having reached it."""
+    reached = _padded(jnp.cumsum(jax.nn.log_sigmoid(-log_odds), -1), 1, 0)
+    return Categorical(reached + _padded(jax.nn.log_sigmoid(log_odds), 0, 1), validate_args=False)
 
 
-@dataclass(frozen=True, eq=False)
-class WithZeros:
-    """Zero with the probability `share`, and otherwise one of `counts`."""
+class Density(NamedTuple):
+    """A likelihood that only its twin draws from."""
 
-    counts: Any
-    share: Any
+    log_prob: Callable[[Any], Any]
 
-    def cdf(self, y: Any) -> Any:
-        return self.share * (np.asarray(y) >= 0) + (1 - self.share) * self.counts.cdf(y)
 
-    def mean(self) -> Any:
-        return (1 - self.share) * self.counts.mean()
+def weibull(log_scale: Any, shape: Any = 1.0) -> Density:
+    def log_prob(y: Any) -> Any:
+        z = shape * (jnp.log(y) - log_scale)
+        return jnp.log(shape / y) + z - jnp.exp(jnp.minimum(z, 300.0))
 
-    def var(self) -> Any:
-        return (1 - self.share) * (self.counts.var() + self.share * self.counts.mean() ** 2)
+    return Density(log_prob)
 
-    def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> Any:
-        kept = random_state.random(size) >= self.share
-        return self.counts.rvs(size, random_state=random_state) * kept
+
+def inverse_gaussian(log_mean: Any, shape: Any) -> Density:
+    def log_prob(y: Any) -> Any:
+        deviance = shape * (y * jnp.exp(-log_mean) - 1) ** 2 / y
+        return (jnp.log(shape / (2 * np.pi)) - 3 * jnp.log(y) - deviance) / 2
+
+    return Density(log_prob)
+
+
+def about_the_unit(unit: Any) -> dist.Distribution:
+    return dist.LogNormal(jnp.log(unit) if isinstance(unit, jax.Array) else np.log(unit), 4.0)
+
+
+def von_mises(direction: Any, kappa: Any) -> Density:
+    return Density(lambda y: kappa * (jnp.cos(y - direction) - 1) - jnp.log(2 * np.pi * i0e(kappa)))
+
+
+def beta_binomial(log_odds: Any, precision: Any, trials: Any) -> Density:
+    def ways(count: Any, shape: Any) -> Any:
+        return gammaln(count + shape) - gammaln(shape) - gammaln(count + 1)
+
+    a, b = precision * jax.nn.sigmoid(log_odds), precision * jax.nn.sigmoid(-log_odds)
+    return Density(lambda y: ways(y, a) + ways(trials - y, b) - ways(trials, precision))
+
+
+def check_loss(location: Any, sigma: Any, quantile: Any) -> Density:
+    """The asymmetric Laplace with its kink rounded, so that it has a curvature (Fasiolo et al.,
+    2021). That moves the quantile by about a thousandth of the response's SD."""
+    a, b = _ROUNDING * (1 - quantile), _ROUNDING * quantile
+    constant = gammaln(a + b) - gammaln(a) - gammaln(b) - jnp.log(_ROUNDING * sigma)
+
+    def log_prob(y: Any) -> Any:
+        z = (y - location) / (_ROUNDING * sigma)
+        return constant + a * z - _ROUNDING * jnp.logaddexp(0.0, z)
+
+    return Density(log_prob)
+
+
+def past_a_hurdle(rest: Callable[..., Any], *, are_counts: bool = False) -> Callable[..., Density]:
+    """Zero with the chance that is the last parameter, and otherwise the `rest` above zero."""
+
+    def likelihood(*parameters: Any) -> Density:
+        *own, share = parameters
+
+        def log_prob(y: Any) -> Any:
+            logs = rest(*own).log_prob(jnp.where(y == 0, 1.0, y))
+            logs -= log_complement(rest(*own).log_prob(jnp.zeros_like(y))) if are_counts else 0.0
+            return jnp.where(y == 0, jnp.log(share), jnp.log1p(-share) + logs)
+
+        return Density(log_prob)
+
+    return likelihood

@@ -1,14 +1,10 @@
 """The families. Each is one row of `_ROWS`, and no other code knows one by its name."""
 
-import functools
-import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 import scipy  # scipy.stats is slow to import, and loads only when a row's `distribution` runs.
 
@@ -16,130 +12,12 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.models import generalized_linear as likelihoods
 from langevin_ppl.regression.formula.checks import MOST_COLUMNS
 from langevin_ppl.regression.formula.design import Design
-from langevin_ppl.regression.model import distributions, links, supports
-from langevin_ppl.regression.model.distributions import Levels, WithZeros
-from langevin_ppl.regression.model.links import Link
-
-
-@dataclass(frozen=True, eq=False)
-class Family:
-    """How a response depends on the linear predictor, `eta`, and on `auxiliary` parameters.
-
-    Attributes:
-        link: The one in use. `links` are all that may be chosen, with the default first.
-        likelihood: NumPyro's distribution, of `(link.natural(eta), *auxiliary)` and any trials.
-            It is what is fitted, and the source of every log density.
-        distribution: The same in `scipy.stats`, of `(link.inverse(eta), *auxiliary)` and any
-            trials, for the distribution function, quantiles, variance and draws.
-        auxiliary: Each other parameter to its default prior, given the unit of eta.
-        meaning: How to read a coefficient, if the link has a `scale`.
-        noise_scale: If link(y) is eta plus noise, the parameter that scales the noise.
-        has_normal_noise: If so, least squares on link(y) gives sufficient statistics.
-        noise_link: A link on whose scale y's distance from its centre is the same for any eta.
-        variance: For a family without `noise_scale`, a row's variance, given the mean and
-            variance of all y. It scales the sampler's coordinates, so it may be rough.
-        mean_factor: E[y] over link.inverse(eta), of `(*auxiliary)`.
-        has_cutpoints: Whether the link is of cutpoints less eta. Their mean is the intercept,
-            negated, and `auxiliary` has the gaps between them.
-        has_eta_by_level: Whether each level after the first has its own coefficients. With
-            more than two levels, eta then has a last axis.
-        remedies: The faults that the model checks can find, each with the family to try, if any.
-        levels: The labels of a response that has several.
-    """
-
-    name: str
-    title: str
-    support: supports.Support
-    links: tuple[Link, ...]
-    likelihood: Callable[..., dist.Distribution]
-    distribution: Callable[..., Any]
-    auxiliary: Mapping[str, Callable[[Any], dist.Distribution]] = field(default_factory=dict)
-    meaning: str = "Coefficients are effects on the {scale} of the mean of {response}."
-    noise_scale: str | None = None
-    has_normal_noise: bool = False
-    noise_link: Link | None = None
-    variance: Callable[[float, float], float] = lambda mean, variance: variance
-    mean_factor: Callable[..., Any] = lambda *auxiliary: 1.0
-    has_cutpoints: bool = False
-    has_eta_by_level: bool = False
-    remedies: Mapping[str, str] = field(default_factory=dict)
-    aliases: tuple[str, ...] = ()
-    link_position: int = 0
-    levels: tuple[str, ...] = ()
-
-    @property
-    def link(self) -> Link:
-        return self.links[self.link_position]
-
-    @property
-    def reserved_names(self) -> set[str]:
-        """Those that a column cannot go by. Saved fits of every family reserve the first three."""
-        return {"sigma", "nu", "dispersion", *self.auxiliary}
-
-    @property
-    def num_predictors(self) -> int:
-        """How many linear predictors a row has."""
-        return len(self.levels) - 1 if self.has_eta_by_level else 1
-
-    def for_design(self, design: Design) -> "Family":
-        """The family with the labels that `design` learnt of the response."""
-        levels = design.levels[design.formula.response] if self.support.has_levels else ()
-        return find_family(self.name, self.link.name, tuple(levels))
-
-    def coefficient_names(self, columns: Sequence[str]) -> list[str]:
-        """Those for these columns of the design, level by level if eta is."""
-        if not self.has_eta_by_level:
-            return list(columns)
-        return [f"{name}[{level}]" for level in self.levels[1:] for name in columns]
-
-    def information(self, mean: float, variance: float) -> float:
-        """Roughly, the Fisher information about eta in a row or a trial."""
-        spread = self.variance(mean, variance) or mean**2
-        return math.exp(-2 * self.link.log_slope(mean)) / spread
-
-    def given(self, eta: Any, *auxiliary: Any, trials: Any = None) -> dist.Distribution:
-        """The likelihood, in JAX."""
-        natural = self.link.natural(self._linked(eta, auxiliary))
-        return self.likelihood(natural, *auxiliary, *[trials] * self.support.has_trials)
-
-    def observe(
-        self, eta: Any, auxiliary: Sequence[Any], y: Any, trials: Any, weights: Any
-    ) -> None:
-        """The site `y` of a model, in its plate."""
-        with numpyro.plate("rows", len(eta)), numpyro.handlers.scale(scale=_or_one(weights)):
-            numpyro.sample("y", self.given(eta, *auxiliary, trials=trials), obs=y)
-
-    def frozen(self, eta: Any, *auxiliary: Any, trials: Any = None) -> Any:
-        """The same distribution, in NumPy."""
-        location = self.link.inverse(self._linked(eta, auxiliary))
-        return self.distribution(location, *auxiliary, *[trials] * self.support.has_trials)
-
-    def mean(self, eta: Any, *auxiliary: Any) -> Any:
-        """The expected response; of a trial, if there are any; or each level's probability."""
-        if self.support.has_levels:
-            return self.frozen(eta, *auxiliary).probabilities
-        return self.link.inverse(eta) * self.mean_factor(*auxiliary)
-
-    def _linked(self, eta: Any, auxiliary: Sequence[Any]) -> Any:
-        if self.has_cutpoints:
-            return distributions.centred_cutpoints(*auxiliary) - eta[..., None]
-        return eta[..., None] if self.has_eta_by_level and self.num_predictors == 1 else eta
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return find_family, (self.name, self.link.name, self.levels)  # Functions do not pickle.
-
-
-def _or_one(weights: Any) -> Any:
-    return 1.0 if weights is None else weights
-
-
-def _negative_binomial(mean: Any, dispersion: Any) -> Any:
-    return scipy.stats.nbinom(1 / dispersion, 1 / (1 + dispersion * mean))
-
-
-def _beta(mean: Any, precision: Any) -> Any:
-    mean = np.clip(mean, 1e-15, 1 - 1e-15)  # Far from the data it rounds to 0 or 1.
-    return scipy.stats.beta(mean * precision, (1 - mean) * precision)
+from langevin_ppl.regression.formula.parser import Formula
+from langevin_ppl.regression.formula.responses import CENSORING, TRUNCATION
+from langevin_ppl.regression.model import distributions, links, supports, tails, twins
+from langevin_ppl.regression.model.family import ROWS, Family as Family, Form, Parameter
+from langevin_ppl.regression.model.twins import AboveZero, Levels, WithZeros
+from langevin_ppl.tables.names import listing
 
 
 def _of_a_trial(mean: float, variance: float) -> float:
@@ -150,13 +28,24 @@ def _at_least_poisson(mean: float, variance: float) -> float:
     return max(variance, mean)
 
 
-def _gap_prior(unit: Any) -> dist.Distribution:
-    return dist.Exponential(0.4 / unit)
+def _about(level: float, information: float = 0.5) -> Parameter:
+    """A positive parameter whose order of size is hardly known."""
+    return Parameter(lambda unit: dist.LogNormal(level, 3.0), level=level, information=information)
 
 
-_SIGMA = {"sigma": lambda unit: dist.Exponential(1 / unit)}
-_DISPERSION = {"dispersion": lambda unit: likelihoods.dispersion_prior()}
-_ZEROS = {"zero_inflation": lambda unit: dist.Beta(1.0, 1.0)}
+_CHANCE = Parameter(lambda unit: dist.Beta(1.0, 1.0), links.LOGIT, information=0.15)
+_SIGMA = {
+    "sigma": Parameter(lambda unit: dist.Exponential(1 / unit), information=2.0, has_units=True)
+}
+_NU = {"nu": Parameter(lambda unit: dist.Gamma(2.0, 0.1), level=2.0, information=0.05)}
+_SHAPE, _PRECISION = {"shape": _about(1.0)}, {"precision": _about(2.0)}
+_DISPERSION = {
+    "dispersion": Parameter(lambda unit: likelihoods.dispersion_prior(), information=0.2)
+}
+_ZEROS, _HURDLE = {"zero_inflation": _CHANCE}, {"zero_probability": _CHANCE}
+_SHAPES, _OF_ZEROS = {"heavy_tails": "", "unequal_spread": ""}, {"unequal_zeros": ""}
+_OF_TIMES = "Coefficients are effects on the {scale} of {response}: a positive one lengthens it."
+_PAST_A_HURDLE = "Coefficients are effects on the {scale} of the size of {response}, zeros aside."
 _OF_AN_EVENT = "Coefficients are effects on the {scale} {event}."
 _OF_COUNTS = "Coefficients are effects on the {scale} of the mean of {response}, extra zeros aside."
 _ROWS = (
@@ -164,12 +53,14 @@ _ROWS = (
         "gaussian",
         "Linear regression",
         supports.REAL,
-        (links.IDENTITY,),
+        (links.IDENTITY, links.LOG_OF_THE_MEAN),
         likelihood=dist.Normal,
+        tails=tails.normal,
+        pull=twins.normal_pull,
         distribution=lambda mean, sigma: scipy.stats.norm(mean, sigma),
-        auxiliary=_SIGMA,
-        noise_scale="sigma",
-        has_normal_noise=True,
+        parameters=_SIGMA,
+        noise="sigma",
+        is_normal=True,
         noise_link=links.IDENTITY,
         remedies={"heavy_tails": "student_t", "unequal_spread": "lognormal", "skew": "lognormal"},
         aliases=("normal",),
@@ -181,8 +72,10 @@ _ROWS = (
         (links.IDENTITY,),
         likelihood=likelihoods.student_t,
         distribution=lambda mean, sigma, nu: scipy.stats.t(nu, mean, sigma),
-        auxiliary=_SIGMA | {"nu": lambda unit: dist.Gamma(2.0, 0.1)},
-        noise_scale="sigma",
+        parameters=_SIGMA | _NU,
+        tails=tails.student_t,
+        pull=twins.student_t_pull,
+        noise="sigma",
         noise_link=links.IDENTITY,
         remedies={"unequal_spread": "lognormal", "skew": "lognormal"},
         aliases=("t", "student"),
@@ -193,13 +86,20 @@ _ROWS = (
         supports.POSITIVE,
         (links.LOG,),
         likelihood=dist.LogNormal,
-        distribution=lambda median, sigma: scipy.stats.lognorm(sigma, scale=median),
-        auxiliary=_SIGMA,
-        noise_scale="sigma",
-        has_normal_noise=True,
+        distribution=twins.lognormal,
+        tails=tails.lognormal,
+        pull=twins.lognormal_pull,
+        parameters=_SIGMA,
+        noise="sigma",
+        is_normal=True,
         noise_link=links.LOG,
-        mean_factor=lambda sigma: np.exp(sigma**2 / 2),
-        remedies={"heavy_tails": "", "unequal_spread": "gaussian", "skew": "gamma"},
+        expectation=lambda median, sigma: median * np.exp(sigma**2 / 2),
+        remedies={
+            "heavy_tails": "",
+            "unequal_spread": "gaussian",
+            "skew": "gamma",
+            "survival_curve": "weibull",
+        },
     ),
     Family(
         "gamma",
@@ -207,10 +107,117 @@ _ROWS = (
         supports.POSITIVE,
         (links.LOG, links.INVERSE, links.POSITIVE_IDENTITY),
         likelihood=distributions.gamma,
-        distribution=lambda mean, shape: scipy.stats.gamma(shape, scale=mean / shape),
-        auxiliary={"shape": lambda unit: dist.LogNormal(1.0, 3.0)},
+        distribution=twins.gamma,
+        parameters=_SHAPE,
+        tails=tails.gamma,
+        pull=twins.gamma_pull,
         noise_link=links.LOG,
-        remedies={"heavy_tails": "", "unequal_spread": "gaussian", "skew": "lognormal"},
+        remedies={
+            "heavy_tails": "",
+            "unequal_spread": "gaussian",
+            "skew": "lognormal",
+            "survival_curve": "lognormal",
+        },
+    ),
+    Family(
+        "weibull",
+        "Weibull regression",
+        supports.POSITIVE,
+        (links.LOG_TIME,),
+        likelihood=distributions.weibull,
+        distribution=lambda scale, shape: scipy.stats.weibull_min(shape, scale=scale),
+        parameters={"shape": _about(0.0, 1.8)},
+        tails=tails.weibull,
+        pull=twins.weibull_pull,
+        expectation=lambda scale, shape: scale * scipy.special.gamma(1 + 1 / shape),
+        meaning=_OF_TIMES,
+        noise_link=links.LOG,
+        remedies=_SHAPES | {"skew": "lognormal", "survival_curve": "lognormal"},
+    ),
+    Family(
+        "exponential",
+        "Exponential regression",
+        supports.POSITIVE,
+        (links.LOG_TIME,),
+        likelihood=distributions.weibull,
+        distribution=lambda mean: scipy.stats.expon(scale=mean),
+        tails=tails.weibull,
+        pull=twins.gamma_pull,
+        meaning=_OF_TIMES,
+        noise_link=links.LOG,
+        variance=lambda mean, variance: mean**2,
+        remedies=dict.fromkeys(
+            ("overdispersion", "heavy_tails", "skew", "survival_curve"), "weibull"
+        ),
+    ),
+    Family(
+        "inverse_gaussian",
+        "Inverse Gaussian regression",
+        supports.POSITIVE,
+        (links.LOG, links.INVERSE, links.POSITIVE_IDENTITY),
+        likelihood=distributions.inverse_gaussian,
+        distribution=lambda mean, shape: scipy.stats.invgauss(mean / shape, scale=shape),
+        parameters={"shape": Parameter(distributions.about_the_unit, has_units=True)},
+        tails=tails.inverse_gaussian,
+        pull=twins.inverse_gaussian_pull,
+        remedies=_SHAPES | {"skew": "gamma"},
+        aliases=("wald", "inverse.gaussian"),
+    ),
+    Family(
+        "hurdle_gamma",
+        "Hurdle gamma regression",
+        supports.POSITIVE_OR_ZERO,
+        (links.LOG,),
+        likelihood=distributions.past_a_hurdle(distributions.gamma),
+        distribution=lambda mean, shape, share: WithZeros(twins.gamma(mean, shape), share),
+        parameters=_SHAPE | _HURDLE,
+        tails=tails.with_zeros(tails.gamma),
+        expectation=lambda mean, shape, share: mean * (1 - share),
+        meaning=_PAST_A_HURDLE,
+        remedies=_SHAPES | _OF_ZEROS | {"skew": "hurdle_lognormal"},
+    ),
+    Family(
+        "hurdle_lognormal",
+        "Hurdle log-normal regression",
+        supports.POSITIVE_OR_ZERO,
+        (links.LOG,),
+        likelihood=distributions.past_a_hurdle(dist.LogNormal),
+        distribution=lambda median, sigma, share: WithZeros(twins.lognormal(median, sigma), share),
+        parameters={
+            "sigma": Parameter(lambda unit: dist.Exponential(0.5), information=1),
+            **_HURDLE,
+        },
+        tails=tails.with_zeros(tails.lognormal),
+        expectation=lambda median, sigma, share: median * np.exp(sigma**2 / 2) * (1 - share),
+        meaning=_PAST_A_HURDLE,
+        remedies=_SHAPES | _OF_ZEROS | {"skew": "hurdle_gamma"},
+    ),
+    Family(
+        "quantile",
+        "Quantile regression",
+        supports.REAL,
+        (links.IDENTITY,),
+        likelihood=distributions.check_loss,
+        distribution=twins.asymmetric_laplace,
+        parameters=_SIGMA | {"quantile": replace(_CHANCE, prior=lambda unit: 0.5)},
+        tails=tails.asymmetric_laplace,
+        noise="sigma",
+        noise_link=links.IDENTITY,
+        caveat="The asymmetric Laplace likelihood only finds the quantile, and seldom describes "
+        "the rest of the data. Its intervals are often too narrow, most of all in the tails.",
+        aliases=("asymmetric_laplace", "asym_laplace"),
+    ),
+    Family(
+        "von_mises",
+        "Circular (von Mises) regression",
+        supports.ANGLES,
+        (links.DIRECTION,),
+        likelihood=distributions.von_mises,
+        distribution=twins.Angle,
+        parameters={"kappa": _about(1.0)},
+        # Wider priors would reach the same direction a whole turn away.
+        unit=0.5,
+        remedies=_SHAPES,
     ),
     Family(
         "beta",
@@ -218,9 +225,11 @@ _ROWS = (
         supports.SHARES,
         links.FOR_SHARES,
         likelihood=distributions.beta,
-        distribution=_beta,
-        auxiliary={"precision": lambda unit: dist.LogNormal(2.0, 3.0)},
-        remedies={"heavy_tails": "", "unequal_spread": ""},
+        distribution=lambda mean, precision: scipy.stats.beta(*twins.beta_shapes(mean, precision)),
+        parameters=_PRECISION,
+        tails=tails.beta,
+        pull=twins.beta_pull,
+        remedies=_SHAPES,
     ),
     Family(
         "bernoulli",
@@ -242,7 +251,20 @@ _ROWS = (
         distribution=lambda mean, trials: scipy.stats.binom(np.asarray(trials, int), mean),
         meaning=_OF_AN_EVENT,
         variance=_of_a_trial,
-        remedies={"overdispersion": ""},
+        remedies={"overdispersion": "beta_binomial"},
+    ),
+    Family(
+        "beta_binomial",
+        "Beta-binomial regression",
+        supports.SUCCESSES,
+        (links.LOGIT, links.PROBIT, links.CLOGLOG),
+        likelihood=distributions.beta_binomial,
+        distribution=lambda mean, precision, trials: twins.BetaBinomial(
+            trials, *twins.beta_shapes(mean, precision)
+        ),
+        parameters=_PRECISION,
+        meaning=_OF_AN_EVENT,
+        variance=_of_a_trial,
     ),
     Family(
         "poisson",
@@ -251,6 +273,8 @@ _ROWS = (
         (links.LOG_RATE,),
         likelihood=likelihoods.poisson,
         distribution=lambda mean: scipy.stats.poisson(mean),
+        tails=tails.poisson,
+        pull=twins.count_pull,
         variance=lambda mean, variance: mean,
         remedies={"overdispersion": "negative_binomial", "excess_zeros": "zero_inflated_poisson"},
     ),
@@ -260,8 +284,10 @@ _ROWS = (
         supports.COUNTS,
         (links.LOG_RATE,),
         likelihood=likelihoods.negative_binomial,
-        distribution=_negative_binomial,
-        auxiliary=_DISPERSION,
+        distribution=twins.negative_binomial,
+        tails=tails.negative_binomial,
+        pull=twins.count_pull,
+        parameters=_DISPERSION,
         variance=_at_least_poisson,
         remedies={"excess_zeros": "zero_inflated_negative_binomial"},
         aliases=("negbinomial",),
@@ -273,11 +299,12 @@ _ROWS = (
         (links.LOG_RATE,),
         likelihood=lambda eta, share: distributions.with_zeros(likelihoods.poisson(eta), share),
         distribution=lambda mean, share: WithZeros(scipy.stats.poisson(mean), share),
-        auxiliary=_ZEROS,
+        parameters=_ZEROS,
         meaning=_OF_COUNTS,
         variance=lambda mean, variance: mean,
-        mean_factor=lambda share: 1 - share,
-        remedies={"overdispersion": "zero_inflated_negative_binomial"},
+        tails=tails.with_zeros(tails.poisson),
+        expectation=lambda mean, share: mean * (1 - share),
+        remedies=_OF_ZEROS | {"overdispersion": "zero_inflated_negative_binomial"},
     ),
     Family(
         "zero_inflated_negative_binomial",
@@ -287,12 +314,49 @@ _ROWS = (
         likelihood=lambda eta, alpha, share: distributions.with_zeros(
             likelihoods.negative_binomial(eta, alpha), share
         ),
-        distribution=lambda mean, alpha, share: WithZeros(_negative_binomial(mean, alpha), share),
-        auxiliary=_DISPERSION | _ZEROS,
+        distribution=lambda mean, alpha, share: WithZeros(
+            twins.negative_binomial(mean, alpha), share
+        ),
+        parameters=_DISPERSION | _ZEROS,
         meaning=_OF_COUNTS,
         variance=_at_least_poisson,
-        mean_factor=lambda alpha, share: 1 - share,
+        tails=tails.with_zeros(tails.negative_binomial),
+        expectation=lambda mean, alpha, share: mean * (1 - share),
+        remedies=_OF_ZEROS,
         aliases=("zero_inflated_negbinomial",),
+    ),
+    Family(
+        "hurdle_poisson",
+        "Hurdle Poisson regression",
+        supports.COUNTS,
+        (links.LOG_RATE,),
+        likelihood=distributions.past_a_hurdle(likelihoods.poisson, are_counts=True),
+        distribution=lambda mean, share: WithZeros(AboveZero(scipy.stats.poisson(mean)), share),
+        parameters=_HURDLE,
+        tails=tails.with_zeros(tails.poisson, is_hurdle=True),
+        expectation=lambda mean, share: (1 - share) / scipy.special.exprel(-mean),
+        meaning=_PAST_A_HURDLE,
+        variance=lambda mean, variance: mean,
+        remedies=_OF_ZEROS | {"overdispersion": "hurdle_negative_binomial"},
+    ),
+    Family(
+        "hurdle_negative_binomial",
+        "Hurdle negative binomial regression",
+        supports.COUNTS,
+        (links.LOG_RATE,),
+        likelihood=distributions.past_a_hurdle(likelihoods.negative_binomial, are_counts=True),
+        distribution=lambda mean, alpha, share: WithZeros(
+            AboveZero(twins.negative_binomial(mean, alpha)), share
+        ),
+        parameters=_DISPERSION | _HURDLE,
+        tails=tails.with_zeros(tails.negative_binomial, is_hurdle=True),
+        expectation=lambda mean, alpha, share: (
+            (share - 1) * mean / np.expm1(-np.log1p(alpha * mean) / alpha)
+        ),
+        meaning=_PAST_A_HURDLE,
+        variance=_at_least_poisson,
+        remedies=_OF_ZEROS,
+        aliases=("hurdle_negbinomial",),
     ),
     Family(
         "ordinal",
@@ -306,8 +370,21 @@ _ROWS = (
         "less the terms, so a positive coefficient favours higher levels. The cutpoints are "
         "sampled as their mean, which is minus the Intercept, and the gaps between them.",
         variance=_of_a_trial,
-        has_cutpoints=True,
+        gap=Parameter(lambda unit: dist.Exponential(0.4 / unit)),
         aliases=("cumulative",),
+    ),
+    Family(
+        "sequential",
+        "Sequential ordinal regression",
+        supports.ORDERED_LABELS,
+        (links.LOGIT, links.PROBIT, replace(links.CLOGLOG, ratio="")),
+        likelihood=lambda odds, *gaps: distributions.stopping(odds),
+        distribution=lambda chances, *gaps: Levels.from_stops(chances),
+        meaning="The order is {order}. The {scale} of stopping at a level, having reached it, is "
+        "its cutpoint less the terms, so a positive coefficient favours higher levels.",
+        variance=_of_a_trial,
+        gap=Parameter(lambda unit: dist.Normal(0.0, 2.5 * unit)),
+        aliases=("sratio",),
     ),
     Family(
         "categorical",
@@ -322,7 +399,8 @@ _ROWS = (
         has_eta_by_level=True,
     ),
 )
-FAMILIES = {family.name: family for family in _ROWS}
+ROWS.update((family.name, family) for family in _ROWS)
+FAMILIES = ROWS
 
 
 def require_fit_for(family: Family, design: Design) -> None:
@@ -337,12 +415,51 @@ def require_fit_for(family: Family, design: Design) -> None:
             f"The {family.name} family has a linear predictor for each level, so "
             f"{design.formula.offsets[0]!r} has no one meaning. Make it an ordinary term."
         )
-    if (count := family.num_predictors * len(design.names)) > MOST_COLUMNS:
+    if (count := family.num_sets * len(design.names)) > MOST_COLUMNS:
         raise InputError(
             f"With {len(family.levels)} levels of the response and {len(design.names):,} columns, "
             f"the model would have {count:,} coefficients, and the limit is {MOST_COLUMNS:,}. "
             "Merge rare levels, or use fewer terms."
         )
+
+
+def require_able(family: Family, formula: Formula) -> None:
+    """Refuse what a formula says of the response or of a parameter, if the family cannot use it."""
+    free = [name for name, x in family.parameters.items() if not isinstance(x.prior(1.0), float)]
+    for name in (x for x in formula.parameters[1:] if x not in free):
+        able = [each.name for each in _ROWS if name in each.parameters and name != "quantile"]
+        own = f"Choose from {listing(free)}." if free else "It has only its mean."
+        others = f" The families with one are {', '.join(able)}." * bool(able)
+        raise InputError(
+            f"The {family.name} family has no parameter {name!r} to give a formula. {own}{others} "
+            "For several responses, fit a model to each."
+        )
+    abilities: list[tuple[Sequence[str], str, Callable[[Family], object]]] = [
+        (CENSORING, "be censored", lambda each: each.tails),
+        (TRUNCATION, "be truncated", lambda each: each.pull),
+        (("errors", "precisions"), "have known errors or precisions", _has_plain_noise),
+    ]
+    for keys, what, is_able in abilities:
+        if not formula.additions.keys().isdisjoint(keys) and not is_able(family):
+            raise InputError(
+                f"In the {family.name} family, the response cannot {what}. The families in which "
+                f"it can are {', '.join(each.name for each in _ROWS if is_able(each))}."
+            )
+    if family.has_eta_by_level and formula.smooths:
+        raise InputError(
+            f"The {family.name} family has a curve for each level, and {formula.smooths[0].name} "
+            "cannot be penalised for each. Write bs(x, df=5) in its place."
+        )
+    uses_noise = "precisions" in formula.additions or family.noise in formula.parameters
+    if uses_noise and formula.additions.keys() & {"errors", "sigma"} == {"errors"}:
+        raise InputError(
+            f"With se(...), {family.noise} is 0, so nothing can vary it. For noise beside the "
+            "known errors, write se(s, sigma=True)."
+        )
+
+
+def _has_plain_noise(family: Family) -> bool:
+    return family.noise_link is links.IDENTITY and not family.caveat
 
 
 def _bare(name: object) -> str:
@@ -365,11 +482,4 @@ def find_family(name: str, link: str | None = None, levels: tuple[str, ...] = ()
             f"{', '.join(known)}.{others}"
         )
     position = 0 if link is None else known.index(_bare(link))
-    return _variant(family, position, levels) if position or levels else family
-
-
-@functools.lru_cache(maxsize=256)  # Compiled code is kept by the identity of a family.
-def _variant(family: Family, link_position: int, levels: tuple[str, ...]) -> Family:
-    gaps = {f"gap[{level}]": _gap_prior for level in levels[1:-1] if family.has_cutpoints}
-    auxiliary = {**family.auxiliary, **gaps}
-    return replace(family, link_position=link_position, levels=levels, auxiliary=auxiliary)
+    return family.in_form(Form(position, levels))

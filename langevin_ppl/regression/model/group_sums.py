@@ -8,7 +8,7 @@ from scipy import special
 
 from langevin_ppl.regression.formula.group_design import GroupRows
 from langevin_ppl.regression.formula.groupings import UNKNOWN
-from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.model.covariances import Covariance, Penalty
 
 
 def effects_site(grouping: str) -> str:
@@ -28,7 +28,8 @@ def group_sites(
 ) -> dict[str, np.ndarray]:
     """Both of each grouping, from flat draws of the SDs and correlations, and of the effects."""
     sites = {effects_site(name): x for name, x in effects.items()}
-    return sites | {root_site(each.grouping): each.roots(draws) for each in covariances}
+    groups = (each for each in covariances if not isinstance(each, Penalty))
+    return sites | {root_site(each.grouping): each.roots(draws) for each in groups}
 
 
 def laid_out_for(sites: Mapping[str, np.ndarray], groups: Sequence[GroupRows]) -> dict[str, Any]:
@@ -43,17 +44,36 @@ def laid_out_for(sites: Mapping[str, np.ndarray], groups: Sequence[GroupRows]) -
     return laid
 
 
+def by_predictor(values: Any, feeds: np.ndarray | None, count: int) -> Any:
+    """From `[..., coefficient]` to `[..., predictor, column]`. In NumPy and in JAX.
+
+    Without `feeds`, each of `count` linear predictors has a coefficient for every column.
+    """
+    if feeds is None:
+        return values.reshape(*values.shape[:-1], count, -1)
+    return values[..., None, :] * feeds
+
+
+def designs_of(values: np.ndarray, feeds: np.ndarray | None, count: int) -> np.ndarray:
+    """From `[row, column]` to what each coefficient multiplies, `[row, predictor, coefficient]`."""
+    if feeds is None:
+        return np.kron(np.eye(count)[None], values[:, None])
+    return values[:, None] * feeds
+
+
 def group_sum(sites: Mapping[str, np.ndarray], rows: GroupRows) -> np.ndarray:
-    """`[row, draw, predictor]`. A level has an effect for each linear predictor and column."""
+    """`[row, draw, predictor]`."""
     draws = sites[effects_site(rows.name)]
+    count = draws.shape[-1] // rows.values.shape[1]
+    if draws.shape[1] == 1:  # A smooth.
+        return np.tensordot(rows.values, by_predictor(draws[:, 0], rows.feeds, count), (1, 2))
     effects, unknown = draws.swapaxes(0, 1)[rows.codes], rows.codes == UNKNOWN
     if rows.seeds is None:
         effects[unknown] = 0
     elif unknown.any():
         seeds, kinds = np.unique(rows.seeds[unknown], return_inverse=True)
         effects[unknown] = _new_effects(sites[root_site(rows.name)], seeds)[kinds]
-    by_predictor = effects.reshape(*effects.shape[:2], -1, rows.values.shape[1])
-    return np.einsum("ndck,nk->ndc", by_predictor, rows.values)
+    return np.einsum("ndck,nk->ndc", by_predictor(effects, rows.feeds, count), rows.values)
 
 
 def _new_effects(roots: np.ndarray, seeds: np.ndarray) -> np.ndarray:

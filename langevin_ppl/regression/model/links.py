@@ -23,6 +23,7 @@ class Link:
         natural: In JAX, from eta to what likelihoods take: the log of a positive mean, or the log
             odds of a probability. Going through the mean would lose the tails.
         has_units: Whether eta changes with the units of the response.
+        has_wall: Whether eta must stay on one side of zero.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Link:
     ratio: str = ""
     natural: Callable[[Any], Any] = lambda eta: eta
     has_units: bool = False
+    has_wall: bool = False
 
 
 def _even_odds(mean: float, offset: np.ndarray, shares: np.ndarray) -> Any:
@@ -71,7 +73,19 @@ LOG = Link(
     ratio="ratio of means",
 )
 LOG_RATE = replace(LOG, ratio="rate ratio")
-POSITIVE_IDENTITY = replace(IDENTITY, inverse=_positive, natural=jnp.log)
+LOG_TIME = replace(LOG, ratio="time ratio")
+# For a likelihood that takes the mean itself, of a response that may be negative.
+LOG_OF_THE_MEAN = replace(LOG, natural=jnp.exp)
+LOG_RISK = replace(
+    LOG,
+    inverse=lambda eta: np.exp(-_positive(-eta)),
+    scale="log of the chance",
+    ratio="risk ratio",
+    has_wall=True,
+    natural=lambda eta: eta - jnp.log(-jnp.expm1(eta)),
+)
+DIRECTION = replace(IDENTITY, has_units=False)
+POSITIVE_IDENTITY = replace(IDENTITY, inverse=_positive, natural=jnp.log, has_wall=True)
 INVERSE = Link(
     "inverse",
     np.reciprocal,
@@ -81,6 +95,7 @@ INVERSE = Link(
     scale="reciprocal",
     natural=lambda eta: -jnp.log(eta),
     has_units=True,
+    has_wall=True,
 )
 LOGIT = Link(
     "logit",
@@ -112,5 +127,5 @@ CLOGLOG = Link(
 )
 # Eta has a last axis: the log odds of each later level against the first.
 SOFTMAX = replace(LOGIT, inverse=_softmax)
-FOR_PROBABILITIES = (LOGIT, PROBIT, CLOGLOG)
-FOR_SHARES = tuple(replace(link, scale=link.name) for link in FOR_PROBABILITIES)
+FOR_PROBABILITIES = (LOGIT, PROBIT, CLOGLOG, LOG_RISK)
+FOR_SHARES = tuple(replace(link, scale=link.name) for link in (LOGIT, PROBIT, CLOGLOG))

@@ -9,11 +9,12 @@ import numpy as np
 import numpyro.distributions as dist
 
 from langevin_ppl.errors import InputError
+from langevin_ppl.regression.model.horseshoe import Horseshoe
 
 _NAMES = (
     *("Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform", "TruncatedNormal"),
     *("HalfNormal", "HalfCauchy", "Exponential", "Gamma", "InverseGamma", "LogNormal", "Beta"),
-    "HalfStudentT",
+    *("HalfStudentT", "Horseshoe"),
 )
 
 
@@ -23,7 +24,7 @@ class HalfStudentT(dist.FoldedDistribution):
     pytree_data_fields = ("df", "scale")
 
     def __init__(self, df: float, scale: float = 1.0) -> None:
-        if not (df > 0 and scale > 0):
+        if isinstance(scale, float) and not (df > 0 and scale > 0):
             raise ValueError("df and scale must be positive")
         self.df, self.scale = df, scale
         super().__init__(dist.StudentT(df, 0.0, scale))
@@ -46,7 +47,9 @@ def parse_prior(text: str) -> Any:
         if call is None:
             return float(text)
         name = known[re.sub("[-_]", "", call[1].lower())]
-        family = HalfStudentT if name == "HalfStudentT" else getattr(dist, name)
+        family = {"HalfStudentT": HalfStudentT, "Horseshoe": Horseshoe}.get(name) or getattr(
+            dist, name
+        )
         pairs = [part.rpartition("=") for part in call[2].split(",") if part.strip()]
         keywords = {key.strip(): float(number) for key, _, number in pairs if key}
         return family(*(float(number) for key, _, number in pairs if not key), **keywords)

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
+from numpyro.distributions import constraints
 from scipy import linalg
 
 from langevin_ppl.errors import InputError, require_positive
 from langevin_ppl.regression.formula.design import Design
+from langevin_ppl.regression.formula.terms import prefixed
 from langevin_ppl.regression.model.families import Family
+from langevin_ppl.regression.model.horseshoe import Horseshoe
 from langevin_ppl.regression.model.prior_text import describe, folded, number_text, parse_prior
 from langevin_ppl.tables.names import listing
 
@@ -29,7 +32,8 @@ class Priors:
         loc: With `scale`, a Normal prior for each entry.
         sds: That of each coefficient by itself, if its prior is Normal.
         centred_intercepts: The positions of those whose prior is at the predictors' means.
-        unit: That of eta, by which the default priors are scaled, as an array of one.
+        unit: First that of eta, by which the default priors are scaled, and last that of the
+            family's parameters.
         others: Priors that replace the Normal ones, each with the positions of its columns.
         auxiliary: Distributions or fixed values that replace the defaults of sigma and the like.
         chosen: For each parameter with the user's prior, that prior and the entry of it to use.
@@ -49,6 +53,10 @@ class Priors:
     @property
     def fixed(self) -> dict[str, float]:
         return {name: x for name, x in self.auxiliary.items() if isinstance(x, float)}
+
+    @property
+    def has_horseshoe(self) -> bool:
+        return any(isinstance(prior, Horseshoe) for _, prior in self.others)
 
 
 def unit_triangle(root: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -81,10 +89,14 @@ def with_user_priors(
     names, targets = family.coefficient_names(design.names), _targets(design, family)
     chosen = {}
     keyed = [(find_target(key, targets), prior) for key, prior in (given or {}).items()]
+    defaults_of = {name: x.prior(1.0) for name, x in family.auxiliary.items()}
+    keyed = [*((key, x) for key, x in defaults_of.items() if isinstance(x, float)), *keyed]
     for key, prior in sorted(keyed, key=lambda pair: _precedence(pair[0], targets, design)):
-        prior = checked_prior(key, prior, len(targets[key]), key in family.auxiliary)
-        if key in family.auxiliary:
-            _require_below_one(key, prior, family.auxiliary[key](1.0))
+        default = defaults_of.get(key)
+        is_positive = default is not None and getattr(default, "support", 0) is not constraints.real
+        prior = checked_prior(key, prior, len(targets[key]), is_positive)
+        if is_positive and family.auxiliary[key].link.name == "logit":
+            _require_below_one(key, prior, default)
         chosen.update({name: (prior, position) for position, name in enumerate(targets[key])})
 
     is_chosen = np.array([name in chosen for name in names])
@@ -114,7 +126,8 @@ def with_user_priors(
 
 def _targets(design: Design, family: Family) -> dict[str, list[str]]:
     """Each name that a prior can be given for, to the parameters that it stands for."""
-    sets = {SLOPES: design.names[design.has_intercept :]} if SLOPES not in design.terms else {}
+    parts = {prefixed(x, SLOPES): design.part(x) for x in design.formula.parameters}
+    sets = {key: x.names[x.has_intercept :] for key, x in parts.items() if key not in design.terms}
     sets |= {name: [name] for name in design.names} | design.terms
     for column, terms in _terms_by_column(design).items():
         if len(terms) == 1 and column not in family.auxiliary:  # As period stands for C(period).
@@ -134,12 +147,14 @@ def _terms_by_column(design: Design) -> dict[str, list[str]]:
 
 def _precedence(key: str, targets: Mapping[str, list[str]], design: Design) -> tuple[int, bool]:
     """The narrowest comes last and wins: a column over its term, and a term over all slopes."""
-    return -len(targets[key]), key != SLOPES or key in design.terms
+    return -len(targets[key]), not key.endswith(SLOPES) or key in design.terms
 
 
-def _require_below_one(key: str, prior: Any, default: dist.Distribution) -> None:
-    if getattr(default.support, "upper_bound", None) != 1:
-        return
+def _require_below_one(key: str, prior: Any, default: Any) -> None:
+    if isinstance(default, float) and not (isinstance(prior, float) and prior < 1):
+        raise InputError(
+            f"{key!r} cannot be estimated, or be {prior!r}. Give a number such as 0.9."
+        )
     if prior >= 1 if isinstance(prior, float) else getattr(prior.support, "upper_bound", 2) > 1:
         raise InputError(
             f"{key!r} is a probability below 1, and its prior, {describe(prior)}, is not. Give "
@@ -205,5 +220,5 @@ def descriptions(priors: Priors, design: Design, family: Family) -> dict[str, st
         for name, loc, sd, ending in zip(names, priors.loc, priors.sds, endings, strict=True)
     }
     for name, default in family.auxiliary.items():
-        texts[name] = describe(default(float(priors.unit[0])))
+        texts[name] = describe(default.prior(float(priors.unit[-1])))
     return texts | {name: describe(*choice) for name, choice in priors.chosen.items()}

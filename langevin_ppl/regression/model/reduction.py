@@ -1,10 +1,12 @@
 """Reduce rows to sufficient statistics by QR, which does not square the condition number."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 _BLOCK_ROWS = 8192
 
@@ -23,8 +25,17 @@ class Reduction:
 
     def repeated(self, count: int) -> "Reduction":
         """As many copies of the problem, each with its own coefficients."""
-        root, target = np.kron(np.eye(count), self.root), np.tile(self.target, count)
-        return Reduction(root, target, count * self.remainder, count * self.num_rows)
+        return self if count == 1 else self.joined([(self, 1.0)] * count)
+
+    @classmethod
+    def joined(cls, parts: Sequence[tuple["Reduction", float]]) -> "Reduction":
+        """Problems with coefficients of their own, each times a factor."""
+        return cls(
+            linalg.block_diag(*(factor * x.root for x, factor in parts)),
+            np.concatenate([factor * x.target for x, factor in parts]),
+            sum(factor**2 * x.remainder for x, factor in parts),
+            sum(x.num_rows for x, _ in parts),
+        )
 
     def first_of(self, count: int) -> "Reduction":
         """The problem that was `repeated` so many times."""

@@ -34,7 +34,8 @@ class Source:
     def of(
         cls, formula: Formula, columns: Columns, kept: np.ndarray, dropped: int, weights: str | None
     ) -> "Source":
-        names = formula.columns([*formula.predictors, *formula.offsets, *formula.grouped_by])
+        factors = [*formula.predictors, *formula.offsets, *formula.grouped_by, *formula.conditions]
+        names = formula.columns(factors)
         rows = next(iter(columns.values())).index
         index = _plain(pd.Series(rows.to_flat_index())) | {"is_file": rows.name == FILE_ROW}
         return cls({name: _plain(columns[name]) for name in names}, kept, index, dropped, weights)

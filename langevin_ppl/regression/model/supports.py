@@ -29,6 +29,8 @@ class Support:
         is_binary: Whether the response is two labels, which count as 0 and 1.
         has_levels: Whether it is several labels, each of which has a probability.
         has_trials: Whether it is successes out of trials.
+        has_zeros: Whether it is continuous but for zero, which has a probability.
+        ends: Its distribution function is 0 up to the first of these, and 1 from the second.
     """
 
     statistics: Mapping[str, Callable[..., Any]]
@@ -39,6 +41,13 @@ class Support:
     is_binary: bool = False
     has_levels: bool = False
     has_trials: bool = False
+    has_zeros: bool = False
+    is_circular: bool = False
+    ends: tuple[float, float] = (-np.inf, np.inf)
+
+    def below(self, y: np.ndarray) -> np.ndarray:
+        """Where the distribution function is P(Y < y)."""
+        return y - (self.is_discrete | (self.has_zeros & (y == 0)))
 
     def encode(self, family: str, design: Design, columns: Columns, rows: pd.Index) -> np.ndarray:
         """The response of complete rows as numbers. `design` learns its labels from the first."""
@@ -61,7 +70,9 @@ class Support:
                 f"{family} family needs numbers. For two labels, use the family 'bernoulli'; for "
                 "more, 'ordinal' or 'categorical'."
             )
-        y = np.array(as_numbers(value, name, rows))
+        return self.checked(family, name, np.array(as_numbers(value, name, rows)), rows)
+
+    def checked(self, family: str, name: str, y: np.ndarray, rows: pd.Index) -> np.ndarray:
         if (bad := self.excludes(y)).any():
             first = f"{label_text(y[bad][0])} in {describe_rows(rows[bad][:1])}"
             refusal = self.refusal.format(
@@ -85,6 +96,9 @@ class Support:
         """The mean of a row, or of a trial, and the variance of a row, roughly."""
         if self.has_levels:
             return 0.5, 0.25
+        if self.is_circular:
+            resultant = np.average(np.exp(1j * y), weights=counts)
+            return float(np.angle(resultant)), -2 * np.log(np.clip(abs(resultant), 0.1, 1 - 1e-12))
         # Half an event keeps the level finite when there are none.
         mean = (counts @ y + self.is_discrete / 2) / (outcomes.sum() + self.is_discrete)
         return mean, np.average((y - mean) ** 2, weights=counts)
@@ -100,6 +114,8 @@ def _families_for(y: np.ndarray) -> str:
         return "'bernoulli'"
     if not _not_counts(y).any():
         return "'poisson' or 'negative_binomial'"
+    if y.min() == 0 and y.max() > 1:
+        return "'hurdle_gamma', 'hurdle_lognormal' or 'gaussian'"
     if y.min() >= 0 and y.max() <= 1:
         inside = "'beta'" if y.min() > 0 and y.max() < 1 else "'gaussian'"
         return f"{inside} or, with the counts behind the shares, 'binomial'"
@@ -200,19 +216,38 @@ POSITIVE = Support(
     excludes=lambda y: y <= 0,
     refusal="values above zero, and {name!r} is zero or negative in {rows} (it is {first}). "
     "Correct or remove those rows, or use the family {other}.",
+    ends=(0.0, np.inf),
+)
+_ZEROS = {**REAL.statistics, "share of zeros": lambda y, axis: np.mean(y == 0, axis)}
+POSITIVE_OR_ZERO = Support(
+    _ZEROS,
+    excludes=lambda y: y < 0,
+    refusal="values from zero up, and {name!r} is negative in {rows} (it is {first}). Correct or "
+    "remove those rows, or use the family {other}.",
+    has_zeros=True,
+    ends=(-1e-30, np.inf),
+)
+ANGLES = Support(
+    {f"mean {f.__name__}": lambda y, axis, f=f: f(y).mean(axis) for f in (np.sin, np.cos)},
+    excludes=lambda y: np.abs(y) > 6.3,
+    refusal="angles in radians, and {name!r} is more than a turn in {rows} (it is {first}). For "
+    "degrees, write I(y * np.pi / 180).",
+    is_circular=True,
 )
 SHARES = Support(
     REAL.statistics,
     excludes=lambda y: (y <= 0) | (y >= 1),
     refusal="shares above 0 and below 1, and {name!r} is outside them in {rows} (it is {first}). "
     "Divide percentages by 100, as in I(y / 100), correct those rows, or use the family {other}.",
+    ends=(0.0, 1.0),
 )
 COUNTS = Support(
-    {**REAL.statistics, "share of zeros": lambda y, axis: np.mean(y == 0, axis)},
+    _ZEROS,
     excludes=_not_counts,
     refusal="counts, and {name!r} is negative or fractional in {rows} (it is {first}). For a "
     "rate, give the count and add offset(log(exposure)). Or use the family {other}.",
     is_discrete=True,
+    ends=(-0.5, np.inf),
 )
 BINARY = Support({"mean": np.mean}, labels=_two_labels, is_discrete=True, is_binary=True)
 SUCCESSES = Support(COUNTS.statistics, labels=_two_labels, is_discrete=True, has_trials=True)

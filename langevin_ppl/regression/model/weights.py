@@ -32,8 +32,9 @@ def checked_weights(column: pd.Series, name: str) -> np.ndarray:
         raise InputError(
             f"Weights say how many times a row was observed, and {name!r} is negative or "
             f"fractional in {describe_rows(column.index[bad])} (the first is "
-            f"{label_text(weights[bad][0])}). Survey and precision weights are not supported: "
-            "taken for counts, they would give intervals of the wrong width."
+            f"{label_text(weights[bad][0])}). Taken for counts, other weights would give intervals "
+            f"of the wrong width. For precision weights, write 'y | precision({name}) ~'. Survey "
+            "weights are not supported: fit without, and post-stratify with means."
         )
     if not 0 < weights.sum() <= _MOST_OBSERVATIONS:
         raise InputError(

@@ -7,7 +7,7 @@ The map affects speed only: any bijection gives the same posterior.
 """
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import biject_to, constraints, transforms
 
+from langevin_ppl.regression.model.horseshoe import Horseshoe
 from langevin_ppl.regression.model.priors import Priors
 
 
@@ -41,7 +42,11 @@ class LikelihoodAxes:
 
 def principal_axes(priors: Priors, root: np.ndarray, target: np.ndarray) -> LikelihoodAxes:
     """The axes for the likelihood exp(−|target − root · w|² / 2σ²)."""
-    bounded = tuple(pair for pair in priors.others if pair[1].support is not constraints.real)
+    bounded = tuple(
+        (columns, prior)
+        for columns, prior in priors.others
+        if prior.support is not constraints.real or isinstance(prior, Horseshoe)
+    )
     held = [column for columns, _ in bounded for column in columns]
     free = np.setdiff1d(np.arange(len(root)), held)
     centred = root @ priors.unmixing
@@ -160,7 +165,8 @@ class CoefficientPrior(dist.Distribution):
         first, *keys = jax.random.split(key, 1 + len(priors.others))
         values = dist.Normal(priors.loc, priors.scale).sample(first, sample_shape)
         for own, (columns, prior) in zip(keys, priors.others, strict=True):
-            draws = prior.expand(columns.shape).sample(own, sample_shape)
+            whole = prior if isinstance(prior, Horseshoe) else prior.expand(columns.shape)
+            draws = whole.sample(own, sample_shape)
             values = values.at[..., columns].set(draws)
         return values @ priors.unmixing.T
 
@@ -182,3 +188,19 @@ class RecentredPrior(dist.Distribution):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
         return self.prior.sample(key, sample_shape)
+
+
+def given_scales(priors: Priors, axes: LikelihoodAxes) -> tuple[Priors, LikelihoodAxes]:
+    """With a horseshoe as the Normal that it is, given the sites of its scales.
+
+    A slope's coordinate is non-centred while the prior holds it, and centred once the data do.
+    """
+    others, bounded = list(priors.others), list(axes.bounded)
+    for at, (columns, prior) in enumerate(others):
+        if isinstance(prior, Horseshoe):
+            sds = prior.sample_sds()
+            normal = dist.Normal(0.0, sds, validate_args=False)
+            widths = transforms.AffineTransform(0.0, (sds**-2 + prior.errors**-2) ** -0.5)
+            others[at] = columns, RecentredPrior(normal, widths)
+            bounded = [others[at] if pair[1] is prior else pair for pair in bounded]
+    return replace(priors, others=tuple(others)), replace(axes, bounded=tuple(bounded))

@@ -28,9 +28,7 @@ def require_identified(model: Multilevel, response: str) -> None:
     noise = fixed.family.noise_scale
     if noise is None or noise in fixed.priors.fixed:
         return
-    for grouping, covariance, rows in zip(
-        model.groupings, model.covariances, data.groups, strict=True
-    ):
+    for grouping, covariance, rows in model.groups:
         if "Intercept" not in grouping.columns:
             continue
         name, sd = grouping.name, covariance.sd_names[grouping.columns.index("Intercept")]
@@ -78,7 +76,7 @@ def doubts_about(model: Multilevel) -> list[str]:
     support = fixed.family.support
     are_labels = support.is_binary or support.has_levels or support.has_trials
     outcomes = data.outcomes.sum()
-    triples = list(zip(model.groupings, model.covariances, data.groups, strict=True))
+    triples = model.groups
     for grouping, covariance, rows in triples:
         name, width = grouping.name, len(grouping.columns)
         if are_labels and grouping.num_levels >= outcomes:

@@ -22,10 +22,11 @@ def sparse_design(rows: GroupRows, num_levels: int, num_predictors: int) -> spar
     """A row for each row and predictor, and a column for each effect and level."""
     count, width = rows.values.shape
     effects = np.arange(num_predictors * width).reshape(num_predictors, width)
-    columns = effects * num_levels + rows.codes[:, None, None]
-    values = np.broadcast_to(rows.values[:, None], columns.shape)
+    feeds, size = (True, effects.size) if rows.feeds is None else (rows.feeds, width)
+    columns = effects % size * num_levels + rows.codes[:, None, None]
+    values = np.broadcast_to(rows.values[:, None] * feeds, columns.shape)
     starts = np.arange(count * num_predictors + 1) * width
-    shape = (count * num_predictors, effects.size * num_levels)
+    shape = (count * num_predictors, size * num_levels)
     return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape)
 
 

@@ -17,7 +17,7 @@ from numpyro.distributions import biject_to
 
 from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.regression.model.compiled import compiled
-from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.model.covariances import Covariance, Penalty
 from langevin_ppl.regression.model.whitening import CoefficientPrior
 from langevin_ppl.regression.multilevel.laplace import Laplace, work_of_an_evaluation
 from langevin_ppl.regression.multilevel.layout import Multilevel
@@ -28,6 +28,8 @@ from langevin_ppl.regression.multilevel.program import (
 )
 from langevin_ppl.regression.multilevel.quadrature import FINEST, Quadrature, work_of_a_correction
 from langevin_ppl.regression.multilevel.quasi_newton import DIFFERENCE, hessian_columns, minimise
+from langevin_ppl.regression.multilevel.straightening import Shape
+from langevin_ppl.regression.points import by_site, point_estimate
 from langevin_ppl.tables.names import listing
 
 MOST_WORK = 1e10
@@ -72,13 +74,13 @@ class Found:
 
 
 def _root_and_prior(
-    covariance: Covariance, guess: np.ndarray, errors: np.ndarray, free: Any
+    covariance: Covariance, guess: np.ndarray, shape: Shape, free: Any
 ) -> tuple[Any, list[Any], Any]:
     """The root, the reported values and their log prior, at the next of the `free` coordinates."""
-    typical, scales = jnp.asarray(np.linalg.norm(guess, axis=1)), jnp.asarray(covariance.scales)
-    angles, widths = jnp.asarray(np.arcsin(partial_correlations(guess))), jnp.asarray(errors)
+    typical, scales = jnp.asarray(shape.centres), jnp.asarray(covariance.scales)
+    angles, widths = jnp.asarray(np.arcsin(partial_correlations(guess))), jnp.asarray(shape.errors)
     sds, terms = [], []
-    for at in range(len(covariance.effects)):
+    for at in range(len(covariance.sd_names)):
         sd = prior = covariance.sd_prior(at, scales)
         if isinstance(prior, dist.Distribution):
             if _reaches_zero(prior):
@@ -97,8 +99,10 @@ def _root_and_prior(
         terms.append((covariance.concentrations[block] - 1) * jnp.log(jnp.cos(angle) ** 2))
         return jnp.sin(angle), jnp.cos(angle)
 
-    root = jnp.stack(sds)[:, None] * correlation_root(covariance, partial)
-    values = [x for name, x in covariance.reported(root).items() if name not in covariance.fixed]
+    root = covariance.spread(jnp.stack(sds))[:, None] * correlation_root(covariance, partial)
+    reported = dict(zip(covariance.sd_names, map(abs, sds), strict=True))
+    reported = reported if isinstance(covariance, Penalty) else covariance.reported(root)
+    values = [x for name, x in reported.items() if name not in covariance.fixed]
     return root, values, sum(terms, 0.0)
 
 
@@ -123,9 +127,7 @@ class Search:
                 iter(free[self.width :]),
             )
             triples = zip(model.covariances, pilot.roots, pilot.shapes, strict=True)
-            parts = [
-                _root_and_prior(each, root, shape.errors, rest) for each, root, shape in triples
-            ]
+            parts = [_root_and_prior(each, root, shape, rest) for each, root, shape in triples]
             reported = jnp.concatenate(
                 [coefficients, jnp.array([x for part in parts for x in part[1]])]
             )
@@ -144,7 +146,8 @@ class Search:
         model = self.program.model
         while True:
             point, found = self._optimum(kind)
-            if model.fixed.family.has_normal_noise or found.estimate.outcome == "no optimum":
+            is_done = model.fixed.family.has_normal_noise or not model.groups
+            if is_done or found.estimate.outcome == "no optimum":
                 return found
             finer = Quadrature(model, self.scorer, self.fineness + 1)
             finer.mode = self.laplace.mode
@@ -172,7 +175,9 @@ class Search:
             f"It is left out, since Laplace's approximation is off for {name!r}, as happens when "
             f"groups hold few events, and correcting it {obstacle}. The posterior is not affected."
         )
-        estimate = point_estimate(model, found.estimate.kind, table, "inexact", message, np.nan)
+        estimate = point_estimate(
+            self.width, found.estimate.kind, table, "inexact", message, np.nan
+        )
         return replace(found, estimate=estimate, table=table, edges={})
 
     @np.errstate(all="ignore")
@@ -231,7 +236,7 @@ class Search:
 
         edges, ended = (
             self._edges(table["estimate"]),
-            _by_site(table["estimate"].copy(), self.width),
+            by_site(table["estimate"].copy(), self.width),
         )
         at_edge = [name for name, edge in edges.items() if not np.isnan(edge)]
         flat = [name for name in is_flat.index[is_flat] if name not in edges]
@@ -260,7 +265,7 @@ class Search:
         table.loc[[*edges, *flat], "estimate"] = [*edges.values(), *[np.nan] * len(flat)]
         if outcome not in ("converged", "boundary"):
             table[:], edges = np.nan, {}
-        estimate = point_estimate(self.program.model, kind, table, outcome, message, -value)
+        estimate = point_estimate(self.width, kind, table, outcome, message, -value)
         modes = zip(self.program.model.covariances, self.laplace.effects(values.roots), strict=True)
         response = jacobian @ factor @ factor.T / errors[:, None]
         return Found(estimate, table, ended, [x.as_written(y) for x, y in modes], edges, response)
@@ -274,7 +279,8 @@ class Search:
             self.program.model.covariances, pilot.roots, pilot.shapes, strict=True
         ):
             root = each.as_written(fitted.T).T
-            small = _AT_EDGE * np.linalg.norm(root, axis=1) * shape.errors
+            sds = shape.centres if each.basis is None else np.linalg.norm(root, axis=1)
+            small = _AT_EDGE * sds * shape.errors
             pairs = zip(each.sd_names, small, strict=True)
             edges |= {name: 0.0 for name, limit in pairs if estimates.get(name, np.inf) < limit}
             guess = root @ root.T / np.outer(*[np.linalg.norm(root, axis=1)] * 2)
@@ -284,27 +290,3 @@ class Search:
                 elif 1 - estimates[name] ** 2 < _AT_EDGE**2 * (1 - guess[row, column] ** 2):
                     edges[name] = float(np.sign(estimates[name]))
         return edges
-
-
-def _by_site(column: pd.Series, width: int) -> dict[str, np.ndarray]:
-    others = {str(name): np.asarray(x) for name, x in column.iloc[width:].items()}
-    return {"coefficients": column.to_numpy()[:width], **others}
-
-
-def point_estimate(
-    model: Multilevel, kind: str, table: pd.DataFrame, outcome: str, message: str, value: float
-) -> PointEstimate:
-    """From a table of `estimate` and `standard_error`, by the posterior's sites."""
-    width = len(model.fixed.names)
-    return PointEstimate(
-        params=_by_site(table["estimate"], width),
-        standard_errors=_by_site(table["standard_error"], width),
-        outcome=outcome,
-        message=message,
-        log_density=float(value),
-        history=pd.DataFrame(),
-        kind=kind,
-        method="newton",
-        deterministic=(),
-        position=np.zeros(0),
-    )

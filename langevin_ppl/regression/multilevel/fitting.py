@@ -16,7 +16,9 @@ from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.inference.results.posterior import Lengths, Posterior
 from langevin_ppl.inference.sampling import reads_batches
 from langevin_ppl.regression.formula.design import Design
-from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.formula.smooth_design import smooths_of
+from langevin_ppl.regression.model import horseshoe
+from langevin_ppl.regression.model.covariances import Covariance, Penalty
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.regression.model.program import Observations, Specification
 from langevin_ppl.regression.multilevel.checks import (
@@ -70,13 +72,13 @@ def fit_multilevel(
     """`options` are those of `sample_posterior`."""
     if reads_batches(options["sampler"]):
         raise InputError(
-            "SGLD cannot fit group terms, since a batch of rows leaves most groups out. Leave "
-            "sampler out."
+            "SGLD cannot fit group terms or smooths, whose effects are whitened with all the rows. "
+            "Leave sampler out."
         )
     pairs = zip(covariances, specification.data.groups, strict=True)
     centred = replace(specification.data, groups=tuple(each.centred(x) for each, x in pairs))
     specification = replace(specification, data=centred)
-    model = Multilevel(specification, design.groupings, covariances)
+    model = Multilevel(specification, [*design.groupings, *smooths_of(design)], covariances)
     require_identified(model, design.formula.response)
     plan = checked_plan(model, options)
 
@@ -84,7 +86,7 @@ def fit_multilevel(
         priors = replace(defaults, auxiliary=specification.priors.fixed)
         plain = [replace(each, chosen=each.fixed) for each in covariances]
         return program_for(
-            Multilevel(replace(specification, priors=priors), design.groupings, plain)
+            Multilevel(replace(specification, priors=priors), model.groupings, plain)
         )
 
     has_chosen = specification.priors.chosen or any(each.chosen for each in covariances)
@@ -123,10 +125,8 @@ def _read(
     program: Program, seed: int, sampled: Posterior
 ) -> tuple[Posterior, dict[str, np.ndarray]]:
     """The posterior as the formula names it, which a longer run's is too, and the effects."""
-    posterior, draws = (
-        for_reader(sampled, program.parameter_sites),
-        effects_of(program, sampled, seed),
-    )
+    sites = [site for site in program.parameter_sites if site not in horseshoe.SITES]
+    posterior, draws = for_reader(sampled, sites), effects_of(program, sampled, seed)
     posterior, effects = as_written(posterior, list(program.model.covariances), draws)
     longer = _Extension(program, seed, sampled._continuation)
     return replace(posterior, _continuation=longer), effects
@@ -154,6 +154,7 @@ def with_sd_priors(priors: Priors, covariances: list[Covariance], evidence: pd.D
     for each in covariances:
         for at, name in enumerate(each.sd_names):
             is_large = evidence["estimate"].get(name, 0) > _SURPRISING * each.scales[at]
+            is_large &= not isinstance(each, Penalty)
             if name in each.chosen or (is_large and name not in each.moved_names):
                 chosen[name] = (each.sd_prior(at, each.scales), 0)
     return replace(priors, chosen=chosen)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from langevin_ppl.regression.formula.groupings import runs
+from langevin_ppl.regression.model.group_sums import by_predictor, designs_of
 from langevin_ppl.regression.multilevel.equations import inverses, positive_part
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.scores import Scorer, Scores
@@ -92,8 +93,8 @@ class Laplace:
         self.spans = runs(sizes := [model.sizes[at] for at in self.order])
         self.entries = runs([model.shapes[at][0] for at in self.order])
         self.first, self.rest = model.shapes[self.order[0]], sum(sizes[1:])
-        identity, indices = np.eye(model.num_predictors)[None], []
-        self.designs = [np.kron(identity, rows[at].values[:, None]) for at in self.order]
+        count, indices = model.num_predictors, []
+        self.designs = [designs_of(rows[at].values, rows[at].feeds, count) for at in self.order]
         for at, span in zip(self.order, self.spans, strict=True):
             width = model.shapes[at][0]
             indices.append(
@@ -112,9 +113,10 @@ class Laplace:
         self, coefficients: np.ndarray, roots: list[np.ndarray], position: np.ndarray, prior: bool
     ) -> Marginal | None:
         """None where there is no mode. With `prior`, that of the family's parameters is added."""
-        X, pairs = self.model.fixed.data.X, zip(self.designs, self.order, strict=True)
+        data, pairs = self.model.fixed.data, zip(self.designs, self.order, strict=True)
         A = np.concatenate([design @ roots[at] for design, at in pairs], axis=2)
-        fixed = X @ coefficients.reshape(-1, X.shape[1]).T + self.model.offset
+        sets = by_predictor(coefficients, data.feeds, self.model.num_predictors)
+        fixed = data.X @ sets.T + self.model.offset
         if (found := self.by_row(A, fixed, position, prior)) is None:
             return None
         by_root = {
@@ -122,7 +124,9 @@ class Laplace:
             for at, design, entries in zip(self.order, self.designs, self.entries, strict=True)
         }
         in_order = [by_root[x] for x in sorted(by_root)]
-        return Marginal(found.value, (found.slopes.T @ X).ravel(), in_order, found.position)
+        by_set = found.slopes.T @ data.X
+        by_coefficient = by_set.ravel() if data.feeds is None else (by_set * data.feeds).sum(0)
+        return Marginal(found.value, by_coefficient, in_order, found.position)
 
     def correction(
         self, A: np.ndarray, eta: np.ndarray, position: np.ndarray

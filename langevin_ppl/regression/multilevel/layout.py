@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from langevin_ppl.regression.formula.group_design import GroupRows
 from langevin_ppl.regression.formula.groupings import Grouping
+from langevin_ppl.regression.formula.smooth_design import Smooth
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.program import Specification
 
@@ -19,15 +21,24 @@ _MOST_DENSE_EFFECTS, _CHEAP_PRODUCTS = 72, 200_000
 
 @dataclass(frozen=True, eq=False)
 class Multilevel:
-    """A regression's specification, with the groupings and the covariance of each."""
+    """A regression's specification, with the groupings and the covariance of each.
+
+    After the true groupings come the smooths, each of which has one level of many effects.
+    """
 
     fixed: Specification
-    groupings: list[Grouping]
+    groupings: list[Grouping | Smooth]
     covariances: list[Covariance]
 
     @property
     def num_predictors(self) -> int:
         return self.fixed.family.num_predictors
+
+    @property
+    def groups(self) -> list[tuple[Grouping, Covariance, GroupRows]]:
+        """Without the smooths."""
+        triples = zip(self.groupings, self.covariances, self.fixed.data.groups, strict=True)
+        return [(x, covariance, rows) for x, covariance, rows in triples if isinstance(x, Grouping)]
 
     @property
     def fixed_values(self) -> dict[str, float]:
@@ -56,15 +67,17 @@ class Multilevel:
     def repeated(self) -> list[list[str]]:
         """For each grouping, the columns that the coefficients already fit level by level, as
         C(g) does for (1 | g)."""
-        data, width = self.fixed.data, self.fixed.data.X.shape[1]
+        data = self.fixed.data.part(0)
+        width = data.X.shape[1]
         found: list[list[str]] = [[] for _ in self.groupings]
-        if all(each.num_levels > width for each in self.groupings):
+        if all(each.num_levels > width for each, *_ in self.groups):
             return found
         root = self.fixed.rough.reduction.root[:width, :width]
         lengths = np.linalg.norm(root, axis=0).clip(1e-300)
         inverse = np.linalg.pinv(root / lengths, rcond=1e-9) / lengths[:, None]
-        for own, grouping, rows in zip(found, self.groupings, data.groups, strict=True):
-            for name, x in zip(grouping.columns, rows.values.T, strict=True):
+        for own, (grouping, _, rows) in zip(found, self.groups, strict=False):
+            of_the_mean = rows.values if rows.feeds is None else rows.values * rows.feeds[0]
+            for name, x in zip(grouping.columns, of_the_mean.T, strict=True):
                 if grouping.num_levels <= width and x.any():
                     Z = sparse.csr_array((x * data.outcomes, (rows.codes, np.arange(len(x)))))
                     explained = np.sum((Z @ data.X @ inverse) ** 2) / (data.outcomes @ x**2)
@@ -79,7 +92,9 @@ class Multilevel:
         for at in self._by_levels:
             few = _FEW_OF_THE_LARGEST if at == self._by_levels[-1] else _FEW_LEVELS
             # The data say nothing of a repeated one's SD, so the coefficients must follow it.
-            if (self.shapes[at][1] <= few or self.repeated[at]) and self.sizes[at] <= room:
+            if isinstance(self.groupings[at], Smooth):
+                chosen.append(at)
+            elif (self.shapes[at][1] <= few or self.repeated[at]) and self.sizes[at] <= room:
                 chosen.append(at)
                 room -= self.sizes[at]
         return chosen
@@ -96,9 +111,9 @@ class Multilevel:
 
     @property
     def offset(self) -> np.ndarray:
-        """As a column, to add to eta."""
+        """`[row, predictor]`, or of length 1 on either axis."""
         offset = self.fixed.data.offset
-        return np.zeros((1, 1)) if offset is None else offset[:, None]
+        return np.zeros((1, 1)) if offset is None else offset.reshape(len(offset), -1)
 
     @property
     def _by_levels(self) -> list[int]:
@@ -106,5 +121,7 @@ class Multilevel:
 
     def labels(self, at: int) -> list[str]:
         """A name for each of a grouping's flattened effects, such as "Days|Subject[308]"."""
-        name, levels = self.groupings[at].name, self.groupings[at].levels
+        if isinstance(grouping := self.groupings[at], Smooth):
+            return grouping.columns
+        name, levels = grouping.name, grouping.levels
         return [f"{x}|{name}[{level}]" for x in self.covariances[at].effects for level in levels]

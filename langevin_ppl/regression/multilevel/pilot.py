@@ -14,7 +14,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from langevin_ppl.regression.formula.groupings import runs
-from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.model.covariances import Covariance, Penalty
+from langevin_ppl.regression.model.group_sums import by_predictor
 from langevin_ppl.regression.model.whitening import prior_rows
 from langevin_ppl.regression.multilevel.equations import (
     Equations,
@@ -25,6 +26,7 @@ from langevin_ppl.regression.multilevel.equations import (
 )
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.scores import Scorer, Scores
+from langevin_ppl.regression.multilevel.smoothness import Smoothness
 from langevin_ppl.regression.multilevel.straightening import Shape, rough_shape
 
 _MOST_ROUNDS, _PROBES, _HALVINGS = 40, 6, 30
@@ -75,7 +77,7 @@ class _Search:
     def __init__(self, model: Multilevel, scorer: Scorer) -> None:
         fixed, width = model.fixed, model.num_predictors
         self.model, self.scorer = model, scorer
-        unit = fixed.rough.noise if fixed.family.noise_scale or fixed.family.link.has_units else 1.0
+        unit = fixed.rough.noise if fixed.family.is_additive or fixed.family.link.has_units else 1.0
         # The coefficients start at the least squares of the rough problem and the prior together.
         root, target = prior_rows(fixed.priors)
         rough = fixed.rough.reduction.root, fixed.rough.reduction.target
@@ -84,7 +86,9 @@ class _Search:
         self.basis, start = triangle[:, :-1], triangle[:, -1]
         inverse = linalg.solve_triangular(self.basis, np.eye(len(root)))
         self.prior_root, self.prior_target = root @ inverse, target
-        X = (fixed.data.X @ inverse.reshape(width, -1, len(root))).swapaxes(0, 1)
+        X = (
+            fixed.data.X @ by_predictor(inverse.T, fixed.data.feeds, width).transpose(1, 2, 0)
+        ).swapaxes(0, 1)
         self.designs = designs = [
             sparse_design(rows, count, width)
             for rows, (_, count) in zip(fixed.data.groups, model.shapes, strict=True)
@@ -98,13 +102,23 @@ class _Search:
         self.x = np.concatenate([start, np.zeros(sum(model.sizes))])
         self.position, self.spread = np.zeros(scorer.size), np.zeros((1, width))
         shrink = unit / float(fixed.priors.unit[0]) / 5
-        self.roots = [_within_priors(np.diag(x.scales * shrink), x) for x in model.covariances]
+        self.smoothness = {
+            at: Smoothness(x) for at, x in enumerate(model.covariances) if isinstance(x, Penalty)
+        }
+        self.roots = [
+            self.smoothness[at].root
+            if at in self.smoothness
+            else _within_priors(np.diag(x.scales * shrink), x)
+            for at, x in enumerate(model.covariances)
+        ]
 
     def next_round(self) -> tuple[Pilot, float]:
         """The fit so far, and how far this round moved it."""
         eta, roots = self._eta(self.x), self.roots
         scores = self._smoothed(eta, self.position)
         weights = scores.weights.clip(0) if eta.shape[1] == 1 else scores.weights
+        if self.model.fixed.family.form.modelled:  # A single row's curvature may be a saddle.
+            weights = (weights * np.eye(eta.shape[1])).clip(0)
         precisions = [linalg.cho_solve((root, True), np.eye(len(root))) for root in roots]
         shapes = self.model.shapes
         dense_prior = linalg.block_diag(
@@ -126,7 +140,7 @@ class _Search:
             return self._smoothed(self._eta(x), self.position).value - self._penalty(x)
 
         self.x = self.x + _halved(step, value_after, scores.value - self._penalty(self.x))
-        sd_shapes, change = self._update_roots(equations)
+        sd_shapes, change = self._update_roots(equations, solution, dense_prior)
         self._update_spread(equations, precisions)
         position_errors, moved = self._update_position()
         pilot = Pilot(
@@ -213,12 +227,21 @@ class _Search:
                 explained[at] = noise @ (noise - solved[place].reshape(width, -1)).T
         return [explained[at] for at in range(len(explained))]
 
-    def _update_roots(self, equations: Equations) -> tuple[list[Shape], float]:
+    def _update_roots(
+        self, equations: Equations, solution: np.ndarray, dense_prior: np.ndarray
+    ) -> tuple[list[Shape], float]:
         """The shapes of the SDs' posteriors, and the largest change in their standard errors."""
         standardised, roots, shapes, change = self._by_grouping(self.x, linalg.inv), [], [], 0.0
         for at, explained in enumerate(self._explained(equations)):
             covariance, (width, count) = self.model.covariances[at], self.model.shapes[at]
-            effects = standardised[self.places[1 + self.order.index(at)]].reshape(width, count)
+            place = self.places[1 + self.order.index(at)]
+            if own_fit := self.smoothness.get(at):
+                moved = own_fit.update(equations.marginal, dense_prior, solution, place)
+                roots.append(own_fit.root)
+                shapes.append(own_fit.shape)
+                change = max(change, moved)
+                continue
+            effects = standardised[place].reshape(width, count)
             # Half an observation more keeps an SD from zero, as its posterior is kept.
             seen, root = effects @ effects.T + np.eye(width) / 2, np.zeros((width, width))
             for block in covariance.blocks:
@@ -228,8 +251,8 @@ class _Search:
                 half = scaled @ np.linalg.cholesky(seen[block, block])
                 root[block, block] = linalg.qr(half.T, mode="r")[0].T
             roots.append(_within_priors(root * np.sign(np.diag(root)), covariance))
-            shapes.append(rough_shape(np.diag(explained), count))
-            ratios = np.linalg.norm(roots[-1], axis=1) / np.linalg.norm(self.roots[at], axis=1)
+            shapes.append(rough_shape(np.linalg.norm(roots[-1], axis=1), np.diag(explained), count))
+            ratios = shapes[-1].centres / np.linalg.norm(self.roots[at], axis=1)
             change = max(change, *(np.abs(np.log(ratios)) / shapes[-1].errors))
         self.roots = roots
         return shapes, change
@@ -246,10 +269,12 @@ class _Search:
             variances += (design @ by_level(inverses(gram + precisions[at])) * design).sum(axis=1)
         spread = np.sqrt(variances.clip(0)).reshape(-1, self.model.num_predictors)
         family = self.model.fixed.family
-        if not family.noise_scale:  # Under a link with units, eta must stay positive.
-            widest = self._eta(self.x) / 4 if family.link.has_units else _WIDEST_ETA
-            spread = np.minimum(spread, widest)
-        self.spread = spread
+        widest = np.full(spread.shape, _WIDEST_ETA)
+        if family.is_additive:
+            widest[:, 0] = np.inf
+        elif family.link.has_wall:
+            widest[:, 0] = np.abs(self._eta(self.x)[:, 0]) / 4
+        self.spread = np.minimum(spread, widest)
 
     def _update_position(self) -> tuple[np.ndarray, float]:
         """A Newton step for the family's parameters: their standard errors, and its length."""

@@ -5,26 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 import pandas as pd
 
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.inference.results.comparison import Comparison, compare_estimates, with_scores
-from langevin_ppl.inference.results.held_out import predictive_scores
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.regression.model.group_sums import group_sites
 from langevin_ppl.regression.model.program import Observations
-from langevin_ppl.regression.multilevel.estimates import (
-    MOST_WORK,
-    Found,
-    Search,
-    point_estimate,
-    work_of_search,
-)
+from langevin_ppl.regression.multilevel.estimates import MOST_WORK, Found, Search, work_of_search
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.program import Program
-from langevin_ppl.regression.points import Optima, why_no_mle
+from langevin_ppl.regression.points import SPIKED, Optima, not_sought, why_no_mle
+from langevin_ppl.regression.results.held_out import held_out_scores
+from langevin_ppl.regression.results.predictive import Mixture
 
 _TOO_LARGE = (
     "The MAP and MLE are left out, since integrating out {count:,} group effects over {rows:,} "
@@ -42,11 +35,14 @@ def find_group_points(
     empty = pd.DataFrame(np.nan, model.free_names, ["estimate", "standard_error"])
     if work_of_search(model) > MOST_WORK:
         note = _TOO_LARGE.format(count=sum(model.sizes), rows=len(fixed.data.y))
-        missing = point_estimate(model, "MAP", empty, "not sought", note, np.nan)
+        missing = not_sought(len(fixed.names), model.free_names, note)
         table = pd.DataFrame(np.nan, empty.index, ["map", "mle"])
         return Optima([missing], table, empty, doubts, [note]), []
-    search = Search(program)
-    found = [search.find("MAP")]
+    if fixed.priors.has_horseshoe:
+        missing = not_sought(len(fixed.names), model.free_names, SPIKED)
+        found = [Found(missing, empty, {}, [], {}, np.zeros(0))]
+    else:
+        found = [(search := Search(program)).find("MAP")]
     # The MLE and the check for conflict must not depend on a prior, not even on its bounds.
     plain = Search(neutral()) if neutral else search
     found += [] if obstacle else [plain.find("MLE")]
@@ -70,19 +66,23 @@ def compare_group_points(
     points, found = optima
     comparison = compare_estimates(posterior, *points.estimates, seed=seed)
     if held_out is not None:
-        scores = _scores(model, posterior, effects, found, held_out, seed)
+        scores = _scores(model, posterior, effects, found, held_out)
         comparison = replace(comparison, predictive=scores)
         comparison = with_scores(comparison, points.estimates[0]) if found else comparison
     if not found:
         return replace(comparison, conclusion="There is no point estimate to compare.")
     # That of the MLE, which other programs report, if it has one.
-    warnings = [_misleading(each, posterior) for each in found if each.edges]
+    of_groups = {name for _, each, _ in model.groups for name in each.names}
+    warnings = [
+        _misleading(x, name, posterior)
+        for x in found
+        for name in [*filter(of_groups.__contains__, x.edges)][:1]
+    ]
     return replace(comparison, conclusion=" ".join([comparison.conclusion, *warnings[-1:]]))
 
 
-def _misleading(found: Found, posterior: Posterior) -> str:
-    name, edge = next(iter(found.edges.items()))
-    row = posterior.diagnosis.table.loc[name]
+def _misleading(found: Found, name: str, posterior: Posterior) -> str:
+    edge, row = found.edges[name], posterior.diagnosis.table.loc[name]
     low, high = (to_scale(row[end], row["sd"]) for end in ("q5", "q95"))
     meaning = "the groups did not differ in it" if edge == 0 else "one effect fixed the other"
     return (
@@ -97,37 +97,22 @@ def _scores(
     effects: Mapping[str, np.ndarray],
     found: list[Found],
     data: Observations,
-    seed: int,
 ) -> pd.DataFrame:
     """A point estimate predicts with the modes of known groups, and with none for a new one."""
     family, start = model.fixed.family, posterior.diagnosis.burn_in
 
-    def for_rows(sites: Mapping[str, Any], effects: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        count = len(sites["coefficients"])
-        sites = {**sites, **{name: np.full(count, x) for name, x in model.fixed_values.items()}}
-        sites |= group_sites(model.covariances, sites, effects)
-        return {"eta": data.eta(sites).swapaxes(0, 1), **{x: sites[x] for x in family.auxiliary}}
+    def mixture(sites: Mapping[str, Any], effects: Mapping[str, Any]) -> Mixture:
+        sites = Mixture.of(family, sites, model.fixed_values).sites
+        return Mixture(family, sites | group_sites(model.covariances, sites, effects))
 
-    both = (posterior.samples, effects)
-    draws = {
-        "posterior": for_rows(
-            *({k: np.concatenate(x[:, start:]) for k, x in each.items()} for each in both)
-        )
-    }
+    flat = (
+        {k: np.concatenate(x[:, start:]) for k, x in y.items()}
+        for y in (posterior.samples, effects)
+    )
+    mixtures = {"posterior": mixture(*flat)}
     for each in found:
         if each.estimate.outcome in ("converged", "boundary"):
-            modes = dict(zip(effects, each.effects, strict=True))
-            pair = (each.values, modes)
-            draws[each.estimate.kind.lower()] = for_rows(
-                *({k: x[None] for k, x in y.items()} for y in pair)
-            )
-
-    def on_rows() -> None:
-        shapes = {name: x.shape[1:] for name, x in draws["posterior"].items()}
-        eta, *auxiliary = (
-            numpyro.sample(name, dist.Normal().expand(shape).to_event().mask(False))
-            for name, shape in shapes.items()
-        )
-        family.observe(eta, auxiliary, data.y, data.trials, None)
-
-    return predictive_scores(on_rows, draws, seed, set())
+            pair = each.values, dict(zip(effects, each.effects, strict=True))
+            single = ({k: x[None] for k, x in y.items()} for y in pair)
+            mixtures[each.estimate.kind.lower()] = mixture(*single)
+    return held_out_scores(mixtures, data)

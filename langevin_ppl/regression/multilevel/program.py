@@ -16,7 +16,9 @@ from numpyro.distributions import biject_to, constraints, transforms
 from langevin_ppl.density.inspection import LABELS
 from langevin_ppl.models.generalized_linear import parameter
 from langevin_ppl.regression.formula.groupings import runs
+from langevin_ppl.regression.model import horseshoe
 from langevin_ppl.regression.model.covariances import Covariance
+from langevin_ppl.regression.model.group_sums import by_predictor
 from langevin_ppl.regression.model.program import Setup
 from langevin_ppl.regression.model.whitening import Image, RecentredPrior
 from langevin_ppl.regression.multilevel.conditionals import (
@@ -86,7 +88,7 @@ def correlation_root(covariance: Covariance, partial: Callable[..., Any]) -> Any
 def _sample_root(covariance: Covariance, guess: np.ndarray, shape: Shape) -> Any:
     """The sites of the SDs and correlations, with coordinates about the pilot's `guess`."""
     sds, scales = [], jnp.asarray(covariance.scales)
-    typical, errors, knees = jnp.asarray(np.array([np.linalg.norm(guess, axis=1), *shape]))
+    typical, errors, knees = jnp.asarray(np.array(shape))
     for at, name in enumerate(covariance.sd_names):
         prior = covariance.sd_prior(at, scales)
         if isinstance(prior, dist.Distribution):
@@ -102,7 +104,7 @@ def _sample_root(covariance: Covariance, guess: np.ndarray, shape: Shape) -> Any
         sine = (value - middle) / reach
         return sine, jnp.sqrt((1 - sine) * (1 + sine))
 
-    return jnp.stack(sds)[:, None] * correlation_root(covariance, partial)
+    return covariance.spread(jnp.stack(sds))[:, None] * correlation_root(covariance, partial)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +130,8 @@ class Program:
 
     @property
     def parameter_sites(self) -> list[str]:
-        return ["coefficients", *self.model.free_names[len(self.setup.names) :]]
+        scales = horseshoe.SITES * self.setup.priors.has_horseshoe
+        return ["coefficients", *self.model.free_names[len(self.setup.names) :], *scales]
 
     @property
     def numbers(self) -> int:
@@ -212,14 +215,18 @@ class Program:
     def _eta(self, coefficients: Any, effects: Mapping[int, Any]) -> Any:
         """`[row, predictor]`."""
         data, width = self.model.fixed.data, self.model.num_predictors
-        eta = [data.X @ each + self.model.offset[:, 0] for each in coefficients.reshape(width, -1)]
+        eta = [data.X @ each for each in by_predictor(coefficients, data.feeds, width)]
         for at, rows in enumerate(data.groups):
             columns = np.ascontiguousarray(rows.values.T)
-            by_predictor = effects[at].reshape(width, len(columns), -1)
-            for predictor, column in np.ndindex(by_predictor.shape[:2]):
-                chosen = by_predictor[predictor, column].at[rows.codes].get(**_IN_RANGE)
-                eta[predictor] += chosen * columns[column]
-        return jnp.stack(eta, axis=1)
+            own = effects[at].reshape(-1, *self.model.shapes[at][1:])
+            feeds = np.ones((width, len(columns)), bool) if rows.feeds is None else rows.feeds
+            if own.shape[1] == 1:  # A smooth, which belongs to one predictor.
+                eta[feeds[:, 0].argmax()] += own[:, 0] @ columns
+                continue
+            for predictor, column in np.argwhere(feeds):
+                effect = own[(predictor * len(columns) + column) % len(own)]
+                eta[predictor] += effect.at[rows.codes].get(**_IN_RANGE) * columns[column]
+        return jnp.stack(eta, axis=1) + self.model.offset
 
 
 _IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}

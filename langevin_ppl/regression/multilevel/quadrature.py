@@ -43,17 +43,19 @@ def work_of_a_correction(model: Multilevel, fineness: int) -> float:
 class Quadrature(Laplace):
     def __init__(self, model: Multilevel, scorer: Scorer, fineness: int) -> None:
         super().__init__(model, scorer)
-        self.parts = [Laplace(model, scorer, only=at) for at in self.order]
-        self.rules = [rule(part.first[0], fineness) for part in self.parts]
+        # A smooth has too many effects for any rule, and each of them has many rows.
+        self.parts = [
+            (Laplace(model, scorer, only=at), span, own, rule(model.shapes[at][0], fineness))
+            for at, span, own in zip(self.order, self.spans, self.entries, strict=True)
+            if at < len(model.groups)
+        ]
 
     def correction(
         self, A: np.ndarray, eta: np.ndarray, position: np.ndarray
     ) -> tuple[ByRow, np.ndarray] | None:
         value, slopes, gradient = 0.0, np.zeros(eta.shape), np.zeros(len(position))
         by_A, pull, v = np.zeros(A.shape), np.zeros(self.index.shape), self.mode[self.index]
-        for part, span, own, (nodes, weights) in zip(
-            self.parts, self.spans, self.entries, self.rules, strict=True
-        ):
+        for part, span, own, (nodes, weights) in self.parts:
             part.mode, held = self.mode[span], eta - times(A[..., own], v[:, own])
             if (rough := part.by_row(A[..., own], held, position, False)) is None:
                 return None

@@ -103,9 +103,8 @@ def log_likelihood(setup: Setup, data: Observations, eta: Any, auxiliary: list[A
 
 
 def _row_logs(setup: Setup, data: Observations, eta: Any, auxiliary: list[Any]) -> Any:
-    given = setup.family.given(
-        eta if eta.shape[1] > 1 else eta[:, 0], *map(jnp.asarray, auxiliary), trials=data.trials
-    )
+    eta, response = jnp.asarray(eta if eta.shape[1] > 1 else eta[:, 0]), data.response
+    given = setup.family.given(eta, *map(jnp.asarray, auxiliary), response=response)
     logs = given.log_prob(jnp.asarray(data.y))
     assert logs.shape == data.y.shape  # A stray axis would pair every row with every other.
     return logs if data.weights is None else logs * data.weights

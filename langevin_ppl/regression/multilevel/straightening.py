@@ -15,18 +15,24 @@ _WIDEST = 0.5
 
 
 class Shape(NamedTuple):
-    """For each SD: the standard error of its log, and the knee in units of that."""
+    """For each SD: a typical value, the standard error of its log, and the knee in those units."""
 
+    centres: np.ndarray
     errors: np.ndarray
     knees: np.ndarray
 
 
-def rough_shape(explained: np.ndarray, count: int) -> Shape:
+def rough_shape(centres: np.ndarray, explained: np.ndarray, count: int) -> Shape:
     """As for `count` balanced groups, of whose effects the data explain this many."""
     share = (explained / count).clip(1e-3, 1 - 1e-9)
     fall_to_zero = count / 2 * (share / (1 - share) + np.log1p(-share))
-    errors = np.minimum(1 / (share * np.sqrt(2 * count)), _WIDEST)
-    return Shape(errors, 1.2 - np.sqrt(np.minimum(2 * fall_to_zero, 1e4)))
+    errors = 1 / (share * np.sqrt(2 * count))
+    return shape_of(centres, errors, fall_to_zero)
+
+
+def shape_of(centres: np.ndarray, errors: np.ndarray, falls: np.ndarray) -> Shape:
+    """The log likelihood `falls` so far as each SD goes to zero."""
+    return Shape(centres, np.minimum(errors, _WIDEST), 1.2 - np.sqrt(np.clip(2 * falls, 0, 1e4)))
 
 
 class Straightening(transforms.Transform):

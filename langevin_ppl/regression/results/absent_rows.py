@@ -40,5 +40,5 @@ class AbsentRows:
             raise AttributeError(name)
         raise InputError(
             "This needs the fitted rows, and the fit was saved without them. Give a table to "
-            "predict, or to effects as data; for anything else, fit it again."
+            "predict, or to effects or means as data; for anything else, fit it again."
         )

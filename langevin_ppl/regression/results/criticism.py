@@ -37,14 +37,11 @@ def normal_scores(shares: np.ndarray) -> np.ndarray:
 def criticise(mixture: Mixture, data: Observations, rng: np.random.Generator) -> Criticism:
     mixture = mixture.thinned(_REPLICATES)
     family, eta = mixture.family, data.eta(mixture.sites)
-    distribution = mixture.frozen(data, eta)
-    share = distribution.cdf(data.y[:, None]).mean(axis=1)
-    if family.support.is_discrete:
-        below = distribution.cdf(data.y[:, None] - 1).mean(axis=1)
-        share = below + rng.uniform(size=len(share)) * (share - below)
-    residuals = normal_scores(share)
+    below, share = (each.mean(axis=1) for each in mixture.shares(data, eta))
+    residuals = normal_scores(below + rng.uniform(size=len(share)) * (share - below))
     replicates = mixture.simulate(data, eta, rng)
-    fitted = distribution.mean() if family.support.is_discrete else mixture.means(eta)
+    is_tally = family.support.has_trials or family.support.has_levels
+    fitted = mixture.frozen(data, eta).mean() if is_tally else mixture.means(data, eta)
     return Criticism(family.support, data.y, fitted.mean(axis=1), replicates, residuals)
 
 

@@ -1,6 +1,7 @@
 """The expected response along one predictor, and the data as they would be along it alone."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from langevin_ppl.diagnostics.intervals import tail_probabilities
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
-from langevin_ppl.regression.results.effects import Population, category_values
+from langevin_ppl.regression.model.twins import wrapped
+from langevin_ppl.regression.results.population import Population
 from langevin_ppl.regression.results.predictive import Mixture
 from langevin_ppl.regression.results.strata import Stratum
+from langevin_ppl.regression.results.variables import category_values
 from langevin_ppl.tables.columns import holds_dates, label_text
 
 MOST_LABELS = 20
@@ -44,6 +47,7 @@ def curve_of(
     variable: str,
     interval: float = 0.9,
     stratum: Stratum | None = None,
+    kind: str = "mean",
 ) -> Curve:
     """Averaged over the other predictors of some rows. `table` has the columns behind `data`.
 
@@ -59,22 +63,26 @@ def curve_of(
         shown = own & (x >= 0)
     else:
         values = column[own].drop_duplicates().sort_values()
-        if len(values) > _POINTS:
+        half = _POINTS if design.formula.smooths else _POINTS // 2
+        if len(values) > 2 * half:
             # Evenly spaced, and also where the rows are, which a skewed column needs.
-            even = pd.Series(values.iloc[[0, -1]]).quantile(np.linspace(0, 1, _POINTS // 2))
-            values = pd.concat([even, column[own].quantile(np.linspace(0, 1, _POINTS // 2))])
+            even = pd.Series(values.iloc[[0, -1]]).quantile(np.linspace(0, 1, half))
+            values = pd.concat([even, column[own].quantile(np.linspace(0, 1, half))])
             values = values.clip(column.min(), column.max()).drop_duplicates().sort_values()
         grid, x, shown = values.to_numpy(), column.to_numpy(), own
-    fitted = np.atleast_3d(mixture.means(data.eta(mixture.sites))).mean(axis=1)
+    fitted = np.atleast_3d(mixture.values(data, data.eta(mixture.sites), kind)).mean(axis=1)
     rows, shares = _representatives(fitted[:, -1], data.trials)
     place = np.repeat(np.arange(len(grid)), len(rows))
     copies = table.iloc[np.tile(rows, len(grid))]
     copies = copies if stratum is None else stratum.applied(copies)
     population = Population(design, mixture, copies, place, np.tile(shares, len(grid)))
+    population = replace(population, quantity=partial(Mixture.values, kind=kind))
     draws = np.atleast_3d(population.average(variable, values.to_numpy()[place]))
     ends = np.quantile(draws, tail_probabilities(interval), axis=1)
     labels = [] if known is None else list(map(label_text, values))
     curve = Curve(variable, labels, grid, draws.mean(axis=1), ends[0], ends[1], x[shown], x[shown])
+    if kind != "mean" or "censored" in data.additions:  # The rows do not show what is drawn.
+        return replace(curve, x=x[:0], y=curve.mean[:0])
     is_dates = holds_dates(column) and not labels
     return _with_data(curve, mixture.family, data.take(shown), fitted[shown], is_dates)
 
@@ -111,6 +119,10 @@ def _with_data(
         link = family.link.function
         with np.errstate(all="ignore"):
             moved = family.link.inverse(link(data.y[:, None]) + link(along) - link(fitted))
+        if family.is_normal and family.link is not family.noise_link:
+            moved = data.y[:, None] + along - fitted
+        elif family.support.is_circular:
+            moved = along + wrapped(moved - along)
         return replace(curve, y=moved)
     # Single labels show nothing, so they are pooled.
     trials = np.ones((len(x), 1)) if data.trials is None else data.trials[:, None]

@@ -12,6 +12,7 @@ from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.model.response import open_ends
 from langevin_ppl.regression.results import group_effects
 from langevin_ppl.regression.results.model_checks import ModelChecks
 from langevin_ppl.tables.names import listing
@@ -56,6 +57,10 @@ class Shown(Protocol):
     def _observations(self) -> Observations: ...
     @property
     def _has_rows(self) -> bool: ...
+    @property
+    def _has_r_squared(self) -> bool: ...
+    @property
+    def _fixed(self) -> dict[str, float]: ...
 
     def summary(self, *, interval: float) -> pd.DataFrame: ...
     def r_squared(self, *, interval: float) -> pd.Series: ...
@@ -88,18 +93,37 @@ def setting(fit: Shown) -> list[str]:
         *group_effects.remarks(design),
         *design.remarks,
     ]
+    lines += _hidden(data) if fit._has_rows else []
     if fit.prior_only:
         lines.append("PRIORS ONLY: the response set the scale of the default priors, and no more.")
     if family.link.scale:
         event = f"that {response} is {labels[-1]}" if labels[-1] else "of a success"
         words = {"event": event, "first": labels[0], "order": " < ".join(labels)}
         lines.append(family.meaning.format(response=response, scale=family.link.scale, **words))
+    for name in family.form.modelled:
+        scale = family.parameters[name].link.scale
+        lines.append(f"Rows that start with {name}_ are effects on the {scale} of {name}.")
+    if design.formula.smooths:
+        lines.append(
+            "A smooth's sd(...) is how far it bends. For its curve, see means or the report."
+        )
     columns, baselines = "\n".join(fit.terms), []
     for name, levels in design.levels.items():
         absent = [level for level in levels if f"{name}[T.{level}]" not in columns]
         if len(absent) == 1 < len(levels) and name != response:
             baselines.append(f"{name} = {absent[0]}")
     return lines + [f"Reference levels: {', '.join(baselines)}."] * bool(baselines)
+
+
+def _hidden(data: Observations) -> list[str]:
+    """Counts show at once whether the codes for censoring were read the right way round."""
+    if (response := data.response).censored is None:
+        return []
+    low, high = (np.isfinite(x) for x in open_ends(response.low, response.high))
+    kinds = {"on the right": low & ~high, "on the left": high & ~low, "in an interval": low & high}
+    counts = {name: int(data.counts @ (x & response.censored)) for name, x in kinds.items()}
+    hidden = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    return [f"Seen exactly: {int(data.counts @ ~response.censored):,}. Censored: {hidden}."]
 
 
 def coefficient_table(fit: Shown, interval: float = 0.9) -> pd.DataFrame:
@@ -137,19 +161,21 @@ def _about_the_map(fit: Shown) -> list[str]:
 
 def explained(fit: Shown, interval: float = 0.9) -> list[str]:
     """A line for R², if there is one."""
-    if fit.levels or fit.prior_only or fit.terms == ["Intercept"] * (not fit._design.groupings):
-        return []
-    if not fit._has_rows:
+    if not fit._has_r_squared or not (fit._design.groupings or fit._design.formula.predictors):
         return []
     with np.errstate(all="ignore"):
         mean, _, lower, upper = fit.r_squared(interval=interval)
     return [f"Bayesian R²: {mean:.2f} ({percent(interval)} interval {lower:.2f} to {upper:.2f})."]
 
 
-def outcome(fit: Shown, original_scale: bool = False) -> str:
+def outcome(fit: Shown, original_scale: bool = False, kind: str = "mean") -> str:
     """What a fit's `mean` is of, in words."""
     formula, labels = fit._design.formula, fit._design.levels.get(fit._design.formula.response)
     name = formula.columns([formula.response])[0] if original_scale else formula.response
+    if kind != "mean":
+        return "linear predictor" if kind == "link" else f"{kind} of {formula.response}"
+    if "quantile" in fit._fixed:
+        return f"{fit._fixed['quantile']:g} quantile of {name}"
     if fit.levels:
         return f"probability of each level of {formula.columns([formula.response])[0]}"
     if labels:
@@ -157,8 +183,10 @@ def outcome(fit: Shown, original_scale: bool = False) -> str:
     return "probability of a success" if fit._family.support.has_trials else f"mean of {name}"
 
 
-def effect_title(fit: Shown, variable: str, original_scale: bool = False) -> str:
-    return f"Average change in the {outcome(fit, original_scale)} with {variable}:"
+def effect_title(outcome: str, variable: str, scale: str) -> str:
+    return (
+        f"{'Ratio of' if scale == 'ratio' else 'Average change in'} the {outcome} with {variable}:"
+    )
 
 
 def effect_text(table: pd.DataFrame, interval: float = 0.9) -> pd.DataFrame:

@@ -5,7 +5,7 @@ known distribution, with or without group terms (Johnson, 2007). Each test is ma
 and the median taken, which at worst doubles its rate of false alarms.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.reduction import reduce_rows
 
 _FEWEST_IN_A_LEVEL = 8
-_STEP = 1e-4
 
 
 class Test(NamedTuple):
@@ -154,25 +153,21 @@ def varying_slope(residuals: np.ndarray, slopes: np.ndarray, x: Any, codes: np.n
 def excess_zeros(
     y: np.ndarray,
     replicates: np.ndarray,
-    frozen: Callable[..., Any],
+    here: Any,
+    moved: Sequence[Any],
     eta: np.ndarray,
-    auxiliary: Sequence[np.ndarray],
 ) -> Test:
     """Neyman's C(α) test of the number of zeros. The size is the number that is expected.
 
     A fit bends its parameters towards the zeros, which would hide them from a plain count. So the
     part of that count which the parameters' scores explain in `replicates` is taken out.
+    `moved` has the distribution `here` with each parameter a little larger, first the mean's `eta`.
     """
-    here, chance = frozen(eta, *auxiliary), frozen(eta, *auxiliary).cdf(0)
-    moved = [frozen(eta + _STEP, *auxiliary)]
-    for position in range(len(auxiliary)):
-        moved.append(
-            frozen(eta, *(x * (1 + _STEP * (i == position)) for i, x in enumerate(auxiliary)))
-        )
+    chance = here.cdf(0)
 
     def parts(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logs = here.logpmf(counts)
-        slopes = [(each.logpmf(counts) - logs) / _STEP for each in moved]
+        slopes = [each.logpmf(counts) - logs for each in moved]
         scores = np.stack([*slopes, slopes[0] * (eta - eta.mean())], axis=-1)
         return (counts == 0) - chance, np.nan_to_num(scores, posinf=0, neginf=0)
 
@@ -185,6 +180,14 @@ def excess_zeros(
     excess = np.median((zeros - scores @ weights).sum(0))
     # The tail of a Poisson count of this variance, which holds for few zeros as well as many.
     return Test(special.gammainc(variance + max(excess, 0), variance), chance.sum(0).mean())
+
+
+def events(seen: np.ndarray, expected: np.ndarray) -> float:
+    """The p-value of the events `seen` in spans of time, against each draw's cumulative hazards
+    over the time at risk in them, `[span, draw]` (Akritas, 1988)."""
+    seen = seen[:, None]
+    deviance = 2 * (special.xlogy(seen, seen / expected.clip(1e-300)) - seen + expected).sum(0)
+    return stats.chi2.sf(np.median(deviance), len(seen))
 
 
 def influence(

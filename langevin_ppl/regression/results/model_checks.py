@@ -13,6 +13,8 @@ Fault = Literal[
     "excess_zeros",
     "wrong_shares",
     "varying_slope",
+    "unequal_zeros",
+    "survival_curve",
     "unequal_spread",
     "skew",
     "heavy_tails",
@@ -27,6 +29,7 @@ class Misfit:
         code: The kind of fault. Codes are stable, and the wording is not.
         columns: The predictors that it concerns, if any.
         family: The family to try, if another would help.
+        formula: The whole formula to try, if another would help.
     """
 
     code: Fault
@@ -34,6 +37,7 @@ class Misfit:
     remedy: str
     columns: tuple[str, ...] = ()
     family: str | None = None
+    formula: str | None = None
 
     def __str__(self) -> str:
         return f"{self.message} {self.remedy}"

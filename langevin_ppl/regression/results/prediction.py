@@ -17,7 +17,9 @@ from langevin_ppl.memory import require_memory
 from langevin_ppl.regression.formula.design import Columns, Design, blocks
 from langevin_ppl.regression.formula.evaluation import as_days, as_numbers, evaluate
 from langevin_ppl.regression.formula.expressions import Call, Column, walk
-from langevin_ppl.regression.formula.responses import tally_of
+from langevin_ppl.regression.formula.responses import CENSORING, tally_of
+from langevin_ppl.regression.formula.smooth_design import inputs_of, smooths_of
+from langevin_ppl.regression.model.additions import Arrays, read_conditions, read_outcome
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.source import Source
@@ -48,7 +50,7 @@ def rows_of(
     """
     (columns, complete), supposed = predictor_columns(design, table, new_levels), supposed or {}
     complete = within_splines(design, {**columns, **supposed}, complete, table.index)
-    y = _responses(design, family, table) if with_y else np.full(len(table), np.nan)
+    y, additions = _responses(design, family, table, with_y)
     trials = trials_of(design, family, table)
     for block in blocks(len(table), len(design.names)):
         if (chosen := complete[block]).any():
@@ -58,7 +60,11 @@ def rows_of(
             )
             positions = block.start + np.flatnonzero(chosen)
             data = as_rows(design, part, table.index[positions], y[positions], new_levels, changes)
-            yield positions, replace(data, trials=None if trials is None else trials[positions])
+            own = {key: x[positions] for key, x in additions.items()}
+            data = replace(
+                data, trials=None if trials is None else trials[positions], additions=own
+            )
+            yield positions, data
 
 
 def predict_table(
@@ -73,7 +79,7 @@ def predict_table(
     for positions, data in rows_of(design, mixture.family, table, new_levels, with_y=True):
         values[positions] = mixture.predict(data, tails)
     note_absent_groups(design, table, new_levels)
-    has_y = _has(table, design.formula.columns([design.formula.response]))
+    has_y = _has(table, _outcome_columns(design))
     return mixture.as_table(values, table.index, has_y).set_axis(table.index)
 
 
@@ -100,6 +106,14 @@ def note_renumbering(source: Source | None, num_dropped: int) -> None:
         )
 
 
+def require_kind(family: Family, kind: object, *others: str) -> None:
+    kinds = ["mean", "link", *others, *family.form.modelled]
+    if kind == "link" and family.levels and not others:
+        raise InputError(f"Averages of the {family.name} family are of its probabilities only.")
+    if not isinstance(kind, str) or kind not in kinds:
+        raise InputError(f"kind={kind!r} is unknown. Choose from {listing(kinds, 9)}.")
+
+
 def draws_for(
     mixture: Mixture,
     parts: Iterable[tuple[np.ndarray, Observations]],
@@ -109,9 +123,8 @@ def draws_for(
 ) -> np.ndarray:
     """`[draw, row, ...]` for the rows in `parts`, as `rows_of` gives them, and NaN for the rest."""
     family, rng = mixture.family, np.random.default_rng(require_seed(seed))
-    last = {"mean": len(family.levels), "link": family.num_predictors * family.has_eta_by_level}
-    if not isinstance(kind, str) or kind not in (*last, "response"):
-        raise InputError(f"kind={kind!r} is unknown. Choose from 'mean', 'link', 'response'.")
+    last = {"mean": len(family.levels), "link": family.num_sets * family.has_eta_by_level}
+    require_kind(family, kind, "response")
     shape = (mixture.num_draws, num_rows, *[last.get(kind, 0)] * bool(last.get(kind)))
     require_memory(
         8 * math.prod(shape),
@@ -129,12 +142,8 @@ def draws_for(
             with np.errstate(over="ignore"):
                 if kind == "response":
                     values = mixture.simulate(data.take(block), eta, rng)
-                elif kind == "mean":
-                    values = mixture.means(eta)
-                else:  # The cutpoints hold the intercept.
-                    values = (
-                        eta - mixture.sites["coefficients"][:, 0] if family.has_cutpoints else eta
-                    )
+                else:
+                    values = mixture.values(data.take(block), eta, kind)
             draws[:, positions[block]] = values.swapaxes(0, 1).reshape(shape[0], -1, *shape[2:])
     return draws
 
@@ -156,9 +165,33 @@ def _where_known(
     return values
 
 
-def _responses(design: Design, family: Family, table: pd.DataFrame) -> np.ndarray:
-    names = design.formula.columns([design.formula.response])
-    return _where_known(table, names, partial(family.support.encode, family.name, design))
+def _outcome_columns(design: Design) -> list[str]:
+    formula = design.formula
+    censoring = (x for key, x in formula.additions.items() if key in CENSORING)
+    return formula.columns([formula.response, *censoring])
+
+
+def _responses(
+    design: Design, family: Family, table: pd.DataFrame, with_y: bool
+) -> tuple[np.ndarray, Arrays]:
+    """The response of each row or NaN, and the additions that go with it."""
+    formula, y, names = design.formula, np.full(len(table), np.nan), _outcome_columns(design)
+    columns = pick_columns(table, [x for x in formula.columns(formula.left) if _has(table, [x])])
+    additions = read_conditions(design, family, columns, table.index)
+    if with_y and _has(table, names):
+        needed = {x: columns[x] for x in names if x not in formula.optional_columns}
+        known = (
+            complete_rows(needed, len(table))
+            & table[[columns[x].name for x in names]].notna().any(axis=1).to_numpy()
+        )
+        if known.any():
+            y[known], censoring = read_outcome(
+                design, family, take_rows(columns, known), table.index[known]
+            )
+            for key, values in censoring.items():
+                additions[key] = np.zeros(len(table), values.dtype)
+                additions[key][known] = values
+    return y, additions
 
 
 def trials_of(design: Design, family: Family, table: pd.DataFrame) -> np.ndarray | None:
@@ -181,24 +214,39 @@ def spline_ranges(design: Design) -> Iterator[tuple[Call, float, float]]:
                     yield node, state["lower_bound"], state["upper_bound"]
 
 
+def _ranges(
+    design: Design, columns: Columns, rows: pd.Index
+) -> Iterator[tuple[str, np.ndarray, float, float, str]]:
+    """Each term that has values only in a range: its input, that range, and the remedy."""
+    for call, low, high in spline_ranges(design):
+        if all(node.name in columns for node in walk(call) if isinstance(node, Column)):
+            inner = as_days(evaluate(call.arguments[0], columns, design.states), design.states)
+            remedy = "fit it with a wider lower_bound and upper_bound, or use cr(...)"
+            yield call.text, as_numbers(inner, call.text, rows), low, high, remedy
+    for term, basis in {x.term: x.basis for x in smooths_of(design) if x.term.kind == "gp"}.items():
+        for x, (low, high) in zip(
+            inputs_of(term, design, columns, rows).T, basis.reach.T, strict=True
+        ):
+            yield term.name, x, low, high, "use s(...), which goes on in a straight line"
+
+
 def within_splines(
     design: Design, columns: Columns, complete: np.ndarray, rows: pd.Index
 ) -> np.ndarray:
-    """The `complete` rows, less those outside the range of a spline, which get a warning."""
-    for call, low, high in spline_ranges(design):
-        reads = (node.name for node in walk(call) if isinstance(node, Column))
-        if not (complete.any() and all(name in columns for name in reads)):
-            continue
-        inner = evaluate(call.arguments[0], take_rows(columns, complete), design.states)
-        values = as_numbers(as_days(inner, design.states), call.text, rows[complete])
-        if (outside := (values < low) | (values > high)).any():
+    """The `complete` rows, less those outside the range of a term, which get a warning."""
+    if not complete.any():
+        return complete
+    rows, inside = rows[complete], np.ones(complete.sum(), bool)
+    for name, values, low, high, remedy in _ranges(design, take_rows(columns, complete), rows):
+        if (outside := inside & ((values < low) | (values > high))).any():
             warnings.warn(
-                f"No prediction for {describe_rows(rows[complete][outside])}: {call.text!r} was "
-                f"fitted from {low:g} to {high:g}, and has no value at {values[outside][0]:g}. To "
-                "go beyond, fit it with a wider lower_bound and upper_bound, or use cr(...).",
+                f"No prediction for {describe_rows(rows[outside])}: {name!r} was fitted from "
+                f"{low:g} to {high:g}, and has no value at {values[outside][0]:g}. To go beyond, "
+                f"{remedy}.",
                 LangevinWarning,
                 stacklevel=5,
             )
-            complete = complete.copy()
-            complete[complete] = ~outside
+            inside &= ~outside
+    complete = complete.copy()
+    complete[complete] = inside
     return complete

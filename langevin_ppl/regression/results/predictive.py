@@ -5,7 +5,7 @@ Nothing here is random, so a row's prediction depends neither on a seed nor on t
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,8 +19,10 @@ from langevin_ppl.diagnostics.intervals import tail_probabilities as tail_probab
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.group_sums import laid_out_for
-from langevin_ppl.regression.model.links import FOR_SHARES, Link
+from langevin_ppl.regression.model.links import FOR_SHARES, IDENTITY, LOG, LOGIT, Link
 from langevin_ppl.regression.model.program import Observations
+from langevin_ppl.regression.model.response import Response
+from langevin_ppl.regression.model.twins import Truncated
 from langevin_ppl.regression.results import summaries
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, Transform
 from langevin_ppl.tables.names import describe_rows
@@ -55,6 +57,12 @@ class Mixture:
     sites: dict[str, np.ndarray]
     transform: Transform = UNTRANSFORMED
 
+    @classmethod
+    def of(cls, family: Family, sites: Mapping[str, Any], fixed: Mapping[str, float]) -> "Mixture":
+        """With the `fixed` parameters as draws that never vary."""
+        count = len(sites["coefficients"])
+        return cls(family, {**sites, **{name: np.full(count, x) for name, x in fixed.items()}})
+
     @property
     def num_draws(self) -> int:
         return len(self.sites["coefficients"])
@@ -71,10 +79,10 @@ class Mixture:
         kinds = ("probability", *COLUMNS[1:3])
         return [f"{kind}[{level}]" for kind in kinds for level in self.family.levels]
 
-    def tail_indices(self, draws: np.ndarray) -> np.ndarray:
-        """Of means or effects, `[quantity, draw]`. A probability has all its moments."""
-        is_bounded = self.family.support.has_levels or self.family.link.name in _OF_SHARES
-        return np.zeros(len(draws)) if is_bounded else summaries.tail_indices(draws)
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the mean is a probability, which has all its moments."""
+        return self.family.support.has_levels or self.family.link.name in _OF_SHARES
 
     def thinned(self, count: int) -> "Mixture":
         """So many evenly spaced draws."""
@@ -83,7 +91,7 @@ class Mixture:
 
     def linear_predictors(self, data: Observations) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows, each with its `eta` as `[row, draw]`."""
-        width = self.num_draws * max(len(self.family.levels), 1)
+        width = self.num_draws * max(len(self.family.levels), self.family.num_predictors)
         sites, rows = laid_out_for(self.sites, data.groups), _CACHED_CELLS // width
         # A wide design reads all its coefficients for each block, so its blocks stay large.
         for block in blocks(len(data.y), width, _CACHED_CELLS if data.X.shape[1] < rows else None):
@@ -92,30 +100,53 @@ class Mixture:
     def log_likelihood(self, data: Observations, eta: np.ndarray) -> np.ndarray:
         """Of each row, once, under each draw."""
         with jax.enable_x64(True):
-            logs = _log_likelihood(self.family, data.y[:, None], eta, self.auxiliary, _trials(data))
+            logs = _log_likelihood(self.family, data.response.for_draws(), eta, self.auxiliary)
         if self.family.support.is_discrete or self.transform is UNTRANSFORMED:
             return np.asarray(logs)
-        return np.asarray(logs) + self.transform.log_slope(data.y)[:, None]
+        # A censored row has a probability, which no change of scale alters.
+        slopes = np.where(
+            data.additions.get("censored", False), 0, self.transform.log_slope(data.y)
+        )
+        return np.asarray(logs) + slopes[:, None]
 
     def frozen(self, data: Observations, eta: np.ndarray) -> Any:
         """The distribution of the fitted response in each row under each draw."""
         if self.family.support.is_discrete and not self.family.support.has_levels:
             eta = np.minimum(eta, _LARGEST_LOG_MEAN)
-        return self.family.frozen(eta, *self.auxiliary, trials=_trials(data))
+        return self.family.frozen(eta, *self.auxiliary, response=data.response.for_draws())
 
-    def means(self, eta: np.ndarray) -> np.ndarray:
+    def shares(self, data: Observations, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distribution function at the two ends of what is known of each row's response."""
+        frozen, support = self.frozen(data, eta), self.family.support
+        low, high = data.response.interval(support)
+        upto = frozen.cdf(high[:, None])
+        return upto if (low == high).all() else frozen.cdf(low[:, None]), upto
+
+    def means(self, data: Observations, eta: np.ndarray) -> np.ndarray:
         """The expected response of each row and draw, or the probability of each level."""
+        family, response = self.family, data.response.for_draws()
         if self.transform.is_affine:
-            return self.transform.inverse(self.family.mean(eta, *self.auxiliary))
-        return self.transform.normal_mean(eta, *self.auxiliary)
+            return self.transform.inverse(family.mean(eta, *self.auxiliary, response=response))
+        return self.transform.normal_mean(*family.unpacked(eta, self.auxiliary, response))
+
+    def values(self, data: Observations, eta: np.ndarray, kind: str) -> np.ndarray:
+        """The "mean", the "link" of it, or a parameter that has a formula."""
+        family = self.family
+        if kind == "mean":
+            return self.means(data, eta)
+        if kind == "link":  # The cutpoints hold the intercept.
+            start = self.sites["coefficients"][:, 0] if family.has_cutpoints else 0
+            return family.of_the_mean(eta) - start
+        return family.parameters[kind].value(eta[..., 1 + family.form.modelled.index(kind)])
 
     def simulate(self, data: Observations, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A new response for each row and draw, or NaN where eta is outside the link's range."""
-        valid = np.isfinite(self.family.mean(eta, *self.auxiliary)) | (
-            self.family.support.is_discrete
-        )
+        link, own = self.family.link, self.family.of_the_mean(eta)
+        valid = ~np.isnan(link.inverse(own)) if link.has_wall else np.array(True)
         if not valid.all():
-            eta = np.where(valid, eta, self.family.link.function(1.0))
+            eta = np.where(
+                valid.reshape(*valid.shape, *[1] * (eta.ndim - 2)), eta, link.function(0.5)
+            )
         draws = self.frozen(data, eta).rvs(eta.shape[:2], random_state=rng).astype(float)
         return self.transform.inverse(draws if valid.all() else np.where(valid, draws, np.nan))
 
@@ -126,7 +157,8 @@ class Mixture:
         the log density, which is NaN where y is."""
         values = np.full((len(data.y), len(self.columns) + 3), np.nan)
         for block, eta in self.linear_predictors(_with_one_new_group(data)):
-            part, means, own = data.take(block), self.means(eta), values[block]
+            part, own = data.take(block), values[block]
+            means = self.means(part, eta)
             own[:, :-2] = self._summaries(part, eta, means, tails)
             own[:, -2] = 0 if self.family.support.has_levels else np.isnan(means).mean(axis=1)
             for row in np.flatnonzero((own[:, -2] > 0) & (own[:, -2] < summaries.FEWEST_VALID)):
@@ -136,6 +168,7 @@ class Mixture:
                 own[row, :-2] = rest._summaries(part.take(np.array([row])), kept[0], kept[1], tails)
             if not np.isnan(part.y).all():
                 own[:, -1] = log_mean_exp(self.log_likelihood(part, eta)) - np.log1p(-own[:, -2])
+        values[np.isnan(data.additions.get("errors", np.zeros(len(values)))), -1] = np.nan
         return values
 
     def _summaries(
@@ -146,7 +179,7 @@ class Mixture:
             ends = [*np.quantile(means, tails, axis=1, method="nearest")]
         if not self.family.support.has_levels:
             ends.append(np.sort(self.transform.inverse(self._ends(data, eta, tails))))
-        mean, indices = means.mean(axis=1), self.tail_indices(means)
+        mean, indices = means.mean(axis=1), summaries.tail_indices(means, self.is_bounded)
         mean[summaries.has_no_mean(indices)] = np.nan
         return np.column_stack([mean, *ends, indices])
 
@@ -164,19 +197,22 @@ class Mixture:
         family = self.family
         if family.support.is_binary:
             return (1 - family.mean(eta).mean(axis=1)[:, None] < tails).astype(float)
-        if family.noise_link is not None:
+        if family.noise_link is not None and family.has_like_rows:
             return self._noisy_quantiles(family.noise_link, eta, tails)
         # A distribution function is slow, so it is mixed over evenly spaced ranks of eta only.
         kept = min(eta.shape[1], math.ceil(5 / tails[0]))
-        picks = np.argsort(eta)[:, ((np.arange(kept) + 0.5) * eta.shape[1] / kept).astype(int)]
-        parameters = [np.take_along_axis(eta, picks, 1), *(x[picks] for x in self.auxiliary)]
-        trials = _trials(data)
+        ranks = ((np.arange(kept) + 0.5) * eta.shape[1] / kept).astype(int)
+        picks = np.argsort(family.of_the_mean(eta))[:, ranks]
+        parameters = [eta[np.arange(len(eta))[:, None], picks], *(x[picks] for x in self.auxiliary)]
+        response = data.response.for_draws()
 
         def frozen(rows: Any) -> Any:
-            own = None if trials is None else trials[rows]
-            return family.frozen(*(x[rows] for x in parameters), trials=own)
+            own = Response(*(None if x is None else x[rows] for x in response))
+            return family.frozen(*(x[rows] for x in parameters), response=own)
 
-        search = _count_quantile if family.support.is_discrete else _share_quantile
+        search = _count_quantile
+        if not family.support.is_discrete:
+            search = functools.partial(_continuous_quantile, ends=family.support.ends)
         ends = np.column_stack([search(frozen, tail) for tail in tails])
         return (
             ends if data.trials is None else np.where(np.isnan(data.trials)[:, None], np.nan, ends)
@@ -212,13 +248,10 @@ def _with_one_new_group(data: Observations) -> Observations:
     return replace(data, groups=tuple(groups))
 
 
-def _trials(data: Observations) -> np.ndarray | None:
-    """As a column. A new row may lack them, and has no prediction that needs them."""
-    return None if data.trials is None else np.nan_to_num(data.trials)[:, None]
-
-
 def _bracket(frozen: Any, tail: float) -> tuple[np.ndarray, np.ndarray]:
-    """Values either side of a mixture's quantile, by Cantelli's inequality."""
+    """Values either side of the quantile of a mixture of counts, by Cantelli's inequality."""
+    if isinstance(frozen, Truncated):
+        return (own := frozen.ppf(tail)).min(axis=1), own.max(axis=1)
     means, odds = frozen.mean(), math.sqrt(tail / (1 - tail))
     sd = np.sqrt(frozen.var().mean(axis=1) + means.var(axis=1))
     return means.mean(axis=1) - sd / odds, means.mean(axis=1) + sd * odds
@@ -237,25 +270,34 @@ def _count_quantile(frozen: Callable[[Any], Any], tail: float) -> np.ndarray:
     return np.where(high < _LARGEST_COUNT, high, np.inf)
 
 
-def _share_quantile(frozen: Callable[[Any], Any], tail: float) -> np.ndarray:
-    """Between 0 and 1. The search is in log odds, where the Normal score is nearly straight."""
+def _continuous_quantile(
+    frozen: Callable[[Any], Any], tail: float, ends: tuple[float, float]
+) -> np.ndarray:
+    """It lies among the draws' own. The search is where the Normal score is nearly straight."""
     from scipy.optimize.elementwise import find_root
 
-    def excess(log_odds: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        share = frozen(rows.astype(int)).cdf(special.expit(log_odds)[:, None]).mean(axis=1)
+    link = IDENTITY if ends[0] == -np.inf else LOG if ends[1] == np.inf else LOGIT
+
+    def excess(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        share = frozen(rows.astype(int)).cdf(link.inverse(x)[:, None]).mean(axis=1)
         return special.ndtri(share.clip(1e-15, 1 - 1e-15)) - special.ndtri(tail)
 
-    low, high = special.logit(np.clip(_bracket(frozen(slice(None)), tail), 1e-15, 1 - 1e-15))
-    found = find_root(excess, (low, high), args=(np.arange(len(low)),), tolerances={"fatol": 1e-4})
-    # No root is bracketed only if it is within rounding of 0 or 1.
-    return special.expit(
-        np.where(found.success, found.x, np.where(found.f_bracket[0] > 0, low, high))
+    own = frozen(slice(None)).ppf(tail)
+    low, high = own.min(axis=1), own.max(axis=1)
+    bracket = link.function(
+        np.clip(
+            [low, high], max(ends[0], 0) + 1e-200 if link is not IDENTITY else None, ends[1] - 1e-15
+        )
     )
+    found = find_root(excess, bracket, args=(np.arange(len(low)),), tolerances={"fatol": 1e-4})
+    # No root is bracketed only if it is at an end, or within rounding of one.
+    at_an_end = np.where(found.f_bracket[0] > -1e-4, low, high)
+    return np.where(found.success & (found.x > bracket[0]), link.inverse(found.x), at_an_end)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _log_likelihood(family: Family, y: Any, eta: Any, auxiliary: list[Any], trials: Any) -> Any:
-    logs = family.given(eta, *auxiliary, trials=trials).log_prob(y)
+def _log_likelihood(family: Family, response: Response, eta: Any, auxiliary: list[Any]) -> Any:
+    logs = family.given(eta, *auxiliary, response=response).log_prob(y := response.y)
     # NumPyro gives −∞ for a blank response, and NaN for a mean that overflows.
     is_blank = jnp.isnan(y + eta.reshape(*logs.shape, -1).sum(-1))
     return jnp.where(is_blank, jnp.nan, jnp.fmax(logs, -jnp.inf))

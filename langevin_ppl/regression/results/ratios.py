@@ -8,6 +8,7 @@ from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.expressions import Call, walk
 from langevin_ppl.regression.formula.functions import BASES
 from langevin_ppl.regression.model.families import Family
+from langevin_ppl.regression.model.links import IDENTITY
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, transform_of
 
 
@@ -29,7 +30,7 @@ def ratio_table(
     formula, others = design.formula, ["Intercept"] * design.has_intercept
     for term in formula.terms:
         nodes = (node for name in term.factors for node in walk(formula.factors[name]))
-        if any(isinstance(node, Call) and node.function in BASES for node in nodes):
+        if term.parameter or any(isinstance(x, Call) and x.function in BASES for x in nodes):
             others += design.terms[term.name]
     return table.drop(family.coefficient_names(others))
 
@@ -39,4 +40,7 @@ def ratio_kind(design: Design, family: Family) -> tuple[str, float]:
     transform = UNTRANSFORMED if family.link.scale else transform_of(design)
     if transform is not None and transform.power == 0 and transform.inner[1] == 0:
         return "ratio of medians", transform.outer[0]
-    return family.link.ratio, 1.0
+    if family.link.ratio and "sigma" in family.form.modelled and family.noise_link is not IDENTITY:
+        return "ratio of medians", 1.0  # A log-normal's mean depends on its sigma.
+    is_partial = any(family.parameters[x].link.name == "logit" for x in family.form.modelled)
+    return family.link.ratio + ", zeros aside" * is_partial, 1.0

@@ -8,6 +8,7 @@ import numpy as np
 
 from langevin_ppl.diagnostics import adapter
 from langevin_ppl.diagnostics.thresholds import RELIABLE_K
+from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results.predictive import Mixture, log_mean_exp
 
@@ -15,6 +16,15 @@ from langevin_ppl.regression.results.predictive import Mixture, log_mean_exp
 _R_SQUARED_CELLS, _FEWEST_DRAWS = 20_000_000, 40
 # Importance ratios whose logs span less than this have no tail to smooth.
 _NARROW_RATIOS = 0.5
+
+
+def why_no_r_squared(family: Family, data: Observations) -> str:
+    if family.levels or family.support.is_circular:
+        kind = "labels" if family.levels else "angles"
+        return f"The {family.name} family is of {kind}, which have no variance to explain."
+    if "censored" in data.additions:
+        return "The variance of a censored response is not seen, so there is no R²."
+    return "A quantile explains no variance, so there is no R²." * ("quantile" in family.parameters)
 
 
 def r_squared_draws(mixture: Mixture, data: Observations) -> np.ndarray:
@@ -26,7 +36,7 @@ def r_squared_draws(mixture: Mixture, data: Observations) -> np.ndarray:
     weights = weights / weights.sum()
     centre, moments = weights @ y, np.zeros((2, 2, count))
     for block, eta in mixture.linear_predictors(data):
-        means = mixture.means(eta)
+        means = mixture.means(data.take(block), eta)
         for sums, part in zip(moments, (means - centre, y[block, None] - means), strict=True):
             sums += weights[block] @ part, weights[block] @ part**2
     explained, residual = (moments[:, 1] - moments[:, 0] ** 2).clip(0)

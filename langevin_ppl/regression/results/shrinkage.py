@@ -1,6 +1,7 @@
 """What each level's own rows say of its effects, beside what the model concludes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,9 +35,15 @@ def shrinkages(mixture: Mixture, data: Observations) -> Iterator[Shrinkage]:
     derivatives = _derivatives(mixture.thinned(count), data)
     for at, rows in enumerate(data.groups):
         means = mixture.sites[effects_site(rows.name)].mean(axis=0, dtype=float)
-        for predictor, (slopes, weights) in enumerate(derivatives):
-            steps = _steps(rows, len(means), slopes, weights)
-            for effect, step in enumerate(steps.T, predictor * rows.values.shape[1]):
+        for predictor, (slopes, weights) in enumerate(derivatives if len(means) > 1 else ()):
+            width = rows.values.shape[1]
+            own = np.arange(width) if rows.feeds is None else np.flatnonzero(rows.feeds[predictor])
+            if not own.size:
+                continue
+            steps = _steps(replace(rows, values=rows.values[:, own]), len(means), slopes, weights)
+            for effect, step in zip(
+                own + predictor * width * (rows.feeds is None), steps.T, strict=True
+            ):
                 yield Shrinkage(at, effect, means[:, effect], means[:, effect] + step)
 
 
@@ -57,11 +64,17 @@ def _steps(rows: GroupRows, num_levels: int, slopes: np.ndarray, weights: np.nda
 def _derivatives(mixture: Mixture, data: Observations) -> np.ndarray:
     """Each row's slope and minus its curvature in eta, over the draws: `[predictor, 2, row]`."""
     family = mixture.family
-    step = _STEP * (mixture.sites[family.noise_scale].mean() if family.noise_scale else 1.0)
+    steps = np.full(family.num_predictors, _STEP)
+    if family.is_additive:
+        steps[0] *= (
+            mixture.sites[family.noise_scale].mean()
+            if family.noise_scale
+            else family.link.function(data.y).std()
+        )
     values = np.empty((family.num_predictors, 2, len(data.y)))
     for block, eta in mixture.linear_predictors(data):
         part = data.take(block)
-        for own, shift in zip(values, step * np.eye(len(values)), strict=True):
+        for own, step, shift in zip(values, steps, np.diag(steps), strict=True):
             down, level, up = (
                 mixture.log_likelihood(part, eta + x * shift).mean(1) for x in (-1, 0, 1)
             )

@@ -7,9 +7,9 @@ import pandas as pd
 
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.regression.formula.design import Design
-from langevin_ppl.regression.results.effects import category_values
 from langevin_ppl.regression.results.prediction import rows_of
 from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.regression.results.variables import category_values
 from langevin_ppl.tables.columns import holds_dates, label_text
 
 _FEW_VALUES, _ROWS_TRIED, _STRAIGHT = 5, 40, 1e-6
@@ -62,7 +62,8 @@ def is_curved(design: Design, mixture: Mixture, table: pd.DataFrame, name: str) 
     copies = table.iloc[np.repeat(some, len(values))]
     supposed = {name: pd.Series(np.tile(values, len(some)), copies.index, name=name)}
     parts = rows_of(design, mixture.family, copies, "error", supposed=supposed)
-    eta = np.concatenate([data.eta(mixture.thinned(2).sites) for _, data in parts])
+    sites, family = mixture.thinned(2).sites, mixture.family
+    eta = np.concatenate([family.of_the_mean(data.eta(sites)) for _, data in parts])
     if len(eta) < len(copies):
         return True
     eta = eta.reshape(len(some), len(values), -1)

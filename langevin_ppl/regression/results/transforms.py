@@ -12,6 +12,7 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.evaluation import evaluate
 from langevin_ppl.regression.formula.expressions import Call, Column, walk
+from langevin_ppl.regression.formula.responses import TRUNCATION
 from langevin_ppl.regression.model.families import Family
 
 _AFFINE = ("I", "center", "scale", "standardize", ast.Add, ast.Sub, ast.Mult, ast.USub, ast.UAdd)
@@ -109,7 +110,8 @@ def undoable(design: Design, family: Family) -> Transform:
             f"The response {name!r} cannot be undone: that needs one column, under at most one log "
             "or root and changes of units. Transform predict_draws(kind='response') yourself."
         )
-    if not (transform.is_affine or (family.has_normal_noise and not family.link.scale)):
+    is_normal = family.is_normal and not family.link.scale
+    if not (transform.is_affine or (is_normal and family.form.additions.isdisjoint(TRUNCATION))):
         raise InputError(
             f"Under the {family.name} family the column inside {name!r} may have no mean. Undo the "
             "transform on the ends of the predictive interval, or on "
