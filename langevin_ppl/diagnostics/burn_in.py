@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from langevin_ppl.diagnostics.adapter import standard_error_of_mean
+from langevin_ppl.diagnostics.convergence import standard_error_of_mean
 from langevin_ppl.diagnostics.tails import hill
 from langevin_ppl.diagnostics.thresholds import BURN_IN_FALSE_ALARM_RATE
 

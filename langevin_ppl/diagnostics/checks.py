@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.diagnostics import adapter, thresholds
+from langevin_ppl.diagnostics import convergence, thresholds
 from langevin_ppl.diagnostics.columns import within_rounding
 from langevin_ppl.diagnostics.problem import Code, Problem, listed
 
@@ -140,7 +140,7 @@ def separate_modes(table: pd.DataFrame, columns: np.ndarray) -> Iterator[Problem
     means, sds = draws.mean(1), draws.std(1).mean(0)
     worst = (np.ptp(means, axis=0) / sds).argmax()
     within = draws[..., worst] - means[:, worst, None]
-    settled = adapter.ess(within, "bulk") >= thresholds.SETTLED_CHAIN_ESS * len(draws)
+    settled = convergence.ess(within, "bulk") >= thresholds.SETTLED_CHAIN_ESS * len(draws)
     if not (settled and np.ptp(means[:, worst]) > thresholds.MODE_DISTANCE * sds[worst]):
         return
     rows, low, high = table.iloc[apart], means[:, worst].argmin(), means[:, worst].argmax()

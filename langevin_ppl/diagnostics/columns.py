@@ -8,7 +8,7 @@ import numpy as np
 from langevin_ppl.diagnostics.thresholds import ROUNDING_STEPS
 from langevin_ppl.errors import InputError
 
-_BLOCK = 32
+_BLOCK, _BLOCK_NUMBERS = 16, 2**19
 Labels = Mapping[str, Sequence[str]]
 
 
@@ -83,11 +83,18 @@ def scalar_draws(samples: Mapping[str, np.ndarray], position: int) -> np.ndarray
     raise IndexError(position)
 
 
+def each_block(columns: np.ndarray, positions: np.ndarray) -> Iterator[np.ndarray]:
+    """The chosen columns as contiguous float64 `[scalar, chain, draw]`, a few at a time."""
+    width = int(np.clip(_BLOCK_NUMBERS // max(columns[..., 0].size, 1), 2, _BLOCK))
+    for start in range(0, len(positions), width):
+        block = columns[:, :, positions[start : start + width]]
+        yield np.ascontiguousarray(np.moveaxis(block, 2, 0), dtype=float)
+
+
 def each_scalar(columns: np.ndarray, positions: np.ndarray) -> Iterator[np.ndarray]:
-    """The chosen columns as contiguous float64 `[chain, draw]`, copied a block at a time."""
-    for start in range(0, len(positions), _BLOCK):
-        block = columns[:, :, positions[start : start + _BLOCK]]
-        yield from np.ascontiguousarray(np.moveaxis(block, 2, 0), dtype=float)
+    """The same, as one `[chain, draw]` at a time."""
+    for block in each_block(columns, positions):
+        yield from block
 
 
 def within_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:

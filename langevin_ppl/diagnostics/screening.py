@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from langevin_ppl.diagnostics.columns import each_scalar, scalar_columns, varying_scalars
+from langevin_ppl.diagnostics.columns import each_block, scalar_columns, varying_scalars
 from langevin_ppl.diagnostics.statistics import least_ess
 from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS, MEASURED_SCALARS
 
@@ -57,5 +57,5 @@ def smallest_ess(samples: Mapping[str, np.ndarray]) -> float:
         if positions.size > MEASURED_SCALARS:
             varying = columns if positions.size == columns.shape[-1] else columns[..., positions]
             positions = positions[slowest_columns([varying], MEASURED_SCALARS)[0]]
-        least = float(np.min([least_ess(draws) for draws in each_scalar(columns, positions)]))
+        least = float(np.concatenate(list(map(least_ess, each_block(columns, positions)))).min())
     return least if math.isfinite(least) else 0.0

@@ -1,11 +1,11 @@
-"""The row of statistics for one scalar."""
+"""The row of statistics for each scalar."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from langevin_ppl.diagnostics import adapter
+from langevin_ppl.diagnostics import convergence
 from langevin_ppl.diagnostics.tails import tail_index
 from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS
 
@@ -13,56 +13,65 @@ from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS
 class Row(NamedTuple):
     """What is known of one scalar. `tail_reach` is where its tail begins, in SDs."""
 
-    mean: float = math.nan
-    sd: float = math.nan
-    q5: float = math.nan
-    median: float = math.nan
-    q95: float = math.nan
-    mcse_mean: float = math.nan
-    mcse_sd: float = math.nan
-    ess_bulk: float = math.nan
-    ess_tail: float = math.nan
-    r_hat: float = math.nan
-    autocorr_time: float = math.nan
-    tail_index: float = math.nan
-    tail_reach: float = math.nan
+    mean: Any = math.nan
+    sd: Any = math.nan
+    q5: Any = math.nan
+    median: Any = math.nan
+    q95: Any = math.nan
+    mcse_mean: Any = math.nan
+    mcse_sd: Any = math.nan
+    ess_bulk: Any = math.nan
+    ess_tail: Any = math.nan
+    r_hat: Any = math.nan
+    autocorr_time: Any = math.nan
+    tail_index: Any = math.nan
+    tail_reach: Any = math.nan
 
 
-def least_ess(draws: np.ndarray) -> float:
-    """The smaller of the bulk and tail ESS of `[chain, draw]`."""
-    return min(adapter.ess(draws, "bulk"), adapter.ess(draws, "tail"))
+def least_ess(draws: np.ndarray) -> Any:
+    """The smaller of the bulk and tail ESS of `[..., chain, draw]`."""
+    return np.minimum(convergence.ess(draws, "bulk"), convergence.ess(draws, "tail"))
 
 
 def describe(draws: np.ndarray) -> Row:
     """Every statistic of finite, varying draws of shape `[chain, draw]`."""
-    # Scaling keeps sums and fourth powers finite, and tiny spreads from looking constant.
-    size = np.abs(draws).max()
-    mean = (draws / size).mean() * size
-    span = np.abs(draws - mean).max()
-    centred = (draws - mean) / span
-    squares = centred**2
-    variance = squares.mean()
-    sd = span * np.sqrt(variance * draws.size / (draws.size - 1))
-    low, median, high = np.quantile(draws, (0.05, 0.5, 0.95))
-    if draws.shape[1] < FEWEST_DRAWS:
-        return Row(mean, sd, low, median, high)
+    return Row(*describe_each(draws[None])[0])
 
-    ess_mean, ess_tail = adapter.ess(centred, "mean"), adapter.ess(draws, "tail")
-    # arviz-stats 0.8 takes the ESS of the draws for this error, where it needs their squares'.
-    variance_of_sd = squares.var() / adapter.ess(centred, "sd") / variance / 4
-    index, reach = tail_index(np.sort(np.abs(draws - median), axis=None), ess_tail)
-    return Row(
-        mean,
-        sd,
-        low,
-        median,
-        high,
-        mcse_mean=sd / np.sqrt(ess_mean),
-        mcse_sd=span * np.sqrt(variance_of_sd),
-        ess_bulk=adapter.ess(draws, "bulk"),
-        ess_tail=ess_tail,
-        r_hat=adapter.r_hat(draws),
-        autocorr_time=draws.size / ess_mean,
-        tail_index=index,
-        tail_reach=reach / sd,
-    )
+
+def describe_each(draws: np.ndarray) -> np.ndarray:
+    """The same for `[scalar, chain, draw]`, as `[scalar, field of Row]`."""
+    ordered, count = np.sort(draws.reshape(len(draws), -1)), draws[0].size
+    low, median, high = _quantiles(ordered, np.array([0.05, 0.5, 0.95]))
+    # Scaling keeps sums and fourth powers finite, and tiny spreads from looking constant.
+    size = abs(ordered[:, [0, -1]]).max(1)
+    mean = (ordered / size[:, None]).mean(1) * size
+    span = np.maximum(mean - ordered[:, 0], ordered[:, -1] - mean)
+    centred = (draws - mean[:, None, None]) / span[:, None, None]
+    squares = centred**2
+    variance = squares.mean((1, 2))
+    sd = span * np.sqrt(variance * count / (count - 1))
+    row = Row(mean, sd, low, median, high)
+    if draws.shape[2] >= FEWEST_DRAWS:
+        ess_mean, ess_squares = (convergence.ess(x, "mean") for x in (centred, squares))
+        ess_tail = convergence.tail_ess(draws, low, high)
+        scores = convergence.normal_scores(convergence.halves(draws))
+        distances = np.sort(abs(ordered - median[:, None]))
+        index, reach = np.transpose(list(map(tail_index, distances, ess_tail)))
+        row = row._replace(
+            mcse_mean=sd / np.sqrt(ess_mean),
+            mcse_sd=span * np.sqrt(squares.var((1, 2)) / ess_squares / variance / 4),
+            ess_bulk=convergence.plain_ess(scores),
+            ess_tail=ess_tail,
+            r_hat=convergence.r_hat(draws, scores),
+            autocorr_time=count / ess_mean,
+            tail_index=index,
+            tail_reach=reach / sd,
+        )
+    return np.stack(np.broadcast_arrays(*row), axis=1)
+
+
+def _quantiles(ordered: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """NumPy's, for rows that are sorted already."""
+    share, place = np.modf(levels * (ordered.shape[1] - 1))
+    below, above = (ordered[:, place.astype(int) + step] for step in (0, 1))
+    return (below + share * (above - below)).T

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from langevin_ppl.diagnostics import adapter
+from langevin_ppl.diagnostics import convergence
 from langevin_ppl.diagnostics.thresholds import NEARLY_INDEPENDENT
 
 
@@ -11,7 +11,7 @@ def autocorrelation(draws: np.ndarray) -> np.ndarray:
     moving = draws[np.ptp(draws, axis=1) > 0]
     if not moving.size:
         return np.full(draws.shape[1], np.nan)
-    return adapter.autocorrelation(moving / np.ptp(moving)).mean(axis=0)
+    return convergence.autocorrelation(moving / np.ptp(moving)).mean(axis=0)
 
 
 def independence_lag(draws: np.ndarray) -> int:

@@ -12,6 +12,7 @@ from langevin_ppl.diagnostics.burn_in import early_drift, far_start
 from langevin_ppl.diagnostics.columns import (
     Labels,
     checked_samples,
+    each_block,
     each_scalar,
     scalar_columns,
     scalar_sites,
@@ -30,10 +31,13 @@ _STUDIED = 6
 
 def _table(names: pd.Index, columns: np.ndarray, varying: np.ndarray) -> pd.DataFrame:
     rows = np.full((len(names), len(Row._fields)), np.nan)
-    for position, draws in enumerate(each_scalar(columns, np.arange(len(names)))):
-        if varying[position] and np.ptp(draws) > 0:
-            rows[position] = statistics.describe(draws)
-        elif np.isfinite(draws).all():
+    moves = varying & (columns.max((0, 1)) > columns.min((0, 1)))
+    if moves.any():
+        blocks = each_block(columns, np.flatnonzero(moves))
+        rows[moves] = np.concatenate(list(map(statistics.describe_each, blocks)))
+    still = np.flatnonzero(~moves)
+    for position, draws in zip(still, each_scalar(columns, still), strict=True):
+        if np.isfinite(draws).all():
             value = np.median(draws)
             rows[position] = Row(value, 0.0, value, value, value)
     return pd.DataFrame(rows, index=names, columns=list(Row._fields))

@@ -19,8 +19,10 @@ from langevin_ppl.diagnostics.screening import smallest_ess
         np.exp(ar1(0.5, (3, 777))),
         np.round(ar1(0.5) * 2),
         np.repeat(ar1(0.3, (4, 300)), 3, axis=1),
+        ar1(0.9, (4, 9)),
+        ar1(0.5, (2, 19)) + np.array([[0], [3]]),
     ],
-    ids=["correlated", "antithetic", "skewed", "discrete", "rejections"],
+    ids=["correlated", "antithetic", "skewed", "discrete", "rejections", "short", "apart"],
 )
 def test_the_table_equals_arviz(draws):
     az = import_arviz()

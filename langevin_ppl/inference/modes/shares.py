@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential
-from langevin_ppl.diagnostics import adapter, thresholds
+from langevin_ppl.diagnostics import convergence, thresholds
 from langevin_ppl.diagnostics.columns import scalar_columns
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.optimize.modes.mixture import ModeMixture
@@ -72,7 +72,7 @@ def _shares(
     shares = inside.mean((1, 2))
     errors = np.zeros(count)
     if members.shape[1] >= thresholds.FEWEST_DRAWS:
-        errors = np.nan_to_num(adapter.standard_error_of_mean(inside))
+        errors = np.nan_to_num(convergence.standard_error_of_mean(inside))
     names, columns = scalar_columns(latent, labels)
     visited = np.flatnonzero(shares)
     means = np.array([columns[members == mode].mean(0) for mode in visited])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from langevin_ppl.diagnostics.adapter import standard_error_of_mean
+from langevin_ppl.diagnostics.convergence import standard_error_of_mean
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS
 from langevin_ppl.errors import InputError, LangevinWarning

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from langevin_ppl.diagnostics import Diagnosis, adapter
+from langevin_ppl.diagnostics import Diagnosis, convergence
 from langevin_ppl.regression.model.distributions import centred_cutpoints
 from langevin_ppl.regression.model.families import Family
 
@@ -42,7 +42,7 @@ def statistics_of(draws: Mapping[str, np.ndarray], diagnosis: Diagnosis) -> pd.D
     table = diagnosis.table.reindex(list(draws))
     for name in table.index.difference(diagnosis.table.index):
         x = draws[name][:, diagnosis.burn_in :]
-        row: dict[str, Any] = {"mean": x.mean(), "sd": x.std(ddof=1), "r_hat": adapter.r_hat(x)}
-        row |= {"ess_bulk": adapter.ess(x, "bulk"), "ess_tail": adapter.ess(x, "tail")}
+        row: dict[str, Any] = {"mean": x.mean(), "sd": x.std(ddof=1), "r_hat": convergence.r_hat(x)}
+        row |= {"ess_bulk": convergence.ess(x, "bulk"), "ess_tail": convergence.ess(x, "tail")}
         table.loc[name, list(row)] = [float(value) for value in row.values()]
     return table
