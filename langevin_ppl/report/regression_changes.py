@@ -17,7 +17,6 @@ from langevin_ppl.regression.results.curves import MOST_LABELS
 from langevin_ppl.regression.results.population import Population
 from langevin_ppl.regression.results.strata import Stratum, is_curved, landmarks, short, strata_of
 from langevin_ppl.regression.results.variables import category_values, variables
-from langevin_ppl.report.figures import COLOURS
 from langevin_ppl.tables.columns import holds_dates, label_text
 
 
@@ -74,7 +73,7 @@ def changes_of(
         return Population(design, mixture, table, together, counts / counts.sum(), "zero")
 
     is_typical = bool(groups and effects.scope_of(population(whole, counts), name))
-    strata: list[Stratum | None] = [*strata_of(design, whole, by, len(COLOURS))] if by else [None]
+    strata: list[Stratum | None] = [*strata_of(design, whole, by, MOST_LABELS)] if by else [None]
     found = []
     for each in strata:
         kept = (counts > 0) & (True if each is None else each.rows)
@@ -109,7 +108,9 @@ def _questions(fit: RegressionFit, table: pd.DataFrame, column: pd.Series) -> li
         ]
         return [_Question(known, words)] * (1 < len(known) <= MOST_LABELS)
     if is_curved(fit._design, fit._mixture(), table, name):
-        ends = {short(x, column): x for x in landmarks(table[name], np.linspace(0, 1, 5))}
+        # The same stretches for every level of an interaction, as far as its rows reach.
+        within = column.clip(table[name].min(), table[name].max())
+        ends = {short(x, column): x for x in landmarks(within, np.linspace(0, 1, 5))}
         return [
             _Question(
                 [ends[a], ends[b]],

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.diagnostics.intervals import percent, tail_probabilities
@@ -12,6 +13,7 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.model.links import IDENTITY
 from langevin_ppl.regression.results import display
+from langevin_ppl.regression.results.curves import MOST_LABELS
 from langevin_ppl.regression.results.ratios import ratio_kind
 from langevin_ppl.regression.results.variables import variables, variables_of
 from langevin_ppl.report import regression_plots
@@ -50,6 +52,17 @@ def _partners(fit: RegressionFit) -> dict[str, list[str]]:
     return {name: list(others) for name, others in [*(found | rest).items()][:_MOST_PANELS]}
 
 
+def _interact(fit: RegressionFit, *names: str) -> bool:
+    """Whether a coefficient that joins these columns is far from zero, given their number."""
+    formula, table = fit._design.formula, fit.posterior.diagnosis.table
+    joining = [x for x in formula.terms if {*names} <= {*formula.columns(x.factors)}]
+    if not (terms := [x.name for x in joining if not x.parameter]):
+        return True  # A smooth joins them, and has no such coefficient.
+    columns = fit._family.coefficient_names([x for term in terms for x in fit._design.terms[term]])
+    scores = (table["mean"] / table["sd"]).abs()[columns]
+    return bool(scores.max() > -special.ndtri(0.025 / len(scores)))
+
+
 def findings(fit: RegressionFit, rows: np.ndarray, interval: float) -> tuple[list[str], Section]:
     """The main finding in words, then the curves and average effects, from these fitted rows."""
     blocks: list[Block] = [" ".join([*display.setting(fit), *display.explained(fit, interval)])]
@@ -68,7 +81,14 @@ def findings(fit: RegressionFit, rows: np.ndarray, interval: float) -> tuple[lis
     blocks += _other_parameters(fit, interval)
     if not is_repeat:
         blocks += _effects(fit, len(rows), [x for name in names for x in changes[name]], interval)
-    return _lead(fit, changes, interval), Section("Findings", blocks)
+    # Of many levels, two always differ by chance, so an unclear interaction is not the finding.
+    leading = {
+        name: changes_of(fit, rows, name, None, interval)
+        if partners[name] and not _interact(fit, name, partners[name][0])
+        else changes[name]
+        for name in changes
+    }
+    return _lead(fit, leading, interval), Section("Findings", blocks)
 
 
 def _lead(fit: RegressionFit, changes: dict[str, list[Change]], interval: float) -> list[str]:
@@ -151,6 +171,8 @@ def _effects(fit: RegressionFit, count: int, changes: list[Change], interval: fl
     guide += f", of which {count:,} were drawn at random." if count < fit.num_observations else "."
     if any(each.is_piece for each in changes):
         guide += " A curve has no one slope, so it is given from each quartile to the next."
+    if len({each.where for each in changes}) >= MOST_LABELS:
+        guide += f" Of an interaction's levels, at most the {MOST_LABELS} commonest are listed."
     if any(each.is_typical for each in changes):
         guide += " An effect that varies between groups is given for a typical group."
     table = as_table(changes, interval).rename(columns=_HEADINGS)

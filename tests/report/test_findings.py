@@ -128,6 +128,15 @@ def test_groups_are_named_with_their_own_curves(mixed):
     np.testing.assert_allclose(slopes, own, atol=0.02)
 
 
+def test_an_unclear_interaction_is_not_the_finding():
+    assert smf.ols("y ~ I(t**2) * g", TABLE).fit().pvalues.filter(like=":").min() > 0.05
+    fit = regress("y ~ I(t**2) * g", TABLE)
+    lead = " ".join(regression.page(fit).lead)
+    assert "when t is" in lead and "Where" not in lead
+    stretches = [x.name for x in changes(fit, "t", "g")]
+    assert stretches.count("t: 1 against 0") == 3
+
+
 def test_no_finding_is_stated_from_draws_that_failed():
     with pytest.warns(LangevinWarning, match="not be trusted"):
         fit = regress("y ~ t", TABLE, max_steps=200, target_ess=100_000)
