@@ -11,8 +11,9 @@ from checking import assert_mean, assert_moments, codes
 from numpyro.contrib.control_flow import scan
 from scipy import special, stats
 
-from langevin_ppl import InputError, LangevinWarning, sample_posterior
+from langevin_ppl import InputError, Langevin, LangevinWarning, sample_posterior
 from langevin_ppl.inference.running import run as run_module
+from langevin_ppl.samplers import langevin as langevin_module
 
 pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 S = numpyro.sample
@@ -44,16 +45,23 @@ def test_an_easy_posterior_needs_no_remedy():
     assert not done(posterior) and not posterior.diagnosis.notes
 
 
-def test_a_jump_is_told_in_the_result_and_the_progress_bar(capsys):
+@pytest.fixture
+def hidden_jump(monkeypatch):
+    """As if warm-up had seen nothing of it, so that the test is off when sampling begins."""
+    monkeypatch.setattr(langevin_module, "length_without_test", lambda *_: 1.0)
+
+
+def test_a_jump_that_warm_up_missed_is_told_in_the_result_and_the_bar(hidden_jump, capsys):
     posterior = sample_posterior(jump, progress_bar=True)
     assert done(posterior) == [("adjust", "inconsistent_gradient")]
     assert "has a jump" in str(posterior) and "accept test" in str(posterior)
     assert "inconsistent gradient" in capsys.readouterr().err
 
 
-def test_a_wall_is_sampled_exactly():
-    posterior = sample_posterior(cut_off, -jnp.inf, target_ess=2000)
-    assert done(posterior)[0] == ("mala", "wall")
+@pytest.mark.parametrize("sampler", [None, "langevin"])
+def test_a_wall_is_sampled_exactly(sampler):
+    posterior = sample_posterior(cut_off, -jnp.inf, target_ess=2000, sampler=sampler)
+    assert posterior.settings["sampler"] == "langevin" and posterior.settings["adjusted"]
     assert_moments(posterior.samples["x"], stats.halfnorm.mean(), stats.halfnorm.std(), bias=0)
 
 
@@ -111,7 +119,7 @@ def test_a_bias_that_is_dear_to_mend_goes_to_nuts_and_resumes_there(tmp_path, mo
     assert resumed.gradient_evaluations == whole.gradient_evaluations
 
 
-def test_mala_takes_over_in_a_checkpoint_too(tmp_path):
+def test_the_test_comes_on_in_a_checkpoint_too(hidden_jump, tmp_path):
     first, second = (sample_posterior(jump, checkpoint=tmp_path / "run.npz") for _ in range(2))
     np.testing.assert_array_equal(first.samples["x"], second.samples["x"])
     assert done(second) == done(first) != []
@@ -120,10 +128,9 @@ def test_mala_takes_over_in_a_checkpoint_too(tmp_path):
 @pytest.mark.parametrize("max_steps", [1000, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_one_budget_covers_all_attempts(max_steps):
     with pytest.warns(LangevinWarning):
-        tuning = sample_posterior(banana, max_steps=1, reparameterize=False).gradient_evaluations
         posterior = sample_posterior(banana, max_steps=max_steps, reparameterize=False)
     # The last block and the last audit may run over a little.
-    assert posterior.gradient_evaluations - tuning < 4 * max_steps + 3000
+    assert posterior.gradient_evaluations < 4 * max_steps + 3000
     first = posterior.diagnosis.problems[0].partition(". ")[0]
     assert any(cause in first for cause in ("too slowly", "too few effective", "funnel"))
 
@@ -186,8 +193,8 @@ def test_a_non_centred_autoregression_with_noisy_observations(float64):
         assert_moments(samples[name], mean, np.sqrt(np.sum(weights * (points - mean) ** 2)))
 
 
-def test_a_named_sampler_stays_at_a_wall():
+def test_without_the_test_a_wall_is_doubted():
     with pytest.warns(LangevinWarning, match="diverged"):
-        posterior = sample_posterior(cut_off, -jnp.inf, sampler="langevin")
+        posterior = sample_posterior(cut_off, -jnp.inf, sampler=partial(Langevin, adjust=False))
     assert posterior.settings["sampler"] == "langevin"
     assert_mean(posterior.samples["x"], stats.halfnorm.mean(), bias=0.05)

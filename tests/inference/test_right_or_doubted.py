@@ -1,6 +1,7 @@
 """Posteriors whose gradients hide part of the answer end right, or doubted for the true reason."""
 
 import warnings
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -53,8 +54,7 @@ def schools():
 
 def test_a_jump_is_sampled_exactly():
     posterior = sample_posterior(jump, target_ess=4000)
-    assert posterior.diagnosis.ok and posterior.settings["sampler"] == "mala"
-    assert "jump" in posterior.diagnosis.notes[0]
+    assert posterior.diagnosis.ok and posterior.settings["adjusted"]
     mean = np.tanh(0.25) * np.sqrt(2 / np.pi)
     assert_moments(posterior.samples["x"], mean, np.sqrt(1 - mean**2), bias=0)
 
@@ -75,12 +75,14 @@ def test_a_wrong_gradient_is_sampled_exactly():
     assert_moments(sample_posterior(wrong_gradient).samples["x"], 0.5, 1.0, bias=0)
 
 
-@pytest.mark.parametrize("sampler", ["langevin", "ula"])
-def test_a_named_sampler_stays_and_is_doubted_at_a_jump(sampler):
+@pytest.mark.parametrize(
+    ("sampler", "advice"), [(partial(Langevin, adjust=False), "adjust=True"), ("ula", "Langevin")]
+)
+def test_a_sampler_without_the_test_is_doubted_at_a_jump(sampler, advice):
     posterior = sample_posterior(jump, sampler=sampler)
-    assert posterior.settings["sampler"] == sampler
+    assert not posterior.settings["adjusted"]
     assert codes(posterior.diagnosis) == ["inconsistent_gradient"]
-    assert 'sampler="mala"' in posterior.diagnosis.problems[0]
+    assert advice in posterior.diagnosis.problems[0]
 
 
 @pytest.mark.full
@@ -143,16 +145,19 @@ def test_an_unmapped_centred_hierarchy_is_doubted_and_the_advice_mends_it(float6
 @pytest.mark.parametrize(
     ("model", "code", "words"),
     [
-        (jump, "inconsistent_gradient", "the kernel MALA"),
+        (jump, "inconsistent_gradient", "adjust=True"),
         (spike, "unvisited_region", "spike at zero"),
         pytest.param(schools, "funnel", "non-centred", marks=pytest.mark.slow),
     ],
 )
-def test_mcmc_warns_and_counts_divergences_by_itself(model, code, words):
+def test_mcmc_warns_by_itself(model, code, words):
+    kernel = Langevin(
+        model, reparameterize=code != "funnel", adjust=False if model is jump else None
+    )
     with pytest.warns(LangevinWarning, match=words) as caught:
-        mcmc = run_mcmc(Langevin(model, reparameterize=code != "funnel"), **FOUR)
+        mcmc = run_mcmc(kernel, **FOUR)
     assert not any("sampler=" in str(warning.message) for warning in caught)
-    assert 0 < mcmc.get_extra_fields()["diverging"].mean() < 0.5
+    assert code != "funnel" or 0 < mcmc.get_extra_fields()["diverging"].mean() < 0.5
     diagnosis = diagnose(mcmc)
     assert code in codes(diagnosis) and "sampler=" not in str(diagnosis)
 
@@ -188,7 +193,7 @@ def test_a_support_that_moves_is_named_quickly():
         S("y", dist.Uniform(0, S("theta", dist.LogNormal(0, 2))), obs=np.array([0.3, 1.2, 2.9]))
 
     assert sample_posterior(model).diagnosis.ok
-    posterior = sample_posterior(model, sampler="langevin")
+    posterior = sample_posterior(model, sampler=partial(Langevin, adjust=False))
     assert "support of y depends on the parameter theta" in posterior.diagnosis.problems[0]
     assert posterior.gradient_evaluations < 500_000
     assert "non-centred" not in str(posterior.diagnosis)

@@ -128,7 +128,9 @@ def test_a_tuned_step_that_is_too_long_is_tightened():
     def kinked():
         numpyro.sample("x", dist.AsymmetricLaplace(0.0, 1.0, 3.0))
 
-    posterior = sample_posterior(kinked, sampler=partial(Langevin, tolerance=0.6), target_ess=4000)
+    posterior = sample_posterior(
+        kinked, sampler=partial(Langevin, tolerance=0.6, adjust=False), target_ess=4000
+    )
     assert posterior.settings["step_reductions"] > 0
     assert_moments(posterior.samples["x"], 1 / 3 - 3, np.sqrt(1 / 9 + 9), bias=0.05)
 
