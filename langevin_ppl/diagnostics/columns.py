@@ -85,7 +85,7 @@ def scalar_draws(samples: Mapping[str, np.ndarray], position: int) -> np.ndarray
 
 def each_block(columns: np.ndarray, positions: np.ndarray) -> Iterator[np.ndarray]:
     """The chosen columns as contiguous float64 `[scalar, chain, draw]`, a few at a time."""
-    width = int(np.clip(_BLOCK_NUMBERS // max(columns[..., 0].size, 1), 2, _BLOCK))
+    width = int(np.clip(_BLOCK_NUMBERS // max(columns.shape[0] * columns.shape[1], 1), 2, _BLOCK))
     for start in range(0, len(positions), width):
         block = columns[:, :, positions[start : start + width]]
         yield np.ascontiguousarray(np.moveaxis(block, 2, 0), dtype=float)

@@ -6,7 +6,7 @@ from chains import ar1
 
 from langevin_ppl import diagnose
 from langevin_ppl.diagnostics.adapter import import_arviz
-from langevin_ppl.diagnostics.columns import scalar_columns
+from langevin_ppl.diagnostics.columns import each_scalar, scalar_columns
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.diagnostics.screening import smallest_ess
 
@@ -113,3 +113,7 @@ def test_a_small_coefficient_keeps_its_digits():
 def test_a_printed_value_is_within_a_hundredth_of_its_sd(exponent):
     for value in np.array([0, -0.0321, 1.2345678, 98765.4321]) * 10.0**exponent:
         assert abs(float(to_scale(value, 10.0**exponent)) - value) <= 0.01 * 10.0**exponent
+
+
+def test_no_columns_give_no_scalars():
+    assert not list(each_scalar(np.zeros((4, 10, 0)), np.arange(0)))
