@@ -14,7 +14,7 @@ from langevin_ppl.optimize.effects.host import carried, whitened_potential
 from langevin_ppl.optimize.effects.whitener import Whitener
 from langevin_ppl.optimize.effects.whitening import Whitening
 from langevin_ppl.optimize.search.laplace import whiten
-from langevin_ppl.optimize.search.modes import is_rounding_error
+from langevin_ppl.optimize.search.modes import without_pits
 from langevin_ppl.optimize.search.quasi_newton import Evaluate, minimize
 
 STARTS = 4
@@ -42,7 +42,7 @@ def fitting_the_data(whitener: Whitener, starts: np.ndarray) -> np.ndarray:
     white[:, hierarchy.coordinates] *= 0.01
     evaluate = whitened_potential(whitener.potential, whitening)
     white, energy = _descended(evaluate, white, hierarchy, None, _FIRST_ITERATIONS)
-    energy = _without_pits(whitener, whitening, white, energy)
+    energy = without_pits(evaluate, white, energy)
     if not np.isfinite(energy).any():
         return starts
     best = np.resize(np.argsort(energy)[: np.isfinite(energy).sum()], STARTS)
@@ -71,10 +71,10 @@ def laplace_estimate(
         white, before = _descended(
             evaluate, trials[energies.argmin(0), rows], hierarchy, 0 * factor
         )
-        before = _without_pits(whitener, whitening, white, before)
+        before = without_pits(evaluate, white, before)
         factor = _top_factor(evaluate, white[before.argmin()], top, factor)
         white, energy = _descended(evaluate, white, hierarchy, factor)
-        energy = _without_pits(whitener, whitening, white, energy)
+        energy = without_pits(evaluate, white, energy)
         if not np.isfinite(energy).any():
             break
         gain = (found.energy.min() if found else np.inf) - energy.min()
@@ -89,19 +89,6 @@ def laplace_estimate(
             carried(hierarchy, whitening, white, in_model=False).position, [2]
         )
     return found
-
-
-def _without_pits(
-    whitener: Whitener, whitening: Whitening, white: np.ndarray, energy: np.ndarray
-) -> np.ndarray:
-    """At a huge concentration, rounding digs pits that would pass for the best optimum."""
-    energy = energy.copy()
-    for row in np.argsort(energy)[: np.isfinite(energy).sum()]:
-        position = carried(whitener.hierarchy, whitening, white[row], in_model=False).position
-        if not is_rounding_error(whitener.potential, position):
-            break
-        energy[row] = np.inf
-    return energy
 
 
 def _either_side(evaluate: Evaluate, offset: np.ndarray) -> Evaluate:

@@ -21,13 +21,7 @@ from langevin_ppl.optimize.modes.relabelling import (
 )
 from langevin_ppl.optimize.modes.scout import LEAST_BARRIER, Scout
 from langevin_ppl.optimize.modes.symmetry import Labelling, find_labelling
-from langevin_ppl.optimize.search.modes import (
-    BATCH,
-    Modes,
-    evaluate_rows,
-    find_modes,
-    is_rounding_error,
-)
+from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes
 
 
 class Landscape(NamedTuple):
@@ -57,12 +51,12 @@ class Survey:
 
     def __call__(self, potential: BatchedPotential, starts: np.ndarray) -> Modes:
         """The modes to start in. Of relabellings, all but one are given no mass."""
-        found, finished = _kept(potential, find_modes(potential, starts)), True
+        found, finished = _kept(find_modes(potential, starts)), True
         self.has_run = True
         if self.explores:
 
             def descend(starts: np.ndarray, known: Modes) -> Modes:
-                return _kept(potential, known.joined(find_modes(potential, starts, known)))
+                return _kept(known.joined(find_modes(potential, starts, known)))
 
             quest = Quest(potential, descend, partial(self._kinds_of, potential))
             found, finished = explore(Scout(self.density, self.randomness), quest, found)
@@ -112,13 +106,10 @@ class Survey:
         return len(kinds)
 
 
-def _kept(potential: BatchedPotential, modes: Modes) -> Modes:
-    """The regular ones, and the heaviest of all if it is real."""
+def _kept(modes: Modes) -> Modes:
+    """The regular ones, and the heaviest of all."""
     modes = modes.rows(np.argsort(-modes.log_mass, kind="stable"))
-    for index in np.flatnonzero(modes.log_mass > -np.inf):
-        if modes.regular[index] or not is_rounding_error(potential, modes.position[index]):
-            return modes.rows(modes.regular | (np.arange(len(modes.energy)) == index))
-    return modes.rows([0])
+    return modes.rows(modes.regular | (np.arange(len(modes.energy)) == 0))
 
 
 def _form_one_ridge(potential: BatchedPotential, modes: Modes) -> bool:

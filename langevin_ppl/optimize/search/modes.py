@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from langevin_ppl.density.staging import Array, Randomness, loop, namespace, select
@@ -108,6 +109,11 @@ def find_modes(evaluate: Evaluate, starts: Array, known: Modes | None = None) ->
     """
     count, dimension = starts.shape
     descent = minimize(evaluate, starts, max_iterations=300 + 4 * dimension, patience=60)
+    sound = without_pits(evaluate, descent.position, descent.energy)
+    if np.isfinite(sound).any():
+        descent = descent._replace(energy=sound)
+    elif known is not None:
+        return known.rows(np.zeros(0, int))
     xp = namespace(descent.energy)
 
     def add_next(state: tuple[Array, Modes]) -> tuple[Array, Modes]:
@@ -163,13 +169,23 @@ def find_basins(evaluate: Evaluate, starts: np.ndarray, known: Modes, among: np.
     return known.rows(known.regular)
 
 
-def is_rounding_error(evaluate: Evaluate, position: np.ndarray) -> bool:
+def without_pits(evaluate: Evaluate, positions: np.ndarray, energy: np.ndarray) -> np.ndarray:
+    """`energy`, but infinite in any pits that rounding has dug below the lowest sound position."""
+    energy = energy.copy()
+    for row in np.argsort(energy)[: np.isfinite(energy).sum()]:
+        if not _is_rounding_error(evaluate, positions[row]):
+            break
+        energy[row] = np.inf
+    return energy
+
+
+def _is_rounding_error(evaluate: Evaluate, position: np.ndarray) -> bool:
     """Whether moves of a few floats change the energy by whole units all around `position`.
 
     With Student's degrees of freedom past 10⁶, log-gamma terms cancel into false optima.
     """
     noise = Randomness(0).normal((2, BATCH, len(position))) * (1 + abs(position))
-    dtype = getattr(evaluate, "dtype", float)
+    dtype = jax.dtypes.canonicalize_dtype(float)
     centres = (position + 1e-3 * noise[0]).astype(dtype)
     ends = (centres + 64 * np.finfo(dtype).eps * noise[1]).astype(dtype)
     (before, slope), (after, _) = evaluate(centres), evaluate(ends)
