@@ -83,6 +83,9 @@ class LogDensity:
     [2.0]
     """
 
+    # If not, an optimiser takes differences of the gradient.
+    _twice_differentiable = True
+
     def __init__(
         self,
         model: Callable[..., Any],

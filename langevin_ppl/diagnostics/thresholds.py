@@ -184,3 +184,6 @@ OVERDISPERSION, SPREAD_RATIO, SKEW, EXCESS_KURTOSIS, INFLUENTIAL_SHIFT = 1.2, 1.
 SHARE_ODDS, SLOPE_VARIANCE = 1.25, 1.2
 # The same for the distance of a survival curve from Kaplan and Meier's.
 SURVIVAL_GAP = 0.03
+
+# An estimate that a finer integral would move by more standard errors than this is "inexact".
+INTEGRAL_LIMIT = 0.25

@@ -11,6 +11,7 @@ from langevin_ppl.diagnostics.columns import Labels, scalar_names
 from langevin_ppl.diagnostics.formatting import Shown, to_scale
 from langevin_ppl.errors import InputError, require_count
 from langevin_ppl.memory import require_memory
+from langevin_ppl.optimize.marginal import MarginalDensity
 
 ROWS_SHOWN = 40
 
@@ -35,6 +36,7 @@ class PointEstimate(Shown):
         position: The estimate as the flat unconstrained vector of `density`.
         covariance_factor: A matrix A with A Aᵀ the inverse curvature at `position`, if it has one.
         density: The log density that was maximised. A loaded estimate has none.
+        integrated: The sites that were integrated out. They are at their mode given the others.
     """
 
     params: dict[str, np.ndarray]
@@ -49,6 +51,7 @@ class PointEstimate(Shown):
     position: np.ndarray
     covariance_factor: np.ndarray | None = None
     density: LogDensity | None = None
+    integrated: tuple[str, ...] = ()
 
     @property
     def converged(self) -> bool:
@@ -70,10 +73,13 @@ class PointEstimate(Shown):
             raise InputError(f"This {self.kind} has no Laplace approximation. {self.message}")
         if self.density is None:
             raise InputError("A loaded estimate has no model to draw from. Fit it again.")
-        shape = (require_count("num_samples", num_samples), len(self.position))
-        numbers = 3 * len(self.position) + sum(map(np.size, self.params.values()))
+        size = getattr(self.density, "whole", self.density).dimension
+        shape = (require_count("num_samples", num_samples), size)
+        numbers = 3 * size + sum(map(np.size, self.params.values()))
         require_memory(8 * shape[0] * numbers, f"num_samples={shape[0]:,}", "Ask for fewer draws.")
         noise = np.random.default_rng(require_count("seed", seed, 0)).standard_normal(shape)
+        if isinstance(self.density, MarginalDensity):
+            return self.density.gaussian(self.position, self.covariance_factor).sites(noise)
         positions = (self.position + noise @ self.covariance_factor.T).astype(self.density.dtype)
         with self.density.precision():
             draws = site_values(self.density, positions)
@@ -83,10 +89,12 @@ class PointEstimate(Shown):
         """A heading, the first rows of the summary as text, and the closing words."""
         table = self.summary()
         last = table.index.str.split("[").str[0].isin(self.deterministic)
+        last = 2 * last + table.index.str.split("[").str[0].isin(self.integrated)
         shown = table.iloc[np.argsort(last, kind="stable")[:ROWS_SHOWN]]
         cells = [(to_scale(value, sd), to_scale(sd, sd)) for value, sd in shown.to_numpy()]
         target = "likelihood" if self.kind == "MLE" else "density"
-        heading = f"{self.kind}: {self.outcome}, log {target} {self.log_density:.8g}"
+        kind = "Marginal " * bool(self.integrated) + self.kind
+        heading = f"{kind}: {self.outcome}, log {target} {self.log_density:.8g}"
         hidden = len(table) - len(shown)
         rest = f"{hidden:,} more rows are in summary(). " * bool(hidden)
         return [heading, pd.DataFrame(cells, shown.index, shown.columns), rest + self.message]

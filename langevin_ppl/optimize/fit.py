@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 import jax
@@ -13,8 +13,17 @@ import pandas as pd
 from langevin_ppl.density import LogDensity, Randomness
 from langevin_ppl.density.rounding import NeedsFloat64, require_data_held, widening
 from langevin_ppl.density.sharding import require_same, spans_processes
+from langevin_ppl.diagnostics.problem import listed
+from langevin_ppl.diagnostics.thresholds import INTEGRAL_LIMIT
 from langevin_ppl.errors import InputError, LangevinWarning, require_count
 from langevin_ppl.optimize.estimate import PointEstimate
+from langevin_ppl.optimize.marginal import (
+    CannotIntegrate,
+    Gaussian,
+    MarginalDensity,
+    checked_effects,
+    effects_of,
+)
 from langevin_ppl.optimize.modes.lowest import lowest_optimum
 from langevin_ppl.optimize.objective import Objective, as_objective, starting_position
 from langevin_ppl.optimize.search.jumps import across_jumps
@@ -31,6 +40,11 @@ Algorithm = Literal["newton", "gd", "sgd"]
 _STARTS, _STARTS_ON_LARGE_DATA = 6, 3
 _MOST_STEPS = 300
 _WITH_STANDARD_ERRORS = ("converged", "boundary", "not identified", "no optimum")
+_EXACT = 1e-7
+
+
+class NoStart(InputError):
+    """The density is finite at no start."""
 
 
 def fit_map(
@@ -42,6 +56,7 @@ def fit_map(
     seed: int = 0,
     init_params: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
+    integrate: str | Collection[str] | None = None,
 ) -> PointEstimate:
     """The posterior mode of a NumPyro model, checked, with standard errors from the curvature.
 
@@ -54,6 +69,8 @@ def fit_map(
             unconstrained space.
         init_params: Constrained values to start from, in place of the random starts.
         max_steps: A limit on the iterations. For "gd" and "sgd" each is a round of many steps.
+        integrate: Sites to integrate out by Laplace's method. By default a hierarchy's effects,
+            if the density of all sites has no mode. With () none are.
 
     >>> import numpyro, numpyro.distributions as dist
     >>> estimate = fit_map(lambda: numpyro.sample("x", dist.Gamma(3.0, 1.0)))
@@ -61,7 +78,7 @@ def fit_map(
     (True, 2.0)
     """
     options = {"model_kwargs": model_kwargs, "jacobian": jacobian}
-    return _fit(model, model_args, options, method, seed, init_params, max_steps)
+    return _fit(model, model_args, options, integrate, method, seed, init_params, max_steps)
 
 
 def fit_mle(
@@ -73,6 +90,7 @@ def fit_mle(
     init_params: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
     prior_factors: Collection[str] = (),
+    integrate: str | Collection[str] | None = None,
 ) -> PointEstimate:
     """The maximum of a NumPyro model's likelihood, within the supports of its priors.
 
@@ -80,21 +98,107 @@ def fit_mle(
     `prior_factors` names it.
     """
     options = {"model_kwargs": model_kwargs, "target": "likelihood", "prior_factors": prior_factors}
-    return _fit(model, model_args, options, method, seed, init_params, max_steps)
+    return _fit(model, model_args, options, integrate, method, seed, init_params, max_steps)
 
 
-def _fit(model: Any, arguments: Any, options: Mapping[str, Any], *how: Any) -> PointEstimate:
-    def work() -> PointEstimate:
-        density = LogDensity(model, *arguments, include_params=True, **options)
-        estimate = maximise(density, *how, explores=True)
+def _fit(
+    model: Any, arguments: Any, options: Mapping[str, Any], integrate: Any, *how: Any
+) -> PointEstimate:
+    density = partial(LogDensity, model, *arguments, include_params=True, **options)
+    estimate = widening(lambda: best_estimate(density, integrate, *how))
+    if not estimate.converged:
+        warnings.warn(f"{estimate.kind}: {estimate.message}", LangevinWarning, stacklevel=3)
+    return estimate
+
+
+def best_estimate(
+    make_density: Callable[[], LogDensity],
+    integrate: Any = None,
+    method: Algorithm | None = None,
+    seed: int = 0,
+    init_params: Mapping[str, Any] | None = None,
+    max_steps: int | None = None,
+) -> PointEstimate:
+    """The optimum of all sites or, where there is none, that with the effects integrated out."""
+    density = make_density()
+
+    @cache
+    def joint() -> PointEstimate:
+        estimate = maximise(density, method, seed, init_params, max_steps, explores=True)
         if density.dtype == np.float32:
             _require_precision(density, estimate)
         return estimate
 
-    estimate = widening(work)
-    if not estimate.converged:
-        warnings.warn(f"{estimate.kind}: {estimate.message}", LangevinWarning, stacklevel=3)
-    return estimate
+    effects = effects_of(density) if integrate is None else checked_effects(density, integrate)
+    if not effects or (
+        integrate is None and (method == "sgd" or spans_processes(density.function))
+    ):
+        return joint()
+    if method == "sgd":
+        raise InputError("An integral needs all the rows, so leave out integrate or method='sgd'.")
+    # Differences of a determinant's gradient need the digits.
+    with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=LangevinWarning):
+        marginal = MarginalDensity(make_density(), effects)
+    is_due = integrate is not None or marginal.lacks_a_joint_optimum()
+    if not is_due and joint().outcome not in ("unbounded", "no optimum"):
+        hint = f" {listed(effects)} can be integrated out instead, with integrate={list(effects)}."
+        return replace(joint(), message=joint().message + hint * (joint().kind == "MAP"))
+    try:
+        with jax.enable_x64(True):
+            return _marginal(marginal, method, seed, init_params, max_steps)
+    except CannotIntegrate as error:
+        if integrate is not None:
+            raise
+        return replace(joint(), message=f"{joint().message} {error}")
+
+
+def _marginal(
+    density: MarginalDensity, method: Any, seed: int, start: Any, max_steps: int | None
+) -> PointEstimate:
+    """The top's estimate, with the effects at their mode, and a check of the integral."""
+    names, sites = listed(density.effects), density.whole.sites
+    if isinstance(start, Mapping):
+        derived = set(sites.reported) - set(density.sites.latent)
+        start = {name: x for name, x in start.items() if name not in derived} or None
+    modeless = CannotIntegrate(
+        f"{names} cannot be integrated out: no smooth mode was found given the other sites, as "
+        "under a Laplace prior. Sample the posterior."
+    )
+    try:
+        top = maximise(density, method, seed, start, max_steps)
+    except NoStart as error:
+        raise modeless from error
+    # The search takes the end of that mode for the end of the density.
+    if top.outcome in ("boundary", "not smooth") and not density.is_finite_around(top.position):
+        raise modeless
+    gaussian = density.gaussian(top.position, top.covariance_factor)
+    with np.errstate(all="ignore"):
+        params, errors = gaussian.mode_and_errors()
+        outcome, finding = _checked(gaussian, top)
+    if top.covariance_factor is None:
+        errors = {name: np.full(x.shape, np.nan) for name, x in errors.items()}
+    return replace(
+        top,
+        params=params | top.params,
+        standard_errors=errors | top.standard_errors,
+        outcome=outcome,
+        message=f"{top.message} Laplace's method integrated {names} out, {finding}.",
+        deterministic=sites.deterministic,
+        integrated=density.effects,
+    )
+
+
+def _checked(gaussian: Gaussian, top: PointEstimate) -> tuple[str, str]:
+    if abs(gaussian.correction(8)) < _EXACT:
+        return top.outcome, "which is exact here"
+    if top.covariance_factor is None:
+        return top.outcome, "which is checked only at a regular optimum"
+    shifts = abs(gaussian.shifts())
+    name = gaussian.density.layout.name_at(int(shifts.argmax()))
+    moved = f"a finer integral would move {name} by about {shifts.max():.2f} standard errors"
+    if shifts.max() <= INTEGRAL_LIMIT:
+        return top.outcome, f"and {moved}"
+    return "inexact", f"but {moved}, as when groups hold few events. Sample the posterior"
 
 
 def _require_precision(density: LogDensity, estimate: PointEstimate) -> None:
@@ -180,7 +284,7 @@ def _starts(oracle: Oracle, randomness: Randomness, init_params: Any) -> np.ndar
         starts, usable = finite_starts(oracle, starts, randomness.stream(1))
     if not usable.any():
         cause = density.explain_not_finite(starts[0] * (init_params is not None))
-        raise InputError(f"There is no point to start from. {cause}")
+        raise NoStart(f"There is no point to start from. {cause}")
     return starts[usable]
 
 

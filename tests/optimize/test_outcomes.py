@@ -58,7 +58,13 @@ def test_one_group_of_successes_is_named_and_the_rest_is_estimated():
 @pytest.mark.parametrize("seed", range(3))
 def test_centred_eight_schools_is_unbounded(seed):
     estimate = failing(
-        "unbounded", "density is unbounded as tau → 0", fit_map, schools, True, seed=seed
+        "unbounded",
+        "density is unbounded as tau → 0",
+        fit_map,
+        schools,
+        True,
+        seed=seed,
+        integrate=(),
     )
     assert estimate.summary()["standard_error"].isna().all()
 
@@ -72,8 +78,19 @@ def test_non_centred_eight_schools_pools_completely(seed):
     assert np.isnan(estimate.standard_errors["tau"])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("fit", "centred"), [(fit_map, True), (fit_mle, False)])
+def test_with_its_effects_integrated_out_eight_schools_pools_completely(fit, centred):
+    estimate = failing("boundary", "at tau → 0,.*integrated", fit, schools, centred)
+    precision = (ERRORS**-2).sum() + (fit is fit_map) / 25
+    np.testing.assert_allclose(estimate.params["theta"], EFFECTS @ ERRORS**-2 / precision, 1e-4)
+    assert estimate.standard_errors["mu"] == pytest.approx(precision**-0.5, rel=1e-4)
+
+
 def test_a_site_outside_the_likelihood_is_named():
-    estimate = failing("not identified", "does not depend on mu and tau", fit_mle, schools, True)
+    estimate = failing(
+        "not identified", "does not depend on mu and tau", fit_mle, schools, True, integrate=()
+    )
     assert np.isnan(estimate.params["mu"])
     np.testing.assert_allclose(estimate.params["theta"], EFFECTS, atol=1e-4)
     np.testing.assert_allclose(estimate.standard_errors["theta"], ERRORS)
@@ -81,7 +98,9 @@ def test_a_site_outside_the_likelihood_is_named():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_curved_ridge_is_not_identified_but_functions_of_it_are(seed):
-    estimate = failing("not identified", "flat along", fit_mle, schools, False, seed=seed)
+    estimate = failing(
+        "not identified", "flat along", fit_mle, schools, False, seed=seed, integrate=()
+    )
     np.testing.assert_allclose(estimate.standard_errors["theta"], ERRORS, rtol=1e-4)
 
 

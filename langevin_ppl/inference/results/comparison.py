@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.density import LogDensity
+from langevin_ppl.density.rounding import widening
 from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.diagnostics.columns import scalar_columns
 from langevin_ppl.diagnostics.diagnosis import scalar_positions
@@ -17,7 +18,7 @@ from langevin_ppl.errors import InputError, require_count
 from langevin_ppl.inference.results.held_out import LEVEL, predictive_scores
 from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.optimize.estimate import ROWS_SHOWN, PointEstimate, by_scalar
-from langevin_ppl.optimize.fit import maximise
+from langevin_ppl.optimize.fit import best_estimate
 
 _LAPLACE_DRAWS = 4000
 LEGEND = (
@@ -42,7 +43,7 @@ class Comparison(Shown):
         borderline: Whether that is within Monte Carlo error of the limits, so that another seed
             might say otherwise. `enough` is then false.
         conclusion: The same in words, with the reasons.
-        notes: The message of each estimate that did not converge.
+        notes: The message of each estimate that did not converge, or that integrated sites out.
     """
 
     table: pd.DataFrame
@@ -138,7 +139,9 @@ def compare_estimates(
         predictive = _predictive(posterior, labelled, laplace, held_out, held_out_kwargs, seed)
     errors = posterior.diagnosis.table[["mcse_mean", "mcse_sd"]].iloc[positions][rows]
     answer, conclusion = _conclude(posterior, labelled[lead], lead, table, errors, predictive)
-    notes = tuple(f"{e.kind}: {e.message}" for e in labelled.values() if not e.converged)
+    notes = tuple(
+        f"{e.kind}: {e.message}" for e in labelled.values() if e.integrated or not e.converged
+    )
     enough, borderline = answer == "yes", answer == "borderline"
     return Comparison(
         table, tuple(points), predictive, enough, conclusion, notes, posterior, borderline
@@ -188,9 +191,9 @@ def _fit_both(posterior: Posterior, seed: int) -> list[PointEstimate]:
         model_kwargs=sampled.model_kwargs,
         prior_factors=sampled.prior_factors,
     )
+    makers = (partial(density, target=target) for target in ("posterior", "likelihood"))
     with sampled.precision():
-        both = density(target="posterior"), density(target="likelihood")
-        return [maximise(each, seed=seed, explores=True) for each in both]
+        return [widening(partial(best_estimate, make, seed=seed)) for make in makers]
 
 
 def _latent_sites(posterior: Posterior) -> list[str]:

@@ -73,12 +73,13 @@ def _observations(model: Callable[[], Any], draw: SiteDraws) -> list[SiteDraws]:
 
     def read(values: SiteDraws) -> list[dict[str, Any]]:
         trace = trace_at(model, values, 0)
-        if unknown := [name for name, x in trace.items() if is_latent(x) and name not in values]:
+        data = {name: site for name, site in trace.items() if is_data(site)}
+        unknown = [name for name, x in trace.items() if is_latent(x) and name not in values]
+        if data and unknown:
             raise InputError(
                 f"Held-out rows cannot be scored, because {unknown[0]!r} was summed out. Write the "
                 "mixture with numpyro.distributions.Mixture, or use to_arviz(log_likelihood=True)."
             )
-        data = {name: site for name, site in trace.items() if is_data(site)}
         return [
             {name: site["value"] for name, site in data.items()},
             {name: mask_of(site["fn"]) for name, site in data.items()},

@@ -85,7 +85,7 @@ class Oracle:
         self.evaluations = 0
         self.lows: list[tuple[int, float, float]] = []
         self.large = sum(leaf.size for leaf in jax.tree.leaves(function)) > _LARGE_DATA
-        self._twice_differentiable = True
+        self._twice_differentiable = density._twice_differentiable
         self._last_batch: dict[bytes, Iterate] = {}
 
     def at(self, position: np.ndarray) -> Iterate:

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 import pandas as pd
 from numpyro.distributions import biject_to
 
+from langevin_ppl.diagnostics.thresholds import INTEGRAL_LIMIT
 from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.regression.model.compiled import compiled
 from langevin_ppl.regression.model.covariances import Covariance, Penalty
@@ -36,8 +37,8 @@ MOST_WORK = 1e10
 # Lengths are in the pilot's standard errors, and the decrement is the square of such a length.
 _GOOD_ENOUGH, _AT_EDGE, _FLAT = 1e-5, 5e-3, 50.0
 _SMOOTHING = 1e-3
-# An estimate that a finer integral would move so many standard errors is corrected, or left out.
-_WORTH_CORRECTING, _TOO_FAR_OFF = 0.1, 0.25
+# An estimate that a finer integral would move so many standard errors is corrected.
+_WORTH_CORRECTING = 0.1
 
 
 def work_of_search(model: Multilevel, fineness: int = 0) -> float:
@@ -160,7 +161,7 @@ class Search:
                 and self.fineness + 1 < FINEST
                 and work_of_search(model, self.fineness + 1) <= 3 * MOST_WORK
             )
-            if moves.max() <= (_WORTH_CORRECTING if can_refine else _TOO_FAR_OFF):
+            if moves.max() <= (_WORTH_CORRECTING if can_refine else INTEGRAL_LIMIT):
                 return found
             if not can_refine:
                 return self._left_out(found, str(moves.idxmax()))
