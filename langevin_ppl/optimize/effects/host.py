@@ -32,7 +32,9 @@ def carried(
 ) -> Carried:
     """`carry` for points with any leading axes."""
     hasty = points.shape[-1] <= _LIGHT_DIMENSION and all(x.read.is_light for x in hierarchy.levels)
-    shared = jax.device_put(as_device_dtypes((whitening, in_model)))
+    shared = as_device_dtypes((whitening, in_model))
+    # Copying ahead costs more than a whole call, so it pays only if there are several.
+    shared = jax.device_put(shared) if points.size > _MOST_NUMBERS else shared
     rows = points, np.zeros_like(points) if gradients is None else gradients
     return _by_rows(partial(_carry_rows, hierarchy, shared, hasty=hasty), rows)
 
