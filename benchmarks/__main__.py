@@ -14,7 +14,7 @@ from benchmarks.samplers import SAMPLERS
 from benchmarks.targets import simulated
 
 COMMANDS = {"accuracy": accuracy, "calibration": calibration, "speed": speed}
-OTHER_SPEEDS = ["svm", "sgd", "command"]
+OTHER_SPEEDS = ["svm", "sgd", "command", "many"]
 
 
 def count(text: str) -> int:

@@ -9,7 +9,7 @@ too weak. Exits 1 if a check fails.
 
 import argparse
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 
 import jax
@@ -70,15 +70,15 @@ def batch_sampler(name: str, sampler: str, settings: Settings) -> Callable:
         mcmc.run(jax.random.key(seed), y)
         return mcmc.get_samples(group_by_chain=True), None
 
-    def alone(seed, y):
+    def many(seeds, data):
         # From a random start the step is unstable, and a control that blows up shows nothing.
         control = partial(
             langevin_ppl.ULA, step_size=case.long_step, init_strategy=infer.init_to_median
         )
         options = {"sampler": control if sampler == "control" else sampler, "progress_bar": False}
-        options |= {"num_chains": settings.chains, "num_samples": settings.draws, "seed": int(seed)}
-        posterior = langevin_ppl.sample_posterior(case.model, y, **options)
-        return posterior.samples, bool(posterior.diagnosis.ok)
+        options |= {"num_chains": settings.chains, "num_samples": settings.draws}
+        fits = langevin_ppl.sample_many(case.model, zip(data), seed=int(seeds[0]), **options)
+        return [(fit.samples, bool(fit.diagnosis.ok)) for fit in fits]
 
     batched = jax.jit(jax.vmap(through_mcmc))
 
@@ -89,7 +89,7 @@ def batch_sampler(name: str, sampler: str, settings: Settings) -> Callable:
     if sampler == "vmap":
         return together
     each = {"mcmc": through_mcmc, "gibbs": through_mcmc, "jit-gibbs": jax.jit(through_mcmc)}
-    return partial(map, each.get(sampler, alone))
+    return partial(map, each[sampler]) if sampler in each else many
 
 
 @partial(jax.jit, static_argnums=0)
@@ -114,7 +114,11 @@ def models(job: Record, seeds: range) -> Iterator[Record]:
     runs = batch_sampler(job["target"], job["sampler"], Settings(**job["settings"]))(
         np.array(seeds), data
     )
-    for seed, y, truth, (samples, trusted) in zip(seeds, data, truths, runs, strict=True):
+    yield from ranked(model, seeds, data, truths, runs)
+
+
+def ranked(model: Callable, *each: Iterable) -> Iterator[Record]:
+    for seed, y, truth, (samples, trusted) in zip(*each, strict=True):
         kept = {
             k: np.concatenate(np.asarray(samples[k])[:, THINNING - 1 :: THINNING]) for k in truth
         }

@@ -1,4 +1,4 @@
-"""Times of what is no sampler: the SVM, SGD and the whole command. Each returns rows of a table."""
+"""Times of the SVM, SGD, the whole command and many small fits. Each returns rows of a table."""
 
 import subprocess
 import sys
@@ -11,14 +11,21 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+from numpyro import handlers
+from numpyro.infer import NUTS
+from numpyro.infer.reparam import LocScaleReparam
 from sklearn import datasets
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
+from benchmarks import calibration
 from benchmarks.jobs import Record
-from langevin_ppl import optimize
+from benchmarks.samplers import Settings, make_mcmc
+from benchmarks.targets.simulated import hierarchy
+from langevin_ppl import optimize, sample_many
+from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.svm import DualSVC
 
 FEATURES, GAP, BATCH = 20, 1e-4, 32
@@ -139,3 +146,30 @@ def command(repeats: int) -> Iterator[Record]:
         partial(subprocess.check_output, [sys.executable, *x, *PENGUINS]) for x in commands.values()
     ]
     yield dict(zip(commands, in_turns(works, repeats, time.perf_counter), strict=True))
+
+
+def many(_: int, count: int = 200) -> Iterator[Record]:
+    """Small hierarchies, once and with compilation. NUTS gets their non-centred form."""
+    truths = [jax.device_get(calibration.simulate(hierarchy, seed)) for seed in range(count)]
+    data = np.array([truth.pop("y") for truth in truths])
+
+    def ours() -> list:
+        fits = sample_many(hierarchy, zip(data), workers=1)
+        return [(fit.samples, fit.diagnosis.ok) for fit in fits]
+
+    def one(seed: jax.Array, y: jax.Array) -> dict:
+        model = handlers.reparam(hierarchy, {"theta": LocScaleReparam(0)})
+        mcmc = make_mcmc(NUTS(model), Settings(), "vectorized")
+        mcmc.run(jax.random.key(seed), y)
+        return mcmc.get_samples(group_by_chain=True)
+
+    def nuts() -> list:
+        found = jax.device_get(jax.jit(jax.vmap(one))(np.arange(count), data))
+        return [({site: found[site][at] for site in truths[0]}, None) for at in range(count)]
+
+    for name, work in {"sample_many": ours, "NUTS under jit(vmap)": nuts}.items():
+        start, runs = time.process_time(), work()
+        seconds, ess = time.process_time() - start, sum(smallest_ess(x) for x, _ in runs)
+        ranks = list(calibration.ranked(hierarchy, range(count), data, truths, runs))
+        row = {"Sampler": name, "CPU s": seconds, "ESS a second": ess / seconds}
+        yield row | calibration.judge(name, ranks)
