@@ -26,6 +26,7 @@ def gallery(name, monkeypatch, tmp_path, capsys):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_hierarchical_gallery_file(monkeypatch, tmp_path, capsys):
     printed = gallery("hierarchical", monkeypatch, tmp_path, capsys)
     theta = targets.load("shapes", "centred_eight_schools").answer()["theta"]
@@ -33,6 +34,7 @@ def test_hierarchical_gallery_file(monkeypatch, tmp_path, capsys):
     assert found == pytest.approx(theta["mean"][0], abs=4 * theta["sd"][0] / 1000**0.5)
 
 
+@pytest.mark.slow
 def test_multilevel_gallery_file(monkeypatch, tmp_path, capsys):
     printed = gallery("multilevel", monkeypatch, tmp_path, capsys)
     assert "Verdict: OK" in printed
@@ -59,6 +61,7 @@ def test_multilevel_gallery_file(monkeypatch, tmp_path, capsys):
         assert found == pytest.approx(mean, abs=4 * sd / 500**0.5)
 
 
+@pytest.mark.slow
 def test_large_data_gallery_file(monkeypatch, tmp_path, capsys):
     printed = gallery("large_data_sgld", monkeypatch, tmp_path, capsys)
     assert float(re.search(r"all within (\S+)", printed)[1]) < 4

@@ -62,6 +62,7 @@ def test_a_stored_answer_is_the_closed_form(run, tmp_path, monkeypatch):
     assert (np.abs(np.subtract(x["sd"], 0.5)) < 4 * np.array(x["mcse_sd"])).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "sampler"),
     [

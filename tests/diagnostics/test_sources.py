@@ -69,6 +69,7 @@ def test_nuts_is_exact_and_its_deterministic_sites_may_be_constant():
     assert diagnosis.bias.status == "exact"
 
 
+@pytest.mark.slow
 def test_divergences_of_nuts_count():
     def funnel():
         scale = numpyro.sample("v", dist.Normal(0, 3))
@@ -136,6 +137,7 @@ def test_bad_input_is_explained(draws, message):
         diagnose(draws)
 
 
+@pytest.mark.slow
 def test_arrays_and_files_are_judged_without_jax_or_matplotlib(tmp_path):
     script = """
 import sys, numpy, langevin_ppl as lp

@@ -42,6 +42,7 @@ def test_step_size_bias(study):
     assert verdict == "not ok"
 
 
+@pytest.mark.slow
 def test_false_alarms(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["false_alarms", "--quick"])
     runpy.run_path(str(STUDIES / "false_alarms.py"), run_name="__main__")

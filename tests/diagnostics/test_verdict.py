@@ -19,6 +19,7 @@ def with_marginal(distribution, normal):
     return np.interp(normal, grid, distribution.ppf(special.ndtr(grid)))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("scalars", "runs", "allowed"), [(3, 100, 5), (60, 12, 1), (1000, 1, 0)])
 def test_healthy_runs_at_an_ess_of_1000_rarely_raise_an_alarm(scalars, runs, allowed):
     diagnoses = [diagnose({"x": ar1(0.33, (4, 500, scalars), seed)}) for seed in range(runs)]

@@ -135,6 +135,7 @@ def test_one_budget_covers_all_attempts(max_steps):
     assert any(cause in first for cause in ("too slowly", "too few effective", "funnel"))
 
 
+@pytest.mark.slow
 def test_a_process_with_vague_priors_is_trusted():
     x = np.linspace(-1, 1, 25)
     y = x + 0.2 * x**3 + 0.5 * (0.5 + x) ** 2 * np.sin(4 * x)

@@ -71,6 +71,7 @@ def scores_of(posterior):
 MEANS = np.random.default_rng(0).normal(size=(2, 30)).astype(np.float32)
 
 
+@pytest.mark.slow
 def test_a_reversed_scan_is_in_the_order_of_the_data():
     y = np.arange(0.0, 11, 2)
 

@@ -129,6 +129,7 @@ def test_nuts_is_doubted_where_it_misses_a_spike():
     assert "unvisited_region" in codes(posterior.diagnosis)
 
 
+@pytest.mark.slow
 def test_an_unmapped_centred_hierarchy_is_doubted_and_the_advice_mends_it(float64):
     options = {"sampler": "langevin", "reparameterize": False}
     funnel = sample_posterior(schools, max_steps=20_000, **options).diagnosis.findings
@@ -254,6 +255,7 @@ def test_a_run_that_ends_at_its_limit_names_it():
     assert "non-centred" not in low_ess.remedy
 
 
+@pytest.mark.slow
 def test_diagnose_names_an_index_that_nuts_clamped():
     def model():
         effects = S("effects", dist.Normal().expand([3]))

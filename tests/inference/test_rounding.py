@@ -42,6 +42,8 @@ def test_the_density_is_exact_far_into_the_ends(x):
     np.testing.assert_allclose(gradient[:2], 0.05 - 0.15 * special.expit(x), atol=1e-4)
 
 
+@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=slow) for x in (1, 2))])
 def test_small_beta_shapes(seed):
     alone, seen = (sample_posterior(all_successes, np.array(n), seed=seed) for n in (0, 5))

@@ -124,6 +124,7 @@ def test_plain_mcmc_gets_the_bias_check():
     assert bias.variance_error == pytest.approx(1 / 3, rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_tuned_step_that_is_too_long_is_tightened():
     def kinked():
         numpyro.sample("x", dist.AsymmetricLaplace(0.0, 1.0, 3.0))

@@ -55,6 +55,7 @@ def test_a_weekly_cycle_is_found_among_all_periods(seed):
     assert_moments(sample_posterior(weekly, seed=seed).samples["period"], *weekly_truth())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fit", [fit_map, pytest.param(fit_mle, marks=slow)])
 def test_point_estimates_find_the_weekly_cycle(fit):
     mean, sd = weekly_truth()
@@ -69,6 +70,7 @@ def test_a_distant_part_of_the_prior_gets_its_share(seed):
     assert fit_map(far_apart, seed=seed).params["x"] == pytest.approx(50, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_the_best_step_of_a_stepped_density_is_found(seed):
     def model():

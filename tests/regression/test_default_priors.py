@@ -23,6 +23,7 @@ def years(seed=0):
     return table.assign(y=(table["t"] - 0.5) * (table["year"] - 2015) + noise)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ year * t", "curved ~ year + I(year**2)"])
 def test_a_year_in_an_interaction_or_a_power(formula):
     table = years().eval("curved = y + (year - 2015) ** 2 / 2")

@@ -67,6 +67,7 @@ def test_the_reduced_likelihood_keeps_the_jacobian(table, ols):
     assert ours == pytest.approx(ols.llf - np.log(table["y"]).sum())
 
 
+@pytest.mark.slow
 def test_sgld_reads_it_by_rows(table, ols):
     fit = regress(f"y ~ {TERMS}", table, family="lognormal", sampler="sgld")
     ours = fit.posterior.summary().loc[fit.terms]

@@ -34,6 +34,7 @@ def test_clumped_counts_are_named_in_the_terminal_and_atop_the_report(tmp_path):
     assert (first["code"], first["family"]) == ("overdispersion", "negative_binomial")
 
 
+@pytest.mark.slow
 def test_a_missing_curve_in_the_log_odds_is_named_until_it_is_fitted():
     rng = np.random.default_rng(0)
     x = rng.normal(size=1000)

@@ -27,6 +27,7 @@ def by_outcome(table):
     return pd.concat(parts, ignore_index=True)
 
 
+@pytest.mark.slow
 def test_an_effect_is_averaged_over_trials():
     fit = regress("cbind(k, n - k) ~ arm * kit", TRIAL, family="binomial")
     truth = (606 - 518) / 5060
@@ -58,6 +59,7 @@ def test_aggregated_weighted_and_single_trials_get_one_design_and_prior():
     np.testing.assert_allclose(results[1:], results[:1] * 2, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_fits_of_rows_in_different_orders_are_not_compared():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(size=44), "z": rng.normal(size=44), "y": [0, 1] * 22})

@@ -128,6 +128,7 @@ def test_groups_are_named_with_their_own_curves(mixed):
     np.testing.assert_allclose(slopes, own, atol=0.02)
 
 
+@pytest.mark.slow
 def test_an_unclear_interaction_is_not_the_finding():
     assert smf.ols("y ~ I(t**2) * g", TABLE).fit().pvalues.filter(like=":").min() > 0.05
     fit = regress("y ~ I(t**2) * g", TABLE)

@@ -77,6 +77,7 @@ def test_a_curve_is_the_average_over_all_rows_of_a_skewed_mean(fit):
     np.testing.assert_allclose(curve.mean[:, 0], [female, female * np.exp(0.5)], rtol=0.02)
 
 
+@pytest.mark.slow
 def test_loo_is_of_all_rows_or_says_that_it_is_not(monkeypatch):
     rng = np.random.default_rng(0)
     large = regress("y ~ x", {"x": (x := rng.normal(size=2500)), "y": rng.normal(x)})

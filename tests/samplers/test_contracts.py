@@ -54,7 +54,9 @@ def assert_conjugate(draws, y=Y):
     assert_moments(draws["mean"], centre, np.sqrt(variance.mean() / precision))
 
 
-@kernels(*ALL, quick=ALL)
+@pytest.mark.parametrize(
+    "kernel", [ALL[0], *(pytest.param(x, marks=pytest.mark.slow) for x in ALL[1:])]
+)
 def test_sequential_chains_fields_summary_arviz_and_verdict(kernel, capsys):
     fields = ("potential_energy", "accept_prob", "num_steps", "adapt_state.step_size", "z.variance")
     fields += ("energy", "mean_accept_prob", "z_grad", "adapt_state.inverse_mass_matrix")
@@ -195,6 +197,7 @@ def test_a_draw_takes_several_steps_where_they_are_short(given):
     assert_mean(np.log(draws_of(mcmc)["x"]), special.digamma(0.5), bias=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
 def test_mapped_chains_with_unequal_steps_get_fresh_noise(generator):
     kernel = Langevin(lambda: numpyro.sample("x", dist.Normal()))
@@ -265,6 +268,7 @@ def test_discrete_sites_are_enumerated(kernel):
     assert_moments(draws["x"], (1 - weight) / 2, np.sqrt(0.5 + weight * (1 - weight) / 4))
 
 
+@pytest.mark.slow
 @every_kernel
 def test_a_support_given_by_the_data_follows_them(kernel):
     def model(top):

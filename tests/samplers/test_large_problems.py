@@ -32,6 +32,7 @@ def subsampled(X, y):
         numpyro.sample("y", dist.Normal(numpyro.subsample(X, 1) @ w), obs=numpyro.subsample(y, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [10, 100, 1000, None])
 def test_every_batch_size_gives_the_same_posterior(batch_size):
     sampler = partial(SGLD, batch_size=batch_size)

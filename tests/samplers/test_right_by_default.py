@@ -96,6 +96,7 @@ def test_exact_draws_stay_exact_as_a_gibbs_block():
     assert stats.kstest(end["x"] / np.where(end["z"], 1, 0.1), "norm").pvalue > 1e-3
 
 
+@pytest.mark.slow
 @quiet
 def test_a_block_whose_scale_another_block_switches():
     draws = draws_of(run_mcmc(in_gibbs(switching), num_warmup=500, num_samples=20_000))

@@ -79,6 +79,7 @@ def few_rows(freedom):
     numpyro.sample("y", dist.Normal(beta, jnp.sqrt(variance)), obs=np.full(6, 1000.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "freedom", [16.0, *(pytest.param(x, marks=pytest.mark.full) for x in (32.0, 60.0))]
 )

@@ -132,6 +132,7 @@ def test_progress_goes_to_stderr_when_asked(capfd):
     assert (out, "SVM: round" in err) == ("", True)
 
 
+@pytest.mark.slow
 def test_the_svm_loads_neither_jax_nor_matplotlib():
     code = (
         "import sys; from langevin_ppl.svm import DualSVC; DualSVC().fit([[0], [1]], [0, 1]);"

@@ -56,6 +56,7 @@ def cli(tmp_path, monkeypatch):
     return lambda *words: CliRunner().invoke(app, list(words))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_tuning_agrees_with_a_grid_search_over_svc(kernel):
     table = flowers()[50:]
@@ -268,6 +269,7 @@ assert "jax" not in sys.modules
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The precomputed kernel holds whole numbers")
 def test_scikit_learn_accepts_a_precomputed_kernel():
     results = check_estimator(DualSVC(kernel="precomputed"), on_skip=None)
