@@ -70,9 +70,9 @@ for _ in range(50):
     assert subprocess.run([sys.executable, "-c", code], timeout=300, check=False).returncode == 0
 
 
-def test_calls_lapack():
+def test_largest_lapack_call():
     programs = (jax.make_jaxpr(f)(np.eye(2)).jaxpr for f in (jax.numpy.linalg.inv, jax.numpy.exp))
-    assert list(map(jaxprs.calls_lapack, programs)) == [True, False]
+    assert list(map(jaxprs.largest_lapack_call, programs)) == [2**3, 0]
 
 
 @pytest.mark.parametrize(
