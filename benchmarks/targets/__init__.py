@@ -11,8 +11,8 @@ from benchmarks.target import Target
 Makers = dict[str, Callable[[], Target]]
 GROUPS = {
     "shapes": ["shapes.TARGETS"],
-    "assorted": ["regressions.TARGETS", "groups.TARGETS", "processes.TARGETS"],
-    "held-out": ["held_out_groups.TARGETS", "held_out_others.TARGETS"],
+    "assorted": ["regressions.TARGETS", "groups.TARGETS", "processes.TARGETS", "weak_data.TARGETS"],
+    "held-out": ["held_out_applied.TARGETS", "held_out_awkward.TARGETS"],
     "regressions": ["posteriordb.REGRESSIONS"],
     "hard": ["posteriordb.HARD"],
     "hierarchies": ["hierarchies.CENTRED"],

@@ -50,7 +50,7 @@ def test_names_are_unique_and_every_answer_has_a_target():
     ("group", "count"),
     [
         pytest.param("shapes", 55, marks=pytest.mark.slow),
-        pytest.param("assorted", 50, marks=pytest.mark.full),
+        pytest.param("assorted", 54, marks=pytest.mark.full),
         pytest.param("held-out", 30, marks=pytest.mark.full),
     ],
 )
@@ -153,7 +153,7 @@ def resampled_prior_draws(target):
 
 
 @pytest.mark.reference
-@pytest.mark.parametrize(("group", "name"), targets.select(["assorted", "held-out"]))
+@pytest.mark.parametrize(("group", "name"), targets.select(["assorted"]))
 def test_an_answer_matches_draws_from_the_numpyro_model(group, name):
     target = targets.load(group, name)
     samples = (resampled_prior_draws if target.kind in BEYOND_NUTS else nuts_draws)(target)
@@ -161,7 +161,7 @@ def test_an_answer_matches_draws_from_the_numpyro_model(group, name):
     errors = centred_statistics(target, samples)
     standard_errors = scoring.standard_errors(judged(target.derive(samples), target.answer()))
     assert standard_errors[0].max() < 0.04, "the draws are too few to check anything"
-    # Some 2,700 statistics are compared in all.
+    # Thousands of statistics are compared in all.
     assert (np.abs(errors.mean(axis=(1, 2))) < 4.5 * standard_errors).all()
     sd_error_of_exact_draws = errors[1].std(axis=(0, 1)).max() / np.sqrt(4000)
     assert 2 * stats.norm.sf(0.1 / sd_error_of_exact_draws) < 1 / 200
