@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpyro
@@ -31,12 +31,12 @@ def model_arguments(mcmc: MCMC) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return mcmc._args, mcmc._kwargs
 
 
-def keys_of_run() -> Any:
-    """The chains' keys in the `MCMC.run` that is under way. It hides them from parallel chains."""
+def of_run(name: Literal["rng_key", "init_params"]) -> Any:
+    """Those of all chains in the `MCMC.run` that is under way, which shows a chain only its own."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         if frame.f_code is MCMC.run.__code__:
-            return frame.f_locals["rng_key"]
+            return frame.f_locals[name]
     return None
 
 

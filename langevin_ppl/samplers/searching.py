@@ -1,11 +1,11 @@
 """Search for modes and tune, as `sample_posterior` and `MCMC` both begin."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from langevin_ppl.density import BatchedPotential, Randomness
+from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
+from langevin_ppl.diagnostics.thresholds import MODE_DISTANCE
 from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.survey import Landscape, Survey
 from langevin_ppl.optimize.modes.top_level import Places, search_top_level
@@ -29,37 +29,53 @@ def search_and_tune(
     potential: BatchedPotential,
     initial: InitialPositions,
     randomness: Randomness,
-    wants_jumps: Callable[[Landscape, ModeStart], bool],
+    *,
+    may_jump: bool,
+    at_once: bool = False,
 ) -> tuple[TunedChains, Landscape | None]:
-    """The landscape is there if the search found several modes. The user's own start is kept to."""
+    """The landscape is there if the search found several modes. The user's own start is kept to.
+
+    Chains jump between modes that lie close only `at_once`, for a run that has no later remedy.
+    """
     density, searching = potential.density, randomness.stream(7)
 
-    def begin(initial: InitialPositions) -> tuple[TunedChains, Survey]:
-        survey = Survey(density, searching.stream(0), explores=not initial.pinned)
-        start = method.find_start(potential, initial, randomness, survey)
-        landscape = survey.landscape
-        if (
-            landscape
-            and landscape.kind in ("distinct", "swapped")
-            and wants_jumps(landscape, start)
-        ):
+    def tune(start: ModeStart, landscape: Landscape | None) -> TunedChains:
+        are_distinct = landscape is not None and landscape.kind in ("distinct", "swapped")
+        if may_jump and landscape and are_distinct and (at_once or _lie_apart(landscape, start)):
             count = len(start.position)
-            return tune_jumps(
-                method, potential, landscape.modes, count, searching.stream(1)
-            ), survey
-        return method.prepare_from(potential, start, randomness), survey
+            return tune_jumps(method, potential, landscape.modes, count, searching.stream(1))
+        return method.prepare_from(potential, start, randomness)
 
-    tuned, survey = begin(initial)
-    unweighed = False
-    if not (survey.has_run or initial.pinned or method.step_size is not None):
+    def begin(initial: InitialPositions, explores: bool) -> tuple[TunedChains, Survey]:
+        survey = Survey(density, searching.stream(0), explores=explores)
+        start = method.find_start(potential, initial, randomness, survey)
+        return tune(start, survey.landscape), survey
+
+    # A bare potential must be given a start, which so says nothing of what is wanted.
+    explores = not (initial.pinned and isinstance(density, LogDensity))
+    tuned, survey = begin(initial, explores)
+    landscape, unweighed, window = survey.landscape, False, tuned.window
+    if window and survey.main is not None:
+        nested = survey.with_broad_part(potential, window.position, window.energy)
+        if nested and may_jump:
+            count, landscape = len(tuned.start.position), nested
+            tuned = tune_jumps(method, potential, nested.modes, count, searching.stream(1))
+    elif explores and survey.main is None and method.step_size is None:
         places = _elsewhere(potential, tuned, searching.stream(2))
         if count := len(places.positions):
             dealt = places.positions[np.arange(len(initial.chains)) % count]
-            tuned, survey = begin(InitialPositions.given(places.positions)._replace(chains=dealt))
-        known = len(survey.landscape.modes.centre) if survey.landscape else 1
-        unweighed = count > known or not places.finished
-    unweighed |= survey.landscape is not None and survey.landscape.kind == "many"
-    return tuned._replace(report=tuned.report._replace(unweighed=unweighed)), survey.landscape
+            found = InitialPositions.given(places.positions)._replace(chains=dealt)
+            tuned, survey = begin(found, False)
+        landscape = survey.landscape
+        unweighed = count > (len(landscape.modes.centre) if landscape else 1) or not places.finished
+    unweighed |= landscape is not None and landscape.kind == "many"
+    return tuned._replace(report=tuned.report._replace(unweighed=unweighed)), landscape
+
+
+def _lie_apart(landscape: Landscape, start: ModeStart) -> bool:
+    """Other modes may be mere ripples, which Langevin crosses faster than jumps would."""
+    distances = np.linalg.norm(landscape.modes.whitened(landscape.modes.centre), axis=-1)
+    return bool(start.from_mode and distances.max() > MODE_DISTANCE)
 
 
 def _elsewhere(potential: BatchedPotential, tuned: TunedChains, randomness: Randomness) -> Places:

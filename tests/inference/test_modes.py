@@ -143,8 +143,9 @@ def first_search_finds_nothing(monkeypatch):
         calls.append(None)
         if len(calls) > 1:
             return search(self, potential, starts)
-        self.has_run, modes = True, find_modes(potential, starts)
-        return modes._replace(regular=modes.regular & False)
+        modes = find_modes(potential, starts)
+        self.main = modes._replace(regular=modes.regular & False)
+        return self.main
 
     monkeypatch.setattr(Survey, "__call__", blind_once)
 
@@ -335,3 +336,23 @@ def test_an_annotation_model_is_in_one_labelling(seed):
     np.testing.assert_allclose(
         posterior.samples["percent"], 100 * posterior.samples["shares"], 1e-5
     )
+
+
+@pytest.mark.slow
+def test_mcmc_searches_a_bare_potential_with_chains_in_turn():
+    def potential(x):
+        return -jnp.logaddexp(-((x + 6) ** 2) / 2, np.log(9) - (x - 6) ** 2 / 2)
+
+    options = {"num_chains": 2, "chain_method": "sequential", "num_samples": 1500}
+    starts = {"init_params": jnp.array([-6.0, -5.0])}
+    assert_mean(
+        draws_of(run_mcmc(Langevin(potential_fn=potential), run=starts, **options)) > 0, 0.9
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", [5.0, 6.0])
+def test_a_spike_within_a_broad_mode_gets_its_share(place):
+    options = {"num_chains": 4, "chain_method": "vectorized", "num_samples": 1000}
+    mcmc = run_mcmc(Langevin(normals), [0.3, 0.7], [place, 5], [0.001, 1], **options)
+    assert_mean(abs(draws_of(mcmc)["x"] - place) < 0.003, 0.301)

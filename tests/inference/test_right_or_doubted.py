@@ -65,10 +65,9 @@ def test_rounding_in_float32_is_not_taken_for_a_jump():
     def model():
         S("y", dist.Binomial(10**6, S("p", dist.Beta(1, 1))), obs=y)
 
-    posterior = sample_posterior(model, max_steps=200)
-    assert posterior.settings["sampler"] == "langevin"
-    assert "low_precision" in codes(posterior.diagnosis)
-    assert "inconsistent_gradient" not in codes(posterior.diagnosis)
+    assert "inconsistent_gradient" not in codes(diagnose(run_mcmc(Langevin(model), num_samples=50)))
+    exact = stats.beta(1.0 + y.sum(), 1 + 50e6 - y.sum())
+    assert_moments(sample_posterior(model).samples["p"], exact.mean(), exact.std())
 
 
 def test_a_wrong_gradient_is_sampled_exactly():

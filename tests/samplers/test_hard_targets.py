@@ -213,14 +213,20 @@ def test_bad_observations_are_named(y, message):
         sample_posterior(model, np.array(y))
 
 
-def test_single_precision_says_when_it_is_not_enough():
-    with pytest.warns(LangevinWarning, match="float32 is not enough for 'x'.*enable_x64"):
-        run = sample_posterior(lambda: numpyro.sample("x", dist.Normal(1e4, 1e-3)), max_steps=2000)
-    assert ("low_precision", ("x",)) in [(x.code, x.sites) for x in run.diagnosis.findings]
+@pytest.mark.parametrize(
+    ("mean", "sd"), [(1e4, 1e-3), pytest.param(1e8, 0.5, marks=pytest.mark.slow)]
+)
+def test_float64_takes_over_where_single_precision_is_not_enough(mean, sd):
+    def model():
+        numpyro.sample("x", dist.Normal(mean, sd))
+
+    assert_moments(sample_posterior(model).samples["x"], mean, sd)
+    with pytest.warns(LangevinWarning, match="float32 is not enough.*enable_x64"):
+        run_mcmc(Langevin(model), num_samples=10)
 
 
 @trusted
-def test_rounded_energies_leave_langevin_right_and_mala_says_so():
+def test_rounded_energies_leave_langevin_right_and_only_a_fixed_mala_doubted():
     def model():
         numpyro.factor("as from ten million rows", jnp.float32(-1e7))
         numpyro.sample("x", dist.Normal().expand([3]))
@@ -228,7 +234,6 @@ def test_rounded_energies_leave_langevin_right_and_mala_says_so():
     posterior = sample_posterior(model)
     assert_moments(posterior.samples["x"], 0.0, 1.0)
     assert posterior.settings["step_size"] > 0.1
-    with pytest.warns(LangevinWarning, match="not enough for the accept test"):
-        sample_posterior(model, sampler="mala", max_steps=2000)
+    assert sample_posterior(model, sampler="mala").settings["precision"] == "float64"
     with pytest.warns(LangevinWarning, match="not enough for the accept test"):
         sample_posterior(model, sampler=lambda model: MALA(model, step_size=0.5), max_steps=2000)

@@ -108,7 +108,8 @@ def audit_run(
     with np.errstate(all="ignore"):
         if tuning.modes is not None:
             found = list(_audit_modes(method, potential, sample, tuning, necks=necks))
-            return found or list(unvisited_regions(potential, sample.position))
+            usual = float(np.median(sample.energy))
+            return found or list(unvisited_regions(potential, sample.position, usual_energy=usual))
         if labelling is None:
             return audit(method, potential, sample, tuning, whole_run=whole_run, necks=necks)
         # The tuning fits one labelling, whose tails end where another begins.

@@ -7,17 +7,13 @@ import numpy as np
 
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.rounding import NeedsFloat64, require_data_held
-from langevin_ppl.diagnostics.thresholds import COARSEST_GRID, MODE_DISTANCE
 from langevin_ppl.inference.running.job import Job
 from langevin_ppl.inference.running.remedies import JUMP
 from langevin_ppl.inference.running.run import Run
-from langevin_ppl.optimize.modes.survey import Landscape
-from langevin_ppl.samplers.adaptation import (
-    FEWEST_CHAINS,
-    ModeStart,
-    TunedChains,
-    initial_positions,
-)
+from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, TunedChains, initial_positions
+from langevin_ppl.samplers.adaptation.mode_start import BATCH
+from langevin_ppl.samplers.adaptation.precision import cancellation_noise, tolerable_noise
+from langevin_ppl.samplers.problems import tuning_problems
 from langevin_ppl.samplers.searching import search_and_tune
 
 # A fixed step has no tuning to bring the chains to the posterior.
@@ -37,27 +33,31 @@ def first_run(job: Job) -> Run:
         else:
             run = _after_search(job, potential, count)
         run = run.paid(require_data_held(job.density, run.points.position))
-    if job.density.dtype == np.float32 and run.report.coarseness > COARSEST_GRID:
-        raise NeedsFloat64
+        if job.density.dtype == np.float32 and job.method.step_size is None:
+            _require_precision(potential, run)
+            run = run.paid(2 * BATCH)
     # Half the budget is left for draws, even where the least tuning took more.
     most = job.plan.num_chains * job.plan.budget // 2
     return replace(run, charged=min(run.earlier_gradients, most))
+
+
+def _require_precision(potential: BatchedPotential, run: Run) -> None:
+    """Ask for float64 now where float32 would fail the verdict later."""
+    known = tuning_problems(potential.density, run.report, 1, adjusted=run.tuning.adjusted)
+    is_noisy = cancellation_noise(potential, run.points.position) > tolerable_noise(run.tuning)
+    if is_noisy or any(problem.code == "low_precision" for problem in known):
+        raise NeedsFloat64
 
 
 def _after_search(job: Job, potential: BatchedPotential, count: int) -> Run:
     """Between modes that are far apart, the chains jump from the start."""
     method, density, randomness = job.method, job.density, job.randomness.stream(1)
     initial = initial_positions(density, method.init_strategy, count, job.randomness.stream(0))
-    wants_jumps = _lie_apart if job.automatic else lambda *_: False
-    tuned, landscape = search_and_tune(method, potential, initial, randomness, wants_jumps)
+    tuned, landscape = search_and_tune(
+        method, potential, initial, randomness, may_jump=job.automatic
+    )
     run = replace(_run_from(job, tuned, potential.evaluations), landscape=landscape)
     return run if tuned.tuning.modes is None else run.after(JUMP)
-
-
-def _lie_apart(landscape: Landscape, start: ModeStart) -> bool:
-    """Other modes may be mere ripples, which Langevin crosses faster than jumps would."""
-    distances = np.linalg.norm(landscape.modes.whitened(landscape.modes.centre), axis=-1)
-    return bool(start.from_mode and distances.max() > MODE_DISTANCE)
 
 
 def _run_from(job: Job, tuned: TunedChains, gradients: int) -> Run:

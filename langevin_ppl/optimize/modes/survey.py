@@ -21,7 +21,12 @@ from langevin_ppl.optimize.modes.relabelling import (
 )
 from langevin_ppl.optimize.modes.scout import LEAST_BARRIER, Scout
 from langevin_ppl.optimize.modes.symmetry import Labelling, find_labelling
+from langevin_ppl.optimize.search.laplace import whiten
 from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes
+
+# In nats: of the heights along one ridge, and of the masses of a spike and its slab.
+_RIDGE_DROP, _COMPARABLE = 2.0, 5.0
+_NARROWEST = 1e-5
 
 
 class Landscape(NamedTuple):
@@ -46,13 +51,12 @@ class Survey:
     def __init__(self, density: Density, randomness: Randomness, *, explores: bool = True) -> None:
         self.density, self.randomness, self.explores = density, randomness, explores
         self.landscape: Landscape | None = None
-        self.has_run = False
+        self.main: Modes | None = None
         self._portraits: dict[bytes, Portrait] = {}
 
     def __call__(self, potential: BatchedPotential, starts: np.ndarray) -> Modes:
         """The modes to start in. Of relabellings, all but one are given no mass."""
         found, finished = _kept(find_modes(potential, starts)), True
-        self.has_run = True
         if self.explores:
 
             def descend(starts: np.ndarray, known: Modes) -> Modes:
@@ -60,6 +64,7 @@ class Survey:
 
             quest = Quest(potential, descend, partial(self._kinds_of, potential))
             found, finished = explore(Scout(self.density, self.randomness), quest, found)
+        self.main = found.rows([0])
         if not found.regular[0]:
             return found
         modes, minor = found.rows(found.significant), found.rows(~found.significant)
@@ -84,6 +89,34 @@ class Survey:
         if kind == "relabellings":
             modes.log_mass[1:] = -np.inf
         return modes
+
+    def with_broad_part(
+        self, potential: BatchedPotential, positions: np.ndarray, energies: np.ndarray
+    ) -> Landscape | None:
+        """If these draws spread widely over a lone mode that they never enter, both as modes.
+
+        The broad part of a spike and slab has no optimum of its own for a search to find.
+        """
+        main, dimension = self.main, positions.shape[-1]
+        positions, energies = positions.reshape(-1, dimension), energies.ravel()
+        if main is None or self.landscape or not main.regular[0] or len(energies) < 20 * dimension:
+            return None
+        if not np.quantile(energies, 0.05) > main.energy[0] + _RIDGE_DROP + dimension / 2:
+            return None
+        values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(positions.T)))
+        factor = vectors * np.sqrt(values.clip(1e-30))
+        log_mass = np.linalg.slogdet(factor)[1] - energies.mean() + dimension / 2
+        # The search may have measured the curvature right across the spike.
+        spike = whiten(potential, main.position[0], _NARROWEST * factor, BATCH)
+        spike_mass = np.linalg.slogdet(spike.factor)[1] - main.energy[0]
+        if not (spike.settled and abs(spike_mass - log_mass) < _COMPARABLE):
+            return None
+        parts = (
+            (positions.mean(0), main.position[0]),
+            (factor, spike.factor),
+            (log_mass, spike_mass),
+        )
+        return Landscape(ModeMixture.of(*map(np.array, parts)), "distinct")
 
     def _portrayed(self, potential: BatchedPotential, modes: Modes) -> list[Portrait]:
         for position, factor in zip(modes.position, modes.factor, strict=True):
@@ -124,7 +157,9 @@ def _form_one_ridge(potential: BatchedPotential, modes: Modes) -> bool:
     ends, shares = modes.position[pairs], np.linspace(0, 1, BATCH + 2)[1:-1, None, None]
     between = ends[:, 0] + shares * (ends[:, 1] - ends[:, 0])
     energies = evaluate_rows(potential, between.reshape(-1, dimension))[0].reshape(BATCH, -1)
-    joined = pairs[energies.max(0) < modes.energy[pairs].max(1) + LEAST_BARRIER]
+    # A spike on the slope of a broad mode has no barrier either, but is far deeper.
+    is_level = np.ptp(modes.energy[pairs], axis=1) < _RIDGE_DROP
+    joined = pairs[is_level & (energies.max(0) < modes.energy[pairs].max(1) + LEAST_BARRIER)]
     graph = np.zeros((count, count))
     graph[*joined.T] = 1
     return connected_components(graph)[0] == 1

@@ -3,6 +3,7 @@
 import numpy as np
 
 from langevin_ppl.density import Array, BatchedPotential, Randomness, namespace
+from langevin_ppl.diagnostics.thresholds import LARGEST_ROUNDING
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
 from langevin_ppl.samplers.maps import mapped_potential, to_sampler
 from langevin_ppl.samplers.steps import Point, Tuning
@@ -44,6 +45,10 @@ def cancellation_noise(potential: BatchedPotential, positions: np.ndarray) -> fl
     (before, slope), (after, _) = potential(centres), potential(ends)
     errors = after - before - (slope * (ends - centres)).sum(-1)
     return float(np.sqrt(np.mean(np.sort(np.nan_to_num(errors) ** 2)[:-1])))
+
+
+def tolerable_noise(tuning: Tuning) -> float:
+    return LARGEST_ROUNDING if tuning.adjusted else tuning.error_limit / 4
 
 
 def grid_coarseness(dtype: np.dtype, positions: Array, gradients: Array) -> Array:

@@ -10,7 +10,11 @@ from langevin_ppl.density.layout import Layout
 from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.diagnostics.problem import Problem, listed
 from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
-from langevin_ppl.samplers.adaptation.precision import cancellation_noise, measured_rounding
+from langevin_ppl.samplers.adaptation.precision import (
+    cancellation_noise,
+    measured_rounding,
+    tolerable_noise,
+)
 from langevin_ppl.samplers.audit.ends import cut_ends
 from langevin_ppl.samplers.audit.jumps import unexplained_change
 from langevin_ppl.samplers.audit.necks import neck_stiffness
@@ -70,7 +74,7 @@ def audit(
     jumps = _jumps(potential, sample, tuning, noise)
     checks = (
         cut_ends(potential, sample.position),
-        _noise(noise, thresholds.LARGEST_ROUNDING if tuning.adjusted else tuning.error_limit / 4),
+        _noise(noise, tolerable_noise(tuning)),
         () if tuning.adjusted else jumps,
         _necks(layout, straight, tuning) if has_tails and necks else (),
         # With its scale held still, a level that the chains do cover would show a spike at zero.
@@ -165,9 +169,15 @@ def _necks(layout: Layout, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
 
 
 def unvisited_regions(
-    potential: BatchedPotential, positions: np.ndarray, chosen: Reparameterization = IDENTITY
+    potential: BatchedPotential,
+    positions: np.ndarray,
+    chosen: Reparameterization = IDENTITY,
+    usual_energy: float = np.inf,
 ) -> Iterator[Problem]:
-    """Report mass where none of the draws `[draw, chain, ...]` lies. Any sampler can miss it."""
+    """Report mass where none of the draws `[draw, chain, ...]` lies. Any sampler can miss it.
+
+    The draws' centre may lie in a valley between modes, so its energy counts as at most the usual.
+    """
     layout, evaluate = potential.density.layout, mapped_potential(potential, chosen)
     draws = positions[-_affordable_rows(positions) :].reshape(-1, layout.dimension)
     coordinates = studied_coordinates(layout)
@@ -183,7 +193,7 @@ def unvisited_regions(
     centre = draws[np.square(scores**2).sum(1).argmin()].astype(float)
     directions = sds[:, None] * clear_slopes(draws[some], coordinates)
     lines, visited = Lines(evaluate, centre, directions), (own - centre[coordinates]) / sds
-    level = float(evaluate_rows(evaluate, centre[None])[0][0])
+    level = min(float(evaluate_rows(evaluate, centre[None])[0][0]), usual_energy)
 
     variances = unseen_variance(lines, level, visited)
     if sites := _sites(layout, coordinates, variances - thresholds.UNSEEN_VARIANCE):

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from langevin_ppl._compat.jax_internals import eagerly, is_traced
-from langevin_ppl._compat.numpyro_internals import is_prng_key, keys_of_run
+from langevin_ppl._compat.numpyro_internals import is_prng_key, of_run
 from langevin_ppl.density import Array, BatchedPotential, Density, LogDensity, Randomness, namespace
 from langevin_ppl.density.batching import for_each, one_blas_thread
 from langevin_ppl.density.rounding import require_data_held
@@ -16,7 +16,11 @@ from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.optimize.modes.symmetry import Labelling
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TunedChains, points_at
-from langevin_ppl.samplers.adaptation.initial import InitialPositions, initial_positions
+from langevin_ppl.samplers.adaptation.initial import (
+    InitialPositions,
+    flatten_init_params,
+    initial_positions,
+)
 from langevin_ppl.samplers.adaptation.traced import Adapter
 from langevin_ppl.samplers.adaptation.windows import run_window
 from langevin_ppl.samplers.advice import Advisor
@@ -92,9 +96,11 @@ def _on_host(
     count, seeding, turn = len(keys), keys, None
     if pooled := is_traced(keys):
         pool = _TUNED_POOL if method.step_size is None else _UNTUNED_POOL
-        count, seeding = pool if start is None else count, keys_of_run()
-    elif (turn := _turn_of(keys)) is not None and start is None and method.step_size is None:
-        seeding = keys_of_run()
+        count, seeding = pool if start is None else count, of_run("rng_key")
+    elif method.step_size is None and not in_gibbs and (turn := _turn_of(keys)) is not None:
+        seeding = of_run("rng_key")
+        if start is not None:
+            start = flatten_init_params(density.layout, of_run("init_params"), (len(seeding),))
     is_seeded = seeding is not None and not is_traced(seeding)
     randomness = Randomness(np.asarray(jax.random.key_data(seeding)) if is_seeded else 0)
     own = randomness if turn is None else randomness.stream(6).stream(turn)
@@ -102,7 +108,7 @@ def _on_host(
     potential, problems = BatchedPotential(density), []
     may_jump = method.may_jump and not in_gibbs
     tuned, landscape = search_and_tune(
-        method, potential, initial, randomness.stream(1), lambda *_: may_jump
+        method, potential, initial, randomness.stream(1), may_jump=may_jump, at_once=True
     )
     require_data_held(density, tuned.chains.point.position)
     if tuned.window is not None and not in_gibbs:
@@ -116,27 +122,26 @@ def _on_host(
         problems = _second_look(method, potential, tuned, randomness.stream(7))
 
     picked = np.arange(count)
-    if seeding is not keys and turn is not None:
-        picked = np.array([turn % FEWEST_CHAINS])
+    if turn is not None:
+        picked = np.array([turn % len(tuned.chains.info)])
     if not in_gibbs:
         # Chains that each choose a mode may all choose the same.
         started_in = 1 if pooled else len(set(tuned.start.mode_index[picked].tolist()))
         _warn(method, density, tuned, problems, started_in)
     shown = jax.tree.map(lambda leaf: leaf[picked], tuned.chains.point)
     if initial.pinned:
-        shown = points_at(potential, initial.chains[:count], randomness.stream(3))
+        shown = points_at(potential, initial.chains[picked % len(initial.chains)], own.stream(3))
     labelling = None if landscape is None or in_gibbs else landscape.labelling
     return _state(density, tuned, picked, shown, num_warmup, own.stream(5), labelling)
 
 
 def _turn_of(keys: Array) -> int | None:
     """Which of the chains that `MCMC` runs in turn this one is."""
-    every = keys_of_run()
+    every = of_run("rng_key")
     if len(keys) > 1 or every is None or is_traced(every) or is_prng_key(every):
         return None
-    matches = (np.asarray(jax.random.key_data(every)) == np.asarray(jax.random.key_data(keys))).all(
-        1
-    )
+    words, own = (np.asarray(jax.random.key_data(x)) for x in (every, keys))
+    matches = (words == own).all(1)
     return int(matches.argmax()) if matches.any() else None
 
 
