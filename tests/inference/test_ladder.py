@@ -53,9 +53,9 @@ def hidden_jump(monkeypatch):
 
 def test_a_jump_that_warm_up_missed_is_told_in_the_result_and_the_bar(hidden_jump, capsys):
     posterior = sample_posterior(jump, progress_bar=True)
-    assert done(posterior) == [("adjust", "inconsistent_gradient")]
-    assert "has a jump" in str(posterior) and "accept test" in str(posterior)
-    assert "inconsistent gradient" in capsys.readouterr().err
+    assert done(posterior) == [("adjust", "unclear_bias")]
+    assert "might have biased the draws, the accept test was turned on" in str(posterior)
+    assert "adjust for unclear bias" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("sampler", [None, "langevin"])
@@ -92,16 +92,16 @@ def test_nuts_with_our_tuning_is_exact_and_needs_no_warm_up_of_its_own():
     assert posterior.gradient_evaluations < 40 * posterior.diagnosis.ess
 
 
-def kinked():
-    S("x", dist.AsymmetricLaplace(0.0, 1.0, 3.0))
+def funnel():
+    S("x", dist.Normal(np.zeros(9), jnp.exp(S("v", dist.Normal(0, 1.2)) / 2)))
 
 
 @pytest.mark.slow
-def test_a_bias_that_is_dear_to_mend_goes_to_nuts_and_resumes_there(tmp_path, monkeypatch, float64):
-    sample = partial(sample_posterior, kinked, target_ess=4000)
+def test_a_funnel_as_written_goes_to_nuts_and_resumes_there(tmp_path, monkeypatch, float64):
+    sample = partial(sample_posterior, funnel, reparameterize=False, target_ess=500)
     whole, advance, trajectories = sample(), run_module.advance, []
     assert whole.settings["sampler"] == "exact"
-    assert_moments(whole.samples["x"], 1 / 3 - 3, np.sqrt(1 / 9 + 9), bias=0)
+    assert_moments(whole.samples["v"], 0.0, 1.2, bias=0)
 
     def interrupted(dynamics, *arguments):
         trajectories.extend([None] * bool(dynamics.extra_noise))

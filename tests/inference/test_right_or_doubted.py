@@ -146,7 +146,6 @@ def test_an_unmapped_centred_hierarchy_is_doubted_and_the_advice_mends_it(float6
     ("model", "code", "words"),
     [
         (jump, "inconsistent_gradient", "adjust=True"),
-        (spike, "unvisited_region", "spike at zero"),
         pytest.param(schools, "funnel", "non-centred", marks=pytest.mark.slow),
     ],
 )
@@ -160,6 +159,12 @@ def test_mcmc_warns_by_itself(model, code, words):
     assert code != "funnel" or 0 < mcmc.get_extra_fields()["diverging"].mean() < 0.5
     diagnosis = diagnose(mcmc)
     assert code in codes(diagnosis) and "sampler=" not in str(diagnosis)
+
+
+def test_mcmc_gives_a_spike_its_share():
+    near = abs(run_mcmc(Langevin(spike), **FOUR).get_samples(group_by_chain=True)["x"]) < 0.01
+    narrow, wide = stats.norm.pdf(0.5, 0, np.hypot([0.001, 1], 0.2))
+    assert_mean(near, narrow / (narrow + wide), bias=0.003)
 
 
 def test_mcmc_is_quiet_on_a_skewed_posterior():
