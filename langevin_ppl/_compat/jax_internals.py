@@ -1,5 +1,6 @@
 """What we need of JAX's tracers and processes, beyond its stable interface."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,3 +21,8 @@ def is_tracing() -> bool:
     current = core.get_opaque_trace_state()
     with eagerly():
         return current != core.get_opaque_trace_state()
+
+
+def row_by_row(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap` it becomes a loop. It must close over no array, and is not differentiated."""
+    return jax.custom_batching.sequential_vmap(function)

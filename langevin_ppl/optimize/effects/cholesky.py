@@ -6,15 +6,18 @@ nested groups, chains, bands and maps of areas. What they leave is dense, and go
 All numbers lie in one vector: H's diagonal, r, H's other entries with room for fill, and a zero.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
+from langevin_ppl._compat.jax_internals import row_by_row
 from langevin_ppl.density import Array
 
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_LONG_SCHEDULE = 2**13
 
 
 class Schedule(NamedTuple):
@@ -97,7 +100,13 @@ def _replayed(values: Array, updates: Array) -> Array:
         left, right, pivot = take(values, places[1:])
         return add(values, places[0], -left * (right / pivot)), None
 
-    return jax.lax.scan(batch, values, updates)[0]
+    return _chain_by_chain(lambda *given: jax.lax.scan(batch, *given)[0], values, updates)
+
+
+def _chain_by_chain(function: Callable[..., Array], *arguments: Array) -> Array:
+    """XLA's batched scatter takes twice as long a number, but one loop less compiles sooner."""
+    is_long = arguments[-1].size > _LONG_SCHEDULE
+    return (row_by_row(function) if is_long else function)(*arguments)
 
 
 def _forward(values: Array, updates: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -106,15 +115,16 @@ def _forward(values: Array, updates: Array) -> tuple[Array, tuple[Array, Array]]
 
 
 def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, None]:
-    values, updates = saved
+    def undone(cotangent: Array, values: Array, updates: Array) -> Array:
+        def batch(cotangent: Array, places: Array) -> tuple[Array, None]:
+            left, right, pivot = take(values, places[1:])
+            left, right = left / pivot, right / pivot
+            parts = take(cotangent, places[0]) * jnp.stack([-right, -left, left * right])
+            return add(cotangent, places[1:], parts), None
 
-    def batch(cotangent: Array, places: Array) -> tuple[Array, None]:
-        left, right, pivot = take(values, places[1:])
-        left, right = left / pivot, right / pivot
-        parts = take(cotangent, places[0]) * jnp.stack([-right, -left, left * right])
-        return add(cotangent, places[1:], parts), None
+        return jax.lax.scan(batch, cotangent, updates, reverse=True)[0]
 
-    return jax.lax.scan(batch, cotangent, updates, reverse=True)[0], None
+    return _chain_by_chain(undone, cotangent, *saved), None
 
 
 _replayed.defvjp(_forward, _backward)

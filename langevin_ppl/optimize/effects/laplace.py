@@ -4,6 +4,7 @@ The centred form has no mode, but the form whitened given the scales does, and t
 So the whitening and the mode are found in turn.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -146,22 +147,31 @@ def _descended(
     return at(end.position)[0], end.energy
 
 
-def slowness(whitener: Whitener, whitening: Whitening, white: np.ndarray) -> float:
-    """About how many times as many steps a draw takes near `white`, for the couplings left out.
+def slowness(
+    whitener: Whitener,
+    whitening: Whitening,
+    white: np.ndarray,
+    covariance: Callable[[np.ndarray], np.ndarray],
+) -> float:
+    """About how many times as many steps a draw takes, for the couplings that are left out.
 
-    Conjugate gradients take the root of the condition number, and chains somewhat more.
+    Around the rows of `white`, and with a preconditioner that multiplies by the `covariance`,
+    conjugate gradients take the root of the condition number. Chains take somewhat more.
     """
-    evaluate, size = whitened_potential(whitener.potential, whitening), len(white)
+    evaluate, size = whitened_potential(whitener.potential, whitening), white.shape[1]
     is_effect, steps = np.isin(np.arange(size), whitener.hierarchy.coordinates), list[np.ndarray]()
 
     def curvature(vector: np.ndarray) -> np.ndarray:
         length = 0.01 * np.sqrt(size) / (np.linalg.norm(vector) or 1)
-        gradients = evaluate(white + length * np.array([vector, -vector]))[1]
-        return is_effect * np.nan_to_num(gradients[0] - gradients[1]) / (2 * length)
+        gradients = evaluate(np.vstack([white + length * vector, white - length * vector]))[1]
+        return (
+            is_effect * np.nan_to_num(np.subtract(*np.split(gradients, 2))).mean(0) / (2 * length)
+        )
 
     target = is_effect * np.random.default_rng(0).normal(size=size)
     operator = LinearOperator((size, size), curvature, dtype=float)
-    cg(operator, target, rtol=0.01, maxiter=_MOST_SOLVER_STEPS, callback=steps.append)
+    inverse = LinearOperator((size, size), lambda x: is_effect * covariance(x), dtype=float)
+    cg(operator, target, rtol=0.01, maxiter=_MOST_SOLVER_STEPS, M=inverse, callback=steps.append)
     return (len(steps) / 4) ** 1.5
 
 

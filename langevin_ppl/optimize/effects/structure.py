@@ -46,9 +46,8 @@ def affordable_structure(
         else:
             is_chain = level.form == "chain"
             links.append(elimination.places(own[:, 1:], own[:, :-1]) if is_chain else None)
-    left, right = (hierarchy.owners[x] for x in elimination.entries)
-    pairs = left * len(hierarchy.levels) + right
-    sparsity = Sparsity(*elimination.entries, pairs, tuple(links), elimination.schedule())
+    levels = hierarchy.owners[np.array(elimination.entries)]
+    sparsity = Sparsity(*elimination.entries, levels, tuple(links), elimination.schedule())
     return Structure(kept, elimination, sparsity)
 
 

@@ -36,7 +36,12 @@ class Whitener:
         self.top = np.array(self.hierarchy.top, int)
         self._random = np.random.default_rng(0)
         self._tiny = max(1e3 * float(np.finfo(potential.dtype).eps), 1e-9)
-        self.couplings = [self._couplings(x, position) for x in range(self.hierarchy.num_terms)]
+        self._terms = np.arange(self.hierarchy.num_terms)
+        found = [self._couplings(x, position) for x in self._terms]
+        # A large term of low rank is left to the preconditioner, which its diagonal would mislead.
+        whitens = [x.colours.max() >= 0 and (x.is_whole or not x.is_low_rank) for x in found]
+        self._terms = np.flatnonzero(whitens) if any(whitens) else np.arange(1)
+        self.couplings = [found[x] for x in self._terms]
         work = min(potential.density.function.work, 1e8)
         self._step_cost = _PER_NUMBER * work + _PER_COORDINATE * len(position) + _PER_STEP
         self._patterns = [x.pattern for x in self.couplings]
@@ -53,13 +58,13 @@ class Whitener:
 
     def non_centred(self) -> Whitening:
         """The whitening that knows only the levels' priors."""
-        terms, size, top = self.hierarchy.num_terms, self.hierarchy.size, len(self.top)
+        terms, size, top = len(self.couplings), self.hierarchy.size, len(self.top)
         return Whitening(
             self.structure.sparsity,
             np.zeros((terms, size)),
             np.zeros((terms, len(self.structure.sparsity.rows))),
             np.zeros(size),
-            np.zeros((terms, size, 1 + top)),
+            np.zeros((terms, 1 + top, size)),
             np.zeros((terms, len(self.hierarchy.levels), top)),
             np.zeros(top),
             np.ones(size),
@@ -102,7 +107,8 @@ class Whitener:
 
         new = self.non_centred()._replace(anchor=points.effects.mean(0), centre=middle[top])
         for term, is_kept in enumerate(self.structure.kept):
-            if self.couplings[term].is_low_rank and not (is_kept and self.couplings[term].is_whole):
+            couplings = self.couplings[term]
+            if couplings.is_low_rank and not (is_kept and couplings.is_whole):
                 continue
             exponents = self._exponents(
                 term, path.position[far], path.effects[far], np.median(moves, 0)
@@ -115,16 +121,18 @@ class Whitener:
             if len(top):
                 # Couplings that are left out would feed the map's own slope back into it.
                 along = path.effects[near if is_kept else 0 * near]
-                slopes = np.subtract(*residuals(path.position[near], along)).T / (2 * spreads)
-                new.pull[term, :, 1:] = reads * np.nan_to_num(slopes, posinf=0, neginf=0)
-            new.pull[term, :, 0] = residuals(points.position, points.effects).mean(0)
+                slopes = np.subtract(*residuals(path.position[near], along)) / (
+                    2 * spreads[:, None]
+                )
+                new.pull[term, 1:] = reads[:, None] * np.nan_to_num(slopes, posinf=0, neginf=0)
+            new.pull[term, 0] = residuals(points.position, points.effects).mean(0)
         is_flat = np.array([x.is_flat for x in hierarchy.levels])[hierarchy.owners]
         new.weight[is_flat & (new.diagonal.sum(0) > 0)] = 0
         return new
 
     def _gradients(self, term: int, positions: np.ndarray, effects: np.ndarray) -> np.ndarray:
         self.potential.evaluations += math.prod(effects.shape[:-1])
-        return term_gradients(self.hierarchy, term, positions, effects)
+        return term_gradients(self.hierarchy, self._terms[term], positions, effects)
 
     def _changes(
         self, term: int, positions: np.ndarray, effects: np.ndarray, moves: np.ndarray
@@ -255,4 +263,4 @@ class Whitener:
         away = (gains * (effects - new.anchor)).reshape(-1, len(new.anchor))
         explained = gains * (away @ matrix).reshape(effects.shape)
         residuals = (self._gradients(term, positions, effects) - explained) / gains**2
-        return residuals - offsets @ new.pull[term, :, 1:].T
+        return residuals - offsets @ new.pull[term, 1:]

@@ -33,20 +33,20 @@ class BlockEntries(NamedTuple):
 
 
 class Sparsity(NamedTuple):
-    """H's entries below the diagonal, with a number for the pair of levels that each one joins.
+    """H's entries below the diagonal, with the two `levels` that each one joins.
 
     `links` has, for each level, the entries of its blocks, or those between its chains' steps.
     """
 
     rows: Array
     columns: Array
-    pairs: Array
+    levels: Array
     links: tuple[BlockEntries | Array | None, ...]
     schedule: Schedule
 
 
 class Whitening(NamedTuple):
-    """Each term of U has the gradient G Q G (θ − anchor) + G² · pull · (1, t) in θ.
+    """Each term of U has the gradient G Q G (θ − anchor) + G² · (1, t) · pull in θ.
 
     t is the top coordinates less `centre`, and G = exp(`exponents` · t) has one value for each
     level. Q has a `diagonal` and entries `beside` it. A flat prior has a `weight` near 0.
@@ -183,16 +183,17 @@ class _Given(NamedTuple):
 
     def _quadratic(self, whitening: Whitening) -> tuple[Array, Array, Array]:
         """The terms' Q, and minus their gradient at the priors' mean."""
-        rows, columns, pairs, *_ = whitening.sparsity
+        rows, columns, levels, *_ = whitening.sparsity
         offsets = self.position[np.array(self.hierarchy.top, int)] - whitening.centre
         gains = jnp.exp((whitening.exponents @ offsets).clip(-LARGEST_LOG_GAIN, LARGEST_LOG_GAIN))
         sizes = enumerate(level.place.size for level in self.hierarchy.levels)
         squares = jnp.hstack([gains[:, k, None] ** 2 * jnp.ones(size) for k, size in sizes])
-        products = (gains[:, :, None] * gains[:, None]).reshape(len(gains), -1)
         diagonal = (squares * whitening.diagonal).sum(0)
-        beside = (jax.vmap(take, (0, None))(products, pairs) * whitening.beside).sum(0)
+        beside = (_by_level(gains, levels[0]) * _by_level(gains, levels[1]) * whitening.beside).sum(
+            0
+        )
         away = whitening.anchor - _flat([x.gain * priors.mean_of(x.effects) for x in self.readings])
-        pull = diagonal * away - (squares * (whitening.pull @ jnp.r_[1, offsets])).sum(0)
+        pull = diagonal * away - (squares * (jnp.r_[1, offsets] @ whitening.pull)).sum(0)
         ends = jnp.stack([rows, columns])
         return diagonal, beside, add(pull, ends, beside * take(away, ends[::-1]))
 
@@ -200,6 +201,11 @@ class _Given(NamedTuple):
         decays = (_decay(reading.effects) for reading in self.readings)
         pairs = zip(_split(self.hierarchy, solved), decays, strict=True)
         return [rows if decay is None else rows - decay * previous(rows) for rows, decay in pairs]
+
+
+def _by_level(gains: Array, levels: Array) -> Array:
+    """`gains[:, levels]`, whose gradient would be a slow scatter."""
+    return gains @ (jnp.arange(gains.shape[1])[:, None] == levels).astype(gains.dtype)
 
 
 def _with_blocks(values: Array, entries: BlockEntries, scales: Array) -> Array:

@@ -19,6 +19,7 @@ from langevin_ppl.samplers.steps.preconditioner import Dense, LowRank, Precondit
 
 # A start that ends this far above the best, and a tenth of the dimension more, is given up.
 _HOPELESS = 40.0
+_SEARCH_GRADIENTS = 4000
 
 
 def start_in_hierarchy(
@@ -44,7 +45,7 @@ def start_in_hierarchy(
     if positions.shape[1] <= DENSE_LIMIT and not potential.is_spent:
         own = start.position[np.arange(BATCH) % len(positions)]
         searched = own if searched is None else np.vstack([found.mode, searched[1:]])
-        whitened = whitened_potential(potential, found.whitening)
+        whitened = _limited(potential, whitened_potential(potential, found.whitening))
         start = start_from_modes(whitened, searched, start, True, randomness.stream(1))
     return _in_model(whitener, found, start)
 
@@ -58,6 +59,20 @@ def restarted_in_hierarchy(
         return None
     start = _whitened_start(whitener, found, len(positions), tuning.preconditioner, randomness)
     return _in_model(whitener, found, start)
+
+
+def _limited(potential: BatchedPotential, evaluate: Evaluate) -> Evaluate:
+    """A search that goes on for long is following a ridge, so it is shown a wall."""
+    last = min(potential.evaluations + _SEARCH_GRADIENTS, potential.budget)
+
+    def limited(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (
+            evaluate(white)
+            if potential.evaluations < last
+            else (np.full(len(white), np.inf), 0 * white)
+        )
+
+    return limited
 
 
 def _whitened_start(

@@ -8,7 +8,7 @@ import numpy as np
 
 from langevin_ppl.density import BatchedPotential, Randomness
 from langevin_ppl.optimize.effects.host import carried
-from langevin_ppl.optimize.effects.laplace import slowness
+from langevin_ppl.optimize.effects.laplace import STARTS, slowness
 from langevin_ppl.optimize.effects.whitener import Whitener
 from langevin_ppl.samplers.adaptation.hierarchy_start import restarted_in_hierarchy
 from langevin_ppl.samplers.adaptation.map_fit import fit_bends
@@ -36,10 +36,12 @@ from langevin_ppl.samplers.adaptation.windows import (
     run_window,
 )
 from langevin_ppl.samplers.maps import Curves, Reparameterization, to_sampler
-from langevin_ppl.samplers.steps import Chain, Dynamics, Point, Tuning
+from langevin_ppl.samplers.steps import Chain, Dense, Dynamics, Point, Tuning
 from langevin_ppl.samplers.steps.preconditioner import diagonal_scale
 
 FIRST_LENGTH, _FIRST_TIME, _MOST_WINDOWS = 0.7, 64.0, 7
+# The windows after which more couplings may be taken up. The first has no fitted preconditioner.
+_WIDENING = 1, 2
 _MOST_ROWS, _MOST_NUMBERS = 2048, 2**21
 # A new map must cut the errors, or lengthen the step, by this factor to be worth another window.
 _LEAST_GAIN = 1.15
@@ -79,7 +81,7 @@ class MapLearner:
         for index in range(_MOST_WINDOWS):
             stream = randomness.stream(index)
             window = self._run(time, stream)
-            if self._widened(stream.stream(_MOST_ROWS + 1)):
+            if index in _WIDENING and self._widened(stream.stream(_MOST_ROWS + 1)):
                 time, pool, self.is_whitened = _FIRST_TIME, None, False
                 continue
             is_gaussian = self._wanted_length(window) > 1.05 * LONGEST_LENGTH
@@ -121,11 +123,13 @@ class MapLearner:
     def _widened(self, randomness: Randomness) -> bool:
         """Start again with the couplings that were left out as dear, if that slows the chains."""
         whitener, whitening = self.whitener, self.tuning.reparameterization.whitening
-        if all(whitener.structure.kept) or whitening is None or self.potential.is_spent:
+        metric, positions = self.tuning.preconditioner, self.chains.point.position
+        # A dense preconditioner removes those couplings too, but for their change with the scales.
+        if all(whitener.structure.kept) or whitening is None or isinstance(metric, Dense):
             return False
-        positions = self.chains.point.position
-        white = carried(whitener.hierarchy, whitening, positions[0], in_model=True).white
-        if not whitener.widen(slowness(whitener, whitening, white)):
+        white = carried(whitener.hierarchy, whitening, positions[:STARTS], in_model=True).white
+        gain = slowness(whitener, whitening, white, lambda x: metric.colour(metric.pull_back(x)))
+        if self.potential.is_spent or not whitener.widen(gain):
             return False
         if start := restarted_in_hierarchy(whitener, self.tuning, positions, randomness.stream(0)):
             curves, warp = self.tuning.reparameterization[1:]
@@ -167,7 +171,7 @@ class MapLearner:
         if (gain := _gain(_points(before), _points(after))) < _WORST_GAIN:
             new, after, gain, white = old, before, 1.0, pool.white
         effective = window.totals.steps * np.sqrt(2 * self.tuning.step_size) / 2
-        tuning = _with_map(self.tuning, new, after, effective)
+        tuning = _with_map(self.potential, self.tuning, new, after, effective)
         directions = randomness.stream(_MOST_ROWS).normal((BATCH, after.position.shape[-1]))
         frequency = highest_frequency(self.potential, *after.spread_out(BATCH), tuning, directions)[
             0
@@ -222,11 +226,17 @@ def _points(window: Window) -> Point:
 
 
 def _with_map(
-    tuning: Tuning, fitted: Reparameterization, mapped: Window, effective: float
+    potential: BatchedPotential,
+    tuning: Tuning,
+    fitted: Reparameterization,
+    mapped: Window,
+    effective: float,
 ) -> Tuning:
     """The old preconditioner is for other coordinates, so a new one starts from the diagonal."""
     draws, gradients = (np.nan_to_num(x, posinf=0, neginf=0) for x in mapped.centred())
     spread = draws.std(0)
     scale = diagonal_scale(draws, gradients, np.where(spread > 0, spread, 1.0))
-    metric = refined_or_kept(tuning.preconditioner.with_scale(scale), mapped, effective)[0]
-    return tuning._replace(reparameterization=fitted, preconditioner=metric)
+    tuning = tuning._replace(
+        reparameterization=fitted, preconditioner=tuning.preconditioner.with_scale(scale)
+    )
+    return tuning._replace(preconditioner=refined_or_kept(potential, tuning, mapped, effective)[0])

@@ -135,7 +135,7 @@ def warm_up(
         mapped, change = to_sampler(dynamics.hierarchy, tuning.reparameterization, window), 0.0
         if goal.adapt_preconditioner:
             effective = window.totals.steps * length / 2
-            metric, change = refined_or_kept(tuning.preconditioner, mapped, effective)
+            metric, change = refined_or_kept(potential, tuning, mapped, effective)
             tuning = tuning._replace(preconditioner=metric)
         probes = mapped.spread_out(len(START_RADII))
         frequency, directions = highest_frequency(potential, *probes, tuning, directions)

@@ -7,13 +7,15 @@ import numpy as np
 
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, namespace
+from langevin_ppl.optimize.search.modes import BATCH
+from langevin_ppl.optimize.search.quasi_newton import Evaluate
 from langevin_ppl.samplers.maps import mapped_potential
 from langevin_ppl.samplers.steps import Dynamics, advance
-from langevin_ppl.samplers.steps.preconditioner import Preconditioner
+from langevin_ppl.samplers.steps.preconditioner import LowRank, Preconditioner, diagonal_scale
 from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning
 
 _ROWS, _FEWEST_STEPS = 512, 16
-_POWER_ITERATIONS = 5
+_POWER_ITERATIONS, _LANCZOS_STEPS = 5, 40
 
 
 class StepTotals(NamedTuple):
@@ -101,15 +103,46 @@ def run_window(
 
 
 def refined_or_kept(
-    metric: Preconditioner, window: Window, effective: float
+    potential: BatchedPotential, tuning: Tuning, window: Window, effective: float
 ) -> tuple[Preconditioner, float]:
-    """`metric.refined`, but draws that have overflowed or collapsed leave it as it is."""
+    """The refined preconditioner, but draws that have overflowed or collapsed leave it as it is."""
     draws, gradients = (np.nan_to_num(x, posinf=0, neginf=0) for x in window.centred())
+    metric = tuning.preconditioner
     with suppress(np.linalg.LinAlgError):
-        refined, change = metric.refined(draws, gradients, effective)
-        if all(np.isfinite(leaf).all() for leaf in refined):
-            return refined, change
+        if isinstance(metric, LowRank) and len(metric.stretch) and not potential.is_spent:
+            evaluate = mapped_potential(potential, tuning.reparameterization)
+            scale = diagonal_scale(draws, gradients, metric.scale)
+            start = draws[-1] / scale + gradients[-1] * scale
+            known = _extreme_moves(evaluate, window, scale, start, len(metric.stretch) // 2)
+            found: tuple[Preconditioner, float] = metric.refined(draws, gradients, effective, known)
+        else:
+            found = metric.refined(draws, gradients, effective)
+        if all(np.isfinite(leaf).all() for leaf in found[0]):
+            return found
     return metric, np.inf
+
+
+def _extreme_moves(
+    evaluate: Evaluate, window: Window, scale: np.ndarray, start: np.ndarray, count: int
+) -> np.ndarray:
+    """The moves of least and most curvature, by Lanczos's method on the mean at some draws.
+
+    Among thousands of coordinates the draws alone show these too roughly to remove them.
+    """
+    (positions, gradients), basis, images = window.spread_out(BATCH), list[np.ndarray](), []
+    for index in range(min(_LANCZOS_STEPS, len(scale))):
+        basis.append(start / np.linalg.norm(start))
+        moved = evaluate(positions + scale * basis[-1] / 8)[1]
+        images.append(np.nan_to_num(8 * scale * (moved - gradients).mean(0), posinf=0, neginf=0))
+        rows = np.array(basis)
+        curvature = rows @ np.transpose(images)
+        values, axes = np.linalg.eigh(curvature + curvature.T)
+        if index >= 3 and values[-1] < 3 * values[0]:
+            break
+        start = images[-1] - (rows @ images[-1]) @ rows
+        start -= (rows @ start) @ rows
+    unusual = abs(np.log(values.clip(1e-9) / abs(np.median(values))))
+    return scale * (axes.T @ rows)[np.argsort(-unusual)[:count]]
 
 
 def highest_frequency(

@@ -67,7 +67,10 @@ class LowRank(NamedTuple):
     def with_scale(self, scale: Array) -> "LowRank":
         return LowRank(scale, 0 * self.basis, 0 * self.stretch + 1)
 
-    def refined(self, draws: Array, gradients: Array, effective: Array) -> tuple["LowRank", Array]:
+    def refined(
+        self, draws: Array, gradients: Array, effective: Array, known: Array = None
+    ) -> tuple["LowRank", Array]:
+        """`known` has rows of moves that are likely to need a stretch, half the rank at most."""
         xp, rank = namespace(draws), len(self.stretch)
         scale = diagonal_scale(draws, gradients, self.scale)
         change = abs(xp.log(scale / self.scale)).max()
@@ -77,6 +80,9 @@ class LowRank(NamedTuple):
         # rows than dimensions, the same rows would confirm directions that are only noise.
         draws, gradients, half = draws / scale, gradients * scale, len(draws) // 2
         leading = [_leading_directions(rows[:half], rank // 2) for rows in (draws, gradients)]
+        if known is not None:
+            cut = -(-len(known) // 2)
+            leading = [(known / scale).T, leading[0][:, cut:], leading[1][:, len(known) - cut :]]
         span = xp.linalg.qr(xp.concatenate(leading, axis=1))[0]
         stretch, axes = _fisher_scales(draws[half:] @ span, gradients[half:] @ span, effective, 0.1)
         spread = abs(xp.log(xp.sort(stretch) / xp.sort(self.stretch))).max()
