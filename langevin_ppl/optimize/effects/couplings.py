@@ -13,7 +13,7 @@ from scipy import sparse
 Respond = Callable[[np.ndarray], np.ndarray]
 # This many effects are moved one at a time. The others are moved in buckets.
 _SINGLY, _BUCKETS, _BRANCHES = 256, 64, 4
-_MOST_NEIGHBOURS, _MOST_HUBS, _CROWD_COLOURS, _LOW_RANK = 32, 512, 128, 4
+_MOST_NEIGHBOURS, _MOST_HUBS, _CROWD_COLOURS, _LOW_RANK, _SKETCH = 32, 512, 128, 4, 64
 
 
 class Couplings(NamedTuple):
@@ -45,7 +45,7 @@ def find_couplings(respond: Respond, owners: np.ndarray) -> Couplings:
     sizes = np.bincount(owners)
     order = np.argsort(sizes, kind="stable")
     is_small = np.isin(owners, order[sizes[order].cumsum() <= _SINGLY])
-    shown = respond(np.vstack([np.ones(size), random.normal(size=(2 * _LOW_RANK, size))]))
+    shown = respond(np.vstack([np.ones(size), random.normal(size=(3, size))]))
     moves = np.flatnonzero(shown.any(0) & is_small)
     columns, rows = (
         respond(moves[:, None] == np.arange(size)).nonzero() if moves.size else [moves] * 2
@@ -65,11 +65,24 @@ def find_couplings(respond: Respond, owners: np.ndarray) -> Couplings:
     colours[crowd] = colours.max() + 1 + np.arange(len(crowd)) % max(count, 1)
     if len(crowd) == count:
         pattern += _symmetric(size, crowd.repeat(count), np.tile(crowd, count))
-    seen = np.nan_to_num(shown[:, crowd], posinf=0, neginf=0)
-    spectrum = np.linalg.svd(seen, compute_uv=False) if len(crowd) > _MOST_NEIGHBOURS else [0] * 9
-    return Couplings(
-        pattern, hubs, colours, len(crowd) == count, bool(spectrum[_LOW_RANK] < 1e-4 * spectrum[0])
-    )
+    is_low_rank = len(crowd) > _MOST_NEIGHBOURS and _is_low_rank(respond, crowd, size, random)
+    return Couplings(pattern, hubs, colours, len(crowd) == count, is_low_rank)
+
+
+def _is_low_rank(
+    respond: Respond, crowd: np.ndarray, size: int, random: np.random.Generator
+) -> bool:
+    """Whether the rank is a handful or, among too many hubs, under about half their number.
+
+    A sketch of rank r by m moves has a spectrum that reaches down to (1 − √(m/r))² of its middle.
+    """
+    count = _SKETCH if len(crowd) > _MOST_HUBS else 2 * _LOW_RANK + 1
+    moves = random.normal(size=(count, size))
+    seen = np.nan_to_num(respond(moves)[:, crowd], posinf=0, neginf=0)
+    spectrum = np.linalg.svd(seen @ moves[:, crowd].T, compute_uv=False)
+    reach = (1 - np.sqrt(2 * count / len(crowd))) ** 2 if count == _SKETCH else 0.0
+    middle = np.median(spectrum)
+    return bool(middle < 1e-4 * spectrum[0] or spectrum[-1] < reach * middle)
 
 
 def _in_buckets(
