@@ -62,3 +62,10 @@ def test_a_band_costs_in_proportion_to_its_length_and_a_dear_plan_is_refused():
     cost = plan(200).cost
     assert plan(2000).cost < 15 * cost
     assert plan(200, cost / 2) is None
+
+
+@pytest.mark.parametrize(("rows", "is_low"), [(1, True), (150, True), (3000, False)])
+def test_a_design_with_fewer_rows_than_effects_is_of_low_rank(rows, is_low):
+    design = 1 + np.random.default_rng(0).normal(size=(rows, 700))
+    found = find_couplings(lambda moves: moves @ design.T @ design, np.zeros(700, int))
+    assert found.is_low_rank == is_low

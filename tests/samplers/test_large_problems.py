@@ -9,7 +9,10 @@ import numpyro.distributions as dist
 import pytest
 from checking import assert_mean, assert_moments, draws_of, run_mcmc
 
-from langevin_ppl import SGLD, InputError, Langevin, LangevinWarning, sample_posterior
+from langevin_ppl import SGLD, InputError, Langevin, LangevinWarning, LogDensity, sample_posterior
+from langevin_ppl.density import BatchedPotential
+from langevin_ppl.samplers.adaptation.windows import Window, refined_or_kept
+from langevin_ppl.samplers.steps import Dense, LowRank, Tuning
 
 pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 RNG = np.random.default_rng(0)
@@ -91,3 +94,26 @@ def test_many_dimensions_need_no_square_matrix():
     mcmc = run_mcmc(Langevin(groups), y, num_samples=4000)
     assert_moments(draws_of(mcmc)["mu"], y.sum() / 1.09 / precision, precision**-0.5)
     assert max(leaf.size for leaf in jax.tree.leaves(mcmc.last_state)) <= 32 * 401
+
+
+def test_one_stiff_direction_among_thousands_is_removed(float64):
+    """Draws alone would show it only to within a quarter, which leaves most of its curvature."""
+
+    def model():
+        x = numpyro.sample("x", dist.Normal().expand([2000]))
+        numpyro.factor("centring", -(x.sum() ** 2) / 10)
+
+    unit, random = np.full(2000, 2000**-0.5), np.random.default_rng(0)
+    draws = random.normal(size=(64, 4, 2000))
+    draws += (401**-0.5 - 1) * (draws @ unit)[..., None] * unit
+    window = Window(draws, draws + 400 * (draws @ unit)[..., None] * unit, draws[..., 0], None)
+    tuning = Tuning(0.5, 1.0, LowRank.identity(np, 2000, 32), 1.0)
+    potential = BatchedPotential(LogDensity(model))
+    metric = refined_or_kept(potential, tuning, window, 256)[0]
+    assert 400 * (metric.pull_back(unit) ** 2).sum() < 4
+
+    overflowed = window._replace(gradient=1e300 * window.gradient)
+    with np.errstate(all="ignore"):
+        for first in (tuning.preconditioner, Dense(np.zeros((2000, 2000)))):
+            kept = refined_or_kept(potential, tuning._replace(preconditioner=first), overflowed, 9)
+            assert kept[0] is first

@@ -75,7 +75,7 @@ class MapLearner:
     def potential(self) -> BatchedPotential:
         return self.whitener.potential
 
-    def refine(self, randomness: Randomness, *, whitening_only: bool) -> WarmupResult:
+    def refine(self, randomness: Randomness, *, one_mode: bool) -> WarmupResult:
         """Refit all stages to the draws of ever longer windows, then tune under the best map."""
         time, pool = _FIRST_TIME, None
         for index in range(_MOST_WINDOWS):
@@ -89,7 +89,8 @@ class MapLearner:
                 break
             pool = self._pooled(pool, _points(window))
             steady = is_steady(_last(pool.white, window))
-            gain, pool = self._refit(window, pool, stream, whitening_only=whitening_only)
+            apart = not one_mode and _lie_apart(pool.white)
+            gain, pool = self._refit(window, pool, stream, whitening_only=apart)
             if not steady:
                 pool, self.is_whitened = None, False
             elif gain < _LEAST_GAIN and (time >= LAST_TIME or self.tuning.length > _LONG_ENOUGH):
@@ -208,6 +209,11 @@ def warm_up_refitted(
     refitted = warm_up(dynamics, potential, warmup.chains, tuning, goal, randomness)
     enough = min(_LEAST_GAIN * length, (length + LONGEST_LENGTH) / 2)
     return refitted if refitted.tuning.step_size > enough**2 / 2 else warmup
+
+
+def _lie_apart(draws: Point) -> bool:
+    """Whether the chains differ by more than each one spreads. Then no bend suits them all."""
+    return bool((draws.position.mean(0).var(0) > draws.position.var(0).mean(0)).any())
 
 
 def _gain(before: Point, after: Point) -> float:

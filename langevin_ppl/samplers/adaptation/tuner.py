@@ -80,7 +80,7 @@ def tune_langevin(
     chosen = tuning.reparameterization._replace(whitening=start.whitening)
     skewed, one_mode = chosen.hierarchy_for(density).skewed, start.num_modes <= 1
     # Every stage is in place from the first step, so that a fitted map compiles nothing.
-    chosen = chosen._replace(curves=Curves.identity(skewed) if skewed and one_mode else None)
+    chosen = chosen._replace(curves=Curves.identity(skewed) if skewed else None)
     length = 0.9 * LONGEST_LENGTH if start.from_mode and goal.adapt_preconditioner else 0.1
     tuning = tuning.with_length(length)._replace(
         preconditioner=start.preconditioner, reparameterization=chosen
@@ -92,7 +92,7 @@ def tune_langevin(
     if start.whitener:
         tuning = tuning.with_length(min(tuning.length, FIRST_LENGTH))
         learner = MapLearner(dynamics, start.whitener, goal, chains, tuning)
-        warmup = learner.refine(randomness.stream(2), whitening_only=not one_mode)
+        warmup = learner.refine(randomness.stream(2), one_mode=one_mode)
     else:
         warmup = warm_up(dynamics, potential, chains, tuning, goal, randomness.stream(2))
         if chosen.warp and density.dimension > 1 and one_mode:
