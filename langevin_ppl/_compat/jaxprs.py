@@ -71,6 +71,20 @@ def work_of(jaxpr: Any) -> float:
     return sum(map(_work, jaxpr.eqns), 0.0)
 
 
+def operations_of(jaxpr: Any) -> int:
+    """How many one run takes, with the body of a loop of unknown length counted once."""
+    return sum(
+        x.params.get("length", 1) * sum(map(operations_of, core.jaxprs_in_params(x.params))) or 1
+        for x in jaxpr.eqns
+    )
+
+
+def calls_back(jaxpr: Any) -> bool:
+    """Whether it runs Python code anywhere inside."""
+    here = any("callback" in equation.primitive.name for equation in jaxpr.eqns)
+    return here or any(map(calls_back, core.subjaxprs(jaxpr)))
+
+
 def _work(equation: Any) -> float:
     name, params = equation.primitive.name, equation.params
     if name == "while":

@@ -9,7 +9,7 @@ import jax
 import scipy.linalg  # noqa: F401 (its BLAS, which JAX calls too, must be loaded to be limited)
 from threadpoolctl import ThreadpoolController
 
-from langevin_ppl._compat.jaxprs import largest_lapack_call
+from langevin_ppl._compat.jaxprs import calls_back, largest_lapack_call
 
 # jaxlib shares a batch of factorisations among its threads only above this many operations.
 _UNSHARED_WORK = 100_000
@@ -26,6 +26,12 @@ def for_each(function: Callable[..., Any], *batches: Any) -> Any:
     if on_cpu and largest_lapack_call(together.trace(*batches).jaxpr.jaxpr) > _UNSHARED_WORK:
         return jax.lax.map(lambda row: function(*row), batches)
     return together(*batches)
+
+
+def is_thread_safe(function: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether calls may overlap: not with such LAPACK calls, nor with a user's own callback."""
+    jaxpr = jax.jit(function).trace(*arguments).jaxpr.jaxpr
+    return largest_lapack_call(jaxpr) <= _UNSHARED_WORK and not calls_back(jaxpr)
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:

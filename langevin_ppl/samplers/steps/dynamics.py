@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from inspect import unwrap
 from typing import Any, NamedTuple
 
 import jax
@@ -13,10 +14,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density import Density, TracedFunction
-from langevin_ppl.density.batching import for_each
+from langevin_ppl.density.batching import for_each, is_thread_safe
 from langevin_ppl.density.hierarchy import Hierarchy
 from langevin_ppl.density.staging import Array, Randomness, as_device_dtypes, fetch
 from langevin_ppl.samplers.maps import to_sampler
+from langevin_ppl.samplers.steps.cores import group_count, side_by_side
 from langevin_ppl.samplers.steps.integrators import in_model, paired
 from langevin_ppl.samplers.steps.transitions import Chain, Noise, StepInfo, Tuning, unpack
 
@@ -105,13 +107,9 @@ def advance(
     if any(chosen := tuning.reparameterization):
         mapped = to_sampler(dynamics.hierarchy, chosen, chains.point)
         chains = chains._replace(point=paired(mapped, chains.point))
-    arguments = as_device_dtypes((chains, tuning, jax.tree.map(padded, noise), steps))
-    count, dimension = chains.point.position.shape
-    # A step applies the preconditioner four times.
-    work = count * (dynamics.function.work + 4 * dimension**2)
-    hasty = dynamics.brief and work < _LIGHT_STEP
-    chains, rows = _advance(replace(dynamics, brief=True), *arguments, hasty=hasty)
-    chains, rows = fetch((chains, np.asarray(rows)[:steps]))
+    chains, tuning, noise = as_device_dtypes((chains, tuning, jax.tree.map(padded, noise)))
+    chains, rows = fetch(_in_groups(dynamics, chains, tuning, noise, steps))
+    dimension = chains.point.position.shape[-1]
     record = Record(
         position=rows[..., :dimension],
         gradient=rows[..., dimension : 2 * dimension],
@@ -119,6 +117,29 @@ def advance(
         info=unpack(rows[..., 2 * dimension + 1 :]),
     )
     return chains._replace(point=in_model(chains.point)), record, int(record.info.gradients.sum())
+
+
+def _in_groups(
+    dynamics: Dynamics, chains: Chain, tuning: Tuning, noise: Noise, steps: int
+) -> tuple[Chain, np.ndarray]:
+    count, dimension = chains.point.position.shape
+    # A step applies the preconditioner four times.
+    work = count * (dynamics.function.work + 4 * dimension**2)
+    call = partial(_advance, hasty=dynamics.brief and work < _LIGHT_STEP)
+    size = count // group_count(dynamics.function, count)
+
+    def group(first: int, steps: int) -> tuple:
+        own = jax.tree.map(lambda leaf: leaf[first : first + size], chains)
+        own_noise = jax.tree.map(lambda leaf: leaf[:, first : first + size], noise)
+        return replace(dynamics, brief=True), own, tuning, own_noise, np.int32(steps)
+
+    groups, idle = [group(first, steps) for first in range(0, count, size)], group(0, 0)
+    if size < count and is_thread_safe(unwrap(_advance), *idle):
+        ends, rows = zip(*side_by_side(call, groups, idle), strict=True)
+    else:
+        ends, rows = zip(*(call(*each) for each in groups), strict=True)
+    joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *ends)
+    return joined, np.concatenate([np.asarray(x)[:steps] for x in rows], axis=1)
 
 
 @quick_jit
