@@ -8,7 +8,7 @@ from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
 from langevin_ppl.diagnostics.thresholds import MODE_DISTANCE
 from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.survey import Landscape, Survey
-from langevin_ppl.optimize.modes.top_level import Places, search_top_level
+from langevin_ppl.optimize.modes.top_level import Places, View, search_top_level
 from langevin_ppl.samplers.adaptation import ModeStart, TunedChains, points_at
 from langevin_ppl.samplers.adaptation.initial import InitialPositions
 from langevin_ppl.samplers.adaptation.windows import Window, run_window
@@ -82,10 +82,13 @@ def _elsewhere(potential: BatchedPotential, tuned: TunedChains, randomness: Rand
     density, points = potential.density, tuned.chains.point
     chosen = Reparameterization(tuned.tuning.reparameterization.whitening)
     hierarchy = chosen.hierarchy_for(density)
-    draw = to_sampler(hierarchy, chosen, points).position[np.argmin(points.energy)].astype(float)
-    evaluate, whitened = mapped_potential(potential, chosen), bool(chosen.whitening)
-    places = search_top_level(density, evaluate, draw, randomness, whitened=whitened)
-    if len(places.positions):
+    row = np.argmin(points.energy)
+    held, whitened = View(potential, points.position[row].astype(float)), None
+    if chosen.whitening:
+        draw = to_sampler(hierarchy, chosen, points).position[row].astype(float)
+        whitened = View(mapped_potential(potential, chosen), draw)
+    places, are_whitened = search_top_level(density, held, whitened, randomness)
+    if are_whitened and len(places.positions):
         return places._replace(positions=model_positions(hierarchy, chosen, places.positions))
     return places
 

@@ -22,7 +22,7 @@ from langevin_ppl.optimize.modes.relabelling import (
 from langevin_ppl.optimize.modes.scout import LEAST_BARRIER, Scout
 from langevin_ppl.optimize.modes.symmetry import Labelling, find_labelling
 from langevin_ppl.optimize.search.laplace import whiten
-from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes
+from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes, without_pits
 
 # In nats: of the heights along one ridge, and of the masses of a spike and its slab.
 _RIDGE_DROP, _COMPARABLE = 2.0, 5.0
@@ -56,11 +56,11 @@ class Survey:
 
     def __call__(self, potential: BatchedPotential, starts: np.ndarray) -> Modes:
         """The modes to start in. Of relabellings, all but one are given no mass."""
-        found, finished = _kept(find_modes(potential, starts)), True
+        found, finished = _kept(potential, find_modes(potential, starts)), True
         if self.explores:
 
             def descend(starts: np.ndarray, known: Modes) -> Modes:
-                return _kept(known.joined(find_modes(potential, starts, known)))
+                return _kept(potential, known.joined(find_modes(potential, starts, known)))
 
             quest = Quest(potential, descend, partial(self._kinds_of, potential))
             found, finished = explore(Scout(self.density, self.randomness), quest, found)
@@ -139,10 +139,15 @@ class Survey:
         return len(kinds)
 
 
-def _kept(modes: Modes) -> Modes:
-    """The regular ones, and the heaviest of all."""
+def _kept(potential: BatchedPotential, modes: Modes) -> Modes:
+    """The regular ones, and the heaviest of all that is no pit of rounding."""
+    if not modes.regular[modes.log_mass.argmax()]:
+        sound = -without_pits(potential, modes.position, -modes.log_mass)
+        modes = modes._replace(log_mass=sound) if np.isfinite(sound).any() else modes
     modes = modes.rows(np.argsort(-modes.log_mass, kind="stable"))
-    return modes.rows(modes.regular | (np.arange(len(modes.energy)) == 0))
+    return modes.rows(
+        (modes.regular & (modes.log_mass > -np.inf)) | (np.arange(len(modes.energy)) == 0)
+    )
 
 
 def _form_one_ridge(potential: BatchedPotential, modes: Modes) -> bool:

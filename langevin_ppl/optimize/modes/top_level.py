@@ -1,6 +1,6 @@
 """The search in a hierarchy or in many dimensions: along the few top-level parameters.
 
-The other coordinates are held at a draw, where whitened levels follow their parents.
+The other coordinates are held at a draw.
 """
 
 from typing import NamedTuple
@@ -18,6 +18,13 @@ _MOST_COORDINATES, _MOST_VALUES, _ITERATIONS = 8, 2**14, 100
 _BARRIER = 4.0
 # How much lower than a draw its own mode may lie on one line, and how much higher a rival.
 _OWN_DEPTH, _HOPELESS = 10.0, 40.0
+
+
+class View(NamedTuple):
+    """The potential and one draw, in the same coordinates."""
+
+    evaluate: Evaluate
+    draw: np.ndarray
 
 
 class Places(NamedTuple):
@@ -64,32 +71,33 @@ class _TopScout(Scout):
 
 
 def search_top_level(
-    density: Density,
-    evaluate: Evaluate,
-    draw: np.ndarray,
-    randomness: Randomness,
-    *,
-    whitened: bool,
-) -> Places:
-    """`evaluate` and `draw` are in coordinates in which the levels may be `whitened`."""
+    density: Density, held: View, whitened: View | None, randomness: Randomness
+) -> tuple[Places, bool]:
+    """The places, and whether they are in `whitened` coordinates. `held` is in the model's.
+
+    Whitened levels follow a parent to a far mode, but their drift would hide a period's ripples.
+    """
     levels = {level.place.name for level in hierarchy_of(density).levels} if whitened else set()
     parts = [part for name, part in density.layout.slices.items() if name not in levels]
     top = np.r_[np.zeros(0, int), *sorted(parts, key=lambda x: x.stop - x.start)]
-    scout = _TopScout(density, randomness, evaluate, draw, top[:_MOST_COORDINATES])
-    if len(top) and _shows_more(scout):
-        places = _explored(scout)
-        if len(places.positions) or not places.finished:
-            return places
-    return Places(np.zeros((0, len(draw))) if whitened else _far_off(scout))
+    for view in filter(None, (held, whitened)):
+        scout = _TopScout(density, randomness, *view, top[:_MOST_COORDINATES])
+        if len(top) and (_is_rugged(scout) or (view is (whitened or held) and _has_barrier(scout))):
+            places = _explored(scout)
+            if len(places.positions) or not places.finished:
+                return places, view is whitened
+    return Places(held.draw[None][:0] if whitened else _far_off(scout)), False
 
 
-def _shows_more(scout: _TopScout) -> bool:
-    """A first look, which is all that a posterior with one mode pays for."""
+def _is_rugged(scout: _TopScout) -> bool:
     own = scout.draw[scout.top]
     leads = scout.along_lines(own)
     energies = scout.energies(np.vstack([own, leads.starts[: BATCH - 1]]))
-    if leads.rugged or energies.min() < energies[0] - _OWN_DEPTH:
-        return True
+    return bool(leads.rugged or energies.min() < energies[0] - _OWN_DEPTH)
+
+
+def _has_barrier(scout: _TopScout) -> bool:
+    own = scout.draw[scout.top]
     return bool(_are_apart(scout.potential, own, scout.screened(0, own[None])).any())
 
 
