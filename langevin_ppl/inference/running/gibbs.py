@@ -40,6 +40,7 @@ from langevin_ppl.samplers.steps.integer_steps import Values, sweep
 _WARMUP, _CHUNK = 1000, 100
 _STARTS, _MENDING_SWEEPS = 10, 200
 _EXACT = Bias("exact", "Both blocks have an accept test, so there is no step-size bias.", 0, 0)
+_NON_CENTRED = "A Gibbs run is not reparameterised, so write any hierarchy in non-centred form."
 _UNTESTED = Problem(
     "low_precision",
     (),
@@ -269,7 +270,7 @@ class _Run:
         tuning = self.state.block_states[1].adapt_state
         tested = bool(tuning.adjusted.all())
         flags = np.arange(plan.num_chains * self.taken) < self.diverged
-        problems = list(divergences(flags))
+        problems = [replace(x, remedy=_NON_CENTRED) for x in divergences(flags)]
         # The other samplers take no such model, so none is offered.
         advise = Advisor(density=None, sampler="exact", ending="" if interrupted else ending)
         diagnosis = assemble_verdict(
