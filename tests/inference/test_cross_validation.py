@@ -123,7 +123,7 @@ def test_what_cannot_be_compared_is_refused(fits):
 def test_prior_draws(fits):
     data = fits["grouped"].to_arviz(prior=True)
     assert data.prior["effect"].dims == ("chain", "draw", "groups")
-    assert stats.kstest(data.prior["mean"].values[0], "norm", (0, 2)).pvalue > 1e-3
+    assert stats.kstest(data.prior["mean"].values[0] / 2, "norm").pvalue > 1e-3
     assert stats.kstest(data.prior_predictive["y"].values[0, :, 0] / 6**0.5, "norm").pvalue > 1e-3
 
 
