@@ -57,8 +57,11 @@ def length_without_test(length: float, totals: StepTotals, rounding: float) -> f
 
 
 def acceptance_for(length: Array) -> Array:
-    """The rate to aim for with momentum. A refusal reverses it, which long steps can afford."""
-    return 1 - namespace(length).clip(0.15 * length, 0.04, 0.15)
+    """The rate to aim for with momentum. A refusal reverses it, which long steps can afford.
+
+    Means would gain from a lower rate, but chains would stick in the steep side of a skew.
+    """
+    return 1 - namespace(length).clip(0.15 * length, 0.04, 0.08)
 
 
 def acceptance_factor(totals: StepTotals, target: Array, rounding: Array) -> Array:
@@ -66,6 +69,7 @@ def acceptance_factor(totals: StepTotals, target: Array, rounding: Array) -> Arr
 
     Its logarithm is linear in the rate, so that even one step gives it without bias. Refusals
     that come from the rounding of the energy would remain at any length, so they are allowed for.
+    Dual averaging needs hundreds of updates, and the host makes one a window.
     """
     xp = namespace(totals, target, rounding)
     reachable = target * (1 - xp.minimum(0.6 * rounding, 0.5))
