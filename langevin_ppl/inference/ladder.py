@@ -52,6 +52,7 @@ _SIGNS_OF_MODES = (
 )
 _MENDED_BY_DRAWS = (
     "short_tail",
+    "unvisited_region",
     "heavy_tails",
     "uncertain_moments",
     "low_ess",

@@ -149,8 +149,6 @@ def test_an_effect_leaves_each_row_in_its_group(plots):
     fit = regress(f"y ~ a + (1 | {plots})", table)
     found, columns = fit.effects("a"), ["mean", "sd", "lower", "upper"]
     np.testing.assert_allclose(found, fit.summary()[columns][1 : 1 + len(found)], rtol=1e-5)
-    with pytest.raises(InputError, match="Call regress again"):
-        fit.posterior.extend()
 
 
 @slow

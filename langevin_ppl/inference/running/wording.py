@@ -20,6 +20,7 @@ _CAUSES = {
     "divergence": "steps diverged",
     "funnel": "the posterior is a funnel",
     "short_tail": "the draws stopped short of a tail",
+    "unvisited_region": "the density reached beyond the draws",
     "large_bias": "the step biased the draws",
     "unclear_bias": "the step might have biased the draws",
     "separate_modes": "the posterior has separate modes",
