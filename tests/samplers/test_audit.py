@@ -66,6 +66,13 @@ def test_steins_ratio_is_one_unless_a_tail_is_cut_short():
     np.testing.assert_allclose(tail_ratios(draws, draws)[0], [expected, 1], atol=0.08)
 
 
+def test_few_exact_draws_seldom_show_a_short_tail():
+    runs = np.random.default_rng(0).normal(size=(2000, 4, 200))
+    ratios, errors = np.array([tail_ratios(draws, draws) for draws in runs]).swapaxes(0, 1)
+    assert ratios.std() == pytest.approx(1.13 / 40**0.5, rel=0.1)
+    assert np.mean(ratios + 4 * errors < 1) < 0.001
+
+
 @pytest.mark.parametrize(("spread", "is_neck"), [(2.0, True), (0.3, False)])
 def test_a_neck_is_stiff_and_dense(spread, is_neck):
     u, *z = np.random.default_rng(0).normal(size=(10, 4000))

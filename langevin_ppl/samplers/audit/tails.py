@@ -8,6 +8,8 @@ import numpy as np
 
 TAIL = 0.05
 _BATCHES = 32
+# The SD of x(x − q) in a standard Normal's tail, where its mean is 1.
+_NORMAL_SPREAD = 1.13
 
 
 def tail_ratios(draws: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -19,4 +21,9 @@ def tail_ratios(draws: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.n
     beyond = np.stack([np.minimum(draws - low, 0), np.maximum(draws - high, 0)]).reshape(2, -1)
     terms = (slopes.ravel() * beyond - (beyond != 0)) / TAIL
     batches = np.array([part.mean(1) for part in np.array_split(terms, _BATCHES, axis=1)])
-    return 1 + batches.mean(0), batches.std(0, ddof=1) / np.sqrt(_BATCHES)
+    ratios, errors = 1 + batches.mean(0), batches.std(0, ddof=1) / np.sqrt(_BATCHES)
+    # A tail that is short by chance shows too small an error. So the least is that of a Normal's,
+    # whose ratio is nearly a Gamma variable with a Normal cube root (Wilson and Hilferty 1931).
+    root = np.cbrt(ratios.clip(0, 1))
+    least = _NORMAL_SPREAD / np.sqrt(TAIL * draws.size) * (1 + root + root**2) / 3
+    return ratios, np.maximum(errors, least)
