@@ -153,11 +153,11 @@ def test_a_curved_main_mode_that_was_found_is_not_given_up_for_a_round_one(float
     np.testing.assert_allclose(start.position[:, 0], 9, atol=3)
 
 
-def test_two_far_modes_are_not_trusted():
+def test_two_far_modes_are_not_trusted_without_jumps():
     with pytest.warns(LangevinWarning, match="separate modes"):
         sample_posterior(mixture, [0.3, 0.7], [-6.0, 6.0], max_steps=4000, sampler="langevin")
     with pytest.warns(LangevinWarning, match="2 modes"):
-        mcmc = run_mcmc(Langevin(mixture), [0.3, 0.7], [-6.0, 6.0])
+        mcmc = run_mcmc(Langevin(mixture, adjust=False), [0.3, 0.7], [-6.0, 6.0])
     assert "2 modes" in diagnose(mcmc).problems[0]
     assert codes(diagnose(mcmc))[0] == "missed_modes"
 

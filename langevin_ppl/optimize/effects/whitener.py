@@ -37,7 +37,7 @@ class Whitener:
         self._random = np.random.default_rng(0)
         self._tiny = max(1e3 * float(np.finfo(potential.dtype).eps), 1e-9)
         self._terms = np.arange(self.hierarchy.num_terms)
-        found = [self._couplings(x, position) for x in self._terms]
+        found = [self._couplings(x, position) for x in self._terms.tolist()]
         # A large term of low rank is left to the preconditioner, which its diagonal would mislead.
         whitens = [x.colours.max() >= 0 and (x.is_whole or not x.is_low_rank) for x in found]
         self._terms = np.flatnonzero(whitens) if any(whitens) else np.arange(1)

@@ -6,6 +6,7 @@ grouping are eliminated one by one, and the other effects form one dense block.
 """
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -174,7 +175,7 @@ class Laplace:
             - W @ spread
         )
         value = float(scores.value - self.mode @ self.mode / 2 - factored.half_log_determinant)
-        return ByRow(*(x + y for x, y in zip((value, slopes, by_A, gradient), added, strict=True)))
+        return ByRow._make(map(operator.add, (value, slopes, by_A, gradient), added))
 
     def effects(self, roots: list[np.ndarray]) -> list[np.ndarray]:
         """Each grouping's modes at the last evaluation, whose `roots` these are."""

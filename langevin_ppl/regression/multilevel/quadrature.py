@@ -5,6 +5,7 @@ integrated with the others held at their modes, which only tells how far off Lap
 """
 
 import itertools
+import operator
 
 import numpy as np
 from scipy import special
@@ -60,7 +61,7 @@ class Quadrature(Laplace):
             if (rough := part.by_row(A[..., own], held, position, False)) is None:
                 return None
             fine = _integral(part, A[..., own], held, position, nodes, weights)
-            change = ByRow(*(x - y for x, y in zip(fine, rough, strict=True)))
+            change = ByRow._make(map(operator.sub, fine, rough))
             value, slopes = value + change.value, slopes + change.slopes
             gradient = gradient + change.position
             # The other groupings enter through `held`, and this one through its own columns.

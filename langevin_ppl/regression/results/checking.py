@@ -390,8 +390,9 @@ def _wrong_shares(case: _Case) -> Misfit | None:
         eta = family.of_the_mean(replace(case.sample, offset=None).eta(case.mixture.sites))
         ways[""] = misfit.fifths(eta.round(12)), fifths
     found = []
-    for (event, *counts), (name, (bins, labels)) in itertools.product(_events(case), ways.items()):
-        scores, *both = misfit.shares(*counts, bins)
+    cases = itertools.product(_events(case), ways.items())
+    for (event, hits, chances, trials), (name, (bins, labels)) in cases:
+        scores, *both = misfit.shares(hits, chances, trials, bins)
         p = np.median(stats.chi2.sf(np.nansum(scores**2, 0), np.isfinite(scores).sum(0)))
         worst = np.abs(np.nan_to_num(scores).mean(1)).argmax()
         found.append((p, name, event, labels[worst], *(np.nanmean(x[worst]) for x in both)))
