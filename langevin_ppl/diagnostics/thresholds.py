@@ -182,8 +182,9 @@ MISFIT = 0.008
 OVERDISPERSION, SPREAD_RATIO, SKEW, EXCESS_KURTOSIS, INFLUENTIAL_SHIFT = 1.2, 1.3, 0.08, 1.0, 1.0
 # Likewise a ratio of odds, and the variance of the groups' slopes over that expected.
 SHARE_ODDS, SLOPE_VARIANCE = 1.25, 1.2
-# The same for the distance of a survival curve from Kaplan and Meier's.
-SURVIVAL_GAP = 0.03
+# The same for the distance of a survival curve from Kaplan and Meier's, and the correlation of
+# neighbours' residuals along a smooth.
+SURVIVAL_GAP, NEIGHBOURS = 0.03, 0.05
 
 # An estimate that a finer integral would move by more standard errors than this is "inexact".
 INTEGRAL_LIMIT = 0.25

@@ -29,6 +29,7 @@ from langevin_ppl.regression.formula.group_design import (
 )
 from langevin_ppl.regression.formula.labels import declared_labels, fitted_labels
 from langevin_ppl.regression.formula.parser import Formula, has_dot, parse_formula
+from langevin_ppl.regression.formula.smooth_design import learn_smooths
 from langevin_ppl.regression.model.additions import read_conditions, read_outcome
 from langevin_ppl.regression.model.families import Family, require_able, require_fit_for
 from langevin_ppl.regression.model.program import Observations
@@ -74,6 +75,7 @@ def observe(
     if (trials := family.support.trials(Design(formula), columns, rows)) is not None:
         counts = counts * trials
     design = learn_groupings(learn_design(formula, columns, rows, counts), columns, rows)
+    learn_smooths(design, columns, rows, counts if counts.any() else counts + 1)
     for remark in design.remarks:
         logging.getLogger(__name__).warning(remark)
     numbers = _numbers(design, family, columns, rows, weights)

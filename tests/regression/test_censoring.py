@@ -170,3 +170,11 @@ def test_kaplan_meier_is_scipys_and_counts_late_entry():
 def test_what_cannot_be_fitted_is_refused_with_a_remedy(formula, family, message):
     with pytest.raises(InputError, match=message):
         read(formula, family)
+
+
+def test_a_smooth_is_the_same_for_weights_and_for_repeated_rows():
+    table = pd.DataFrame({"x": np.arange(9.0) ** 2, "y": range(9), "n": [1, 5, 2] * 3})
+    family, options = find_family("gaussian"), checked_options(None)
+    weighted = observe("y ~ s(x)", table, family, "drop", options, "n")[1].groups[0].values
+    repeated = read("y ~ s(x)", table=table.loc[table.index.repeat(table.n)]).groups[0].values
+    np.testing.assert_allclose(weighted.repeat(table.n, axis=0), repeated, atol=1e-9)

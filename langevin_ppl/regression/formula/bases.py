@@ -55,15 +55,24 @@ class Basis:
         return self.centre + np.outer([-half, half], self.scale)
 
 
-def learn_basis(term: SmoothTerm, x: np.ndarray, has_level: bool, taken: Sequence[bool]) -> Basis:
+def learn_basis(
+    term: SmoothTerm,
+    x: np.ndarray,
+    has_level: bool,
+    taken: Sequence[bool],
+    counts: np.ndarray | None = None,
+) -> Basis:
     """From the fitted `[row, dimension]`. Unless it `has_level` of its own, its mean is zero.
 
     It has no straight part in a dimension where another term has `taken` that.
     """
     # By distinct points, so that the same rows give the same basis in any order or number.
-    points = np.unique(x, axis=0)
-    size = term.size or (20 if len(x) < 2000 else 30) + 10 * (x.shape[1] - 1)
-    sample = x[np.lexsort(x.T)[:: len(x) // _MOST_ROWS + 1]]
+    points, order = np.unique(x, axis=0), np.lexsort(x.T)
+    ends = np.cumsum(np.ones(len(x)) if counts is None else counts[order])
+    size = term.size or (20 if ends[-1] < 2000 else 30) + 10 * (x.shape[1] - 1)
+    sample = x[
+        order[ends.searchsorted(np.arange(0, ends[-1], ends[-1] // _MOST_ROWS + 1), "right")]
+    ]
     if term.kind == "gp":
         basis = _process(points, term.size or _PROCESS_SIZES[x.shape[1] - 1])
     elif term.period:

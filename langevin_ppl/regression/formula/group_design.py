@@ -21,7 +21,7 @@ from langevin_ppl.regression.formula.design import (
 from langevin_ppl.regression.formula.evaluation import evaluate, holds_labels
 from langevin_ppl.regression.formula.groupings import UNKNOWN, Grouping, combinations
 from langevin_ppl.regression.formula.parser import Formula
-from langevin_ppl.regression.formula.smooth_design import learn_smooths, smooths_of
+from langevin_ppl.regression.formula.smooth_design import smooths_of
 from langevin_ppl.regression.formula.terms import GroupTerm
 from langevin_ppl.tables.names import describe_rows, listing, warn_of_alike_labels, without_slips
 
@@ -60,14 +60,13 @@ class GroupRows:
 
 
 def learn_groupings(design: Design, columns: Columns, rows: pd.Index) -> Design:
-    """The design, with the levels and varying columns of each grouping, and the smooths' bases."""
+    """The design, with the levels and varying columns of each grouping."""
     names = list(dict.fromkeys(term.grouping for term in design.formula.groups))
     if len(names) > MOST_GROUPINGS:
         raise InputError(
             f"The formula has {len(names):,} groupings, and the limit is {MOST_GROUPINGS}. Keep "
             "those that you need."
         )
-    learn_smooths(design, columns, rows)
     return replace(design, groupings=[_learn(design, name, columns, rows) for name in names])
 
 

@@ -65,7 +65,7 @@ def inputs_of(term: SmoothTerm, design: Design, columns: Columns, rows: pd.Index
     return np.column_stack([as_numbers(design.value(x, columns), x, rows) for x in term.along])
 
 
-def learn_smooths(design: Design, columns: Columns, rows: pd.Index) -> None:
+def learn_smooths(design: Design, columns: Columns, rows: pd.Index, counts: np.ndarray) -> None:
     """Add each term's basis to the design's states."""
     spanned: dict[str, set[frozenset[str]]] = {}
     for term in design.formula.smooths:
@@ -79,7 +79,7 @@ def learn_smooths(design: Design, columns: Columns, rows: pd.Index) -> None:
         state = design.states[term.name] = {}
         if is_multiplied := term.by is not None and term.by not in design.levels:
             by = as_numbers(design.value(term.by, columns), term.by, rows)
-            state["by"] = float(np.sqrt(np.mean(by**2))) or 1.0
+            state["by"] = float(np.sqrt(np.average(by**2, weights=counts))) or 1.0
         elif term.by is not None:
             _warn_of_shared_level(design, term)
         # What other terms already fit would leave their coefficients unidentified.
@@ -88,7 +88,9 @@ def learn_smooths(design: Design, columns: Columns, rows: pd.Index) -> None:
         own |= {frozenset(x.factors) for x in design.formula.terms if x.parameter == term.parameter}
         lines = [by_set | {name} for name in term.along]
         has_level = is_multiplied and by_set not in own
-        state["basis"] = vars(learn_basis(term, x, has_level, [line in own for line in lines]))
+        state["basis"] = vars(
+            learn_basis(term, x, has_level, [line in own for line in lines], counts)
+        )
         own.update(lines if term.kind == "s" and not term.period else ())
     if (count := sum(len(each.columns) for each in smooths_of(design))) > MOST_SMOOTH_COLUMNS:
         raise InputError(

@@ -26,6 +26,7 @@ from langevin_ppl.regression.model.sparse_rows import cheapest_form
 from langevin_ppl.regression.model.whitening import (
     CoefficientPrior,
     LikelihoodAxes,
+    LogOfScores,
     RecentredPrior,
     given_scales,
     principal_axes,
@@ -188,8 +189,8 @@ def _approximate_mean(family: Family, data: Observations, response: str) -> Appr
 @dataclass(frozen=True, eq=False)
 class Setup:
     """What a model needs besides rows. Whatever depends on the data is in an array, so that
-    other data of the same shape reuse the compiled code. `noise` has the `noise` and the `scale`
-    of the approximation."""
+    other data of the same shape reuse the compiled code. `noise` has the approximation's `noise`,
+    a typical known error, and the approximation's `scale`."""
 
     family: Family
     priors: Priors
@@ -209,7 +210,11 @@ class Setup:
             prior = self.family.auxiliary[name].prior(jnp.asarray(self.priors.unit)[-1])
         unbounded = isinstance(prior, dist.Distribution) and prior.support in _HALF_LINES
         if unbounded and self.family.auxiliary[name].has_units:
-            return RecentredPrior(prior, AffineTransform(jnp.log(jnp.asarray(self.noise)[-1]), 1.0))
+            shift = jnp.log(jnp.asarray(self.noise)[-1])
+            may_vanish = "errors" in self.family.form.additions
+            return RecentredPrior(
+                prior, LogOfScores(shift) if may_vanish else AffineTransform(shift, 1.0)
+            )
         return prior
 
 
@@ -224,10 +229,20 @@ def regression(
     setup: Setup,
 ) -> None:
     """The family's likelihood on rows."""
-    coefficients = setup.coefficients(jnp.asarray(setup.noise)[0])
-    eta = linear_predictors(coefficients, X, offset, setup.feeds, setup.family.num_predictors)
-    auxiliary = [parameter(name, setup.auxiliary(name)) for name in setup.family.auxiliary]
-    setup.family.observe(eta, auxiliary, Response(y, trials, weights, **additions or {}))
+    family, (noise, error, _) = setup.family, jnp.asarray(setup.noise)
+    values = {}
+    if "errors" in family.form.additions and family.noise in family.auxiliary:
+        # Coordinates that follow the noise have no funnel where it nears zero.
+        values[family.noise] = parameter(family.noise, setup.auxiliary(family.noise))
+        noise = jnp.hypot(values[family.noise], error)
+    eta = linear_predictors(
+        setup.coefficients(noise), X, offset, setup.feeds, family.num_predictors
+    )
+    auxiliary = [
+        values[name] if name in values else parameter(name, setup.auxiliary(name))
+        for name in family.auxiliary
+    ]
+    family.observe(eta, auxiliary, Response(y, trials, weights, **additions or {}))
 
 
 def reduced_regression(root: Any, target: Any, totals: Any, *, setup: Setup) -> None:
@@ -252,7 +267,9 @@ class Specification:
 
     def setup(self) -> Setup:
         axes = principal_axes(self.priors, self.rough.reduction.root, self.rough.reduction.target)
-        noise = np.array([self.rough.noise, self.rough.scale])
+        errors = self.data.response.errors
+        error = 0.0 if errors is None or not errors.all() else np.mean(errors**-2.0) ** -0.5
+        noise = np.array([self.rough.noise, error, self.rough.scale])
         return Setup(self.family, self.priors, axes, noise, self.names, self.data.feeds)
 
     def bind(self, *, by_rows: bool = False) -> partial[None]:

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.scipy.special import log_ndtr, ndtri
 from numpyro.distributions import biject_to, constraints, transforms
 
 from langevin_ppl.regression.model.horseshoe import Horseshoe
@@ -204,3 +205,25 @@ def given_scales(priors: Priors, axes: LikelihoodAxes) -> tuple[Priors, Likeliho
             others[at] = columns, RecentredPrior(normal, widths)
             bounded = [others[at] if pair[1] is prior else pair for pair in bounded]
     return replace(priors, others=tuple(others)), replace(axes, bounded=tuple(bounded))
+
+
+class LogOfScores(transforms.Transform):
+    """From a Normal score to the log of an Exponential, plus `shift`.
+
+    Where the data allow a scale of zero, its log has a long tail, and its score has not.
+    """
+
+    def __init__(self, shift: Any) -> None:
+        self.shift = shift
+
+    def __call__(self, u: Any) -> Any:
+        return self.shift + jnp.log(-log_ndtr(-u))
+
+    def _inverse(self, x: Any) -> Any:
+        return ndtri(-jnp.expm1(-jnp.exp(x - self.shift)))
+
+    def log_abs_det_jacobian(self, u: Any, x: Any, intermediates: Any = None) -> Any:
+        return dist.Normal().log_prob(u) - log_ndtr(-u) - (x - self.shift)
+
+    def tree_flatten(self) -> Any:
+        return (self.shift,), (("shift",), {})

@@ -1,10 +1,10 @@
 """Run the tests of `misfit` that can fail for a family, and say what to try for each that does."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,23 @@ from scipy import special, stats
 from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.evaluation import holds_labels
-from langevin_ppl.regression.formula.parser import Formula
-from langevin_ppl.regression.formula.terms import SmoothTerm
-from langevin_ppl.regression.model.families import FAMILIES, Family
+from langevin_ppl.regression.formula.functions import MOST_BASIS_COLUMNS
+from langevin_ppl.regression.model.families import FAMILIES
 from langevin_ppl.regression.model.program import Observations
-from langevin_ppl.regression.model.supports import COUNTS, SHARES
+from langevin_ppl.regression.model.supports import SHARES
 from langevin_ppl.regression.model.weights import sample_rows
 from langevin_ppl.regression.results import misfit
+from langevin_ppl.regression.results.checked_case import (
+    SMOOTH_VALUES,
+    STEP,
+    Case,
+    Labelled,
+    is_tallied,
+    quantile_scores,
+    residuals_of,
+    shifted,
+    smooth_of,
+)
 from langevin_ppl.regression.results.criticism import normal_scores
 from langevin_ppl.regression.results.mending import as_term, with_noise, with_term
 from langevin_ppl.regression.results.model_checks import Fault, Misfit, ModelChecks
@@ -30,150 +40,15 @@ from langevin_ppl.regression.results.survival import (
     kaplan_meier,
     lasting,
 )
-from langevin_ppl.regression.results.transforms import transform_of
 from langevin_ppl.regression.results.variables import category_values, variables
 from langevin_ppl.tables.columns import holds_dates, label_text
 from langevin_ppl.tables.names import describe_rows, listing
 
-_ROWS, _DRAWS, _FEWEST_SPARE_ROWS = 10_000, 25, 12
+_ROWS, _FEWEST_SPARE_ROWS = 10_000, 12
 _MOST_PREDICTORS = 100
-_STEP = 1e-4
 _EVENTS_IN_A_SPAN, _MOST_SPANS = 10, 8
-# A smooth is advised for so many values, and if a line is refused at this level.
-_SMOOTH_VALUES, _BENT = 7, 0.05
 # A row with this share of a column's variation decides its coefficient alone.
 _WHOLE_VARIATION = 0.95
-
-
-class _Labelled(NamedTuple):
-    codes: np.ndarray
-    labels: list[str]
-
-
-class _Residuals(NamedTuple):
-    """Of variance 1, with their `slopes` in eta, and the distribution of the response `y`."""
-
-    values: np.ndarray
-    slopes: np.ndarray
-    y: np.ndarray
-    frozen: Any
-
-
-def _is_tallied(family: Family, data: Observations) -> bool:
-    """Whether the response is discrete and seen whole."""
-    return family.support.is_discrete and not data.additions
-
-
-def _shifted(family: Family, eta: np.ndarray, step: float, at: int = 0) -> np.ndarray:
-    return eta + (step * np.eye(family.num_predictors)[at] if family.form.modelled else step)
-
-
-def _scores(mixture: Mixture, data: Observations, eta: np.ndarray) -> np.ndarray:
-    """Standard Normal under a right model: a count or a censored row gets a random share of its
-    step in the distribution function."""
-    below, upto = mixture.shares(data, eta)
-    return normal_scores(below + np.random.default_rng(0).random(upto.shape) * (upto - below))
-
-
-def _residuals(mixture: Mixture, data: Observations, eta: np.ndarray) -> Iterator[_Residuals]:
-    """Normal scores, or Pearson's if y is discrete. Labels with no order have a set for each."""
-    family, y, frozen = mixture.family, data.y[:, None], mixture.frozen(data, eta)
-    own = family.of_the_mean(eta)
-    if "quantile" in family.parameters:  # It says only how often a row is below.
-        share, below = mixture.sites["quantile"], _scores(mixture, data, eta)
-        below = below < normal_scores(share)
-        yield _Residuals(
-            (share - below) / np.sqrt(share * (1 - share)), np.ones(own.shape), y, None
-        )
-    elif not _is_tallied(family, data):
-        # Rows are unequally informative if their spreads differ on the scale of eta.
-        slopes = np.ones(own.shape)
-        if family.noise_scale is None:
-            whole, step = data.untruncated(), _STEP * (own.std() or 1)
-            here, there = (mixture.frozen(whole, _shifted(family, eta, x)) for x in (0, step))
-            found = np.nan_to_num(np.abs(there.mean() - here.mean()) / np.sqrt(here.var()))
-            slopes = found.clip(1e-300) if found.any() else slopes
-        yield _Residuals(_scores(mixture, data, eta), slopes / slopes.mean(), y, frozen)
-    elif family.has_eta_by_level:
-        for level, chance in enumerate(np.moveaxis(frozen.probabilities, -1, 0)):
-            sd, event = np.sqrt(chance * (1 - chance)).clip(1e-8), (y == level).astype(float)
-            yield _Residuals((event - chance) / sd, sd, event, stats.bernoulli(chance))
-    else:
-        mean, sd = frozen.mean(), np.sqrt(frozen.var()).clip(1e-8)
-        slopes = (mixture.frozen(data, _shifted(family, eta, _STEP)).mean() - mean) / _STEP / sd
-        yield _Residuals((y - mean) / sd, slopes.clip(1e-8), y, frozen)
-
-
-@dataclass(frozen=True, eq=False)
-class _Case:
-    """A fit, with the `sample` of its rows that most checks use, and their predictors."""
-
-    design: Design
-    posterior: Mixture
-    whole: Observations
-    labels: pd.Index
-    sample: Observations
-    numbers: Mapping[str, np.ndarray]
-    categories: Mapping[str, _Labelled]
-    rng: np.random.Generator
-
-    @cached_property
-    def mixture(self) -> Mixture:
-        return self.posterior.thinned(_DRAWS)
-
-    @cached_property
-    def eta(self) -> np.ndarray:
-        return self.sample.eta(self.mixture.sites)
-
-    @cached_property
-    def residuals(self) -> list[_Residuals]:
-        return list(_residuals(self.mixture, self.sample, self.eta))
-
-    @property
-    def counts_events(self) -> bool:
-        """Of counts that are all 0 or 1, as in survival data, only the mean is modelled."""
-        return self.mixture.family.support is COUNTS and bool(self.whole.y.max() <= 1)
-
-    @property
-    def is_transformed(self) -> bool:
-        return not getattr(transform_of(self.design), "is_affine", True)
-
-    def family_for(self, fault: Fault) -> str | None:
-        """The family to try, if there is one and it can take this response."""
-        name = self.mixture.family.remedies.get(fault)
-        if not name or FAMILIES[name].support.excludes(self.whole.y).any():
-            return None
-        return None if self.is_transformed and FAMILIES[name].link.name == "log" else name
-
-    def along_each(self, test: Callable[[np.ndarray], misfit.Test]) -> dict[str, misfit.Test]:
-        """A test of the columns that each predictor's trend or levels span."""
-        tests = {name: test(misfit.trends(x)) for name, x in self.numbers.items()}
-        return tests | {
-            name: test(misfit.indicators(x.codes)) for name, x in self.categories.items()
-        }
-
-    def following(self, parameter: str, column: str, values: np.ndarray) -> str | None:
-        """The formula in which `parameter` follows a column, as some `values` of the rows do."""
-        formula, term = self.design.formula, as_term(column)
-        if column not in variables(self.design):  # A grouping.
-            groups = (x for x in formula.groups if x.terms[0].parameter == parameter)
-            is_there = any(each.grouping == column for each in groups)
-            return None if is_there else with_term(formula, parameter, f"(1 | {column})")
-        terms: list[Any] = [*formula.terms, *formula.smooths]
-        own = [x.factors for x in terms if x.parameter == parameter]
-        is_there = any(column in formula.columns(factors) for factors in own)
-        if column in self.numbers and len(np.unique(x := self.numbers[column])) >= _SMOOTH_VALUES:
-            line = misfit.orthonormal(np.column_stack([np.ones(len(x)), x]))
-            bends = misfit.curve((values - values.mean(0)) / values.std(0), misfit.bends(x), line)
-            if (is_there or bends.p < _BENT) and not _smooth_of(formula, parameter, column):
-                return with_term(formula, parameter, f"s({term})", term)
-        term = f"C({term})" if column in formula.in_category_calls() else term
-        return None if is_there else with_term(formula, parameter, term)
-
-
-def _smooth_of(formula: Formula, parameter: str, column: str) -> SmoothTerm | None:
-    own = (x for x in formula.smooths if x.parameter == parameter)
-    return next((x for x in own if column in formula.columns(x.along)), None)
 
 
 def _to_try(family: str | None, formula: str | None, otherwise: str = "") -> str:
@@ -183,13 +58,13 @@ def _to_try(family: str | None, formula: str | None, otherwise: str = "") -> str
     return f"Try {', or '.join(options)}." if options else otherwise
 
 
-def _influential_rows(case: _Case) -> Misfit | None:
+def _influential_rows(case: Case) -> Misfit | None:
     data, family = case.whole, case.mixture.family
     means = {site: x.mean(axis=0, keepdims=True) for site, x in case.posterior.sites.items()}
     sets, shifts = max(len(family.levels) * family.has_eta_by_level, 1), np.zeros(len(data.y))
-    for values, slopes, y, frozen in _residuals(Mixture(family, means), data, data.eta(means)):
+    for values, slopes, y, frozen in residuals_of(Mixture(family, means), data, data.eta(means)):
         scores = None
-        if _is_tallied(family, data):
+        if is_tallied(family, data):
             tail = np.minimum(frozen.cdf(y), 1 - frozen.cdf(y - 1))[:, 0]
             scores = -normal_scores(tail.clip(0, 0.5))
         p, shift = misfit.influence(data.part(0).X, data.counts, slopes[:, 0], values[:, 0], scores)
@@ -224,8 +99,23 @@ def _influential_rows(case: _Case) -> Misfit | None:
     )
 
 
-def _missing_curve(case: _Case) -> Misfit | None:
-    chances = dict.fromkeys(case.numbers, 1.0)
+def _finer_than_a_smooth(case: Case) -> dict[str, float]:
+    """The p-value, for a column of each smooth, that the data turn faster than its basis can."""
+    formula, chances = case.design.formula, {}
+    for term in (x for x in formula.smooths if not x.parameter):
+        if names := [x for x in formula.columns(term.along) if x in case.numbers]:
+            places = [misfit.centred_ranks(case.numbers[x]) for x in names]
+            by = (case.categories.get(x) for x in formula.columns(term.factors))
+            places += [2.0 * each.codes for each in by if each]
+            ties = 1e-9 * case.rng.random((len(places[0]), len(places)))
+            test = misfit.neighbours(case.residuals[0].values, np.column_stack(places) + ties)
+            if test.size > thresholds.NEIGHBOURS:
+                chances[names[0]] = test.p * len(case.numbers)
+    return chances
+
+
+def _missing_curve(case: Case) -> Misfit | None:
+    chances = dict.fromkeys(case.numbers, 1.0) | _finer_than_a_smooth(case)
     for values, slopes, *_ in case.residuals:
         weights = slopes.mean(axis=1, keepdims=True)
         fitted = misfit.orthonormal(weights * case.sample.part(0).X)
@@ -247,9 +137,13 @@ def _missing_curve(case: _Case) -> Misfit | None:
     own = [
         x.name for x in formula.terms if formula.columns(x.factors) == [name] and not x.parameter
     ]
-    if smooth := _smooth_of(formula, "", name):
-        own, freer = [smooth.name], f"{smooth.name[:-1]}, k={min(2 * (smooth.size or 25), 100)})"
-    elif count < _SMOOTH_VALUES:
+    if smooth := smooth_of(formula, "", name):
+        size = 2 * case.design.states[smooth.name]["basis"]["weights"].shape[1] + 10
+        own, freer = (
+            [smooth.name],
+            f"{smooth.name[:-1]}, k={min(size // 10 * 10, MOST_BASIS_COLUMNS)})",
+        )
+    elif count < SMOOTH_VALUES:
         freer = f"C({term})"
     elif case.mixture.family.has_eta_by_level:
         freer = f"bs({term}, df={5 if own == [name] else 8})"
@@ -264,8 +158,10 @@ def _missing_curve(case: _Case) -> Misfit | None:
     )
 
 
-def _overdispersion(case: _Case) -> Misfit | None:
-    test = misfit.dispersion(_scores(case.mixture, case.sample, case.eta), case.residuals[0].values)
+def _overdispersion(case: Case) -> Misfit | None:
+    test = misfit.dispersion(
+        quantile_scores(case.mixture, case.sample, case.eta), case.residuals[0].values
+    )
     if test.p >= thresholds.MISFIT or test.size < thresholds.OVERDISPERSION:
         return None
     family, formula = case.family_for("overdispersion"), case.design.formula
@@ -281,14 +177,12 @@ def _overdispersion(case: _Case) -> Misfit | None:
     )
 
 
-def _excess_zeros(case: _Case) -> Misfit | None:
+def _excess_zeros(case: Case) -> Misfit | None:
     mixture, data, eta = case.mixture, case.sample, case.eta
     kind, sites = mixture.family, mixture.sites
-    moved = [
-        mixture.frozen(data, _shifted(kind, eta, _STEP, x)) for x in range(kind.num_predictors)
-    ]
+    moved = [mixture.frozen(data, shifted(kind, eta, STEP, x)) for x in range(kind.num_predictors)]
     for name in kind.auxiliary:
-        moved.append(Mixture(kind, sites | {name: sites[name] * (1 + _STEP)}).frozen(data, eta))
+        moved.append(Mixture(kind, sites | {name: sites[name] * (1 + STEP)}).frozen(data, eta))
     replicates, here = mixture.simulate(data, eta, case.rng), mixture.frozen(data, eta)
     test = misfit.excess_zeros(data.y, replicates, here, moved, kind.of_the_mean(eta))
     seen, expected = np.mean(data.y == 0), test.size / len(data.y)
@@ -303,7 +197,7 @@ def _excess_zeros(case: _Case) -> Misfit | None:
     )
 
 
-def _unequal_zeros(case: _Case) -> Misfit | None:
+def _unequal_zeros(case: Case) -> Misfit | None:
     chance = case.mixture.frozen(case.sample, case.eta).cdf(0)
     weights = np.sqrt(chance * (1 - chance)).clip(1e-8)
     values, weights = ((case.sample.y == 0)[:, None] - chance) / weights, weights.mean(1)[:, None]
@@ -322,7 +216,7 @@ def _unequal_zeros(case: _Case) -> Misfit | None:
     )
 
 
-def _survival_curve(case: _Case) -> Misfit | None:
+def _survival_curve(case: Case) -> Misfit | None:
     """The events in each span of time, against the hazard of the rows that were then at risk."""
     data, (starts, ends, is_event) = case.sample, follow_up(case.sample)
     count = min(is_event.sum() // _EVENTS_IN_A_SPAN, _MOST_SPANS)
@@ -353,7 +247,7 @@ def _survival_curve(case: _Case) -> Misfit | None:
     )
 
 
-def _events(case: _Case) -> Iterator[tuple[str, np.ndarray, np.ndarray, Any]]:
+def _events(case: Case) -> Iterator[tuple[str, np.ndarray, np.ndarray, Any]]:
     """What may be said of a discrete response, with each row's hits, chances and trials."""
     family, data, y = case.mixture.family, case.sample, case.sample.y[:, None]
     frozen, labels = case.residuals[0].frozen, case.design.levels.get(case.design.formula.response)
@@ -381,7 +275,7 @@ def _events(case: _Case) -> Iterator[tuple[str, np.ndarray, np.ndarray, Any]]:
             yield f"are {cut:g}{' or less' * bool(cut)}", y <= cut, frozen.cdf(cut), 1
 
 
-def _wrong_shares(case: _Case) -> Misfit | None:
+def _wrong_shares(case: Case) -> Misfit | None:
     fifths = [f"in its {x} fifth" for x in ("lowest", "second", "middle", "fourth", "highest")]
     ways = {name: (x.codes[:, None], x.labels) for name, x in case.categories.items()}
     ways |= {name: (misfit.fifths(x)[:, None], fifths) for name, x in case.numbers.items()}
@@ -432,7 +326,7 @@ def _wrong_shares(case: _Case) -> Misfit | None:
     )
 
 
-def _common_slopes(case: _Case) -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
+def _common_slopes(case: Case) -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
     """The terms of one column that change within a grouping's levels, and may not vary by it."""
     design = case.design
     for grouping, rows in zip(design.groupings, case.sample.groups, strict=False):
@@ -446,7 +340,7 @@ def _common_slopes(case: _Case) -> Iterator[tuple[str, str, np.ndarray, np.ndarr
                     yield term, grouping.name, x, rows.codes
 
 
-def _varying_slope(case: _Case) -> Misfit | None:
+def _varying_slope(case: Case) -> Misfit | None:
     found = [
         (misfit.varying_slope(each.values, each.slopes.mean(1), x, codes), term, grouping)
         for term, grouping, x, codes in _common_slopes(case)
@@ -468,7 +362,7 @@ def _varying_slope(case: _Case) -> Misfit | None:
     )
 
 
-def _unequal_spread(case: _Case) -> Misfit | None:
+def _unequal_spread(case: Case) -> Misfit | None:
     scores = case.residuals[0].values
     tests, kind = case.along_each(partial(misfit.spread, scores)), case.mixture.family
     column, eta = min(tests, key=lambda x: tests[x].p, default=""), kind.of_the_mean(case.eta)
@@ -498,11 +392,11 @@ def _unequal_spread(case: _Case) -> Misfit | None:
     )
 
 
-def _transform(case: _Case) -> str:
+def _transform(case: Case) -> str:
     return "try another transform" if case.is_transformed else "transform the response"
 
 
-def _skew(case: _Case) -> Misfit | None:
+def _skew(case: Case) -> Misfit | None:
     test = misfit.skew(case.residuals[0].values)
     if test.p >= thresholds.MISFIT / 2 or abs(test.size) < thresholds.SKEW:
         return None
@@ -518,7 +412,7 @@ def _skew(case: _Case) -> Misfit | None:
     )
 
 
-def _heavy_tails(case: _Case) -> Misfit | None:
+def _heavy_tails(case: Case) -> Misfit | None:
     test = misfit.heavy_tails(case.residuals[0].values)
     if test.p >= thresholds.MISFIT or test.size < thresholds.EXCESS_KURTOSIS:
         return None
@@ -534,7 +428,7 @@ def _heavy_tails(case: _Case) -> Misfit | None:
     )
 
 
-_CHECKS: dict[Fault, Callable[[_Case], Misfit | None]] = {
+_CHECKS: dict[Fault, Callable[[Case], Misfit | None]] = {
     "influential_rows": _influential_rows,
     "overdispersion": _overdispersion,
     "excess_zeros": _excess_zeros,
@@ -551,7 +445,7 @@ _CHECKS: dict[Fault, Callable[[_Case], Misfit | None]] = {
 
 def _predictors(
     design: Design, data: Observations, table: pd.DataFrame | None
-) -> tuple[dict[str, np.ndarray], dict[str, _Labelled]]:
+) -> tuple[dict[str, np.ndarray], dict[str, Labelled]]:
     """Those with three or more values to bend along, and the others with the groupings."""
     if table is None:  # An early saved fit has only its design.
         singles = [names[0] for names in design.terms.values() if len(names) == 1]
@@ -563,17 +457,17 @@ def _predictors(
         is_labels = table is not None and category_values(design, name, column) is not None
         if is_labels or holds_labels(column) or column.nunique() < 3:
             codes, labels = pd.factorize(column)
-            categories[name] = _Labelled(codes, list(map(label_text, labels)))
+            categories[name] = Labelled(codes, list(map(label_text, labels)))
         else:
             numbers[name] = (column.astype("int64") if holds_dates(column) else column).to_numpy(
                 float
             )
     for grouping, rows in zip(design.groupings, data.groups, strict=False):
-        categories[grouping.name] = _Labelled(rows.codes, list(grouping.levels))
+        categories[grouping.name] = Labelled(rows.codes, list(grouping.levels))
     return numbers, {name: each for name, each in categories.items() if each.codes.any()}
 
 
-def _able_to_fail(case: _Case) -> set[str]:
+def _able_to_fail(case: Case) -> set[str]:
     family, data = case.mixture.family, case.sample
     wanted = {"influential_rows", *["missing_curve"] * bool(case.numbers), *family.remedies}
     wanted |= {"varying_slope"} if any(_common_slopes(case)) else set()
@@ -611,7 +505,7 @@ def check_model(
     rows = sample_rows(data, _ROWS, rng)
     sample = replace(data.take(rows), weights=None)
     numbers, categories = _predictors(design, sample, None if table is None else table.iloc[rows])
-    case = _Case(design, mixture, data, labels, sample, numbers, categories, rng)
+    case = Case(design, mixture, data, labels, sample, numbers, categories, rng)
     wanted, found = _able_to_fail(case), dict[Fault, Misfit | None]()
     for fault in (x for x in _CHECKS if x in wanted):
         # Any fault of more exact name also makes the shares wrong.

@@ -74,6 +74,8 @@ def title(fit: Shown) -> str:
     family = fit._family
     name = f"{family.name.capitalize()} regression, {family.link.name} link"
     name = name if family.link_position else family.title
+    if fit._design.formula.smooths:
+        name = name.replace("Linear", "Additive")
     if fit._design.groupings:
         name = name.replace(" regression", " mixed model")
     return f"{name}: {' '.join(fit.formula.split())}"
@@ -104,9 +106,7 @@ def setting(fit: Shown) -> list[str]:
         scale = family.parameters[name].link.scale
         lines.append(f"Rows that start with {name}_ are effects on the {scale} of {name}.")
     if design.formula.smooths:
-        lines.append(
-            "A smooth's sd(...) is how far it bends. For its curve, see means or the report."
-        )
+        lines.append("A smooth's sd(...) is how far it bends. The report and means give its curve.")
     columns, baselines = "\n".join(fit.terms), []
     for name, levels in design.levels.items():
         absent = [level for level in levels if f"{name}[T.{level}]" not in columns]

@@ -18,7 +18,7 @@ def with_term(formula: Formula, parameter: str, term: str, replaced: str = "") -
     else:
         own = statements[formula.parameters.index(parameter)]
         terms = split_at(own[1], "+")
-        bare = [each.replace(" ", "") for each in terms]
+        bare = [re.sub(r",k=\d+", "", each.replace(" ", "")) for each in terms]
         wanted = replaced.replace(" ", "")
         place = bare.index(wanted) if wanted in bare else 0 if bare == ["1"] else len(terms)
         terms[place : place + 1] = [term]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, special, stats
+from scipy import sparse, spatial, special, stats
 
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.reduction import reduce_rows
@@ -60,6 +60,15 @@ def curve(residuals: np.ndarray, candidates: np.ndarray, fitted: np.ndarray) -> 
     variance = np.maximum(((residuals - basis @ scores) ** 2).mean(0), 1)
     statistic = np.median(np.minimum((scores**2).sum(0) / variance, robust))
     return Test(stats.chi2.sf(statistic, len(scores)), np.sqrt(statistic / len(basis)))
+
+
+def neighbours(residuals: np.ndarray, places: np.ndarray) -> Test:
+    """Whether rows that are nearest in `[row, dimension]` err alike. The size is a correlation."""
+    nearest = spatial.KDTree(places).query(places, [2])[1][:, 0]
+    pairs = np.unique(np.sort(np.column_stack([np.arange(len(places)), nearest])), axis=0)
+    products = residuals[pairs].prod(axis=1)
+    scores = products.sum(0) / np.sqrt((products**2).sum(0))
+    return Test(special.ndtr(-np.median(scores)), np.median(products.mean(0) / residuals.var(0)))
 
 
 def trends(x: np.ndarray) -> np.ndarray:
