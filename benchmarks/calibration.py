@@ -23,7 +23,8 @@ from benchmarks.samplers import Settings, make_mcmc
 from benchmarks.targets import faults, simulated
 
 GROUPS = {"models": list(simulated.MODELS), "mixed": ["slopes"], "checks": list(faults.CASES)}
-SEEDS = {"models": 200, "mixed": 120, "checks": 40}
+GROUPS["formulas"] = list(simulated.FORMULAS)
+SEEDS = {"models": 200, "mixed": 120, "formulas": 120, "checks": 40}
 BATCH = 10
 # Ranks are uniform only among nearly independent draws.
 THINNING = 20
@@ -147,6 +148,19 @@ def mixed(job: Record, seeds: range) -> Iterator[Record]:
         yield {"trusted": bool(fit.posterior.diagnosis.ok), "ranks": ranks, "covered": covered}
 
 
+def formulas(job: Record, seeds: range) -> Iterator[Record]:
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        text, options, truth, table = simulated.FORMULAS[job["target"]](rng, rng.normal(size=40))
+        options |= {"seed": seed, "target_ess": 400, "progress_bar": False}
+        fit = langevin_ppl.regress(text, table, **options)
+        draws = {x: np.ravel(y) for x, y in fit.draws.items()}
+        draws["curve"] = fit.predict_draws(kind="link")[..., 0].ravel()
+        kept = np.linspace(0, draws["x"].size - 1, 99).astype(int)
+        ranks = {name: rank(draws[name][kept], value, rng) for name, value in truth.items()}
+        yield {"trusted": bool(fit.posterior.diagnosis.ok), "ranks": ranks}
+
+
 def checks(job: Record, seeds: range) -> Iterator[Record]:
     case = faults.CASES[job["target"]]
     for found in (faults.faults_found(case, seed) for seed in seeds):
@@ -155,7 +169,7 @@ def checks(job: Record, seeds: range) -> Iterator[Record]:
 
 def batch(job: Record) -> Iterator[Record]:
     jax.config.update("jax_enable_x64", True)
-    study = {"models": models, "mixed": mixed, "checks": checks}[job["group"]]
+    study = {"models": models, "mixed": mixed, "formulas": formulas, "checks": checks}[job["group"]]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", langevin_ppl.LangevinWarning)
         runs = list(study(job, range(job["seed"], job["seed"] + job["count"])))

@@ -25,6 +25,7 @@ GROUPS = {
     "many-groups": ["large.GROUPS"],
     "families": ["families.TARGETS"],
     "mixed": ["mixed.TARGETS"],
+    "analyses": ["analyses.TARGETS"],
     "large-tables": ["large.TABLES"],
 }
 

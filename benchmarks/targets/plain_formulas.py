@@ -36,18 +36,21 @@ def short_fit(case):
     return langevin_ppl.regress(case.text, case.table, target_ess=100, **options)
 
 
-def fixed_effects(fit, X, trials, suffix=""):
+def fixed_effects(fit, X, trials, suffix="", prefix=""):
     """Under Zellner's g-prior. Records the coefficients, and gives their part of eta."""
-    prior, weights = printed(fit.priors[f"Intercept{suffix}"]), np.broadcast_to(trials, len(X))
-    w = prior.scale * sample(f"w{suffix}", dist.Normal().expand([X.shape[1]]))
+    prior, weights = (
+        printed(fit.priors[f"{prefix}Intercept{suffix}"]),
+        np.broadcast_to(trials, len(X)),
+    )
+    w = prior.scale * sample(f"{prefix}w{suffix}", dist.Normal().expand([X.shape[1]]))
     names, X, slopes = list(X)[1:], np.asarray(X, float)[:, 1:], w[1:]
     if names:
         covariance = np.atleast_2d(np.cov(X.T, fweights=weights))
         slopes = np.linalg.cholesky(np.linalg.inv(covariance)) @ slopes
     for at, name in enumerate(names):
-        deterministic(f"{name}{suffix}", slopes[at])
+        deterministic(f"{prefix}{name}{suffix}", slopes[at])
     intercept = prior.loc + w[0] - weights @ X / weights.sum() @ slopes
-    return deterministic(f"Intercept{suffix}", intercept) + X @ slopes
+    return deterministic(f"{prefix}Intercept{suffix}", intercept) + X @ slopes
 
 
 def likelihood(case, priors, eta, y, trials):

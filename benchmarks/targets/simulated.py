@@ -8,6 +8,9 @@ import numpyro.distributions as dist
 import pandas as pd
 from numpyro import plate, sample
 
+from langevin_ppl.regression.formula.bases import learn_basis
+from langevin_ppl.regression.formula.terms import SmoothTerm
+
 ROWS = 1000
 X = np.random.default_rng(0).normal(size=(ROWS, 3)) @ [[1, 0, 0], [0, 1, 0.4], [0, 0, 0.9]]
 X[:, 0] = 1
@@ -76,3 +79,35 @@ def varying_slopes(rng, groups):
     values = [intercept, slope, *sds, cor, sigma, *effects[0]]
     truth = dict(zip([*names, "Intercept|g", "x|g"], values, strict=True))
     return truth, table[g < groups], table[g >= groups]
+
+
+def censored(rng, x):
+    """Each of these gives a formula, its options, the parameters under its priors, and a table."""
+    truth = {"Intercept": rng.normal(), "x": rng.normal(), "shape": rng.gamma(6, 1 / 4)}
+    times = np.exp(truth["Intercept"] + truth["x"] * x) * rng.weibull(truth["shape"], len(x))
+    ends = rng.lognormal(0.5, 1, len(x))
+    priors = {"Intercept": "Normal(0, 1)", "x": "Normal(0, 1)", "shape": "Gamma(6, 4)"}
+    table = {"x": x, "t": np.minimum(times, ends), "event": times <= ends}
+    return "Surv(t, event) ~ x", {"family": "weibull", "priors": priors}, truth, table
+
+
+def spread(rng, x):
+    names = "Intercept", "x", "sigma_Intercept", "sigma_x"
+    a, b, c, d = values = rng.normal(0, 0.7, 4)
+    options = {"priors": dict.fromkeys(names, "Normal(0, 0.7)")}
+    table = {"x": x, "y": rng.normal(a + b * x, np.exp(c + d * x))}
+    return "y ~ x; sigma ~ x", options, dict(zip(names, values, strict=True)), table
+
+
+def smooth(rng, x):
+    """The term x takes the straight part, whose default prior would depend on the response."""
+    basis = learn_basis(SmoothTerm("s", ("x",)), x[:, None], False, [True])(x[:, None])
+    a, b, sd, sigma = *rng.normal(size=2), abs(rng.normal()), rng.gamma(4, 1 / 8)
+    mean = a + b * x + basis @ rng.normal(0, sd, basis.shape[1])
+    priors = {"Intercept": "Normal(0, 1)", "x": "Normal(0, 1)", "sd(s(x))": "HalfNormal(1)"}
+    truth = {"Intercept": a, "x": b, "sd(s(x))": sd, "sigma": sigma, "curve": mean[0]}
+    table = {"x": x, "y": rng.normal(mean, sigma)}
+    return "y ~ x + s(x)", {"priors": priors | {"sigma": "Gamma(4, 8)"}}, truth, table
+
+
+FORMULAS = {"censored": censored, "spread": spread, "smooth": smooth}
