@@ -62,8 +62,8 @@ def tuning_problems(
         yield Problem(
             "missed_modes",
             (),
-            "The posterior has too many modes or dimensions for the search to find each mode and "
-            "give it its share.",
+            "The posterior has too many modes, or too hard a shape, for the search to find each "
+            "mode and give it its share.",
             "Constrain the model to one mode, as by a narrower prior for a period. If they are "
             "copies, as in a neural network, record what they share with numpyro.deterministic "
             "and diagnose that.",

@@ -19,7 +19,7 @@ from langevin_ppl.samplers.maps import (
     to_sampler,
 )
 from langevin_ppl.samplers.method import Method
-from langevin_ppl.samplers.steps import Chain, Dense
+from langevin_ppl.samplers.steps import Chain, Dense, Point
 
 _REFINING_STEPS = (64, 128)
 
@@ -55,12 +55,13 @@ def search_and_tune(
     explores = not (initial.pinned and isinstance(density, LogDensity))
     tuned, survey = begin(initial, explores)
     landscape, unweighed, window = survey.landscape, False, tuned.window
-    if window and survey.main is not None:
+    is_searched = survey.main is not None and tuned.start.whitening is None
+    if window and is_searched:
         nested = survey.with_broad_part(potential, window.position, window.energy)
         if nested and may_jump:
             count, landscape = len(tuned.start.position), nested
             tuned = tune_jumps(method, potential, nested.modes, count, searching.stream(1))
-    elif explores and survey.main is None and method.step_size is None:
+    elif explores and not is_searched and method.step_size is None:
         places = _elsewhere(potential, tuned, searching.stream(2))
         if count := len(places.positions):
             dealt = places.positions[np.arange(len(initial.chains)) % count]
@@ -85,8 +86,12 @@ def _elsewhere(potential: BatchedPotential, tuned: TunedChains, randomness: Rand
     row = np.argmin(points.energy)
     held, whitened = View(potential, points.position[row].astype(float)), None
     if chosen.whitening:
-        draw = to_sampler(hierarchy, chosen, points).position[row].astype(float)
-        whitened = View(mapped_potential(potential, chosen), draw)
+
+        def carry(positions: np.ndarray) -> np.ndarray:
+            bare = Point(positions, None, np.zeros(len(positions)), np.zeros_like(positions))
+            return to_sampler(hierarchy, chosen, bare).position.astype(float)
+
+        whitened = View(mapped_potential(potential, chosen), carry(held.draw[None])[0], carry)
     places, are_whitened = search_top_level(density, held, whitened, randomness)
     if are_whitened and len(places.positions):
         return places._replace(positions=model_positions(hierarchy, chosen, places.positions))

@@ -35,7 +35,7 @@ def weekly_truth():
 
 def far_apart():
     weights = dist.Categorical(np.array([0.3, 0.7]))
-    S("x", dist.MixtureSameFamily(weights, dist.Normal(np.array([0.0, 50.0]))))
+    return S("x", dist.MixtureSameFamily(weights, dist.Normal(np.array([0.0, 50.0]))))
 
 
 def surveyed(model, seed):
@@ -197,8 +197,18 @@ def far_apart_in_all():
     S("x", dist.MixtureSameFamily(dist.Categorical(np.array([0.3, 0.7])), parts))
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("model", [far_apart_among_many, far_apart_in_all])
+def far_apart_above_groups():
+    S("effects", dist.Normal(far_apart(), S("spread", dist.HalfNormal(1))).expand([8]))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param(far_apart_above_groups, marks=slow),
+        pytest.param(far_apart_among_many, marks=pytest.mark.full),
+        pytest.param(far_apart_in_all, marks=pytest.mark.full),
+    ],
+)
 def test_modes_that_cannot_be_weighed_fail_the_verdict(model):
-    with pytest.warns(LangevinWarning, match="too many modes or dimensions"):
+    with pytest.warns(LangevinWarning, match="give it its share"):
         sample_posterior(model, max_steps=2000)

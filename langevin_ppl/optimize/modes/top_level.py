@@ -3,6 +3,7 @@
 The other coordinates are held at a draw.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find
 from langevin_ppl.optimize.search.quasi_newton import Evaluate, minimize
 
 _MOST_COORDINATES, _MOST_VALUES, _ITERATIONS = 8, 2**14, 100
+# A whitened site this small, such as a mean, still counts as top-level.
+_LARGEST_TOP_LEVEL, _PRIOR_DRAWS = 2, 128
 # Chains cross a lower rise of the energy often enough for R-hat to judge them.
 _BARRIER = 4.0
 # How much lower than a draw its own mode may lie on one line, and how much higher a rival.
@@ -21,10 +24,11 @@ _OWN_DEPTH, _HOPELESS = 10.0, 40.0
 
 
 class View(NamedTuple):
-    """The potential and one draw, in the same coordinates."""
+    """The potential and one draw in some coordinates, and the way into those from the model's."""
 
     evaluate: Evaluate
     draw: np.ndarray
+    carry: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 
 class Places(NamedTuple):
@@ -38,15 +42,10 @@ class _TopScout(Scout):
     """A scout whose positions are the `top` coordinates alone."""
 
     def __init__(
-        self,
-        density: Density,
-        randomness: Randomness,
-        evaluate: Evaluate,
-        draw: np.ndarray,
-        top: np.ndarray,
+        self, density: Density, randomness: Randomness, view: View, top: np.ndarray
     ) -> None:
         super().__init__(density, randomness)
-        self.evaluate, self.draw, self.top = evaluate, draw, top
+        (self.evaluate, self.draw, self.carry), self.top = view, top
         self.coordinates, self._heavy = np.arange(len(top)), True
         self._budget = min(self._budget, _MOST_VALUES)
 
@@ -67,7 +66,8 @@ class _TopScout(Scout):
         return super()._drawn(0)
 
     def _drawn(self, index: int) -> np.ndarray:
-        return super()._drawn(index)[:, self.top]
+        positions = self.carry(super()._drawn(index)[:_PRIOR_DRAWS])[:, self.top]
+        return np.where(np.isfinite(positions), positions, self.draw[self.top])
 
 
 def search_top_level(
@@ -77,11 +77,12 @@ def search_top_level(
 
     Whitened levels follow a parent to a far mode, but their drift would hide a period's ripples.
     """
-    levels = {level.place.name for level in hierarchy_of(density).levels} if whitened else set()
+    places_of_levels = [level.place for level in hierarchy_of(density).levels] if whitened else []
+    levels = {place.name for place in places_of_levels if place.size > _LARGEST_TOP_LEVEL}
     parts = [part for name, part in density.layout.slices.items() if name not in levels]
     top = np.r_[np.zeros(0, int), *sorted(parts, key=lambda x: x.stop - x.start)]
     for view in filter(None, (held, whitened)):
-        scout = _TopScout(density, randomness, *view, top[:_MOST_COORDINATES])
+        scout = _TopScout(density, randomness, view, top[:_MOST_COORDINATES])
         if len(top) and (_is_rugged(scout) or (view is (whitened or held) and _has_barrier(scout))):
             places = _explored(scout)
             if len(places.positions) or not places.finished:
