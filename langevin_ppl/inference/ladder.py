@@ -245,7 +245,7 @@ def _between_modes(driver: Driver, codes: Collection[str]) -> Run | None:
     if run.landscape is None and is_due and job.density.dimension <= DENSE_LIMIT:
         driver.show("searching for modes")
         run = driver.run = remedies.resurveyed(job, run)
-    if run.landscape is None or run.landscape.kind == "many":
+    if run.landscape is None or run.landscape.kind in ("many", "copies"):
         return None
     if run.landscape.kind == "relabellings":
         # Chains that keep to their labelling fail for some other reason.

@@ -45,6 +45,8 @@ def report_modes(
     """`positions` are `[draw, chain, dimension]`, and `latent` the same draws by site."""
     if landscape is not None and jumped is not None:
         return _shares(landscape, jumped.nearest(positions).T, latent, labels)
+    if landscape is not None and landscape.kind == "copies":
+        return ModeReport(["Labels can be swapped, so each draw's were put in one order."], {}, {})
     if landscape is None or landscape.kind != "relabellings":
         return ModeReport([], {}, {})
     masses = np.exp(landscape.modes.log_mass)

@@ -237,6 +237,8 @@ class Driver:
             ending=ending,
             num_modes=count,
             reparameterization=self.run.tuning.reparameterization,
-            may_jump=not self.job.automatic and landscape is not None and landscape.kind != "many",
+            may_jump=not self.job.automatic
+            and landscape is not None
+            and landscape.kind in ("distinct", "swapped"),
             tried_nuts=any(remedy.action == "exact" for remedy in self.run.remedies),
         )

@@ -34,11 +34,12 @@ class Landscape(NamedTuple):
 
     They are "relabellings" of the first; "swapped", which is nearly that; "distinct"; or so "many"
     that the search was still finding new ones when it ended. Relabellings that are an exact
-    symmetry of the model have a `labelling`.
+    symmetry of the model have a `labelling`, as have "copies": a few distinct modes, each in so
+    many labellings that chains cannot jump between them all.
     """
 
     modes: ModeMixture
-    kind: Literal["relabellings", "swapped", "distinct", "many"]
+    kind: Literal["relabellings", "swapped", "distinct", "copies", "many"]
     labelling: Labelling | None = None
 
 
@@ -75,13 +76,21 @@ class Survey:
         labelling = None
         if not finished:
             kind = "many"
-        elif self._count_kinds(portraits) == 1:
+        elif len(self._first_of_each_kind(portraits)) == 1:
             kind = "relabellings"
             usual = usual_labelling(portraits)
             modes = modes.rows(np.roll(np.arange(len(portraits)), -usual))
             labelling = find_labelling(potential, modes.position[0], modes.factor[0])
         elif len(portraits) > MOST_MODES:
-            kind = "many"
+            labelling = find_labelling(potential, modes.position[0], modes.factor[0])
+            kind = "many" if labelling is None else "copies"
+            if labelling is not None:
+                modes = modes.rows(self._first_of_each_kind(portraits))
+                ordered = labelling.applied(self.density, modes.position)
+                # Their curvature was measured under other labels.
+                modes = find_modes(potential, ordered[np.arange(BATCH) % len(ordered)])
+                modes = modes.rows(modes.significant)
+                kind = kind if len(ordered) <= BATCH else "many"
         elif all(swapped(portraits[0], other) for other in portraits[1:]):
             kind = "swapped"
         mixture = ModeMixture.of(modes.position, modes.factor, modes.log_mass)
@@ -128,15 +137,15 @@ class Survey:
         weighty = modes.rows(modes.weighty)
         if len(weighty.energy) == 1:
             return 1
-        return self._count_kinds(self._portrayed(potential, weighty))
+        return len(self._first_of_each_kind(self._portrayed(potential, weighty)))
 
-    def _count_kinds(self, portraits: list[Portrait]) -> int:
-        """How many modes there are, with all relabellings of one counted once."""
-        kinds: list[Portrait] = []
-        for portrait in portraits:
-            if not any(is_relabelling(self.density, known, portrait) for known in kinds):
-                kinds.append(portrait)
-        return len(kinds)
+    def _first_of_each_kind(self, portraits: list[Portrait]) -> list[int]:
+        """All relabellings of a mode are one kind."""
+        kinds: list[int] = []
+        for index, portrait in enumerate(portraits):
+            if not any(is_relabelling(self.density, portraits[at], portrait) for at in kinds):
+                kinds.append(index)
+        return kinds
 
 
 def _kept(potential: BatchedPotential, modes: Modes) -> Modes:

@@ -111,7 +111,7 @@ def _entries(density: Density, positions: Array) -> Array:
     """The coordinates, but for each simplex the logarithms of its shares."""
     xp, parts = namespace(positions), []
     for name, shape in zip(density.layout.names, density.layout.shapes, strict=True):
-        free = positions[..., density.layout.slices[name]].reshape(*positions.shape[:-1], *shape)
+        free = positions[..., density.layout.slices[name]].reshape((*positions.shape[:-1], *shape))
         part = log_shares(free) if name in density.sites.simplexes else free
         parts.append(part.reshape(*positions.shape[:-1], -1))
     return xp.concatenate(parts, -1)
