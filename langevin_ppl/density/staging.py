@@ -1,8 +1,6 @@
-"""Let one piece of driver code run in NumPy on the host, or inside a JAX trace.
+"""Helpers for code that takes NumPy arrays on the host, and tracers inside a compiled loop.
 
-On small models the time of a run is its compilation, so searches and tuning run in NumPy around
-a few compiled calls. NumPyro traces a kernel's `init` for parallel chains, and there the same
-code is staged out whole.
+On small models the time of a run is its compilation, so the host computes in NumPy.
 """
 
 from collections.abc import Callable
@@ -21,16 +19,6 @@ Array = Any  # a NumPy array or a JAX tracer
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is traced, else `numpy`."""
     return jnp if is_traced(*trees) else np
-
-
-def loop(go_on: Callable[[State], Any], body: Callable[[State], State], state: State) -> State:
-    """`lax.while_loop` for a traced state, and a Python loop for any other."""
-    if is_traced(state):
-        return jax.lax.while_loop(go_on, body, state)
-    with np.errstate(all="ignore"):
-        while go_on(state):
-            state = body(state)
-    return state
 
 
 def when(condition: Array, update: Callable[[State], State], value: State) -> State:

@@ -107,7 +107,7 @@ def test_one_stiff_direction_among_thousands_is_removed(float64):
     draws = random.normal(size=(64, 4, 2000))
     draws += (401**-0.5 - 1) * (draws @ unit)[..., None] * unit
     window = Window(draws, draws + 400 * (draws @ unit)[..., None] * unit, draws[..., 0], None)
-    tuning = Tuning(0.5, 1.0, LowRank.identity(np, 2000, 32), 1.0)
+    tuning = Tuning(0.5, 1.0, LowRank.identity(2000, 32), 1.0)
     potential = BatchedPotential(LogDensity(model))
     metric = refined_or_kept(potential, tuning, window, 256)[0]
     assert 400 * (metric.pull_back(unit) ** 2).sum() < 4

@@ -156,7 +156,7 @@ def test_low_rank_estimate_finds_a_common_factor_and_invents_none():
     noise = rng.normal(size=(512, dimension))
     draws = noise + 19 * np.outer(noise @ common, common)
     gradients = noise - 0.95 * np.outer(noise @ common, common)
-    metric, _ = LowRank.identity(np, dimension, 32).refined(draws, gradients, 512)
+    metric, _ = LowRank.identity(dimension, 32).refined(draws, gradients, 512)
     precision = np.eye(dimension) - (1 - 1 / 400) * np.outer(common, common)
     curvatures = np.linalg.eigvalsh(metric.pull_back(metric.pull_back(precision).T))
     assert curvatures[-1] / curvatures[0] < 400 / 10

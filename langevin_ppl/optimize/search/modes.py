@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from langevin_ppl.density.staging import Array, Randomness, loop, namespace, select
+from langevin_ppl.density.staging import Array, Randomness, namespace, select
 from langevin_ppl.diagnostics.thresholds import SIGNIFICANT_MODE
 from langevin_ppl.optimize.search.laplace import whiten
 from langevin_ppl.optimize.search.quasi_newton import BfgsState, Evaluate, minimize
@@ -35,12 +35,12 @@ class Modes(NamedTuple):
     @property
     def significant(self) -> Array:
         """Which modes would move a mean or a variance if they were left out."""
-        xp, main = namespace(self.log_mass), self.log_mass.argmax()
+        main = self.log_mass.argmax()
         distance = _squared_distance(self.position, self.position[main], self.factor[main])
-        matters = self.log_mass - self.log_mass[main] + xp.log1p(distance) > np.log(
+        matters = self.log_mass - self.log_mass[main] + np.log1p(distance) > np.log(
             SIGNIFICANT_MODE
         )
-        return (matters & self.regular) | (xp.arange(len(matters)) == main)
+        return (matters & self.regular) | (np.arange(len(matters)) == main)
 
     @property
     def weighty(self) -> np.ndarray:
@@ -77,29 +77,28 @@ def random_starts(randomness: Randomness, dimension: int) -> Array:
     return signed_radii[:, None] * (2 * randomness.uniform((len(pair) // 2, dimension)) - 1)[pair]
 
 
+@np.errstate(all="ignore")
 def finite_starts(evaluate: Evaluate, starts: Array, randomness: Randomness) -> tuple[Array, Array]:
     """Replace starts where the energy or gradient is not finite, and say which now are."""
 
     def usable(positions: Array) -> Array:
         energy, gradient = evaluate(positions)
-        xp = namespace(energy)
-        return xp.isfinite(energy) & xp.isfinite(gradient).all(-1)
-
-    def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        attempt, positions, good = state
-        # Close in on a start that works, if there is one; else try wide and narrow by turns.
-        centre = xp.where(good.any(), positions[good.argmax()], 0.0)
-        radius = xp.where(good.any(), 2 * 0.7**attempt, 2 * 4.0 ** ((attempt + 3) % 7 - 3))
-        fresh = centre + radius * (2 * randomness.stream(attempt).uniform(starts.shape) - 1)
-        positions = select(good, positions, fresh)
-        return attempt + 1, positions, usable(positions)
+        return np.isfinite(energy) & np.isfinite(gradient).all(-1)
 
     good = usable(starts)
-    xp = namespace(good)
-    first = (xp.asarray(0), starts, good)
-    return loop(lambda state: ~state[2].all() & (state[0] < _MOST_TRIES), retry, first)[1:]
+    for attempt in range(_MOST_TRIES):
+        if good.all():
+            break
+        # Close in on a start that works, if there is one; else try wide and narrow by turns.
+        centre = starts[good.argmax()] if good.any() else 0.0
+        radius = 2 * 0.7**attempt if good.any() else 2 * 4.0 ** ((attempt + 3) % 7 - 3)
+        fresh = centre + radius * (2 * randomness.stream(attempt).uniform(starts.shape) - 1)
+        starts = select(good, starts, fresh)
+        good = usable(starts)
+    return starts, good
 
 
+@np.errstate(all="ignore")
 def find_modes(evaluate: Evaluate, starts: Array, known: Modes | None = None) -> Modes:
     """Descend from every start, then measure the curvature at each distinct optimum.
 
@@ -114,31 +113,26 @@ def find_modes(evaluate: Evaluate, starts: Array, known: Modes | None = None) ->
         descent = descent._replace(energy=sound)
     elif known is not None:
         return known.rows(np.zeros(0, int))
-    xp = namespace(descent.energy)
-
-    def add_next(state: tuple[Array, Modes]) -> tuple[Array, Modes]:
-        pending, modes = state
-        index = xp.where(pending, descent.energy, xp.inf).argmin()
-        mode = _refine(evaluate, descent, index)
-        slot, is_new = xp.arange(count) == index, ~_is_among(mode, modes)
-        if known is not None:
-            is_new &= ~_is_among(mode, known)
-        modes = select(slot & is_new, Modes(*(xp.asarray(field)[None] for field in mode)), modes)
-        explained = _explained(descent, mode.position, mode.energy, mode.factor)
-        return pending & ~slot & ~(explained & mode.regular), modes
-
-    pending = descent.finished & xp.isfinite(descent.energy)
-    pending |= xp.arange(count) == descent.energy.argmin()
+    pending = descent.finished & np.isfinite(descent.energy)
+    pending |= np.arange(count) == descent.energy.argmin()
     for position, energy, factor, *_ in zip(*known or (), strict=True):
         pending &= ~_explained(descent, position, energy, factor)
-    nothing = Modes(
-        position=xp.zeros((count, dimension)),
-        energy=xp.zeros(count),
-        factor=xp.zeros((count, dimension, dimension)) + xp.eye(dimension),
-        log_mass=xp.zeros(count) - xp.inf,
-        regular=xp.zeros(count, bool),
+    modes = Modes(
+        position=np.zeros((count, dimension)),
+        energy=np.zeros(count),
+        factor=np.zeros((count, dimension, dimension)) + np.eye(dimension),
+        log_mass=np.zeros(count) - np.inf,
+        regular=np.zeros(count, bool),
     )
-    return loop(lambda state: state[0].any(), add_next, (pending, nothing))[1]
+    while pending.any():
+        index = np.where(pending, descent.energy, np.inf).argmin()
+        mode, pending[index] = _refine(evaluate, descent, index), False
+        if not (_is_among(mode, modes) or (known is not None and _is_among(mode, known))):
+            for column, value in zip(modes, mode, strict=True):
+                column[index] = value
+        if mode.regular:
+            pending &= ~_explained(descent, mode.position, mode.energy, mode.factor)
+    return modes
 
 
 def find_basins(evaluate: Evaluate, starts: np.ndarray, known: Modes, among: np.ndarray) -> Modes:
@@ -208,38 +202,28 @@ def _explained(descent: BfgsState, position: Array, energy: Array, factor: Array
 
 def _refine(evaluate: Evaluate, descent: BfgsState, index: Array) -> Modes:
     """Alternate measured curvature and descent, since BFGS can stop early on raw scales."""
-    xp, count = namespace(descent.energy), len(descent.energy)
-
-    def again(state: tuple[Array, Modes, Array]) -> tuple[Array, Modes, Array]:
-        rounds, mode, _ = state
-        starts = xp.zeros_like(descent.position) + mode.position
-        budget = 60 * xp.minimum(rounds, 1)
-        lower = minimize(evaluate, starts, factor=mode.factor, max_iterations=budget)
+    position, energy, count = descent.position[index], descent.energy[index], len(descent.energy)
+    factor = _root(descent.inverse.matrix[index])
+    for turn in range(4 if index == descent.energy.argmin() else 2):
+        starts, before = np.tile(position, (count, 1)), energy
+        lower = minimize(evaluate, starts, factor=factor, max_iterations=60 if turn else 0)
         position, energy = lower.position[0], lower.energy[0]
-        whitening = whiten(evaluate, position, mode.factor, count)
-        slope = (lower.gradient[0] @ whitening.factor) ** 2
-        log_mass = xp.linalg.slogdet(whitening.factor)[1] - energy
-        # At a kink the gradient stays near 1 in whitened units, however close the mode is.
-        regular = whitening.settled & (slope.mean() < 2)
-        done = (slope.sum() < 0.5) | ((rounds > 0) & (energy > mode.energy - 0.1))
-        return rounds + 1, Modes(position, energy, whitening.factor, log_mass, regular), done
-
-    energy, no = descent.energy[index], xp.asarray(False)
-    most_rounds = xp.where(index == descent.energy.argmin(), 4, 2)
-    guess = Modes(descent.position[index], energy, _root(descent.inverse.matrix[index]), energy, no)
-    first = (xp.asarray(0), guess, no)
-    return loop(lambda state: ~state[2] & (state[0] < most_rounds), again, first)[1]
+        factor, settled = whiten(evaluate, position, factor, count)
+        slope = (lower.gradient[0] @ factor) ** 2
+        if slope.sum() < 0.5 or (turn and energy > before - 0.1):
+            break
+    # At a kink the gradient stays near 1 in whitened units, however close the mode is.
+    regular = settled & (slope.mean() < 2)
+    return Modes(position, energy, factor, np.linalg.slogdet(factor)[1] - energy, regular)
 
 
 def _root(matrix: Array) -> Array:
     """A square root that keeps its accuracy when the rows differ in scale by many orders."""
-    xp = namespace(matrix)
-    matrix = xp.where(xp.isfinite(matrix).all(), matrix, xp.eye(len(matrix)))
-    scale = xp.sqrt(abs(xp.diag(matrix)).clip(1e-30, 1e30))
-    values, vectors = xp.linalg.eigh(matrix / scale / scale[:, None])
-    return scale[:, None] * vectors * xp.sqrt(abs(values).clip(xp.finfo(values.dtype).eps))
+    matrix = np.where(np.isfinite(matrix).all(), matrix, np.eye(len(matrix)))
+    scale = np.sqrt(abs(np.diag(matrix)).clip(1e-30, 1e30))
+    values, vectors = np.linalg.eigh(matrix / scale / scale[:, None])
+    return scale[:, None] * vectors * np.sqrt(abs(values).clip(np.finfo(values.dtype).eps))
 
 
 def _squared_distance(positions: Array, centre: Array, factor: Array) -> Array:
-    xp = namespace(positions, centre, factor)
-    return ((xp.linalg.pinv(factor, 1e-30) @ (positions - centre).T) ** 2).sum(0)
+    return ((np.linalg.pinv(factor, 1e-30) @ (positions - centre).T) ** 2).sum(0)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from langevin_ppl.density.staging import Array, loop, namespace, select
+from langevin_ppl.density.staging import Array, select
 
 Evaluate = Callable[[Array], tuple[Array, Array]]
 DENSE_LIMIT = 256
@@ -60,16 +60,15 @@ class LimitedInverse(NamedTuple):
         return vector
 
     def updated(self, move: Array, change: Array, unscaled: Array) -> "LimitedInverse":
-        xp = namespace(move)
-        norm = xp.sqrt(_dot(move, change))
+        norm = np.sqrt(_dot(move, change))
         move, change = move / norm, change / norm
         # The diagonal of a BFGS update of the rescaled diagonal (Gilbert and Lemaréchal, 1989).
         hessian = _dot(change, self.diagonal * change) / self.diagonal
         explained = (hessian * move) ** 2 / _dot(move, hessian * move)
         return LimitedInverse(
-            1 / xp.maximum(hessian + change**2 - explained, 1e-3 * hessian),
-            xp.concatenate([move[:, None], self.moves[:, :-1]], axis=1),
-            xp.concatenate([change[:, None], self.changes[:, :-1]], axis=1),
+            1 / np.maximum(hessian + change**2 - explained, 1e-3 * hessian),
+            np.concatenate([move[:, None], self.moves[:, :-1]], axis=1),
+            np.concatenate([change[:, None], self.changes[:, :-1]], axis=1),
         )
 
 
@@ -85,10 +84,11 @@ class BfgsState(NamedTuple):
     unscaled: Array
     converged: Array
     finished: Array
-    iterations: Array
-    last_gain: Array
+    iterations: int
+    last_gain: int
 
 
+@np.errstate(all="ignore")
 def minimize(
     evaluate: Evaluate,
     starts: Array,
@@ -105,36 +105,32 @@ def minimize(
     get `patience` more iterations after the last time that the lowest energy improved.
     """
     energy, gradient = evaluate(starts)
-    xp = namespace(energy)
     count, dimension = starts.shape
-    usable = xp.isfinite(energy) & xp.isfinite(gradient).all(-1)
-    ones, inverse = xp.ones(count), _first_inverse(xp, count, dimension, factor)
-    reach = ones if factor is None else ones * xp.inf
-    energy = xp.where(usable, energy, xp.inf)
-    zero = xp.asarray(0)
+    usable = np.isfinite(energy) & np.isfinite(gradient).all(-1)
+    ones, inverse = np.ones(count), _first_inverse(count, dimension, factor)
+    reach = ones if factor is None else ones * np.inf
+    energy = np.where(usable, energy, np.inf)
     flags = (ones > 0) & (factor is None and dimension >= _MANY), ones < 0, ~usable
-    first = BfgsState(starts, energy, gradient, inverse, ones, reach, *flags, zero, zero)
+    now = BfgsState(starts, energy, gradient, inverse, ones, reach, *flags, 0, 0)
+    while now.iterations < max_iterations and not now.finished.all():
+        if now.finished[now.energy.argmin()] and now.iterations > now.last_gain + patience:
+            break
+        now = _iterate(evaluate, now, tolerance)
+    return now
 
-    def go_on(now: BfgsState) -> Array:
-        waited = now.finished[now.energy.argmin()] & (now.iterations > now.last_gain + patience)
-        return ~now.finished.all() & ~waited & (now.iterations < max_iterations)
 
-    return loop(go_on, lambda now: _iterate(evaluate, now, tolerance), first)
-
-
-def _first_inverse(xp: Any, count: int, dimension: int, factor: Array | None) -> Any:
+def _first_inverse(count: int, dimension: int, factor: Array | None) -> Any:
     if factor is None and dimension > DENSE_LIMIT:
-        empty = xp.zeros((count, _MEMORY, dimension))
-        return LimitedInverse(xp.ones((count, dimension)), empty, empty)
-    matrix = xp.eye(dimension) if factor is None else factor @ factor.T
-    return DenseInverse(xp.broadcast_to(matrix, (count, dimension, dimension)))
+        empty = np.zeros((count, _MEMORY, dimension))
+        return LimitedInverse(np.ones((count, dimension)), empty, empty)
+    matrix = np.eye(dimension) if factor is None else factor @ factor.T
+    return DenseInverse(np.broadcast_to(matrix, (count, dimension, dimension)))
 
 
 def _iterate(evaluate: Evaluate, now: BfgsState, tolerance: float) -> BfgsState:
-    xp = namespace(now.energy)
-    direction = xp.where(now.finished[:, None], 0.0, -now.inverse.times(now.gradient))
+    direction = np.where(now.finished[:, None], 0.0, -now.inverse.times(now.gradient))
     span = abs(direction).max(-1)
-    length = xp.minimum(now.length, now.reach / span)
+    length = np.minimum(now.length, now.reach / span)
     move = length[:, None] * direction
     energy, gradient = evaluate(now.position + move)
 
@@ -142,32 +138,32 @@ def _iterate(evaluate: Evaluate, now: BfgsState, tolerance: float) -> BfgsState:
     rise = energy - now.energy
     # Where rounding hides the change in energy, the two slopes still measure it.
     rounding = 4 * np.finfo(getattr(evaluate, "dtype", float)).eps * abs(now.energy)
-    rise = xp.where(abs(rise) < rounding, (slope + new_slope) / 2, rise)
-    finite = xp.isfinite(energy) & xp.isfinite(gradient).all(-1)
+    rise = np.where(abs(rise) < rounding, (slope + new_slope) / 2, rise)
+    finite = np.isfinite(energy) & np.isfinite(gradient).all(-1)
     accepted = finite & (rise <= 1e-4 * slope) & ~now.finished
 
     curved = accepted & (new_slope > (1 - 1e-6) * slope)
     updated = now.inverse.updated(move, gradient - now.gradient, now.unscaled)
     inverse = select(curved, updated, now.inverse)
-    parabola = xp.where(finite, -slope / (2 * (rise - slope)), 0.0)
-    shorter = length * xp.where(parabola > 0.1, xp.minimum(parabola, 0.5), 0.1)
-    longer = xp.where(new_slope < 0.9 * slope, xp.maximum(4 * length, 1.0), 1.0)
+    parabola = np.where(finite, -slope / (2 * (rise - slope)), 0.0)
+    shorter = length * np.where(parabola > 0.1, np.minimum(parabola, 0.5), 0.1)
+    longer = np.where(new_slope < 0.9 * slope, np.maximum(4 * length, 1.0), 1.0)
 
     predicted = _dot(gradient, inverse.times(gradient))[:, 0] / 2
     converged = accepted & (predicted < tolerance) & (-rise < tolerance) & ~(longer > 1)
     stalled = ~accepted & ~(-slope > 1e-6 * tolerance)
-    energy = xp.where(accepted, energy, now.energy)
-    improved = energy.min() < now.energy.min() - 0.1
+    energy = np.where(accepted, energy, now.energy)
+    improved = np.min(energy) < now.energy.min() - 0.1
     return BfgsState(
-        position=xp.where(accepted[:, None], now.position + move, now.position),
+        position=np.where(accepted[:, None], now.position + move, now.position),
         energy=energy,
-        gradient=xp.where(accepted[:, None], gradient, now.gradient),
+        gradient=np.where(accepted[:, None], gradient, now.gradient),
         inverse=inverse,
-        length=xp.where(accepted, longer, shorter),
-        reach=xp.where(accepted, xp.maximum(now.reach, 3 * length * span), now.reach),
+        length=np.where(accepted, longer, shorter),
+        reach=np.where(accepted, np.maximum(now.reach, 3 * length * span), now.reach),
         unscaled=now.unscaled & ~curved,
         converged=now.converged | converged,
         finished=now.finished | converged | stalled,
         iterations=now.iterations + 1,
-        last_gain=xp.where(improved, now.iterations, now.last_gain),
+        last_gain=now.iterations if improved else now.last_gain,
     )

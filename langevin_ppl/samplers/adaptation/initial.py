@@ -110,7 +110,7 @@ def first_preconditioner(layout: Layout, inverse_mass_matrix: Any, dense: bool |
     if dense or (dense is None and dimension <= DENSE_LIMIT):
         metric = Dense(np.eye(dimension))
     else:
-        metric = LowRank.identity(np, dimension, RANK if dense is None else 0)
+        metric = LowRank.identity(dimension, RANK if dense is None else 0)
     return metric if given is None else metric.with_scale(np.sqrt(given))
 
 

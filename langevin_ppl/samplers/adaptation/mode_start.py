@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from langevin_ppl.density import BatchedPotential
-from langevin_ppl.density.staging import Array, Randomness, namespace, select
+from langevin_ppl.density.staging import Array, Randomness, select
 from langevin_ppl.optimize.effects.whitener import Whitener
 from langevin_ppl.optimize.search.laplace import misfit
 from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes
@@ -35,9 +35,8 @@ class ModeStart(NamedTuple):
 
     @classmethod
     def at(cls, positions: Array, preconditioner: Preconditioner) -> "ModeStart":
-        xp = namespace(positions)
-        first = xp.zeros(len(positions), int)
-        return cls(positions, preconditioner, positions[0], xp.asarray(False), first, xp.asarray(1))
+        first = np.zeros(len(positions), int)
+        return cls(positions, preconditioner, positions[0], False, first, 1)
 
 
 def points_at(potential: BatchedPotential, positions: Array, randomness: Randomness) -> Point:
@@ -61,27 +60,26 @@ def start_from_modes(
     the fallback might all end there, so they start at the modes all the same.
     """
     modes = search(potential, searched)
-    xp, (count, dimension) = namespace(modes), fallback.position.shape
+    count, dimension = fallback.position.shape
     main, num_modes = modes.log_mass.argmax(), modes.significant.sum()
     noise = randomness.stream(0).normal((BATCH, dimension))
     gap = misfit(potential, modes.position[main], modes.energy[main], modes.factor[main], noise)
     typical = modes.regular[main] & (gap < 3 + dimension / 4)
-    has_rival = (modes.regular & (xp.arange(len(modes.regular)) != main)).any()
+    has_rival = (modes.regular & (np.arange(len(modes.regular)) != main)).any()
 
     # Numbered by place, not by mass, so that separate searches give a mode the same number.
     place = modes.position @ np.sqrt(np.arange(2, dimension + 2))
-    mode_index = xp.arange(count) % num_modes
-    dealt = xp.argsort(xp.where(modes.significant, place, xp.inf))[mode_index]
+    mode_index = np.arange(count) % num_modes
+    dealt = np.argsort(np.where(modes.significant, place, np.inf))[mode_index]
     noise = randomness.stream(1).normal((count, dimension))
     scattered = modes.position[dealt] + (modes.factor[dealt] @ noise[..., None])[..., 0]
     excess = evaluate_rows(potential, scattered)[0] - modes.energy[dealt]
     positions = select(excess < 10 + dimension, scattered, modes.position[dealt])
 
     metric = fallback.preconditioner
-    if adapt and isinstance(metric, Dense):
+    if adapt and typical and isinstance(metric, Dense):
         metric = Dense(modes.factor[main])
-    elif adapt:
-        metric = metric.with_scale(xp.linalg.norm(modes.factor[main], axis=1))
-    metric = select(typical, metric, fallback.preconditioner)
+    elif adapt and typical:
+        metric = metric.with_scale(np.linalg.norm(modes.factor[main], axis=1))
     found = ModeStart(positions, metric, modes.position[main], typical, mode_index, num_modes)
-    return select(typical | has_rival, found, fallback)
+    return found if typical or has_rival else fallback

@@ -20,7 +20,7 @@ def measured_rounding(
     potential: BatchedPotential, points: Point, tuning: Tuning, randomness: Randomness
 ) -> Array:
     """The same with the error of long sums, seen over moves too short for any other error."""
-    xp, least = namespace(points), least_rounding(potential.dtype, points)
+    least = least_rounding(potential.dtype, points)
     if potential.dtype == np.float64:
         return least
     chosen = tuning.reparameterization
@@ -30,7 +30,7 @@ def measured_rounding(
     evaluate = mapped_potential(potential, chosen)
     (below, slope_below), (above, slope_above) = evaluate(centres - move), evaluate(centres + move)
     errors = above - below - ((slope_below + slope_above) * move).sum(-1)
-    typical = 1.5 * xp.median(xp.where(xp.isfinite(errors), abs(errors), 0.0))
+    typical = 1.5 * np.median(np.where(np.isfinite(errors), abs(errors), 0.0))
     return typical.clip(least, 30 * least)
 
 

@@ -37,7 +37,7 @@ _MOST_ACCEPTANCE_WINDOWS = 6
 
 
 class Goal(NamedTuple):
-    """What warm-up aims for. A `friction` of None is chosen. `brief` is as for `Dynamics`.
+    """What warm-up aims for. A `friction` of None is chosen.
 
     If the draws `may_be_tested`, a step may be as long as the accept test would allow.
     """
@@ -45,7 +45,6 @@ class Goal(NamedTuple):
     tolerance: float
     friction: float | None
     adapt_preconditioner: bool
-    brief: bool = True
     may_be_tested: bool = False
 
 

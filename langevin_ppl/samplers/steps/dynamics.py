@@ -65,11 +65,10 @@ class Dynamics:
         tuning: Tuning,
         transition: Step,
         extra_noise: ExtraNoise | None = None,
-        brief: bool = True,
     ) -> "Dynamics":
         """With the levels that the tuning's reparameterisation needs."""
         hierarchy = tuning.reparameterization.hierarchy_for(density)
-        return cls(density.function, transition, extra_noise, hierarchy=hierarchy, brief=brief)
+        return cls(density.function, transition, extra_noise, hierarchy=hierarchy)
 
     def noise(self, randomness: Randomness, shape: tuple[int, ...]) -> Noise:
         """The randomness for positions of `shape`, whose last axis is the dimension."""

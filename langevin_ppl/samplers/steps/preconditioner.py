@@ -7,6 +7,8 @@ points, since there the gradient is a linear function of the draw.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from langevin_ppl.density import Array, namespace
 
 RANK = 32
@@ -30,15 +32,14 @@ class Dense(NamedTuple):
         return self.factor @ self.factor.swapaxes(-1, -2)
 
     def with_scale(self, scale: Array) -> "Dense":
-        return Dense(namespace(scale).diag(scale))
+        return Dense(np.diag(scale))
 
     def refined(self, draws: Array, gradients: Array, effective: Array) -> tuple["Dense", Array]:
         """A better map, and the largest change of a log scale. Rows must be centred."""
-        xp = namespace(draws)
-        whitened = xp.linalg.solve(self.factor, draws.T).T
+        whitened = np.linalg.solve(self.factor, draws.T).T
         scales, axes = _fisher_scales(whitened, self.pull_back(gradients), effective)
         # The symmetric root leaves the whitened axes, and so the momenta, where they were.
-        return Dense(self.factor @ (axes * scales) @ axes.T), abs(xp.log(scales)).max()
+        return Dense(self.factor @ (axes * scales) @ axes.T), abs(np.log(scales)).max()
 
 
 class LowRank(NamedTuple):
@@ -49,8 +50,8 @@ class LowRank(NamedTuple):
     stretch: Array
 
     @classmethod
-    def identity(cls, xp: Array, dimension: int, rank: int) -> "LowRank":
-        return cls(xp.ones(dimension), xp.zeros((dimension, rank)), xp.ones(rank))
+    def identity(cls, dimension: int, rank: int) -> "LowRank":
+        return cls(np.ones(dimension), np.zeros((dimension, rank)), np.ones(rank))
 
     def colour(self, whitened: Array) -> Array:
         return self.scale * self._stretched(whitened)
@@ -71,9 +72,9 @@ class LowRank(NamedTuple):
         self, draws: Array, gradients: Array, effective: Array, known: Array = None
     ) -> tuple["LowRank", Array]:
         """`known` has rows of moves that are likely to need a stretch, half the rank at most."""
-        xp, rank = namespace(draws), len(self.stretch)
+        rank = len(self.stretch)
         scale = diagonal_scale(draws, gradients, self.scale)
-        change = abs(xp.log(scale / self.scale)).max()
+        change = abs(np.log(scale / self.scale)).max()
         if rank == 0:
             return self.with_scale(scale), change
         # Directions come from one half of the rows and their scales from the other. With fewer
@@ -83,10 +84,10 @@ class LowRank(NamedTuple):
         if known is not None:
             cut = -(-len(known) // 2)
             leading = [(known / scale).T, leading[0][:, cut:], leading[1][:, len(known) - cut :]]
-        span = xp.linalg.qr(xp.concatenate(leading, axis=1))[0]
+        span = np.linalg.qr(np.concatenate(leading, axis=1))[0]
         stretch, axes = _fisher_scales(draws[half:] @ span, gradients[half:] @ span, effective, 0.1)
-        spread = abs(xp.log(xp.sort(stretch) / xp.sort(self.stretch))).max()
-        return LowRank(scale, span @ axes, stretch), xp.maximum(change, spread)
+        spread = abs(np.log(np.sort(stretch) / np.sort(self.stretch))).max()
+        return LowRank(scale, span @ axes, stretch), np.maximum(change, spread)
 
     def _stretched(self, vector: Array) -> Array:
         if self.stretch.shape[-1] == 0:
@@ -99,11 +100,10 @@ Preconditioner = Dense | LowRank
 
 def diagonal_scale(draws: Array, gradients: Array, previous: Array) -> Array:
     """(var x / var g)^¼ for each coordinate, within a factor of 100 of `previous`."""
-    xp = namespace(draws)
-    spread, pull = xp.sqrt((draws**2).mean(0)), xp.sqrt((gradients**2).mean(0))
+    spread, pull = np.sqrt((draws**2).mean(0)), np.sqrt((gradients**2).mean(0))
     # Where the gradient is constant, as between two walls, the draws alone give the scale.
-    scale = xp.where(pull > 0, xp.sqrt(spread / pull), spread)
-    return xp.where(scale > 0, scale, previous).clip(previous / 100, previous * 100)
+    scale = np.where(pull > 0, np.sqrt(spread / pull), spread)
+    return np.where(scale > 0, scale, previous).clip(previous / 100, previous * 100)
 
 
 def _fisher_scales(
@@ -130,5 +130,4 @@ def fisher_scales(
 
 
 def _leading_directions(rows: Array, count: int) -> Array:
-    xp = namespace(rows)
-    return rows.T @ xp.linalg.eigh(rows @ rows.T)[1][:, -count:]
+    return rows.T @ np.linalg.eigh(rows @ rows.T)[1][:, -count:]
