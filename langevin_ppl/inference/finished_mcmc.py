@@ -131,7 +131,7 @@ def _own_run(mcmc: Any, ess: float) -> tuple[Sites, Evidence]:
         sampler=method.name,
         in_mcmc=True,
         num_modes=int(run.report.num_modes),
-        may_jump=not (method.may_jump or run.report.unweighed),
+        may_jump=not (method.has_test or run.report.unweighed),
         reparameterization=tuning.reparameterization,
     )
     return density.sites, own_evidence(method, advise, run, total_ess, audited, measure)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 from numpy.linalg import LinAlgError
 from numpyro.infer import init_to_uniform
 
@@ -28,6 +29,7 @@ from langevin_ppl.samplers.adaptation.step_size import (
     acceptance_for,
     default_tolerance,
     error_limit,
+    tolerance_factor,
 )
 from langevin_ppl.samplers.adaptation.traced import Aim, warm_up_in_trace
 from langevin_ppl.samplers.adaptation.tuner import (
@@ -108,8 +110,8 @@ class Method(ABC):
         return False
 
     @property
-    def may_jump(self) -> bool:
-        """Jumps between modes are exact only around steps with an accept test."""
+    def has_test(self) -> bool:
+        """Whether the accept test is on or may be. Jumps and Gibbs blocks need it to be exact."""
         return self.aim is not None and (self.may_adjust or not self.has_momentum)
 
     def goal(self, dimension: int) -> Goal:
@@ -245,12 +247,17 @@ class Method(ABC):
         if self.step_size is not None:
             return TunedChains(jax.tree.map(lambda leaf: leaf[None], chain), tuning, start)
         dynamics = Dynamics(density.function, transitions.langevin_step)
-        chooses_friction = self.goal(density.dimension).friction is None
-        aim = Aim(acceptance_for, LONGEST_LENGTH, self.adapt_mass_matrix, chooses_friction)
+        goal = self.goal(density.dimension)
+        aim = Aim(acceptance_for, LONGEST_LENGTH, self.adapt_mass_matrix, goal.friction is None)
         chain, tuning, window = warm_up_in_trace(dynamics, chain, tuning, aim, randomness.stream(1))
         chains = jax.tree.map(lambda leaf: leaf[None], chain)
         # No power iteration has run, but a step that is accepted bounds the frequency.
         report, frequency = TuningReport.at(density.dtype, chains.point), 2 / tuning.length
+        if not self.has_test:
+            factor = tolerance_factor(tuning.length, window.totals, goal.tolerance, report.rounding)
+            factor, error = jnp.minimum(factor, 1), window.totals.per_step().squared_error
+            tuning = tuning.with_length(factor * tuning.length)
+            report = report._replace(squared_error=factor**6 * error)
         tuned = TunedChains(chains, tuning, start, report, window, frequency)
         return self._finish_in_trace(BatchedPotential(density), tuned, randomness.stream(2))
 

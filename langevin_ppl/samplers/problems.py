@@ -39,10 +39,9 @@ def divergence_problem(method: Method, iteration: int, stiffness: float, count: 
     )
 
 
-def tuning_problems(
-    density: Density, report: TuningReport, modes_started_in: int, *, adjusted: bool
+def precision_problems(
+    density: Density, report: TuningReport, *, adjusted: bool, in_gibbs: bool = False
 ) -> Iterator[Problem]:
-    """The reasons for doubt that were already known when sampling began."""
     remedy = USE_FLOAT64 if density.dtype == np.float32 else "Reparameterise the model"
     if report.coarseness > COARSEST_GRID:
         site = density.layout.name_at(int(report.coarsest))
@@ -56,8 +55,17 @@ def tuning_problems(
             f"{density.dtype} is not enough for the accept test: rounding moves the log density "
             f"by about {report.rounding:.2g}."
         )
-        remedy += ", or use Langevin(adjust=False), which has no such test."
+        if in_gibbs:
+            message += " Without the test a Gibbs block can be far off."
+        remedy += "." if in_gibbs else ", or use Langevin(adjust=False), which has no such test."
         yield Problem("low_precision", (), message, remedy)
+
+
+def tuning_problems(
+    density: Density, report: TuningReport, modes_started_in: int, *, adjusted: bool
+) -> Iterator[Problem]:
+    """The reasons for doubt that were already known when sampling began."""
+    yield from precision_problems(density, report, adjusted=adjusted)
     if report.unweighed:
         yield Problem(
             "missed_modes",

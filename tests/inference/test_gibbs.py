@@ -84,6 +84,18 @@ def test_a_deadline_and_kept_sites():
         posterior.predict()
 
 
+@pytest.mark.full
+def test_float64_is_taken_where_the_accept_test_needs_it():
+    def model():
+        sample("count", dist.Poisson(3.0))
+        sample("x", dist.Normal(6e4, 0.002))
+
+    posterior = sample_posterior(model, num_warmup=200)
+    assert posterior.settings["precision"] == "float64"
+    assert_means(posterior, "x", 6e4)
+    assert posterior.samples["x"].std() == pytest.approx(0.002, rel=0.1)
+
+
 def by_hand():
     z = sample("z", dist.Bernoulli(0.5))
     sample("x", dist.Normal(jnp.stack([0.0, z]).sum()))

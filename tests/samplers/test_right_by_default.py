@@ -13,7 +13,7 @@ from numpyro.infer import Gibbs
 from numpyro.infer.gibbs import DiscreteGibbs
 from scipy import special, stats
 
-from langevin_ppl import InputError, Langevin, sample_posterior
+from langevin_ppl import InputError, Langevin, LangevinWarning, sample_posterior
 from langevin_ppl.models import linear_regression
 
 quiet = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
@@ -206,6 +206,40 @@ def test_traced_ids_out_of_range_are_an_error():
     np.testing.assert_allclose(run(jnp.arange(3)), [0, 0.5, 1], atol=0.1)
     with pytest.raises(Exception, match=r"counted from 1|out of range"):
         jax.block_until_ready(run(jnp.arange(1, 4)))
+
+
+@slow
+def test_a_traced_run_without_the_test_keeps_to_its_tolerance():
+    def model(shape):
+        S("x", dist.Gamma(shape, 1.0))
+
+    def run(shape):
+        kernel = Langevin(model, adjust=False, tolerance=1e-3)
+        return run_mcmc(kernel, shape, num_samples=20_000).get_samples(group_by_chain=True)["x"]
+
+    assert_moments(np.asarray(jax.jit(run)(1.0)), 1.0, 1.0)
+
+
+def test_traced_tuning_does_not_keep_all_its_steps():
+    def model(centre):
+        S("x", dist.Normal(centre, 1.0))
+
+    def start(centre):
+        return Langevin(model, dense_mass=False).init(jax.random.key(0), 0, None, (centre,), {})
+
+    equations = jax.make_jaxpr(start)(jnp.zeros(1000)).eqns
+    inner = (x.params["jaxpr"].eqns for x in equations if x.primitive.name == "scan")
+    largest = max(x.aval.size for each in itertools.chain(*inner) for x in each.outvars)
+    assert 1000 < largest < 200 * 1000
+
+
+def test_a_block_too_coarse_for_the_test_warns():
+    def model():
+        switching()
+        numpyro.factor("many rows", -jnp.full(100, 5e4).sum())
+
+    with pytest.warns(LangevinWarning, match="Gibbs block can be far off"):
+        in_gibbs(model).init(jax.random.key(0), 0, None, (), {})
 
 
 def test_a_traced_sample_posterior_names_the_batch_function():

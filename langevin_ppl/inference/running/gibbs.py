@@ -19,6 +19,7 @@ from langevin_ppl.density import LogDensity
 from langevin_ppl.density.batching import for_each
 from langevin_ppl.density.inspection import NotEnumerable, tracing_explained
 from langevin_ppl.density.replay import WholeData, is_latent
+from langevin_ppl.density.rounding import NeedsFloat64
 from langevin_ppl.density.seeds import key_of
 from langevin_ppl.density.values import named_arrays
 from langevin_ppl.diagnostics import Bias, Problem
@@ -33,20 +34,16 @@ from langevin_ppl.inference.running.kept import only
 from langevin_ppl.inference.running.limits import require_affordable
 from langevin_ppl.inference.running.plan import Plan
 from langevin_ppl.progress import show
+from langevin_ppl.samplers.adaptation import TuningReport
 from langevin_ppl.samplers.advice import Advisor
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
+from langevin_ppl.samplers.problems import precision_problems
 from langevin_ppl.samplers.steps.integer_steps import Values, sweep
 
 _WARMUP, _CHUNK = 1000, 100
 _STARTS, _MENDING_SWEEPS = 10, 200
 _EXACT = Bias("exact", "Both blocks have an accept test, so there is no step-size bias.", 0, 0)
 _NON_CENTRED = "A Gibbs run is not reparameterised, so write any hierarchy in non-centred form."
-_UNTESTED = Problem(
-    "low_precision",
-    (),
-    "Rounding is too coarse for the accept test, without which a Gibbs block can be far off.",
-    "Call numpyro.enable_x64() first.",
-)
 
 
 class _Given(LogDensity):
@@ -79,8 +76,7 @@ def sample_by_gibbs(
 ) -> Posterior:
     """`kernel` moves the continuous sites. `cause` says why the others were not summed out."""
     method = kernel.method if isinstance(kernel, LangevinKernel) else None
-    has_test = method and method.aim and (method.may_adjust or not method.has_momentum)
-    if method is None or not has_test or method.longest_trajectory > 1:
+    if method is None or not method.has_test or method.longest_trajectory > 1:
         raise InputError(
             f"{cause.reason} Such a site is sampled beside Langevin or MALA with the accept test "
             "on, so leave sampler out."
@@ -111,6 +107,8 @@ def sample_by_gibbs(
             for key, (discrete, continuous) in zip(keys[1], starts, strict=True)
         ]
     state = jax.tree.map(lambda *leaves: jnp.stack(leaves), *map(_silenced, chains))
+    if density.dtype == np.float32 and _imprecise(density, state):
+        raise NeedsFloat64
     note = f"{cause.reason} So {listed(names)} took Gibbs updates between the other sites' steps."
     advance = jax.jit(partial(_advance, gibbs))
     return _Run(advance, density, plan, method.name, note, kept, state, -warmup).sample(
@@ -144,6 +142,13 @@ def _usable(start: Callable[[jax.Array], Any], key: jax.Array) -> tuple[Any, Any
         if not faults:
             break
     return states, others
+
+
+def _imprecise(density: LogDensity, chains: Any) -> list[Problem]:
+    """What the tuning of any chain found against the precision."""
+    reports = (TuningReport(*row) for row in np.asarray(chains.block_states[1].report))
+    found = (precision_problems(density, x, adjusted=True, in_gibbs=True) for x in reports)
+    return next(filter(None, map(list, found)), [])
 
 
 def _silenced(state: Any) -> Any:
@@ -271,12 +276,13 @@ class _Run:
         tested = bool(tuning.adjusted.all())
         flags = np.arange(plan.num_chains * self.taken) < self.diverged
         problems = [replace(x, remedy=_NON_CENTRED) for x in divergences(flags)]
+        problems += _imprecise(density, self.state)
         # The other samplers take no such model, so none is offered.
         advise = Advisor(density=None, sampler="exact", ending="" if interrupted else ending)
         diagnosis = assemble_verdict(
             samples,
             replace(density.sites, latent=(*density.states, *density.sites.latent)),
-            Evidence(_EXACT if tested else Bias(), problems + [_UNTESTED] * (not tested), advise),
+            Evidence(_EXACT if tested else Bias(), problems, advise),
             target_ess=plan.promised_ess,
             interrupted=interrupted,
         )

@@ -13,7 +13,7 @@ from langevin_ppl.inference.running.run import Run
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, TunedChains, initial_positions
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
 from langevin_ppl.samplers.adaptation.precision import cancellation_noise, tolerable_noise
-from langevin_ppl.samplers.problems import tuning_problems
+from langevin_ppl.samplers.problems import precision_problems
 from langevin_ppl.samplers.searching import search_and_tune
 
 # A fixed step has no tuning to bring the chains to the posterior.
@@ -43,9 +43,9 @@ def first_run(job: Job) -> Run:
 
 def _require_precision(potential: BatchedPotential, run: Run) -> None:
     """Ask for float64 now where float32 would fail the verdict later."""
-    known = tuning_problems(potential.density, run.report, 1, adjusted=run.tuning.adjusted)
+    known = precision_problems(potential.density, run.report, adjusted=run.tuning.adjusted)
     is_noisy = cancellation_noise(potential, run.points.position) > tolerable_noise(run.tuning)
-    if is_noisy or any(problem.code == "low_precision" for problem in known):
+    if is_noisy or any(known):
         raise NeedsFloat64
 
 

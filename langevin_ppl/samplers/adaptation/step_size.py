@@ -36,9 +36,15 @@ def next_length(length: float, totals: StepTotals, tolerance: float, rounding: f
     circle and resonates with any skew, which widens SDs. So on the way there the allowance falls.
     """
     mean = totals.per_step()
-    by_error = _error_factor(mean, tolerance * max(length, 0.4), rounding)
+    by_error = tolerance_factor(length, totals, tolerance, rounding)
     wanted = length * np.clip(min(by_error, 0.1 / (mean.refused + 1e-30)), 0.25, 2)
     return min(wanted, np.cbrt(_RESONANCE_BEGINS**2 * wanted))
+
+
+def tolerance_factor(length: Array, totals: StepTotals, tolerance: float, rounding: Array) -> Array:
+    """By what to multiply the length for that error."""
+    allowed = tolerance * namespace(length).maximum(length, 0.4)
+    return _error_factor(totals.per_step(), allowed, rounding)
 
 
 def _error_factor(mean: StepTotals, allowed: float, rounding: float) -> float:

@@ -24,7 +24,7 @@ from langevin_ppl.samplers.steps.transitions import is_finite, unpack
 _WINDOW_ENDS = np.array([2, 4, 6, 8, 10, 12, 15, 18, 22, 28, 36, 50, 75]) / 100
 _FEWEST_DRAWS, _SHORTEST = 4, 1e-12
 _TRACED_STEPS, _FALLING_STEPS, _WINDOW_ROWS = 4000, 480, 128
-_FULL_FRICTION = 1e30
+_FULL_FRICTION, _STEPS_PER_ROW = 1e30, 4
 
 
 class Adapter(NamedTuple):
@@ -92,11 +92,12 @@ def warm_up_in_trace(
 ) -> tuple[Chain, Tuning, Window]:
     """Tune one chain in one compiled loop.
 
-    Unless the test is on already, the chain first falls without it, under full friction.
+    Unless the test is on already, the chain first falls without it, under full friction. The
+    window is that of the last steps.
     """
 
-    def go(state: tuple[Chain, Adapter, Tuning], index: Array) -> tuple[Any, Point]:
-        chain, adapter, tuning = state
+    def go(index: Array, state: tuple[Chain, Adapter, Tuning, Window]) -> Any:
+        chain, adapter, tuning, window = state
         falling, stream = (index < _FALLING_STEPS) & ~tuning.adjusted, randomness.stream(index)
         noise = dynamics.noise(stream, chain.point.position.shape)
         # A start with no density is given up for another.
@@ -110,19 +111,34 @@ def warm_up_in_trace(
             adjusted=~falling,
         )
         chain = dynamics.step(Chain(point, chain.info), now, noise)
-        totals = StepTotals.of(unpack(chain.info), now)
+        # A tight tolerance must not clip the errors that it is compared with.
+        totals = StepTotals.of(unpack(chain.info), now._replace(error_limit=now.error_limit + 1))
+        window = _with_step(window, chain.point, totals, index)
         totals = totals._replace(
             acceptance=jnp.where(falling, 1 - totals.refused, totals.acceptance)
         )
         tuned = adapted(adapter, tuning, chain.point, totals, aim, index, _TRACED_STEPS)
         waiting = adapter._replace(origin=position), tuning
-        return (chain, *select(lost, waiting, tuned)), chain.point
+        return chain, *select(lost, waiting, tuned), window
 
-    first = as_device_dtypes((chain, Adapter.start(tuning, chain.point.position), tuning))
-    (chain, _, tuning), points = jax.lax.scan(go, first, jnp.arange(_TRACED_STEPS))
-    last = jax.tree.map(lambda leaf: leaf[-_WINDOW_ROWS * 4 :: 4, None], points)
-    window = Window(last.position, last.gradient, last.energy, StepTotals())
+    start = chain.point.position
+    rows = np.zeros((_WINDOW_ROWS, 1, len(start)))
+    first = (
+        chain,
+        Adapter.start(tuning, start),
+        tuning,
+        Window(rows, rows, rows[..., 0], StepTotals()),
+    )
+    chain, _, tuning, window = jax.lax.fori_loop(0, _TRACED_STEPS, go, as_device_dtypes(first))
     return chain, tuning._replace(adjusted=True), window
+
+
+def _with_step(window: Window, point: Point, totals: StepTotals, index: Array) -> Window:
+    row = (index - _TRACED_STEPS) // _STEPS_PER_ROW + _WINDOW_ROWS
+    pairs = zip(window[:3], (point.position, point.gradient, point.energy), strict=True)
+    position, gradient, energy = (rows.at[row.clip(0), 0].set(x) for rows, x in pairs)
+    totals = select(row < 0, window.totals, window.totals.plus(totals))
+    return Window(position, gradient, energy, totals)
 
 
 def _with_draw(adapter: Adapter, tuning: Tuning, point: Point, worth: Array) -> Adapter:

@@ -28,7 +28,7 @@ from langevin_ppl.samplers.audit import Sample, audit
 from langevin_ppl.samplers.maps import to_sampler
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
-from langevin_ppl.samplers.problems import tuning_problems
+from langevin_ppl.samplers.problems import precision_problems, tuning_problems
 from langevin_ppl.samplers.searching import search_and_tune
 from langevin_ppl.samplers.steps import Chain, Point
 from langevin_ppl.samplers.steps.integrators import unevaluated
@@ -106,7 +106,7 @@ def _on_host(
     own = randomness if turn is None else randomness.stream(6).stream(turn)
     initial = _initial(method, density, start, max(count, FEWEST_CHAINS), randomness)
     potential, problems = BatchedPotential(density), []
-    may_jump = method.may_jump and not in_gibbs
+    may_jump = method.has_test and not in_gibbs
     tuned, landscape = search_and_tune(
         method, potential, initial, randomness.stream(1), may_jump=may_jump, at_once=True
     )
@@ -124,7 +124,12 @@ def _on_host(
     picked = np.arange(count)
     if turn is not None:
         picked = np.array([turn % len(tuned.chains.info)])
-    if not in_gibbs:
+    if in_gibbs:
+        for problem in precision_problems(
+            density, tuned.report, adjusted=method.has_test, in_gibbs=True
+        ):
+            warnings.warn(str(problem), LangevinWarning, stacklevel=4)
+    else:
         # Chains that each choose a mode may all choose the same.
         started_in = 1 if pooled else len(set(tuned.start.mode_index[picked].tolist()))
         _warn(method, density, tuned, problems, started_in)
