@@ -61,7 +61,7 @@ def command(
     ] = 1000,
     thinning: Annotated[int, typer.Option(min=1, help="Keep one step in this many.")] = 1,
     max_steps: Annotated[
-        int | None, typer.Option(min=1, help="A chain's gradients after tuning, in all attempts.")
+        int | None, typer.Option(min=1, help="A chain's gradients in all, tuning included.")
     ] = None,
     step_size: Annotated[
         float | None, typer.Option(help="Fix the step of ula, mala or sgld.")
