@@ -70,7 +70,8 @@ def formula_density(
         bound = Specification(kind, rows, rough, chosen, names).bind(by_rows=True)
         usual = bound.keywords["setup"]
         units = _textbook_units(chosen, rough, design, kind.num_sets)
-        setup = _Standardised(**vars(usual) | {"noise": defaults.unit}, units=units)
+        noise = np.array([defaults.unit[0], usual.noise[1], defaults.unit[-1]])
+        setup = _Standardised(**vars(usual) | {"noise": noise}, units=units)
         model = partial(_with_cutpoints if kind.has_cutpoints else regression, setup=setup)
         model.__name__ = formula  # type: ignore[attr-defined]
         return LogDensity(model, *bound.args, **options)
