@@ -29,6 +29,7 @@ from langevin_ppl.regression.prior_draws import fit_priors
 from langevin_ppl.regression.results.by_term import split, terms_first, with_samples
 from langevin_ppl.regression.results.held_out import held_out_scores
 from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.regression.sparse import sample_sparse
 
 # From about here, a step on all rows costs far more than one on a batch.
 _ROWS_FOR_SGLD = 50_000
@@ -181,10 +182,13 @@ def _fit_one_level(
 ) -> Fitted:
     bound, seed = specification.bind(by_rows=reads_batches(options["sampler"])), options["seed"]
     family, fixed = specification.family, specification.priors.fixed
-    if specification.priors.has_horseshoe:  # Its scales are judged, and not shown.
+    if specification.priors.has_horseshoe:
         kept = ["coefficients", *(name for name in family.auxiliary if name not in fixed)]
-        options = {**options, "var_names": kept}
-    posterior = sample_posterior(bound.func, *bound.args, model_kwargs=bound.keywords, **options)
+        posterior = sample_sparse(bound, kept, options)
+    else:
+        posterior = sample_posterior(
+            bound.func, *bound.args, model_kwargs=bound.keywords, **options
+        )
     posterior = terms_first(posterior, specification.names)
     points = find_points(specification, defaults, seed)
     comparison = compare_estimates(posterior, *points.estimates, seed=seed)

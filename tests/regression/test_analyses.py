@@ -250,3 +250,23 @@ def test_a_smooth_with_too_few_functions_is_named_until_it_has_enough():
     mended = regress("y ~ s(x)", table).model_checks.findings[0].formula
     assert mended == "y ~ s(x, k=40)"
     assert regress(mended, table).model_checks.ok
+
+
+@slow
+def test_a_horseshoe_is_its_definition():
+    """Given the scales the posterior is Normal, so draws of them from the prior can be weighted."""
+    rng, count = np.random.default_rng(0), 200_000
+    X = stats.zscore(rng.normal(size=(30, 4)), ddof=1)
+    y = rng.normal(X @ [1, 0.4, 0, 0])
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    fit = regress("y ~ .", table, priors={"slopes": "Horseshoe(1)", "sigma": 1})
+    noise = np.sqrt(np.linalg.lstsq(X, y - y.mean())[1].item() / 25)
+    scales = rng.standard_cauchy((count, 4)) * rng.standard_cauchy((count, 1)) * noise / 3 / 30**0.5
+    slabs = (2 * y.std(ddof=1)) ** 2 / rng.gamma(2, 1 / 2, (count, 1))
+    precisions = scales**-2 + 1 / slabs
+    covariances = np.linalg.inv(X.T @ X + precisions[..., None] * np.eye(4))
+    means = covariances @ (X.T @ y)
+    logs = means @ (X.T @ y) + np.linalg.slogdet(covariances)[1] + np.log(precisions).sum(1)
+    expected, slopes = special.softmax(logs / 2) @ means, fit.summary().iloc[1:]
+    assert fit.posterior.diagnosis.ok
+    assert (np.abs(slopes["mean"] - expected) < 4 * slopes["sd"] / np.sqrt(slopes["ess"])).all()

@@ -193,6 +193,20 @@ def with_scaled_horseshoe(
                 "Only one horseshoe may be given, and only for slopes of the mean. Give it for "
                 "'slopes', and give those that it should not shrink another prior."
             )
-        error = own.noise / math.sqrt(reduction.num_rows)
+        noise = own.noise
+        if family.is_additive and 2 * own.freedom < reduction.num_rows:
+            noise = _noise_after_the_best(reduction, math.ceil(prior.nonzero) + 1) or noise
+        error = noise / math.sqrt(reduction.num_rows)
         others[at] = columns, prior.scaled(spreads[columns], error, float(priors.unit[0]))
     return replace(priors, others=tuple(others))
+
+
+def _noise_after_the_best(reduction: Reduction, count: int) -> float:
+    """By forward selection of `count` columns, where least squares on all leaves too few rows."""
+    count = min(count, reduction.num_rows // 2)
+    columns, rest = reduction.root / reduction.spreads(False), reduction.target
+    for _ in range(count):
+        directions = columns / np.linalg.norm(columns, axis=0).clip(1e-6)
+        best = directions[:, np.abs(rest @ directions).argmax()]
+        columns, rest = columns - np.outer(best, best @ columns), rest - best * (best @ rest)
+    return math.sqrt((rest @ rest + reduction.remainder) / (reduction.num_rows - count))
