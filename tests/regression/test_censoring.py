@@ -178,3 +178,9 @@ def test_a_smooth_is_the_same_for_weights_and_for_repeated_rows():
     weighted = observe("y ~ s(x)", table, family, "drop", options, "n")[1].groups[0].values
     repeated = read("y ~ s(x)", table=table.loc[table.index.repeat(table.n)]).groups[0].values
     np.testing.assert_allclose(weighted.repeat(table.n, axis=0), repeated, atol=1e-9)
+
+
+@pytest.mark.parametrize("floor", [None, np.array([2.0])])
+@pytest.mark.parametrize("shape", [1e5, 1e300])
+def test_an_absurd_shape_is_no_mode(shape, floor, float64):
+    assert logs("weibull", [shape], Response(np.array([3.0]), floor=floor))[0][0] < -1e6

@@ -92,8 +92,8 @@ class Density(NamedTuple):
 
 def weibull(log_scale: Any, shape: Any = 1.0) -> Density:
     def log_prob(y: Any) -> Any:
-        z = shape * (jnp.log(y) - log_scale)
-        return jnp.log(shape / y) + z - jnp.exp(jnp.minimum(z, 300.0))
+        z = jnp.minimum(shape * (jnp.log(y) - log_scale), 300.0)
+        return jnp.log(shape / y) + z - jnp.exp(z)
 
     return Density(log_prob)
 
@@ -118,6 +118,7 @@ def beta_binomial(log_odds: Any, precision: Any, trials: Any) -> Density:
     def ways(count: Any, shape: Any) -> Any:
         return gammaln(count + shape) - gammaln(shape) - gammaln(count + 1)
 
+    precision = jnp.minimum(precision, 1e8)  # It is then a binomial, and beyond, rounding error.
     a, b = precision * jax.nn.sigmoid(log_odds), precision * jax.nn.sigmoid(-log_odds)
     return Density(lambda y: ways(y, a) + ways(trials - y, b) - ways(trials, precision))
 

@@ -19,6 +19,7 @@ from langevin_ppl.regression.model.tails import log_mass
 from langevin_ppl.regression.model.twins import Truncated
 
 _NOTHING_KNOWN = Response()
+_LEAST_LOG_MASS = -1e8
 
 
 @dataclass(frozen=True)
@@ -210,7 +211,9 @@ class Family:
             logs = whole.log_prob(y)
             if response.censored is not None:
                 logs = jnp.where(response.censored, mass(response.low, response.high), logs)
-            return logs - mass(response.floor, response.ceiling) if response.is_truncated else logs
+            if response.is_truncated:  # Two vast logs would cancel, and make a false mode.
+                logs -= jnp.maximum(mass(response.floor, response.ceiling), _LEAST_LOG_MASS)
+            return logs
 
         return distributions.Density(log_prob)
 

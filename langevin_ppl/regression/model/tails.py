@@ -28,6 +28,7 @@ def log_complement(logs: Any) -> Any:
 
 
 def _both(small: Any, is_upper: Any) -> Tails:
+    small = jnp.where(small > 0, 0.0, small)  # By rounding, at absurd parameters.
     large = log_complement(small)
     return jnp.where(is_upper, large, small), jnp.where(is_upper, small, large)
 
@@ -43,7 +44,8 @@ def _integrated(log_density: Callable[[Any], Any], t: Any, slope: Any, curvature
 
 def _incomplete_gamma(log_x: Any, a: Any) -> Tails:
     def log_density(t: Any) -> Any:
-        return a * t - jnp.exp(jnp.minimum(t, 300.0)) - gammaln(a)
+        t = jnp.minimum(t, 300.0)
+        return a * t - jnp.exp(t) - gammaln(a)
 
     x = jnp.exp(jnp.minimum(log_x, 300.0))
     # Of a small shape, the density is level up to 1 and falls at once after it.
