@@ -82,8 +82,9 @@ def _position(density: LogDensity, noise: _Noise) -> jax.Array:
             return _any_state(site, noise.uniform[0] * (1 + density.sites.summed_out.index(name)))
         return None
 
-    bound = partial(density.model, *density.model_args, **density.model_kwargs)
-    model = handlers.seed(handlers.substitute(WholeData(bound), substitute_fn=choose), 0)
+    model = handlers.seed(
+        handlers.substitute(WholeData(density._bound_model), substitute_fn=choose), 0
+    )
     trace = handlers.trace(model).get_trace()
     free = {name: position_of(trace[name]) for name in parts.normal}
     shaped = {name: jnp.broadcast_to(x, parts.normal[name].shape) for name, x in free.items()}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import jax
@@ -48,7 +47,7 @@ def _support(site: Site) -> Any:
 
 def _parents(density: LogDensity, part: Callable[[Site], Any]) -> Parents:
     """For each sample site, the latent sites that this part of it is computed from."""
-    model = partial(density.model, *density.model_args, **density.model_kwargs)
+    model = density._bound_model
 
     @jax.jit
     def parts(values: dict[str, Any]) -> dict[str, Any]:

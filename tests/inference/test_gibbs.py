@@ -96,6 +96,18 @@ def test_float64_is_taken_where_the_accept_test_needs_it():
     assert posterior.samples["x"].std() == pytest.approx(0.002, rel=0.1)
 
 
+@pytest.mark.full
+def test_a_mode_beyond_the_usual_starts_is_not_left_out_in_silence():
+    def model():
+        sample("count", dist.Poisson(3.0))
+        halves = dist.Categorical(np.full(2, 0.5))
+        sample("x", dist.MixtureSameFamily(halves, dist.Normal(np.array([0.0, 9.0]), 0.5)))
+
+    with pytest.warns(LangevinWarning, match="separate modes of x"):
+        posterior = sample_posterior(model, num_warmup=200, num_samples=500)
+    np.testing.assert_allclose(np.sort(posterior.samples["x"].mean(1)), [0, 0, 9, 9], atol=0.2)
+
+
 def by_hand():
     z = sample("z", dist.Bernoulli(0.5))
     sample("x", dist.Normal(jnp.stack([0.0, z]).sum()))

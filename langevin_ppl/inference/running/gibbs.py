@@ -15,8 +15,8 @@ from numpyro import handlers
 from numpyro.infer import CustomGibbs, Gibbs
 from tqdm import tqdm
 
-from langevin_ppl.density import LogDensity
-from langevin_ppl.density.batching import for_each
+from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
+from langevin_ppl.density.batching import for_each, one_blas_thread
 from langevin_ppl.density.inspection import NotEnumerable, tracing_explained
 from langevin_ppl.density.replay import WholeData, is_latent
 from langevin_ppl.density.rounding import NeedsFloat64
@@ -33,10 +33,12 @@ from langevin_ppl.inference.results.posterior import Lengths, Posterior
 from langevin_ppl.inference.running.kept import only
 from langevin_ppl.inference.running.limits import require_affordable
 from langevin_ppl.inference.running.plan import Plan
+from langevin_ppl.optimize.modes.survey import Survey
 from langevin_ppl.progress import show
-from langevin_ppl.samplers.adaptation import TuningReport
+from langevin_ppl.samplers.adaptation import TuningReport, initial_positions
 from langevin_ppl.samplers.advice import Advisor
 from langevin_ppl.samplers.mcmc.kernel import LangevinKernel
+from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import precision_problems
 from langevin_ppl.samplers.steps.integer_steps import Values, sweep
 
@@ -92,6 +94,7 @@ def sample_by_gibbs(
     options = {"model_kwargs": model_kwargs, "jacobian": True}
     density = _Given(states, kernel.model, *model_args, **options)
     require_affordable(plan, density, keeps_every_step=False)
+    starts = _in_each_mode(method, density, plan) or starts
     sites = dict.fromkeys((*states, *density.sites.reported))
     kept = None if var_names is None else tuple(chosen_sites(sites, var_names))
 
@@ -142,6 +145,19 @@ def _usable(start: Callable[[jax.Array], Any], key: jax.Array) -> tuple[Any, Any
         if not faults:
             break
     return states, others
+
+
+def _in_each_mode(method: Method, density: _Given, plan: Plan) -> list[tuple[Any, Any]]:
+    """Starts dealt over the continuous sites' modes, if there are several, for R-hat to compare."""
+    randomness, plain = Randomness(plan.seed), replace(method, reparameterize=False)
+    initial = initial_positions(
+        density, method.init_strategy, plan.num_chains, randomness.stream(0)
+    )
+    survey = Survey(density, randomness.stream(1), explores=not initial.pinned)
+    with np.errstate(all="ignore"), one_blas_thread():
+        start = plain.find_start(BatchedPotential(density), initial, randomness.stream(2), survey)
+    found = map(density.constrain, start.position[: plan.num_chains] if start.num_modes > 1 else ())
+    return [(density.states, {name: x[name] for name in density.sites.latent}) for x in found]
 
 
 def _imprecise(density: LogDensity, chains: Any) -> list[Problem]:

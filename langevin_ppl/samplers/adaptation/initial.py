@@ -58,7 +58,7 @@ def initial_positions(
         return InitialPositions.given(xp.stack(rows))
 
     def start(key_data: Array) -> Array:
-        model = WholeData(partial(density.model, *density.model_args, **density.model_kwargs))
+        model = WholeData(density._bound_model)
         seeded = handlers.seed(model, jax.random.wrap_key_data(key_data, impl="threefry2x32"))
         trace = handlers.trace(handlers.substitute(seeded, substitute_fn=strategy)).get_trace()
         return density.unconstrain({name: trace[name]["value"] for name in density.layout.names})

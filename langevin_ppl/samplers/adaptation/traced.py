@@ -21,7 +21,7 @@ from langevin_ppl.samplers.steps.transitions import is_finite, unpack
 
 # Where windows end, as shares of warm-up. A window widens a scale about fivefold at most, so the
 # first are many and short. What is left after the last sets the step.
-_WINDOW_ENDS = np.array([2, 4, 6, 8, 10, 12, 15, 18, 22, 28, 36, 50, 75]) / 100
+_WINDOW_ENDS = 0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.15, 0.18, 0.22, 0.28, 0.36, 0.5, 0.75
 _FEWEST_DRAWS, _SHORTEST = 4, 1e-12
 _TRACED_STEPS, _FALLING_STEPS, _WINDOW_ROWS = 4000, 480, 128
 _FULL_FRICTION, _STEPS_PER_ROW = 1e30, 4
@@ -83,8 +83,8 @@ def adapted(
         refined = _refined(*state)
         return Adapter.start(refined, point.position), refined
 
-    ends = (index + 1 == jnp.round(_WINDOW_ENDS * count)).any() & (adapter.count >= _FEWEST_DRAWS)
-    return when(ends, refine, (adapter, tuning))
+    ends = (index + 1 == jnp.round(np.array(_WINDOW_ENDS) * count)).any()
+    return when(ends & (adapter.count >= _FEWEST_DRAWS), refine, (adapter, tuning))
 
 
 def warm_up_in_trace(
@@ -135,7 +135,7 @@ def warm_up_in_trace(
 
 def _with_step(window: Window, point: Point, totals: StepTotals, index: Array) -> Window:
     row = (index - _TRACED_STEPS) // _STEPS_PER_ROW + _WINDOW_ROWS
-    pairs = zip(window[:3], (point.position, point.gradient, point.energy), strict=True)
+    pairs: Any = zip(window[:3], (point.position, point.gradient, point.energy), strict=True)
     position, gradient, energy = (rows.at[row.clip(0), 0].set(x) for rows, x in pairs)
     totals = select(row < 0, window.totals, window.totals.plus(totals))
     return Window(position, gradient, energy, totals)
