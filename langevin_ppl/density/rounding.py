@@ -2,10 +2,14 @@
 
 That depends on the noise, which only a fit tells. So it is judged at points of the posterior, by
 how much the gradient changes beside its own size: about the shift of a mean, in SDs.
+
+While any compiled float32 program holds a NumPy array, such as a user's earlier run of NUTS, JAX
+hands out its rounded copy under float64 too. Only clearing JAX's caches releases that copy.
 """
 
+import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,6 +27,8 @@ Result = TypeVar("Result")
 _SHIFT = 0.05
 _SURELY_EXACT, _LAST_EXACT, _FORMAT_CONSTANT = 2**16, 2**24, 1e30
 _POINTS, _SIGNS = 8, 1009
+# Models whose narrow data are their own, so that clearing the caches again would be in vain.
+_NARROW_ANYWAY: set[Hashable] = set()
 
 
 class NeedsFloat64(InputError):
@@ -39,10 +45,20 @@ class NeedsFloat64(InputError):
 def widening(work: Callable[[], Result]) -> Result:
     """`work()`, done again in float64 if it asks for that. No global setting changes."""
     try:
-        return work()
+        return _without_rounded_copies(work)
     except NeedsFloat64:
         with jax.enable_x64(True):
-            return work()
+            return _without_rounded_copies(work)
+
+
+def _without_rounded_copies(work: Callable[[], Result]) -> Result:
+    try:
+        return work()
+    except (TypeError, ValueError) as error:
+        if isinstance(error, InputError) or not re.search("f(loat)?64", str(error)):
+            raise
+    jax.clear_caches()
+    return work()
 
 
 def require_data_held(
@@ -75,16 +91,34 @@ def require_data_held(
 def _matters(density: LogDensity, positions: np.ndarray, narrow: np.ndarray | None) -> bool:
     """Against the gradient in float64. Without a `narrow` one, only the arrays are rounded."""
     with jax.enable_x64(True):
+        if (wide := _widened(density)) is None:
+            return False
+        if narrow is None:
+            narrow = energy_and_gradient(jax.tree.map(_rounded, wide.function), positions)[1]
+        return _differ(energy_and_gradient(wide.function, positions)[1], narrow)
+
+
+def _widened(density: LogDensity) -> LogDensity | None:
+    """The density in float64, unless the model asks for float32 itself."""
+
+    def traced() -> tuple[LogDensity | None, float]:
         wide = LogDensity.__new__(LogDensity)
         try:
             with warnings.catch_warnings(action="ignore"):
                 wide.__setstate__(density.__getstate__() | {"dtype": np.dtype(float)})
         except TypeError:
-            # The model asks for float32 itself.
-            return False
-        if narrow is None:
-            narrow = energy_and_gradient(jax.tree.map(_rounded, wide.function), positions)[1]
-        return _differ(energy_and_gradient(wide.function, positions)[1], narrow)
+            return None, np.inf
+        return wide, sum(x.dtype.itemsize == 4 for x in wide.function.data)
+
+    given = jax.tree.leaves((density.model_args, density.model_kwargs))
+    kind = hash(density.function.program), *(str(getattr(x, "dtype", "")) for x in given)
+    wide, narrow_before = traced()
+    if narrow_before and kind not in _NARROW_ANYWAY:
+        jax.clear_caches()
+        wide, narrow = traced()
+        if narrow == narrow_before:
+            _NARROW_ANYWAY.add(kind)
+    return wide
 
 
 def _differ(gradients: np.ndarray, others: np.ndarray) -> bool:

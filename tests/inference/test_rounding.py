@@ -108,6 +108,39 @@ def test_point_estimates_keep_the_digits_too(fit, kind):
     assert estimate.params["s"] == pytest.approx(np.sqrt(np.mean(noise**2)), rel=1e-3)
 
 
+def held_in_float32(array):
+    """As an earlier run of NUTS holds its data."""
+    program = jax.jit(lambda x: x + array)
+    program(1.0)
+    return program
+
+
+# These two clear JAX's caches, which the quick tests share.
+@pytest.mark.full
+@pytest.mark.parametrize("convert", [jnp.asarray, np.asarray])
+def test_data_are_not_left_rounded_by_an_earlier_program(convert):
+    def model(times):
+        S("y", dist.Normal(1.7e9 + S("delay", dist.Normal(0, 100)), 1), obs=convert(times))
+
+    times = 1.7e9 + np.linspace(0, 10, 50)
+    _program = held_in_float32(times)
+    assert_mean(sample_posterior(model, times).samples["delay"], 5.0)
+
+
+@pytest.mark.full
+def test_effects_are_integrated_out_of_data_that_an_earlier_program_holds():
+    def model(y):
+        S(
+            "y",
+            dist.Normal(S("a", dist.Normal(0, S("s", dist.HalfNormal(5))).expand([9])), 1),
+            obs=y,
+        )
+
+    y = np.linspace(-4, 4, 9)
+    _program = held_in_float32(y)
+    assert fit_mle(model, y).params["s"] == pytest.approx(np.sqrt(y.var() - 1), rel=1e-3)
+
+
 def test_mcmc_refuses_such_data():
     with pytest.raises(InputError, match="enable_x64"):
         run_mcmc(Langevin(delayed), TIMES, TIMES + 5 + NOISE)
