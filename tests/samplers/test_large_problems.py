@@ -112,8 +112,8 @@ def test_one_stiff_direction_among_thousands_is_removed(float64):
     metric = refined_or_kept(potential, tuning, window, 256)[0]
     assert 400 * (metric.pull_back(unit) ** 2).sum() < 4
 
-    overflowed = window._replace(gradient=1e300 * window.gradient)
+    overflowed = Window(draws[..., :40], 1e300 * draws[..., :40], draws[..., 0], None)
     with np.errstate(all="ignore"):
-        for first in (tuning.preconditioner, Dense(np.zeros((2000, 2000)))):
+        for first in (LowRank.identity(40, 32), Dense(np.zeros((40, 40)))):
             kept = refined_or_kept(potential, tuning._replace(preconditioner=first), overflowed, 9)
             assert kept[0] is first

@@ -109,17 +109,20 @@ def refined_or_kept(
     draws, gradients = (np.nan_to_num(x, posinf=0, neginf=0) for x in window.centred())
     metric = tuning.preconditioner
     with suppress(np.linalg.LinAlgError):
-        if isinstance(metric, LowRank) and len(metric.stretch) and not potential.is_spent:
+        found: tuple[Preconditioner, float] = metric.refined(draws, gradients, effective)
+        if isinstance(metric, LowRank) and _is_stretched(found[0]) and not potential.is_spent:
             evaluate = mapped_potential(potential, tuning.reparameterization)
             scale = diagonal_scale(draws, gradients, metric.scale)
             start = draws[-1] / scale + gradients[-1] * scale
             known = _extreme_moves(evaluate, window, scale, start, len(metric.stretch) // 2)
-            found: tuple[Preconditioner, float] = metric.refined(draws, gradients, effective, known)
-        else:
-            found = metric.refined(draws, gradients, effective)
+            found = metric.refined(draws, gradients, effective, known)
         if all(np.isfinite(leaf).all() for leaf in found[0]):
             return found
     return metric, np.inf
+
+
+def _is_stretched(metric: Preconditioner) -> bool:
+    return isinstance(metric, LowRank) and bool(np.any(abs(np.log2(metric.stretch)) > 1))
 
 
 def _extreme_moves(
@@ -130,17 +133,17 @@ def _extreme_moves(
     Among thousands of coordinates the draws alone show these too roughly to remove them.
     """
     (positions, gradients), basis, images = window.spread_out(BATCH), list[np.ndarray](), []
-    for index in range(min(_LANCZOS_STEPS, len(scale))):
+    for _ in range(min(_LANCZOS_STEPS, len(scale))):
         basis.append(start / np.linalg.norm(start))
         moved = evaluate(positions + scale * basis[-1] / 8)[1]
         images.append(np.nan_to_num(8 * scale * (moved - gradients).mean(0), posinf=0, neginf=0))
         rows = np.array(basis)
-        curvature = rows @ np.transpose(images)
-        values, axes = np.linalg.eigh(curvature + curvature.T)
-        if index >= 3 and values[-1] < 3 * values[0]:
-            break
         start = images[-1] - (rows @ images[-1]) @ rows
         start -= (rows @ start) @ rows
+        if np.linalg.norm(start) <= 1e-6 * np.linalg.norm(images[-1]):
+            break
+    curvature = rows @ np.transpose(images)
+    values, axes = np.linalg.eigh(curvature + curvature.T)
     unusual = abs(np.log(values.clip(1e-9) / abs(np.median(values))))
     return scale * (axes.T @ rows)[np.argsort(-unusual)[:count]]
 

@@ -31,6 +31,8 @@ from langevin_ppl.samplers.problems import USE_FLOAT64
 from langevin_ppl.samplers.steps import Point, Tuning
 
 _MOST_COORDINATES, _MOST_DRAWS, _MOST_NUMBERS = 64, 4000, 2**23
+# The time over which a whitened draw changes little.
+_SPACING = 2.0
 _CHORDS_OF_EACH_KIND = 8, 16
 # Fewer draws say too little about a 5% tail.
 _FEWEST_DRAWS = 400
@@ -63,7 +65,10 @@ def audit(
         return []
     layout, chosen = potential.density.layout, tuning.reparameterization
     hierarchy = chosen.hierarchy_for(potential.density)
-    whitened = to_sampler(hierarchy, Reparameterization(chosen.whitening), sample)
+    # Whitening a draw costs more than the step that made it, and near ones show the same.
+    spaced = min(_SPACING / tuning.length, sample.energy.size / _MOST_DRAWS)
+    apart = Sample(*(field[:: max(int(spaced), 1) if chosen.whitening else 1] for field in sample))
+    whitened = to_sampler(hierarchy, Reparameterization(chosen.whitening), apart)
     # Part of a run has not yet been far into a scale's long tail, which its curve will cover.
     curves = None if whole_run else chosen.curves
     searched = to_sampler(hierarchy, Reparameterization(curves=curves), whitened).position
