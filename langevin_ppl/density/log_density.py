@@ -103,8 +103,7 @@ class LogDensity:
         if target not in ("posterior", "likelihood"):
             raise InputError(f"target={target!r} is unknown. Use 'posterior' or 'likelihood'.")
         self.model = model
-        self.model_args = tuple(map(with_automatic_axes, model_args))
-        self.model_kwargs = {k: with_automatic_axes(v) for k, v in (model_kwargs or {}).items()}
+        self.model_args, self.model_kwargs = own_arguments(model_args, model_kwargs)
         self.target, self.jacobian, self.include_params = target, jacobian, include_params
         self.prior_factors = (
             (prior_factors,) if isinstance(prior_factors, str) else tuple(prior_factors)
@@ -297,6 +296,18 @@ class LogDensity:
     def _run(self, compiled: Callable[..., Any], function: TracedFunction, position: Any) -> Any:
         with self.precision():
             return compiled(function, self._checked(position))
+
+
+def own_arguments(
+    model_args: tuple[Any, ...], model_kwargs: Mapping[str, Any] | None
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """JAX keeps one cast of each NumPy array for both precisions, so float64 gets a view of it."""
+
+    def own(argument: Any) -> Any:
+        is_shared = type(argument) is np.ndarray and jnp.result_type(float) == np.float64
+        return argument.view() if is_shared else with_automatic_axes(argument)
+
+    return tuple(map(own, model_args)), {k: own(x) for k, x in (model_kwargs or {}).items()}
 
 
 @jax.jit

@@ -4,6 +4,7 @@ import itertools
 import pickle
 from contextlib import nullcontext
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -86,11 +87,13 @@ def test_a_deadline_and_kept_sites():
 
 @pytest.mark.full
 def test_float64_is_taken_where_the_accept_test_needs_it():
-    def model():
+    def model(centre):
         sample("count", dist.Poisson(3.0))
-        sample("x", dist.Normal(6e4, 0.002))
+        sample("x", dist.Normal(centre, 0.002))
 
-    posterior = sample_posterior(model, num_warmup=200)
+    centre = np.full(2, 6e4)
+    posterior = sample_posterior(model, centre, num_warmup=200)
+    assert jax.jit(lambda x: x + centre)(1.0).dtype == np.float32
     assert posterior.settings["precision"] == "float64"
     assert_means(posterior, "x", 6e4)
     assert posterior.samples["x"].std() == pytest.approx(0.002, rel=0.1)

@@ -115,21 +115,31 @@ def held_in_float32(array):
     return program
 
 
+def test_each_precision_has_its_own_copy_of_an_argument():
+    def model(times):
+        S("y", dist.Normal(1.7e9 + S("delay", dist.Normal()), 1), obs=times)
+
+    times = np.full(2, 1.7e9 + 5)
+    _program = held_in_float32(times)
+    with jax.enable_x64(True):
+        assert LogDensity(model, times).gradient([0.0]) == pytest.approx(10)
+
+
 # These two clear JAX's caches, which the quick tests share.
 @pytest.mark.full
 @pytest.mark.parametrize("convert", [jnp.asarray, np.asarray])
 def test_data_are_not_left_rounded_by_an_earlier_program(convert):
-    def model(times):
+    def model():
         S("y", dist.Normal(1.7e9 + S("delay", dist.Normal(0, 100)), 1), obs=convert(times))
 
     times = 1.7e9 + np.linspace(0, 10, 50)
     _program = held_in_float32(times)
-    assert_mean(sample_posterior(model, times).samples["delay"], 5.0)
+    assert_mean(sample_posterior(model).samples["delay"], 5.0)
 
 
 @pytest.mark.full
 def test_effects_are_integrated_out_of_data_that_an_earlier_program_holds():
-    def model(y):
+    def model():
         S(
             "y",
             dist.Normal(S("a", dist.Normal(0, S("s", dist.HalfNormal(5))).expand([9])), 1),
@@ -138,7 +148,7 @@ def test_effects_are_integrated_out_of_data_that_an_earlier_program_holds():
 
     y = np.linspace(-4, 4, 9)
     _program = held_in_float32(y)
-    assert fit_mle(model, y).params["s"] == pytest.approx(np.sqrt(y.var() - 1), rel=1e-3)
+    assert fit_mle(model).params["s"] == pytest.approx(np.sqrt(y.var() - 1), rel=1e-3)
 
 
 def test_mcmc_refuses_such_data():

@@ -18,6 +18,7 @@ from tqdm import tqdm
 from langevin_ppl.density import BatchedPotential, LogDensity, Randomness
 from langevin_ppl.density.batching import for_each, one_blas_thread
 from langevin_ppl.density.inspection import NotEnumerable, tracing_explained
+from langevin_ppl.density.log_density import own_arguments
 from langevin_ppl.density.replay import WholeData, is_latent
 from langevin_ppl.density.rounding import NeedsFloat64
 from langevin_ppl.density.seeds import key_of
@@ -83,7 +84,8 @@ def sample_by_gibbs(
             f"{cause.reason} Such a site is sampled beside Langevin or MALA with the accept test "
             "on, so leave sampler out."
         )
-    model = WholeData(partial(kernel.model, *model_args, **(model_kwargs or {})))
+    model_args, model_kwargs = own_arguments(model_args, model_kwargs)
+    model = WholeData(partial(kernel.model, *model_args, **model_kwargs))
     # Gibbs leaves a site that is marked for enumeration to the other blocks.
     model = handlers.infer_config(model, lambda _: {"enumerate": None})
     keys = jax.random.split(key_of(plan.seed), (2, plan.num_chains))
