@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from langevin_ppl.density.rounding import require_data_held
 from langevin_ppl.density.staging import as_device_dtypes
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.errors import LangevinWarning
+from langevin_ppl.optimize.modes.survey import Landscape
 from langevin_ppl.optimize.modes.symmetry import Labelling
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, StepTotals, TunedChains, points_at
 from langevin_ppl.samplers.adaptation.initial import (
@@ -39,11 +41,19 @@ _LOOK_STEPS, _LOOK_NUMBERS = 1000, 2**22
 
 
 def first_state(
-    method: Method, density: Density, key: Array, start: Array, num_warmup: int, *, in_gibbs: bool
+    method: Method,
+    density: Density,
+    key: Array,
+    start: Array,
+    num_warmup: int,
+    *,
+    in_gibbs: bool,
+    memo: dict[str, Any],
 ) -> LangevinState:
     """The state with a leading chain axis on every leaf, and as yet no key.
 
     `start` is None or the user's positions. The host tunes unless they or the data are traced.
+    `memo` carries the tuning from the first of the chains that run in turn to the last.
     """
     keys = key[None] if is_prng_key(key) else key
     if is_traced(start, density.function):
@@ -53,7 +63,7 @@ def first_state(
         if in_gibbs:
             method = replace(method, reparameterize=False)
         with eagerly(), np.errstate(all="ignore"), one_blas_thread():
-            state = _on_host(method, density, keys, start, num_warmup, in_gibbs)
+            state = _on_host(method, density, keys, start, num_warmup, in_gibbs, memo)
         if len(state.i) != len(keys):
             picked = jax.random.key_data(keys).reshape(len(keys), -1).sum(-1) % len(state.i)
             state = _pick(state, picked)
@@ -87,7 +97,13 @@ def _in_trace(
 
 
 def _on_host(
-    method: Method, density: Density, keys: Array, start: Array, num_warmup: int, in_gibbs: bool
+    method: Method,
+    density: Density,
+    keys: Array,
+    start: Array,
+    num_warmup: int,
+    in_gibbs: bool,
+    memo: dict[str, Any],
 ) -> LangevinState:
     """Chains that run apart all tune alike, so that they know the same modes.
 
@@ -105,21 +121,12 @@ def _on_host(
     randomness = Randomness(np.asarray(jax.random.key_data(seeding)) if is_seeded else 0)
     own = randomness if turn is None else randomness.stream(6).stream(turn)
     initial = _initial(method, density, start, max(count, FEWEST_CHAINS), randomness)
-    potential, problems = BatchedPotential(density), []
-    may_jump = method.has_test and not in_gibbs
-    tuned, landscape = search_and_tune(
-        method, potential, initial, randomness.stream(1), may_jump=may_jump, at_once=True
-    )
-    require_data_held(density, tuned.chains.point.position)
-    if tuned.window is not None and not in_gibbs:
-        sample = Sample(*tuned.window[:3])
-        problems = audit(method, potential, sample, tuned.tuning, whole_run=False)
-    in_doubt = in_gibbs or not is_seeded or problems
-    if in_doubt and method.may_adjust and not tuned.tuning.adjusted and tuned.report.allows_test:
-        adjusted = method.take_over(potential, tuned.chains, tuned.tuning, randomness.stream(4))
-        tuned = tuned._replace(chains=adjusted.chains, tuning=adjusted.tuning)
-    if problems:
-        problems = _second_look(method, potential, tuned, randomness.stream(7))
+    if not (turn and memo.get("keys") is seeding):
+        found = _tune(method, density, initial, randomness, in_gibbs=in_gibbs, is_seeded=is_seeded)
+        memo |= {"keys": seeding, "found": found}
+    tuned, landscape, problems = memo["found"]
+    if turn is None or turn == len(seeding) - 1:
+        memo.clear()
 
     picked = np.arange(count)
     if turn is not None:
@@ -135,7 +142,9 @@ def _on_host(
         _warn(method, density, tuned, problems, started_in)
     shown = jax.tree.map(lambda leaf: leaf[picked], tuned.chains.point)
     if initial.pinned:
-        shown = points_at(potential, initial.chains[picked % len(initial.chains)], own.stream(3))
+        shown = points_at(
+            BatchedPotential(density), initial.chains[picked % len(initial.chains)], own.stream(3)
+        )
     labelling = None if landscape is None or in_gibbs else landscape.labelling
     return _state(density, tuned, picked, shown, num_warmup, own.stream(5), labelling)
 
@@ -148,6 +157,33 @@ def _turn_of(keys: Array) -> int | None:
     words, own = (np.asarray(jax.random.key_data(x)) for x in (every, keys))
     matches = (words == own).all(1)
     return int(matches.argmax()) if matches.any() else None
+
+
+def _tune(
+    method: Method,
+    density: Density,
+    initial: InitialPositions,
+    randomness: Randomness,
+    *,
+    in_gibbs: bool,
+    is_seeded: bool,
+) -> tuple[TunedChains, Landscape | None, list[Problem]]:
+    potential, problems = BatchedPotential(density), []
+    may_jump = method.has_test and not in_gibbs
+    tuned, landscape = search_and_tune(
+        method, potential, initial, randomness.stream(1), may_jump=may_jump, at_once=True
+    )
+    require_data_held(density, tuned.chains.point.position)
+    if tuned.window is not None and not in_gibbs:
+        sample = Sample(*tuned.window[:3])
+        problems = audit(method, potential, sample, tuned.tuning, whole_run=False)
+    in_doubt = in_gibbs or not is_seeded or problems
+    if in_doubt and method.may_adjust and not tuned.tuning.adjusted and tuned.report.allows_test:
+        adjusted = method.take_over(potential, tuned.chains, tuned.tuning, randomness.stream(4))
+        tuned = tuned._replace(chains=adjusted.chains, tuning=adjusted.tuning)
+    if problems:
+        problems = _second_look(method, potential, tuned, randomness.stream(7))
+    return tuned, landscape, problems
 
 
 def _second_look(

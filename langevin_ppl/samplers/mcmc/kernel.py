@@ -26,7 +26,7 @@ Kwargs = dict[str, Any] | None
 
 
 class LangevinKernel(ResumableKernel):
-    """What the four kernels share. All that tuning learns is in the state, none of it here."""
+    """What the four kernels share. All that tuning learns ends up in the state."""
 
     def __init__(
         self,
@@ -41,6 +41,7 @@ class LangevinKernel(ResumableKernel):
                 "Give exactly one of them, as a function."
             )
         self.model, self.potential_fn, self.method = model, potential_fn, method
+        self._memo: dict[str, Any] = {}
 
     @property
     def sample_field(self) -> str:
@@ -96,7 +97,9 @@ class LangevinKernel(ResumableKernel):
         if init_params is not None:
             start = flatten_init_params(density.layout, init_params, batch_shape)
         in_gibbs = gibbs.is_block(model_kwargs)
-        state = first_state(self.method, density, rng_key, start, num_warmup, in_gibbs=in_gibbs)
+        state = first_state(
+            self.method, density, rng_key, start, num_warmup, in_gibbs=in_gibbs, memo=self._memo
+        )
         state = state if batch_shape else _one_chain(state, (1,))
         words = jax.random.key_data(rng_key)
         # Under a trace the start may not have been evaluated, so it counts as stale.
