@@ -62,7 +62,7 @@ class Advisor:
 
     def _first_step(self, problem: Problem) -> str:
         match problem.code:
-            case "low_ess" if self.ending:
+            case "low_ess" | "too_few_draws" if self.ending:
                 return self.ending
             case "high_r_hat" | "not_settled" if self.ending:
                 return "If the traces drift without end, a prior is not proper."
