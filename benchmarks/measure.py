@@ -25,6 +25,7 @@ from benchmarks import scoring, targets
 from benchmarks.jobs import Record
 from benchmarks.samplers import SAMPLERS, Sampler, Settings
 from benchmarks.target import Formula, Samples, Target, judged
+from langevin_ppl import diagnose
 
 
 def peak_gigabytes() -> float:
@@ -75,6 +76,9 @@ def scored(target: Target, job: Record, samples: Samples, facts: Record) -> Reco
         estimates, errors = find()
         found = fit.summary()[name].to_numpy()[: len(errors)]
         facts["estimate_error"] = np.max(np.abs(found - estimates) / errors)
+    if (mcmc := facts.pop("mcmc", None)) and job["study"] == "measure.once":
+        diagnosis = diagnose(mcmc)
+        facts |= {"trusted": diagnosis.ok, "problems": list(diagnosis.problems)}
     # Bambi has priors and names of its own.
     answer = None if job["sampler"] == "bambi" else target.answer()
     return facts | (scoring.score(target.derive(samples), answer) if samples else {})

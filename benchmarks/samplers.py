@@ -94,7 +94,7 @@ def through_mcmc(
             samples, fields = jax.device_get((mcmc.get_samples(True), mcmc.get_extra_fields(True)))
         problems = [str(x.message) for x in caught if isinstance(x.message, LangevinWarning)]
         facts = spent(fields["num_steps"].sum()) | {"divergences": int(fields["diverging"].sum())}
-        return samples, facts | {"trusted": not problems, "problems": problems}
+        return samples, facts | {"trusted": not problems, "problems": problems, "mcmc": mcmc}
 
     return sample
 
