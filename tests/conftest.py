@@ -71,11 +71,10 @@ def _forget_programs():
 
 @pytest.fixture(autouse=True)
 def _restore_precision():
-    """Commands switch the whole process to float64."""
-    before = jax.config.jax_enable_x64
+    """Commands switch the whole process to float64, also from a module's fixture."""
     yield
-    if jax.config.jax_enable_x64 != before:
-        jax.config.update("jax_enable_x64", before)
+    if jax.config.jax_enable_x64:
+        jax.config.update("jax_enable_x64", False)
 
 
 @pytest.fixture
