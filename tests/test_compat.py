@@ -95,7 +95,7 @@ def test_dataflow_follows_an_argument_through_a_call_and_a_scan():
 
     given = {"scale": np.float32(0), "unused": np.float32(1), "z": np.ones(3, np.float32)}
     program = dataflow.Program(function, given)
-    images = program.affine_images("z", program.results)
+    images = program.affine_images(program.results, "z")
     assert [(images[x].mixing, images[x].scalings) for x in program.results] == [("chain", 1)] * 2
     steps = program.part(program.last_scalings(images))
     assert steps.arguments == {"scale", "z"} and steps.function(given)[0].tolist() == [1, 1, 1]
