@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import jax
 import jax.numpy as jnp
@@ -82,6 +83,28 @@ def test_blas_has_one_thread_during_a_run_and_the_users_afterwards(monkeypatch):
         before = threads()
         sample_posterior(lambda: S("x", dist.Normal()))
         assert seen[0] == {1} and threads() == before
+
+
+@slow
+@pytest.mark.parametrize("chain_method", ["vectorized", jax.vmap])
+def test_blas_has_one_thread_during_each_draw_of_mcmc(monkeypatch, chain_method):
+    def model():
+        covariance = np.eye(40) + jnp.exp(S("x", dist.Normal(0, 0.1)))
+        S("y", dist.MultivariateNormal(np.zeros(40), covariance), obs=np.zeros(40))
+
+    seen = []
+
+    @contextmanager
+    def limit():
+        seen.append("set")
+        yield
+        seen.append("lifted")
+
+    monkeypatch.setattr("langevin_ppl.samplers.mcmc.blas.one_blas_thread", limit)
+    options = {"num_warmup": 5, "num_samples": 10, "num_chains": 2, "chain_method": chain_method}
+    mcmc = run_mcmc(Langevin(model), **options)
+    jax.block_until_ready(mcmc.last_state)
+    assert seen == ["set", "lifted"] * 15
 
 
 @pytest.mark.parametrize("max_steps", [2000, 8000])

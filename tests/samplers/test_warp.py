@@ -38,7 +38,9 @@ def test_the_jacobian_and_the_gradient_agree_with_autodiff():
     jacobians = jax.vmap(jax.jacfwd(lambda y: WARP.bend(y)[0]))(straight)
     np.testing.assert_allclose(log_jacobians, np.linalg.slogdet(jacobians)[1])
 
-    energy, gradient, origin = jax.vmap(MAP[1].mapped(MAP[0], jax.tree_util.Partial(lumpy)).potential)(straight)
+    energy, gradient, origin = jax.vmap(
+        MAP[1].mapped(MAP[0], jax.tree_util.Partial(lumpy)).potential
+    )(straight)
     in_x = points(lumpy, positions)
     in_y = to_sampler(*MAP, in_x)
     for found, expected in [((straight, energy, gradient), in_y), (origin, in_x)]:

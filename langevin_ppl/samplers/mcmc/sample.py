@@ -15,6 +15,7 @@ from langevin_ppl.diagnostics.thresholds import FEWEST_STEPS, NEGLIGIBLE_ERROR
 from langevin_ppl.errors import LangevinWarning
 from langevin_ppl.samplers.adaptation import StepTotals, TuningReport
 from langevin_ppl.samplers.adaptation.traced import adapted
+from langevin_ppl.samplers.mcmc.blas import with_one_blas_thread
 from langevin_ppl.samplers.mcmc.state import FirstDivergence, LangevinState
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.problems import divergence_problem
@@ -34,7 +35,7 @@ def next_draw(
 ) -> LangevinState:
     """Move one chain, or each of a vectorised batch, and warn of a first divergence."""
     draw = partial(_draw, method, method.dynamics(density, state.adapt_state), density, in_gibbs)
-    state = for_each(draw, state) if jnp.ndim(state.i) else draw(state)
+    state = with_one_blas_thread(partial(for_each, draw) if jnp.ndim(state.i) else draw, state)
     divergence = state.divergence
     # Warm-up may overshoot and recover. A chain that is no longer finite will not.
     lasting = (state.i > state.num_warmup) | ~jnp.isfinite(state.potential_energy)
