@@ -265,6 +265,7 @@ def test_memory_does_not_grow_with_rows_times_draws(votes, voters):
     assert effects.notna().all(axis=None) and predictions.notna().all(axis=None)
 
 
+@pytest.mark.slow
 def test_the_commands(logged, votes, voters, penguins_path, tmp_path):
     def run(*arguments):
         result = CliRunner().invoke(app, [*map(str, arguments)])
@@ -311,8 +312,7 @@ def test_all_of_it_with_group_terms(caplog):
     assert typical == pytest.approx(
         (np.exp(flat(fit)["Intercept"]) * flat(fit)["x"]).mean(), rel=1e-4
     )
-    with pytest.raises(InputError, match="group_effects"):
-        fit.effects("unit")
+    assert len(fit.effects("unit")) == 11
     pooled = regress("y ~ x", table, family="poisson")
     assert fit.model_checks.ok and not pooled.model_checks.ok
     assert fit.r_squared()["lower"] > pooled.r_squared()["upper"]
