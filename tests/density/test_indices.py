@@ -69,6 +69,7 @@ def test_new_data_after_a_warm_up():
         mcmc.run(jax.random.key(1), G, Y)
 
 
+@pytest.mark.slow
 def test_predictions_and_held_out_data():
     posterior = sample_posterior(groups, G - 1, Y)
     for arguments in [(G,), (G, Y)]:

@@ -59,6 +59,7 @@ def test_a_data_frame_in_any_row_order(pattern, first):
     pd.testing.assert_frame_equal(diagnose(frame).table, diagnose(SAMPLES).table)
 
 
+@pytest.mark.slow
 def test_nuts_is_exact_and_its_deterministic_sites_may_be_constant():
     def model():
         numpyro.sample("x", dist.Normal())

@@ -129,7 +129,7 @@ def test_a_released_checkpoint_refuses_a_change_beyond_its_probe(version, name, 
         sample_posterior(changed, checkpoint=path, **options)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.filterwarnings("ignore::langevin_ppl.LangevinWarning")
 def test_coarse_rounding_is_not_taken_for_a_change(tmp_path):
     def counts(x, y):

@@ -69,6 +69,7 @@ def test_the_slowest_columns_are_found_across_sites():
     np.testing.assert_array_equal(draws[..., 1], parts[1][..., 3])
 
 
+@pytest.mark.slow
 def test_a_run_ends_at_its_deadline_and_says_so(monkeypatch, whole):
     ticks = itertools.count()
     with monkeypatch.context() as patch, pytest.warns(LangevinWarning, match="max_seconds=24"):

@@ -61,7 +61,7 @@ def test_leave_one_out(fits):
     assert_exact(compare_models(fits), np.arange(30))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_groups_are_left_out_by_the_name_of_an_argument(fits):
     table = compare_models(fits, leave_out="group")
     assert_exact(table, GROUP)

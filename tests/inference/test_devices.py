@@ -103,7 +103,7 @@ def test_rows_or_chains_over_devices(tmp_path):
     assert_moments(results["chains"], MODE, SD)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_two_processes_with_half_the_rows_each(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

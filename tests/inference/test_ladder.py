@@ -73,7 +73,7 @@ def test_nan_where_there_is_mass_is_not_taken_for_a_wall():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_nuts_with_our_tuning_is_exact_and_needs_no_warm_up_of_its_own():
     mixing = np.array([[100.0, 0.0], [99.0, 0.1]])
 
@@ -96,7 +96,7 @@ def funnel():
     S("x", dist.Normal(np.zeros(9), jnp.exp(S("v", dist.Normal(0, 1.2)) / 2)))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_funnel_as_written_goes_to_nuts_and_resumes_there(tmp_path, monkeypatch, float64):
     sample = partial(sample_posterior, funnel, reparameterize=False, target_ess=500)
     whole, advance, trajectories = sample(), run_module.advance, []

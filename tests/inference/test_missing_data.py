@@ -31,6 +31,7 @@ def masked(y, mask=True):
     S("y", N(S("mean", N())).mask(mask), obs=y)
 
 
+@pytest.mark.slow
 def test_obs_mask_gives_the_conjugate_posterior():
     posterior = sample_posterior(imputed, target_ess=4000)
     mean, missing = posterior.samples["mean"], posterior.samples["y"][..., 1]

@@ -311,6 +311,7 @@ def raters(labels):
     numpyro.factor("labels", jax.nn.logsumexp(rows, axis=1))
 
 
+@pytest.mark.slow
 def test_axes_that_permute_together_are_found():
     density = LogDensity(raters, annotated(), jacobian=True)
     potential, (first, second) = BatchedPotential(density), Randomness(0).normal((2, 63))

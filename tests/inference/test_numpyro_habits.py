@@ -181,6 +181,7 @@ def test_arviz_gets_predictions_from_either_source(posterior):
     assert data["posterior_predictive"]["row"][0] == 100
 
 
+@pytest.mark.slow
 def test_a_plate_with_the_name_of_a_site_keeps_out_of_its_way():
     def model():
         with numpyro.plate("a/b", 2), numpyro.plate("chain", 3):

@@ -59,6 +59,7 @@ def test_a_jump_is_sampled_exactly():
     assert_moments(posterior.samples["x"], mean, np.sqrt(1 - mean**2), bias=0)
 
 
+@pytest.mark.slow
 def test_rounding_in_float32_is_not_taken_for_a_jump():
     y = np.random.default_rng(0).binomial(10**6, 0.3, 50)
 
@@ -193,6 +194,7 @@ def test_mcmc_warns_of_a_small_neural_network():
     assert mcmc.get_extra_fields()["diverging"].any()
 
 
+@pytest.mark.slow
 def test_a_support_that_moves_is_named_quickly():
     def model():
         S("y", dist.Uniform(0, S("theta", dist.LogNormal(0, 2))), obs=np.array([0.3, 1.2, 2.9]))
@@ -276,7 +278,7 @@ def test_nuts_is_not_told_to_use_nuts():
     assert "nuts" not in " ".join(diagnosis.problems).lower()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_start_that_overflows_is_left_behind(float64):
     returns = np.random.default_rng(0).normal(size=300) * np.exp(np.sin(np.arange(300) / 20))
 

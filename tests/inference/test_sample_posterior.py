@@ -65,6 +65,7 @@ def test_thinning_keeps_every_kth_step():
     np.testing.assert_allclose(every.gradients, -every.positions, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_slow_chains_keep_few_of_their_steps():
     posterior = sample_posterior(normal, sampler=partial(ULA, step_size=0.004), num_warmup=3000)
     assert posterior.settings["steps_per_chain"] > 8 * posterior.samples["x"].shape[1]

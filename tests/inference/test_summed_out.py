@@ -74,6 +74,7 @@ def test_an_estimate_has_only_what_is_not_random():
     assert set(estimate.params) == set(estimate.sample_laplace(5)) == {"mu", "twice"}
 
 
+@pytest.mark.slow
 def test_each_row_keeps_its_label_and_new_rows_get_their_own():
     def mixture(y=None, rows=3):
         numpyro.sample("unused", dist.Normal())

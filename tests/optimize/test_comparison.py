@@ -79,7 +79,7 @@ def test_where_the_posterior_is_gaussian_only_predictions_tell_them_apart():
     assert "intervals cover" in comparison.conclusion
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_coverage_of_counts_is_not_inflated_by_ties():
     y = stats.poisson(1).ppf((np.arange(400) + 0.5) / 400)
     posterior = exact_posterior(counts, y, NAME, stats.gamma(2 + y.sum(), scale=1 / 401))

@@ -175,6 +175,7 @@ def test_a_model_without_second_derivatives():
     assert estimate.standard_errors["rate"] == pytest.approx(3)
 
 
+@pytest.mark.slow
 def test_high_dimensions_are_verified_without_a_square_matrix(monkeypatch):
     monkeypatch.setattr(hessian, "LARGEST_HESSIAN", 100)
     y, scales = np.random.default_rng(1).normal(size=600), np.geomspace(1e-2, 1e2, 600)
@@ -241,6 +242,7 @@ for result in fit_map(model, *data), gradient_descent(density, tolerance=1e-14):
 """
 
 
+@pytest.mark.slow
 def test_data_sharded_by_rows():
     done = subprocess.run([sys.executable, "-c", SHARDED], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -168,6 +168,7 @@ def test_a_median_regression_is_not_verified():
     failing("not smooth", "cannot be verified", fit_mle, model)
 
 
+@pytest.mark.slow
 def test_float64_takes_over_where_float32_is_not_enough():
     with jax.enable_x64(False):
         near, far = (fit_mle(linear_regression, X, Y + offset) for offset in (0, 1e6))

@@ -39,6 +39,7 @@ def test_a_change_point_is_found_and_called_not_smooth(fit, prior):
     assert np.isnan(estimate.standard_errors["t"])
 
 
+@pytest.mark.slow
 def test_many_small_steps():
     t = np.arange(1000.0)
     y = np.random.default_rng(3).normal(size=1000) + 0.1 * (t >= 700)

@@ -153,6 +153,7 @@ def assert_near(means, expected):
     assert (np.abs(means["mean"] - expected) < 0.5 * means["sd"]).all(), means
 
 
+@pytest.mark.slow
 def test_a_smooth_is_mgcvs_and_its_checks_ask_for_a_smooth_spread(tmp_path):
     fit = regress("accel ~ s(times)", data("MASS", "mcycle"))
     assert fit.posterior.diagnosis.ok
@@ -184,7 +185,7 @@ def test_a_smooth_spread_covers_each_third_of_the_time(kind):
         assert ((ours.lower < spread) & (spread < ours["mean"])).all(), ours
 
 
-@slow
+@pytest.mark.full
 def test_smooths_by_a_factor_and_in_two_dimensions_find_the_truth():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.uniform(size=(400, 3)), columns=["x", "u", "v"])

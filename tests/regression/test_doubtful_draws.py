@@ -22,6 +22,7 @@ def test_tails_are_told_apart():
     assert has_no_mean(tail_indices(rng.pareto(1, shape))).mean() > 0.95
 
 
+@pytest.mark.slow
 @strict
 def test_new_groups_have_one_summary_and_no_mean_that_does_not_exist():
     y = np.random.default_rng(0).poisson(np.geomspace(1, 45, 5)[G] * np.exp(X / 2))

@@ -137,6 +137,7 @@ def test_default_priors_that_are_not_weak_are_pointed_out(fit):
     assert "little about 'z'," in note
 
 
+@pytest.mark.slow
 def test_raw_longley():
     data = sm.datasets.longley.load_pandas()
     fit = regress("TOTEMP ~ .", data.data)
@@ -145,6 +146,7 @@ def test_raw_longley():
     assert_mle(fit, ols.params, ols.bse)
 
 
+@pytest.mark.slow
 def test_more_columns_than_rows_gives_a_posterior_and_no_mle():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(5, 7)), columns=list("yabcdef"))
     with pytest.warns(LangevinWarning, match="no MLE"):
@@ -162,6 +164,7 @@ def test_a_repeated_column_is_named(fit, penguins):
     assert repeated.summary()["mle"].isna().all()
 
 
+@pytest.mark.slow
 def test_a_bounded_prior_with_known_noise_is_a_truncated_normal():
     y = np.random.default_rng(0).normal(-1, 2, 50)
     with pytest.warns(LangevinWarning, match="conflict"):

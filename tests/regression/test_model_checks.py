@@ -16,6 +16,7 @@ from langevin_ppl.cli import app
 from langevin_ppl.regression.results import misfit
 
 
+@pytest.mark.slow
 def test_clumped_counts_are_named_in_the_terminal_and_atop_the_report(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=400)
@@ -102,6 +103,7 @@ def test_survival_as_counts_of_events_raises_no_alarm(seed):
     assert checks.ok and len(checks.checked) > 1
 
 
+@pytest.mark.slow
 def test_advice_knows_the_model_at_hand():
     rng = np.random.default_rng(0)
     table = {"x": (x := rng.normal(size=300)), "y": np.exp(rng.lognormal(0.3 * x, 0.7))}

@@ -161,7 +161,7 @@ def test_a_weighted_row_is_so_many_rows():
     assert (np.abs(first["mean"] - second["mean"]) < 0.2 * first["sd"]).all()
 
 
-@slow
+@pytest.mark.full
 def test_priors_by_name():
     priors = {"sd": "Exponential(20)", "sd(x | g)": 0.3, "cor(Intercept,x|g)": "LKJ(30)"}
     with pytest.warns(LangevinWarning, match=r"conflict for 'sd\(Intercept\|g\)'"):
@@ -189,7 +189,7 @@ def test_a_gap_between_cutpoints_can_be_fixed(terms):
     assert "cutpoint[2|3]" in str(fit) and fit.predict(table[:3]).notna().all(axis=None)
 
 
-@slow
+@pytest.mark.full
 def test_a_group_for_each_row_suits_counts():
     fit = regress("k ~ x + (1 | row)", TABLE.assign(row=range(len(TABLE))), family="poisson")
     sd = fit.summary().loc["sd(Intercept|row)"]

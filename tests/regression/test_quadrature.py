@@ -75,7 +75,7 @@ def test_the_mle_of_a_family_with_a_parameter_of_its_own():
     assert (np.abs(fit.estimates["mle"] - truth) < 0.1 * errors).all()
 
 
-@slow
+@pytest.mark.full
 def test_what_cannot_be_corrected_is_left_out():
     fit = regress("y ~ x + (1 | g) + (1 | site)", rare_events(300, 3), family="bernoulli")
     assert fit.posterior.diagnosis.ok and not fit.conflicts

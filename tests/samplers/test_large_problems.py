@@ -96,6 +96,7 @@ def test_many_dimensions_need_no_square_matrix():
     assert max(leaf.size for leaf in jax.tree.leaves(mcmc.last_state)) <= 32 * 401
 
 
+@pytest.mark.slow
 def test_one_stiff_direction_among_thousands_is_removed(float64):
     """Draws alone would show it only to within a quarter, which leaves most of its curvature."""
 

@@ -136,7 +136,7 @@ def test_a_step_in_the_density_is_crossed():
     assert_mean(draws_of(run_mcmc(Langevin(model), **FOUR))["x"] > 0, 0.9)
 
 
-@slow
+@pytest.mark.full
 @quiet
 def test_a_sum_over_many_coordinates_has_no_bias():
     kernel = Langevin(lambda: S("x", dist.Gamma(np.full(2000, 10.0))))
