@@ -13,42 +13,45 @@ _TAIL_EVIDENCE = 25
 
 
 def _log_chance_of_distance(distances: np.ndarray, settled: np.ndarray) -> np.ndarray:
-    """Log P(a settled draw is this far out). A power law extends the sorted `settled`."""
-    as_far = settled.size - np.searchsorted(settled, distances)
-    log_chance = np.log((as_far + 1) / (settled.size + 1))
-    count = max(int(_TAIL_SHARE * settled.size), 5)
-    threshold, index = settled[-count - 1], hill(settled, count)
-    if not index > 0:
-        return log_chance
+    """Log P(a settled draw is this far out), by scalar. A power law extends sorted `settled`."""
+    size = settled.shape[1]
+    as_far = size - np.array(list(map(np.searchsorted, settled, distances)))
+    count = max(int(_TAIL_SHARE * size), 5)
+    threshold = settled[:, -count - 1, None, None]
+    index = hill(settled, np.full(len(settled), count))[:, None, None]
     excess = np.log(np.maximum(distances / threshold, 1)) / index
-    tail = np.log(count / settled.size) - _TAIL_EVIDENCE * np.log1p(excess / _TAIL_EVIDENCE)
-    return np.where(distances > threshold, tail, log_chance)
+    tail = np.log(count / size) - _TAIL_EVIDENCE * np.log1p(excess / _TAIL_EVIDENCE)
+    return np.where((distances > threshold) & (index > 0), tail, np.log((as_far + 1) / (size + 1)))
 
 
 def far_start(draws: np.ndarray, num_scalars: int) -> int:
-    """When every chain of `[chain, draw]` has reached the median, or 0 if none began far out.
+    """When each of `[scalar, chain, draw]` has reached its median, or 0 if none began far out.
 
     Draws 0, 1, 3, 7, ... are tested, each chain alone and all together by Fisher's method. The
     false alarm rate is shared between those tests and the `num_scalars` scalars of the run.
     """
-    num_chains, num_draws = draws.shape
+    count, num_chains, num_draws = draws.shape
     half = num_draws // 2
-    settled = np.sort(draws[:, half:], axis=None)
-    median = settled[settled.size // 2]
+    settled = np.sort(draws[..., half:].reshape(count, -1))
+    median = settled[:, settled.shape[1] // 2, None]
     stages = np.arange(half.bit_length())
     times = 2**stages - 1
     log_chance = _log_chance_of_distance(
-        np.abs(draws[:, times] - median), np.sort(np.abs(settled - median))
+        abs(draws[..., times] - median[..., None]), np.sort(abs(settled - median))
     )
-    alone = num_chains * np.exp(log_chance.min(axis=0))
-    together = scipy.special.chdtrc(2 * num_chains, -2 * log_chance.sum(axis=0))
+    alone = num_chains * np.exp(log_chance.min(axis=1))
+    together = scipy.special.chdtrc(2 * num_chains, -2 * log_chance.sum(axis=1))
     level = BURN_IN_FALSE_ALARM_RATE / (2 * num_scalars * (stages + 1) * (stages + 2))
-    far = times[np.minimum(alone, together) < level]
-    if not far.size:
-        return 0
-    sides = np.sign(draws[:, far[-1] :] - median)
+    is_far = np.minimum(alone, together) < level
+    far = np.flatnonzero(is_far.any(1))
+    return max((_arrival(draws[x] - median[x], times[is_far[x]][-1]) for x in far), default=0)
+
+
+def _arrival(offsets: np.ndarray, first: int) -> int:
+    """By when, from the `first` draw on, every chain has crossed zero."""
+    sides = np.sign(offsets[:, first:])
     arrived = sides * sides[:, :1] <= 0
-    return int(far[-1] + arrived.argmax(axis=1).max()) if arrived.any(axis=1).all() else num_draws
+    return int(first + arrived.argmax(1).max()) if arrived.any(1).all() else offsets.shape[1]
 
 
 def _least_error_cut(draws: np.ndarray, latest: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics import convergence, thresholds
-from langevin_ppl.diagnostics.columns import within_rounding
+from langevin_ppl.diagnostics.columns import Columns, within_rounding
 from langevin_ppl.diagnostics.problem import Code, Problem, listed
 
 
@@ -31,11 +31,11 @@ def rank_ess(table: pd.DataFrame) -> np.ndarray:
     return np.minimum(table["ess_bulk"].to_numpy(), table["ess_tail"].to_numpy())
 
 
-def not_finite(table: pd.DataFrame, columns: np.ndarray, broken: np.ndarray) -> Iterator[Problem]:
+def not_finite(table: pd.DataFrame, columns: Columns, broken: np.ndarray) -> Iterator[Problem]:
     """Name the scalars that hold NaN, and those that hold an infinity."""
     for word, test in (("NaN", np.isnan), ("an infinite value", np.isinf)):
-        if found := [at for at in np.flatnonzero(broken) if test(columns[..., at]).any()]:
-            draw, chain = np.argwhere(test(columns[..., found[0]]).T)[0]
+        if found := [at for at in np.flatnonzero(broken) if test(columns[at]).any()]:
+            draw, chain = np.argwhere(test(columns[found[0]]).T)[0]
             yield from_draws(
                 "not_finite",
                 table.iloc[found],
@@ -56,10 +56,10 @@ class Movement:
 
 
 def movement(
-    columns: np.ndarray, site_of: np.ndarray, derived: np.ndarray, integer: np.ndarray
+    columns: Columns, site_of: np.ndarray, derived: np.ndarray, integer: np.ndarray
 ) -> Movement:
     """Tell a stuck chain from a scalar that is constant by construction."""
-    low, high = columns.min(axis=1), columns.max(axis=1)
+    low, high = columns.extremes()
     finite = (np.isfinite(low) & np.isfinite(high)).all(axis=0)
     same = low.min(axis=0) == high.max(axis=0)
     constant = np.where(integer, same, within_rounding(low.min(axis=0), high.max(axis=0)))
@@ -70,7 +70,7 @@ def movement(
     # A count or an indicator may rightly keep one value through a whole chain.
     whole, rare = np.zeros_like(constant), np.zeros_like(constant)
     for position in np.flatnonzero(still.any(axis=0) & ~still.all(axis=0)):
-        draws = columns[..., position]
+        draws = columns[position]
         whole[position] = not (draws % 1).any()
         others = np.count_nonzero(draws != np.median(draws))
         rare[position] = whole[position] and others <= 3 * len(draws)
@@ -112,13 +112,19 @@ def too_small(num_chains: int, num_draws: int) -> Iterator[Problem]:
         yield from_draws("one_chain", None, message, "Run four, with num_chains=4.")
 
 
-def identical_chains(columns: np.ndarray) -> Iterator[Problem]:
+def identical_chains(columns: Columns) -> Iterator[Problem]:
     """Name chains that are copies of each other, at least once they have forgotten their start."""
-    late = columns[:, columns.shape[1] // 2 :]
-    # Chains of a count that seldom changes may agree by chance.
-    moving = [chain for chain, x in enumerate(late) if np.any(x[1:] != x[:-1], 1).sum() >= 20]
-    moving.sort(key=lambda chain: late[chain, -8:].tobytes())
-    copies = [pair for pair in itertools.pairwise(moving) if np.array_equal(*late[list(pair)])]
+    late = columns.after(columns.shape[1] // 2).parts
+    ends = np.concatenate([x[:, -8:] for x in late], axis=2)
+    chains = sorted(range(len(ends)), key=lambda chain: ends[chain].tobytes())
+
+    def are_copies(first: int, second: int) -> bool:
+        if not all(np.array_equal(x[first], x[second]) for x in (ends, *late)):
+            return False
+        # Chains of a count that seldom changes may agree by chance.
+        return np.any([np.any(x[first, 1:] != x[first, :-1], 1) for x in late], 0).sum() >= 20
+
+    copies = [pair for pair in itertools.pairwise(chains) if are_copies(*pair)]
     if copies:
         yield from_draws(
             "identical_chains",
@@ -129,14 +135,14 @@ def identical_chains(columns: np.ndarray) -> Iterator[Problem]:
         )
 
 
-def separate_modes(table: pd.DataFrame, columns: np.ndarray) -> Iterator[Problem]:
+def separate_modes(table: pd.DataFrame, columns: Columns) -> Iterator[Problem]:
     """Report chains that have each settled, but in different places. `columns` match `table`."""
     apart = worst_first(
         (table["r_hat"] > thresholds.UNSETTLED_R_HAT).to_numpy(), table["r_hat"].to_numpy()
     )
     if not apart.size:
         return
-    draws = columns[..., apart].astype(float)
+    draws = np.moveaxis(columns.take(apart), 0, 2)
     means, sds = draws.mean(1), draws.std(1).mean(0)
     worst = (np.ptp(means, axis=0) / sds).argmax()
     within = draws[..., worst] - means[:, worst, None]

@@ -1,6 +1,10 @@
 """Draws by site, checked and laid out as one column per scalar."""
 
+import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +12,7 @@ import numpy as np
 from langevin_ppl.diagnostics.thresholds import ROUNDING_STEPS
 from langevin_ppl.errors import InputError
 
-_BLOCK, _BLOCK_NUMBERS = 16, 2**19
+_BLOCK_NUMBERS = 2**17
 Labels = Mapping[str, Sequence[str]]
 
 
@@ -66,35 +70,66 @@ def scalar_columns(
 ) -> tuple[list[str], np.ndarray]:
     """Names such as "beta[0]", and their draws as `[chain, draw, scalar]`."""
     sites = checked_samples(samples)
-    names = [name for site, x in sites.items() for name in scalar_names(site, x.shape[2:], labels)]
-    parts = [draws.reshape(*draws.shape[:2], -1) for draws in sites.values() if draws.size]
+    parts = Columns.of(sites).parts
     columns = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
-    return names, columns if columns.dtype.kind == "f" else columns.astype(float)
+    return all_names(sites, labels), columns if columns.dtype.kind == "f" else columns.astype(float)
 
 
-def scalar_draws(samples: Mapping[str, np.ndarray], position: int) -> np.ndarray:
-    """The `[chain, draw]` values of one column of `scalar_columns`, without building the rest."""
-    for draws in samples.values():
-        size = draws[0, 0].size
-        if position < size:
-            index: tuple[Any, ...] = (..., *np.unravel_index(position, draws.shape[2:]))
-            return draws[index].astype(float)
-        position -= size
-    raise IndexError(position)
+def all_names(samples: Mapping[str, np.ndarray], labels: Labels | None) -> list[str]:
+    return [name for site, x in samples.items() for name in scalar_names(site, x.shape[2:], labels)]
 
 
-def each_block(columns: np.ndarray, positions: np.ndarray) -> Iterator[np.ndarray]:
-    """The chosen columns as contiguous float64 `[scalar, chain, draw]`, a few at a time."""
-    width = int(np.clip(_BLOCK_NUMBERS // max(columns.shape[0] * columns.shape[1], 1), 2, _BLOCK))
-    for start in range(0, len(positions), width):
-        block = columns[:, :, positions[start : start + width]]
-        yield np.ascontiguousarray(np.moveaxis(block, 2, 0), dtype=float)
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The same as `parts` that lie side by side, since a copy may take hundreds of megabytes."""
 
+    parts: Sequence[np.ndarray]
 
-def each_scalar(columns: np.ndarray, positions: np.ndarray) -> Iterator[np.ndarray]:
-    """The same, as one `[chain, draw]` at a time."""
-    for block in each_block(columns, positions):
-        yield from block
+    @classmethod
+    def of(cls, samples: Mapping[str, np.ndarray]) -> "Columns":
+        return cls([x.reshape(*x.shape[:2], -1) for x in samples.values() if x.size])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.parts[0].shape[:2], int(self._firsts[-1]))
+
+    @cached_property
+    def _firsts(self) -> np.ndarray:
+        return np.cumsum([0, *(x.shape[2] for x in self.parts)])
+
+    def after(self, first: int | None) -> "Columns":
+        return Columns([x[:, first:] for x in self.parts])
+
+    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest draw, as `[chain, scalar]`."""
+        low, high = zip(*((x.min(1), x.max(1)) for x in self.parts), strict=True)
+        return np.hstack(low, dtype=float), np.hstack(high, dtype=float)
+
+    def __getitem__(self, position: Any) -> np.ndarray:
+        """One scalar as float64 `[chain, draw]`."""
+        return self.take(np.array([position]))[0]
+
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        """The chosen scalars as contiguous float64 `[scalar, chain, draw]`."""
+        block = np.empty((len(positions), *self.shape[:2]))
+        owners = np.searchsorted(self._firsts, positions, "right") - 1
+        # Neighbours are read as one slice, and turned only once they are in the cache.
+        breaks = np.flatnonzero(np.diff(positions + owners, prepend=-2, append=-2) != 1)
+        for start, stop in itertools.pairwise(breaks):
+            first = positions[start] - self._firsts[owners[start]]
+            own = self.parts[owners[start]][..., first : first + stop - start]
+            block[start:stop] = np.moveaxis(own.copy(), 2, 0)
+        return block
+
+    def blocks(self, positions: np.ndarray) -> Iterator[np.ndarray]:
+        """The same, in blocks that fit a processor's cache."""
+        width = max(_BLOCK_NUMBERS // math.prod(self.shape[:2]), 2) if len(positions) else 1
+        return (self.take(positions[at : at + width]) for at in range(0, len(positions), width))
+
+    def each(self, positions: np.ndarray) -> Iterator[np.ndarray]:
+        """The same, as one `[chain, draw]` at a time."""
+        for block in self.blocks(positions):
+            yield from block
 
 
 def within_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -107,7 +142,8 @@ def within_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return (high - low <= ROUNDING_STEPS * step * np.abs(high)) & np.isfinite(high - low)
 
 
-def varying_scalars(columns: np.ndarray) -> np.ndarray:
+def varying_scalars(columns: Columns) -> np.ndarray:
     """The positions of the columns that are finite and not constant."""
-    low, high = columns.min(axis=(0, 1)), columns.max(axis=(0, 1))
+    low, high = columns.extremes()
+    low, high = low.min(0), high.max(0)
     return np.flatnonzero(np.isfinite(low) & np.isfinite(high) & ~within_rounding(low, high))

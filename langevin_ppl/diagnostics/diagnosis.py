@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics.bias import FAILING, Bias
-from langevin_ppl.diagnostics.columns import scalar_draws, scalar_sites
+from langevin_ppl.diagnostics.columns import Columns, scalar_sites
 from langevin_ppl.diagnostics.formatting import Block, Shown, formatted, worst_positions
 from langevin_ppl.diagnostics.problem import Problem
 from langevin_ppl.diagnostics.thinning import autocorrelation
@@ -94,10 +94,8 @@ class Diagnosis(Shown):
         last = max(3 * self.thinning, 20) if max_lag is None else require_count("max_lag", max_lag)
         positions = scalar_positions(self, var_names)
         with np.errstate(all="ignore"):
-            functions = [
-                autocorrelation(scalar_draws(self.samples, position)[:, self.burn_in :])[: last + 1]
-                for position in positions
-            ]
+            scalars = Columns.of(self.samples).after(self.burn_in).each(np.array(positions))
+            functions = [autocorrelation(draws)[: last + 1] for draws in scalars]
         frame = pd.DataFrame(np.transpose(functions), columns=self.table.index[positions])
         return frame.rename_axis("lag")
 

@@ -14,14 +14,14 @@ import scipy
 
 from langevin_ppl.diagnostics import statistics, thresholds
 from langevin_ppl.diagnostics.checks import from_draws, rank_ess, worst_first
-from langevin_ppl.diagnostics.columns import each_scalar, scalar_names
+from langevin_ppl.diagnostics.columns import Columns, scalar_names
 from langevin_ppl.diagnostics.problem import Problem, listed
 from langevin_ppl.diagnostics.tails import effective_tail_draws, kurtosis, unseen_sd
 
 
 def judge_moments(
     table: pd.DataFrame,
-    columns: np.ndarray,
+    columns: Columns,
     unconstrained: Mapping[str, np.ndarray],
     by_logarithm: bool,
     target_ess: float | None,
@@ -47,7 +47,7 @@ def judge_moments(
 
 def _judge_poor(
     poor: pd.DataFrame,
-    columns: np.ndarray,
+    columns: Columns,
     by_logarithm: bool,
     target_ess: float | None,
     log_scales: Collection[str],
@@ -55,7 +55,7 @@ def _judge_poor(
     rare, poor = poor[poor["q5"] == poor["q95"]], poor[poor["q5"] != poor["q95"]]
     logs = {}
     for (name, row), draws in zip(
-        poor.iterrows(), each_scalar(columns, poor["column"].to_numpy()), strict=True
+        poor.iterrows(), columns.each(poor["column"].to_numpy()), strict=True
     ):
         if by_logarithm and not row["excused"] and (draws.min() > 0 or draws.max() < 0):
             logs[name] = statistics.describe(np.log(abs(draws)))
@@ -79,15 +79,20 @@ def _capped(table: pd.DataFrame, log_scales: Collection[str]) -> pd.DataFrame:
     return table.assign(tail_index=np.minimum(table["tail_index"], most))
 
 
+def kurtoses(columns: Columns, positions: np.ndarray) -> np.ndarray:
+    blocks = (kurtosis(x.reshape(len(x), -1).T) for x in columns.blocks(positions))
+    return np.concatenate([[], *blocks])
+
+
 def _long_tailed(unconstrained: Mapping[str, np.ndarray]) -> pd.DataFrame:
     """The statistics of those unconstrained coordinates whose moments could be in doubt."""
     rows, sites = {}, []
     for site, draws in unconstrained.items():
-        names, columns = scalar_names(site, draws.shape[2:]), draws.reshape(*draws.shape[:2], -1)
-        for name, scalar in zip(names, each_scalar(columns, np.arange(len(names))), strict=True):
-            if kurtosis(scalar.ravel()) > thresholds.LONG_KURTOSIS:
-                rows[f"{name} (unconstrained)"] = statistics.describe(scalar)
-                sites.append(site)
+        names, columns = scalar_names(site, draws.shape[2:]), Columns.of({site: draws})
+        long = np.flatnonzero(kurtoses(columns, np.arange(len(names))) > thresholds.LONG_KURTOSIS)
+        for at, scalar in zip(long, columns.each(long), strict=True):
+            rows[f"{names[at]} (unconstrained)"] = statistics.describe(scalar)
+            sites.append(site)
     return _table(rows, sites)
 
 
@@ -99,8 +104,8 @@ def _heavy_note(rows: pd.DataFrame) -> str:
     )
 
 
-def _rare_note(rows: pd.DataFrame, columns: np.ndarray) -> str:
-    draws, usual = columns[..., rows["column"].iloc[0]], rows["q5"].iloc[0]
+def _rare_note(rows: pd.DataFrame, columns: Columns) -> str:
+    draws, usual = columns[rows["column"].iloc[0]], rows["q5"].iloc[0]
     return (
         f"The draws of {listed(rows.index)} hold a rare value: {rows.index[0]} is {usual:g} in all "
         f"but {np.count_nonzero(draws != usual):,} of {draws.size:,}. Its probability is small, "

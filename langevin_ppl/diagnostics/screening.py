@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from langevin_ppl.diagnostics.columns import each_block, scalar_columns, varying_scalars
+from langevin_ppl.diagnostics.columns import Columns, checked_samples, varying_scalars
 from langevin_ppl.diagnostics.statistics import least_ess
 from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS, MEASURED_SCALARS
 
-_BATCHES_PER_CHAIN, _BLOCK_NUMBERS = 16, 2**21
+_BATCHES_PER_CHAIN, _BLOCK_NUMBERS = 16, 2**19
 
 
 def _slowness(draws: np.ndarray) -> np.ndarray:
@@ -30,17 +30,18 @@ def _slowness(draws: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
+def _slowest(columns: Columns, among: np.ndarray, count: int) -> np.ndarray:
+    width = max(_BLOCK_NUMBERS // math.prod(columns.shape[:2]), 1)
+    blocks = (x[..., at : at + width] for x in columns.parts for at in range(0, x.shape[2], width))
+    slowness = np.concatenate([_slowness(np.array(block, float)) for block in blocks])
+    return np.sort(among[np.argsort(slowness[among])[-count:]])
+
+
 def slowest_columns(parts: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
     """The places and the draws of the slowest scalars, among `parts` laid side by side."""
-    width = max(_BLOCK_NUMBERS // math.prod(parts[0].shape[:2]), 1)
-    blocks = (x[..., at : at + width] for x in parts for at in range(0, x.shape[-1], width))
-    places = np.sort(np.argsort(np.concatenate(list(map(_slowness, blocks))))[-count:])
-    firsts = np.cumsum([0, *(x.shape[-1] for x in parts)])
-    chosen = [
-        x[..., places[(places >= first) & (places < end)] - first]
-        for x, first, end in zip(parts, firsts, firsts[1:], strict=False)
-    ]
-    return places, np.concatenate(chosen, axis=-1, dtype=float)
+    columns = Columns(parts)
+    places = _slowest(columns, np.arange(columns.shape[2]), count)
+    return places, np.moveaxis(columns.take(places), 0, 2)
 
 
 def smallest_ess(samples: Mapping[str, np.ndarray]) -> float:
@@ -49,13 +50,12 @@ def smallest_ess(samples: Mapping[str, np.ndarray]) -> float:
     A deterministic site may be NaN by design, so only finite scalars count. Of very many, only the
     slowest are measured, and the true least can be a little lower.
     """
-    columns = scalar_columns(samples)[1]
+    columns = Columns.of(checked_samples(samples))
     positions = varying_scalars(columns)
     if columns.shape[1] < FEWEST_DRAWS or not positions.size:
         return 0.0
     with np.errstate(all="ignore"):
         if positions.size > MEASURED_SCALARS:
-            varying = columns if positions.size == columns.shape[-1] else columns[..., positions]
-            positions = positions[slowest_columns([varying], MEASURED_SCALARS)[0]]
-        least = float(np.concatenate(list(map(least_ess, each_block(columns, positions)))).min())
+            positions = _slowest(columns, positions, MEASURED_SCALARS)
+        least = float(np.concatenate(list(map(least_ess, columns.blocks(positions)))).min())
     return least if math.isfinite(least) else 0.0

@@ -40,29 +40,36 @@ def describe(draws: np.ndarray) -> Row:
 
 def describe_each(draws: np.ndarray) -> np.ndarray:
     """The same for `[scalar, chain, draw]`, as `[scalar, field of Row]`."""
-    ordered, count = np.sort(draws.reshape(len(draws), -1)), draws[0].size
+    count, length = draws[0].size, draws.shape[2]
+    if length < FEWEST_DRAWS:
+        ordered = np.sort(draws.reshape(len(draws), -1))
+    else:
+        ranking = convergence.Ranking.of(split := convergence.halves(draws))
+        ordered = ranking.ordered
+        if length % 2:
+            ordered = np.sort(np.hstack([ordered, draws[..., length // 2]]), kind="stable")
     low, median, high = _quantiles(ordered, np.array([0.05, 0.5, 0.95]))
     # Scaling keeps sums and fourth powers finite, and tiny spreads from looking constant.
     size = abs(ordered[:, [0, -1]]).max(1)
     mean = (ordered / size[:, None]).mean(1) * size
     span = np.maximum(mean - ordered[:, 0], ordered[:, -1] - mean)
-    centred = (draws - mean[:, None, None]) / span[:, None, None]
-    squares = centred**2
-    variance = squares.mean((1, 2))
+    squares = np.square((ordered - mean[:, None]) / span[:, None])
+    variance = squares.mean(1)
     sd = span * np.sqrt(variance * count / (count - 1))
     row = Row(mean, sd, low, median, high)
-    if draws.shape[2] >= FEWEST_DRAWS:
-        ess_mean, ess_squares = (convergence.ess(x, "mean") for x in (centred, squares))
-        ess_tail = convergence.tail_ess(draws, low, high)
-        scores = convergence.normal_scores(convergence.halves(draws))
-        distances = np.sort(abs(ordered - median[:, None]))
-        index, reach = np.transpose(list(map(tail_index, distances, ess_tail)))
+    if length >= FEWEST_DRAWS:
+        centred = (split - mean[:, None, None]) / span[:, None, None]
+        ess_mean, ess_squares = map(convergence.plain_ess, (centred, centred**2))
+        ess_tail, folded = convergence.tail_ess(split, low, high), ranking.folded()
+        scores = ranking.scores()
+        r_hat = np.fmax(*map(convergence.plain_r_hat, (scores, folded.scores())))
+        index, reach = tail_index(folded.ordered, ess_tail)
         row = row._replace(
             mcse_mean=sd / np.sqrt(ess_mean),
-            mcse_sd=span * np.sqrt(squares.var((1, 2)) / ess_squares / variance / 4),
+            mcse_sd=span * np.sqrt(squares.var(1) / ess_squares / variance / 4),
             ess_bulk=convergence.plain_ess(scores),
             ess_tail=ess_tail,
-            r_hat=convergence.r_hat(draws, scores),
+            r_hat=r_hat if draws.shape[1] > 1 else convergence.r_hat(draws),
             autocorr_time=count / ess_mean,
             tail_index=index,
             tail_reach=reach / sd,

@@ -10,18 +10,16 @@ from langevin_ppl.diagnostics import checks, statistics, thresholds
 from langevin_ppl.diagnostics.bias import FAILING, Bias
 from langevin_ppl.diagnostics.burn_in import early_drift, far_start
 from langevin_ppl.diagnostics.columns import (
+    Columns,
     Labels,
+    all_names,
     checked_samples,
-    each_block,
-    each_scalar,
-    scalar_columns,
     scalar_sites,
 )
 from langevin_ppl.diagnostics.diagnosis import Diagnosis
-from langevin_ppl.diagnostics.moments import judge_moments
+from langevin_ppl.diagnostics.moments import judge_moments, kurtoses
 from langevin_ppl.diagnostics.problem import Problem, listed
 from langevin_ppl.diagnostics.statistics import Row
-from langevin_ppl.diagnostics.tails import kurtosis
 from langevin_ppl.diagnostics.thinning import independence_lag
 from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS, FEWEST_DRAWS_FOR_BURN_IN
 
@@ -29,14 +27,15 @@ from langevin_ppl.diagnostics.thresholds import FEWEST_DRAWS, FEWEST_DRAWS_FOR_B
 _STUDIED = 6
 
 
-def _table(names: pd.Index, columns: np.ndarray, varying: np.ndarray) -> pd.DataFrame:
+def _table(names: pd.Index, columns: Columns, varying: np.ndarray) -> pd.DataFrame:
     rows = np.full((len(names), len(Row._fields)), np.nan)
-    moves = varying & (columns.max((0, 1)) > columns.min((0, 1)))
+    low, high = columns.extremes()
+    moves = varying & (high.max(0) > low.min(0))
     if moves.any():
-        blocks = each_block(columns, np.flatnonzero(moves))
+        blocks = columns.blocks(np.flatnonzero(moves))
         rows[moves] = np.concatenate(list(map(statistics.describe_each, blocks)))
     still = np.flatnonzero(~moves)
-    for position, draws in zip(still, each_scalar(columns, still), strict=True):
+    for position, draws in zip(still, columns.each(still), strict=True):
         if np.isfinite(draws).all():
             value = np.median(draws)
             rows[position] = Row(value, 0.0, value, value, value)
@@ -44,18 +43,18 @@ def _table(names: pd.Index, columns: np.ndarray, varying: np.ndarray) -> pd.Data
 
 
 def _burn_in_and_table(
-    names: pd.Index, columns: np.ndarray, varying: np.ndarray, target_ess: float | None
+    names: pd.Index, columns: Columns, varying: np.ndarray, target_ess: float | None
 ) -> tuple[int | None, pd.DataFrame]:
     """The burn-in, and the statistics of the draws after it (of all, if they never settle)."""
     num_chains, num_draws, _ = columns.shape
     positions = np.flatnonzero(varying)
     if num_draws < FEWEST_DRAWS_FOR_BURN_IN or not positions.size:
         return None, _table(names, columns, varying)
-    cut = max(far_start(draws, positions.size) for draws in each_scalar(columns, positions))
+    cut = max(far_start(draws, positions.size) for draws in columns.blocks(positions))
     if cut > num_draws // 2:
         return None, _table(names, columns, varying)
 
-    table = _table(names, columns[:, cut:], varying)
+    table = _table(names, columns.after(cut), varying)
     r_hat = table["r_hat"].to_numpy()[varying]
     limits = thresholds.r_hat_limits(checks.rank_ess(table[varying]), num_chains, target_ess)
     doubtful = np.sum(r_hat > limits)
@@ -63,27 +62,27 @@ def _burn_in_and_table(
     worst = positions[np.argsort(-r_hat)[: _STUDIED if cut else min(doubtful, _STUDIED)]]
     drifts = [
         early_drift(draws, num_draws // 2 - cut, positions.size)
-        for draws in each_scalar(columns[:, cut:], worst)
+        for draws in columns.after(cut).each(worst)
     ]
     if any(drifts):
         cut += max(drifts)
-        table = _table(names, columns[:, cut:], varying)
+        table = _table(names, columns.after(cut), varying)
     if table["r_hat"].max() > thresholds.UNSETTLED_R_HAT:
         return None, _table(names, columns, varying) if cut else table
     return cut, table
 
 
-def _thinning(columns: np.ndarray, table: pd.DataFrame) -> tuple[int, float]:
+def _thinning(columns: Columns, table: pd.DataFrame) -> tuple[int, float]:
     """The thinning factor, and the least ESS that is left after it."""
     times = table["autocorr_time"].to_numpy()
     order = np.argsort(times)[: np.count_nonzero(np.isfinite(times))]
     if not order.size:
         return 1, math.nan
     # The shortest time may belong to a scalar that alternates, which is not independence either.
-    studied = list(each_scalar(columns, np.unique([order[0], *order[-_STUDIED:]])))
+    studied = list(columns.each(np.unique([order[0], *order[-_STUDIED:]])))
     factor = max(independence_lag(draws) for draws in studied)
     ess = checks.rank_ess(table)
-    kept = columns[:, ::factor, np.nanargmin(ess)].astype(float)
+    kept = columns[np.nanargmin(ess)][:, ::factor]
     if factor == 1:
         return 1, float(np.nanmin(ess))
     return factor, statistics.least_ess(kept) if kept.shape[1] >= FEWEST_DRAWS else math.nan
@@ -123,7 +122,7 @@ def diagnose_arrays(
         advise: Fits the remedy of a problem in the draws to what the caller knows of the run.
     """
     samples, unconstrained = checked_samples(samples), unconstrained or {}
-    names, columns = scalar_columns(samples, labels)
+    names, columns = all_names(samples, labels), Columns.of(samples)
     num_chains, num_draws, _ = columns.shape
     site_of = np.repeat(np.arange(len(samples)), [draws[0, 0].size for draws in samples.values()])
     derived = np.array([site in deterministic for site in samples])[site_of]
@@ -135,7 +134,7 @@ def diagnose_arrays(
         moves = checks.movement(columns, site_of, derived, integer)
         varying = moves.finite & ~moves.constant
         burn_in, table = _burn_in_and_table(pd.Index(names), columns, varying, target_ess)
-        thinning, thinned_ess = _thinning(columns[:, burn_in:], table)
+        thinning, thinned_ess = _thinning(columns.after(burn_in), table)
         table["site"] = scalar_sites(samples, labels or {})
 
         found += checks.not_finite(table, columns, ~moves.finite)
@@ -159,13 +158,11 @@ def diagnose_arrays(
             ]
             mixed = np.flatnonzero(table["site"].isin(scale_mixtures))
             heavy = np.zeros(len(table), bool)
-            heavy[mixed] = [
-                kurtosis(x.ravel()) > thresholds.HEAVY_KURTOSIS for x in each_scalar(columns, mixed)
-            ]
+            heavy[mixed] = kurtoses(columns, mixed) > thresholds.HEAVY_KURTOSIS
             scalars = table.assign(column=np.arange(len(table)), excused=derived | bounded | heavy)
             free = {site: draws[:, burn_in:] for site, draws in unconstrained.items()}
             poor, notes = judge_moments(
-                scalars[varying], columns[:, burn_in:], free, by_logarithm, target_ess, log_scales
+                scalars[varying], columns.after(burn_in), free, by_logarithm, target_ess, log_scales
             )
             found += poor
             if moves.constant.any():

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import norm
 
-from langevin_ppl.diagnostics.columns import scalar_draws
+from langevin_ppl.diagnostics.columns import Columns
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.report import posterior
@@ -29,7 +29,7 @@ def _draw(panel: Axes, comparison: Comparison, name: str) -> dict[str, Any]:
     """One scalar's posterior and estimates. Returns what a legend would show."""
     row, diagnosis = comparison.table.loc[name], comparison.posterior.diagnosis
     position = list(diagnosis.table.index).index(name)
-    draws = scalar_draws(comparison.posterior.samples, position)[:, diagnosis.burn_in :].ravel()
+    draws = Columns.of(comparison.posterior.samples).after(diagnosis.burn_in)[position].ravel()
     labels = [label for label in comparison.labels if label != "laplace"]
     low, high = np.quantile(draws, [0.002, 0.998])
     counts, edges = np.histogram(draws, 40, (low, high))

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from langevin_ppl.diagnostics import Diagnosis
-from langevin_ppl.diagnostics.columns import scalar_draws, within_rounding
+from langevin_ppl.diagnostics.columns import Columns, within_rounding
 from langevin_ppl.diagnostics.diagnosis import shown_positions
 from langevin_ppl.diagnostics.intervals import tail_probabilities
 from langevin_ppl.diagnostics.thinning import autocorrelation
@@ -41,7 +41,7 @@ def _plot(
     positions = shown_positions(diagnosis, count, var_names)
     figure, axes = panels(list(diagnosis.table.index[positions]), x_label)
     for panel, position in zip(axes, positions, strict=True):
-        draws = scalar_draws(diagnosis.samples, position)
+        draws = Columns.of(diagnosis.samples)[position]
         draw(panel, np.where(np.abs(draws) < _LARGEST_PLOTTED, draws, np.nan), diagnosis)
     return figure
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from langevin_ppl import __version__
 from langevin_ppl.diagnostics import Diagnosis
-from langevin_ppl.diagnostics.columns import scalar_draws
+from langevin_ppl.diagnostics.columns import Columns
 from langevin_ppl.diagnostics.diagnosis import facts, least_certain, shown_positions
 from langevin_ppl.diagnostics.formatting import formatted
 from langevin_ppl.diagnostics.intervals import percent, tail_probabilities
@@ -52,7 +52,7 @@ _PLOTS = (
 def _summary(diagnosis: Diagnosis, interval: float) -> Section:
     table, positions = diagnosis.table, shown_positions(diagnosis, _TABLE_ROWS)
     shown, tails = table.iloc[positions].drop(columns="tail_index"), tail_probabilities(interval)
-    draws = (scalar_draws(diagnosis.samples, at)[:, diagnosis.burn_in :] for at in positions)
+    draws = Columns.of(diagnosis.samples).after(diagnosis.burn_in).each(np.array(positions))
     with np.errstate(invalid="ignore"):
         shown[["q5", "q95"]] = [np.quantile(each, tails) for each in draws]
     headings = _HEADINGS | {"q5": percent(tails[0]), "q95": percent(tails[1])}

@@ -6,7 +6,7 @@ from chains import ar1
 
 from langevin_ppl import diagnose
 from langevin_ppl.diagnostics.adapter import import_arviz
-from langevin_ppl.diagnostics.columns import each_scalar, scalar_columns
+from langevin_ppl.diagnostics.columns import Columns, scalar_columns
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.diagnostics.screening import smallest_ess
 
@@ -82,6 +82,8 @@ def test_scalars_are_named_in_row_major_order():
     names, columns = scalar_columns({"a": matrix[..., 0, 0], "none": matrix[..., :0], "m": matrix})
     assert names == ["a", "m[0,0]", "m[0,1]", "m[0,2]", "m[1,0]", "m[1,1]", "m[1,2]"]
     np.testing.assert_array_equal(columns[..., 6], matrix[..., 1, 2])
+    apart, chosen = Columns.of({"a": matrix[..., 0, 0], "m": matrix}), np.array([6, 0, 1, 2, 4, 4])
+    np.testing.assert_array_equal(apart.take(chosen), np.moveaxis(columns[..., chosen], 2, 0))
 
 
 @pytest.mark.parametrize("count", [5, 150])
@@ -116,4 +118,4 @@ def test_a_printed_value_is_within_a_hundredth_of_its_sd(exponent):
 
 
 def test_no_columns_give_no_scalars():
-    assert not list(each_scalar(np.zeros((4, 10, 0)), np.arange(0)))
+    assert not list(Columns.of({"x": np.zeros((4, 10, 0))}).each(np.arange(0)))

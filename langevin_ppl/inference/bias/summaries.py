@@ -6,7 +6,7 @@ import numpy as np
 
 from langevin_ppl.density import Density, site_values
 from langevin_ppl.density.values import unconstrained_values
-from langevin_ppl.diagnostics.columns import scalar_columns, scalar_sites, varying_scalars
+from langevin_ppl.diagnostics.columns import Columns, scalar_columns, scalar_sites, varying_scalars
 from langevin_ppl.diagnostics.tails import kurtosis
 from langevin_ppl.diagnostics.thresholds import HEAVY_KURTOSIS
 
@@ -34,7 +34,7 @@ class Summaries:
         self.bounded = list(unconstrained_values(density, rows, site_values(density, rows)))
         values = self._values(rows)
         names, columns = scalar_columns(values, labels)
-        varying = varying_scalars(columns)
+        varying = varying_scalars(Columns([columns]))
         self.varying = varying if len(varying) else np.arange(len(names))
         draws = columns[0][:, self.varying].astype(float)
         self.names = [names[index] for index in self.varying]

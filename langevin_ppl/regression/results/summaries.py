@@ -22,7 +22,8 @@ def tail_indices(draws: np.ndarray, is_bounded: bool = False) -> np.ndarray:
     """For each row of `[quantity, draw]`, as for a parameter, or 0 if its tails are short."""
     indices, count = np.zeros(len(draws)), draws.shape[1]
     for row in () if is_bounded else np.flatnonzero(np.ptp(draws, 1) > _LONG_RANGE * draws.std(1)):
-        indices[row] = tail_index(np.sort(abs(draws[row] - np.median(draws[row]))), count)[0]
+        distances = np.sort(abs(draws[row] - np.median(draws[row])))
+        indices[row] = tail_index(distances[None], np.array([count]))[0][0]
     return np.nan_to_num(indices)
 
 
