@@ -1,6 +1,7 @@
 """What we need of JAX's tracers and processes, beyond its stable interface."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any
 
 import jax
@@ -9,11 +10,12 @@ from jax.extend import core
 
 # Inside this context operations run at once, even while a caller is tracing.
 eagerly = jax.core.eval_context
+_TRACER = jax.core.Tracer
 
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, so that its value cannot be looked at."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(map(isinstance, jax.tree.leaves(trees), repeat(_TRACER)))
 
 
 def is_tracing() -> bool:

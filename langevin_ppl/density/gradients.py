@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density.batching import for_each
 from langevin_ppl.density.potential import Density
-from langevin_ppl.density.staging import Array, fetch, namespace
+from langevin_ppl.density.staging import Array, fetch, namespace, real_dtype
+
+BATCH = 8
 
 
 @jax.jit
@@ -27,22 +29,23 @@ def _at_each(function: Any, positions: jax.Array) -> tuple[jax.Array, jax.Array]
 
 
 def energy_and_gradient(function: Any, positions: Array) -> tuple[Array, Array]:
-    positions = namespace(positions).asarray(positions, jnp.result_type(float))
+    positions = namespace(positions).asarray(positions, real_dtype())
     return fetch(_at_each(function, positions, hasty=function.is_light))
 
 
 class BatchedPotential:
-    """Call with positions `[batch, dimension]` for U and ∇U as NumPy arrays, or tracers.
+    """Call with positions `[row, dimension]` for U and ∇U as NumPy arrays, or tracers.
 
-    Each batch size compiles once. `evaluations` counts the gradients taken on the host, and
-    tuning ends with what it has once they pass the `budget`, or `time.monotonic` the `deadline`.
+    Rows go in batches of one size, which compiles once. `evaluations` counts the gradients taken
+    on the host, and tuning ends with what it has once they pass the `budget`, or `time.monotonic`
+    the `deadline`.
     """
 
     def __init__(
         self, density: Density, budget: float = math.inf, deadline: float = math.inf
     ) -> None:
         self.density, self.budget, self.deadline = density, budget, deadline
-        self.dtype = jnp.result_type(float)
+        self.dtype = real_dtype()
         self.evaluations = 0
 
     @property
@@ -50,5 +53,10 @@ class BatchedPotential:
         return self.evaluations >= self.budget or time.monotonic() >= self.deadline
 
     def __call__(self, positions: Array) -> tuple[Array, Array]:
-        self.evaluations += len(positions)
-        return energy_and_gradient(self.density.function, positions)
+        count, function = len(positions), self.density.function
+        padded = positions[np.arange(count + -count % BATCH) % count]
+        self.evaluations += len(padded)
+        batches = padded.reshape(-1, BATCH, padded.shape[-1])
+        parts = zip(*(energy_and_gradient(function, rows) for rows in batches), strict=True)
+        energies, gradients = (namespace(x).concatenate(x)[:count] for x in parts)
+        return energies, gradients

@@ -55,14 +55,19 @@ def fetch(tree: State) -> State:
         return jax.tree.map(to_host, tree)
 
 
+def real_dtype() -> np.dtype:
+    """That of JAX's floats here and now. `jnp.result_type` takes ten times as long to say."""
+    return jax.dtypes.canonicalize_dtype(float)
+
+
 def as_device_dtypes(tree: Any) -> Any:
     """Give every leaf one fixed dtype for its kind, so that nothing compiles twice."""
-    real = jnp.result_type(float)
+    dtypes = {"f": real_dtype(), "b": np.dtype(bool)}
 
     def cast(leaf: Array) -> Array:
         xp = namespace(leaf)
-        kind = xp.asarray(leaf).dtype.kind
-        return xp.asarray(leaf, {"f": real, "b": bool}.get(kind, np.int32))
+        leaf = xp.asarray(leaf)
+        return xp.asarray(leaf, dtypes.get(leaf.dtype.kind, np.int32))
 
     with np.errstate(over="ignore"):
         return jax.tree.map(cast, tree)

@@ -204,13 +204,13 @@ class Method(ABC):
                 whitened = start_in_hierarchy(
                     potential, positions, *arguments, randomness.stream(4)
                 )
-            if whitened and whitened.num_modes == 1:
+            if whitened and not whitened.parted:
                 return whitened
         start = ModeStart.at(positions, tuning.preconditioner)
         if self.step_size is not None or potential.density.dimension > DENSE_LIMIT:
             return start
-        adapt = self.adapt_mass_matrix
-        start = start_from_modes(potential, searched, start, adapt, randomness.stream(2), search)
+        modes, adapt = search(potential, searched), self.adapt_mass_matrix
+        start = start_from_modes(potential, modes, start, adapt, randomness.stream(2))
         # Several modes are best handled in the model's coordinates, if those show them too.
         return whitened if whitened and start.num_modes == 1 else start
 

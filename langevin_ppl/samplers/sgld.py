@@ -14,7 +14,7 @@ from langevin_ppl.density.staging import Array, Randomness, fetch, namespace
 from langevin_ppl.optimize.search.modes import find_modes
 from langevin_ppl.optimize.search.quasi_newton import minimize
 from langevin_ppl.samplers.adaptation import InitialPositions, StepTotals, TunedChains
-from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, Search, evaluate_rows
+from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, Search
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Tuning, transitions
 from langevin_ppl.samplers.steps.control_variate import ControlVariate, minibatch_potential, renewed
@@ -139,7 +139,7 @@ class SgldMethod(Method):
     def _variate(
         self, potential: BatchedPotential, position: Array, count: int, batch_size: int
     ) -> ControlVariate:
-        value, gradient = evaluate_rows(potential, position[None])
+        value, gradient = potential(position[None])
         fixed_rows = np.linspace(0, count - 1, batch_size).round().astype(np.int32)
         weight = float(self.control_variates and batch_size < count)
         # A checksum of NaN differs from every other, so the first step of `MCMC` fills it in.

@@ -20,6 +20,7 @@ from langevin_ppl import (
 )
 from langevin_ppl.density.gradients import BatchedPotential
 from langevin_ppl.density.staging import Randomness
+from langevin_ppl.optimize.search.modes import find_modes
 from langevin_ppl.samplers.adaptation.mode_start import ModeStart, start_from_modes
 from langevin_ppl.samplers.steps.preconditioner import Dense
 
@@ -146,9 +147,9 @@ def test_a_curved_main_mode_that_was_found_is_not_given_up_for_a_round_one(float
 
     searched = np.vstack([np.ones((7, 2)), [9.1, 0.1]])
     fallback = ModeStart.at(np.zeros((4, 2)), Dense(np.eye(2)))
-    start = start_from_modes(
-        BatchedPotential(LogDensity(model)), searched, fallback, True, Randomness(0)
-    )
+    potential = BatchedPotential(LogDensity(model))
+    modes = find_modes(potential, searched)
+    start = start_from_modes(potential, modes, fallback, True, Randomness(0))
     assert not start.from_mode
     np.testing.assert_allclose(start.position[:, 0], 9, atol=3)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from langevin_ppl.density import BatchedPotential, Randomness
 from langevin_ppl.inference.running.run import Run
-from langevin_ppl.samplers.adaptation.mode_start import BATCH, evaluate_rows
+from langevin_ppl.samplers.adaptation.mode_start import BATCH
 
 _PROBES, _HALVINGS = 64, 20
 _REACH = 3.0
@@ -21,13 +21,13 @@ def find_wall(potential: BatchedPotential, run: Run, randomness: Randomness) -> 
     inside = np.resize(origins.astype(float), (_PROBES, origins.shape[-1]))
     moves = run.tuning.preconditioner.colour(randomness.normal(inside.shape))
     outside = inside + _REACH * np.sqrt(2 * run.tuning.step_size) * moves
-    energies = evaluate_rows(potential, outside)[0]
+    energies = potential(outside)[0]
     if not np.isnan(energies).any():
         return bool(np.isinf(energies).any())
     inside, outside = inside[np.isnan(energies)][:BATCH], outside[np.isnan(energies)][:BATCH]
     for _ in range(_HALVINGS):
         middle = (inside + outside) / 2
-        broken = np.isnan(evaluate_rows(potential, middle)[0])[:, None]
+        broken = np.isnan(potential(middle)[0])[:, None]
         inside, outside = np.where(broken, inside, middle), np.where(broken, middle, outside)
     vanished = np.median(draws.energy) + 10 + 3 * np.sqrt(inside.shape[-1])
-    return True if (evaluate_rows(potential, inside)[0] > vanished).all() else None
+    return True if (potential(inside)[0] > vanished).all() else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import jax
@@ -12,10 +13,9 @@ from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density import Array, BatchedPotential, hierarchy_of
 from langevin_ppl.density.batching import for_each
 from langevin_ppl.density.hierarchy import Hierarchy
-from langevin_ppl.density.staging import as_device_dtypes, fetch
+from langevin_ppl.density.staging import as_device_dtypes, real_dtype
 from langevin_ppl.optimize.effects.whitening import Carried, Whitening, carry, term_gradient
-from langevin_ppl.optimize.search.modes import evaluate_rows
-from langevin_ppl.optimize.search.quasi_newton import Evaluate
+from langevin_ppl.optimize.search.quasi_newton import Evaluate, sparing
 
 # A search sends a few rows at a time, and a window thousands.
 _ROWS_AT_ONCE, _MOST_GROUPS, _MOST_NUMBERS = 4, 32, 2**14
@@ -31,24 +31,34 @@ def carried(
     in_model: bool,
 ) -> Carried:
     """`carry` for points with any leading axes."""
-    hasty = points.shape[-1] <= _LIGHT_DIMENSION and all(x.read.is_light for x in hierarchy.levels)
     shared = as_device_dtypes((whitening, in_model))
     # Copying ahead costs more than a whole call, so it pays only if there are several.
     shared = jax.device_put(shared) if points.size > _MOST_NUMBERS else shared
-    rows = points, np.zeros_like(points) if gradients is None else gradients
-    return _by_rows(partial(_carry_rows, hierarchy, shared, hasty=hasty), rows)
+    return _carried(
+        hierarchy, shared, points, np.zeros_like(points) if gradients is None else gradients
+    )
 
 
 def whitened_potential(potential: BatchedPotential, whitening: Whitening) -> Evaluate:
     """U and ∇U in the whitened coordinates, for any number of rows."""
-    carry_rows = partial(carried, hierarchy_of(potential.density), whitening, in_model=False)
+    shared = jax.device_put(as_device_dtypes((whitening, False)))
+    carry_rows = partial(_carried, hierarchy_of(potential.density), shared)
 
     def evaluate(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        energy, gradient = evaluate_rows(potential, carry_rows(white).position)
+        energy, gradient = potential(carry_rows(white, white).position)
         found = carry_rows(white, gradient)
         return energy - found.log_jacobian, found.gradient
 
-    return evaluate
+    return sparing(evaluate)
+
+
+def _carried(hierarchy: Hierarchy, shared: Any, points: Array, gradients: Array) -> Carried:
+    width = points.shape[-1]
+    hasty = width <= _LIGHT_DIMENSION and all(x.read.is_light for x in hierarchy.levels)
+    found = _by_rows(partial(_carry_rows, hierarchy, shared, hasty=hasty), points, gradients)
+    ends = accumulate([0, width, width, 1, width, hierarchy.size, hierarchy.size])
+    position, white, log_jacobian, *rest = (found[..., a:b] for a, b in pairwise(ends))
+    return Carried(position, white, log_jacobian[..., 0], *rest)
 
 
 def term_gradients(
@@ -58,51 +68,54 @@ def term_gradients(
     weights = as_device_dtypes(np.eye(hierarchy.num_terms)[term])
     program = partial(_term_rows, hierarchy, weights, hasty=hierarchy.terms.is_light)
     shape = (*effects.shape[:-1], positions.shape[-1])
-    return _by_rows(program, (np.broadcast_to(positions, shape), effects))
+    return _by_rows(program, np.broadcast_to(positions, shape), effects)
 
 
 @quick_jit
-def _carry_rows(hierarchy: Hierarchy, shared: Any, count: Array, rows: Any) -> Carried:
-    return _each_row(lambda x, g: carry(hierarchy, shared[0], x, g, shared[1]), count, rows)
+def _carry_rows(hierarchy: Hierarchy, shared: Any, count: Array, rows: Array) -> Array:
+    def one(row: Array) -> Array:
+        point, gradient = jnp.split(row, 2)
+        return jnp.hstack(carry(hierarchy, shared[0], point, gradient, shared[1]))
+
+    return _each_row(one, count, rows)
 
 
 @quick_jit
-def _term_rows(hierarchy: Hierarchy, weights: Array, count: Array, rows: Any) -> Array:
-    return _each_row(lambda x, y: term_gradient(hierarchy, x, y, weights), count, rows)
+def _term_rows(hierarchy: Hierarchy, weights: Array, count: Array, rows: Array) -> Array:
+    size = hierarchy.size
+    return _each_row(lambda x: term_gradient(hierarchy, x[:-size], x[-size:], weights), count, rows)
 
 
-def _each_row(function: Callable[..., Any], count: Array, rows: Any) -> Any:
+def _each_row(function: Callable[[Array], Array], count: Array, rows: Array) -> Array:
     """Only the first `count` rows cost time."""
     several = jax.jit(partial(for_each, function))
-    groups = [x.reshape(-1, _ROWS_AT_ONCE, x.shape[-1]) for x in rows]
+    groups = rows.reshape(-1, _ROWS_AT_ONCE, rows.shape[-1])
 
-    def group(index: Array) -> Any:
-        return several(*(x[index] for x in groups))
-
-    def fill(index: Array, found: Any) -> Any:
-        put = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
-        return jax.tree.map(put, found, group(index))
+    def fill(index: Array, found: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(found, several(groups[index]), index, 0)
 
     with jax.default_matmul_precision("highest"):
-        shapes = jax.eval_shape(group, count)
-        blank = jax.tree.map(lambda x: jnp.zeros((len(groups[0]), *x.shape), x.dtype), shapes)
+        like = jax.eval_shape(several, groups[0])
+        blank = jnp.zeros((len(groups), *like.shape), like.dtype)
         found = jax.lax.fori_loop(0, -(-count // _ROWS_AT_ONCE), fill, blank)
-    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), found)
+    return jax.lax.collapse(found, 0, 2)
 
 
-def _by_rows(program: Callable[..., Any], fields: tuple[np.ndarray, ...]) -> Any:
-    """Rows go in batches of one size, which compiles once and bounds the memory of a batch."""
+def _by_rows(program: Callable[..., Any], *fields: np.ndarray) -> np.ndarray:
+    """Rows go in batches of one size, which compiles once and bounds the memory of a batch.
+
+    Fields go side by side, there and back, since each array costs as much as a small program.
+    """
     *shape, dimension = fields[0].shape
-    size = _ROWS_AT_ONCE * int(
-        np.clip(_MOST_NUMBERS // (_ROWS_AT_ONCE * dimension), 1, _MOST_GROUPS)
-    )
+    groups = min(max(_MOST_NUMBERS // (_ROWS_AT_ONCE * dimension), 1), _MOST_GROUPS)
     rows = [field.reshape(-1, field.shape[-1]) for field in fields]
-    count, found = len(rows[0]), None
+    size, count, found = _ROWS_AT_ONCE * groups, len(rows[0]), np.empty((0, 0))
     for first in range(0, count, size):
-        used, picked = min(count - first, size), np.arange(first, first + size) % count
-        batch = fetch(program(np.int32(used), as_device_dtypes([x[picked] for x in rows])))
-        if found is None:
-            found = jax.tree.map(lambda x: np.empty((count, *x.shape[1:])), batch)
-        for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(batch), strict=True):
-            whole[first : first + used] = part[:used]
-    return jax.tree.map(lambda x: x.reshape((*shape, *x.shape[1:])), found)
+        used = min(count - first, size)
+        batch = np.zeros((size, sum(x.shape[1] for x in rows)), real_dtype())
+        with np.errstate(all="ignore"):
+            np.concatenate([x[first : first + used] for x in rows], 1, batch[:used])
+            batch = np.asarray(program(np.int32(used), batch))
+            found = found if first else np.empty((count, batch.shape[1]))
+            found[first : first + used] = batch[:used]
+    return found.reshape(*shape, -1)

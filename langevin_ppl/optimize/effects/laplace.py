@@ -115,7 +115,7 @@ def _top_factor(
         energy, gradient = evaluate(rows)
         return energy, gradient[:, top]
 
-    return whiten(on_top, white[top], factor, STARTS).factor if len(top) else factor
+    return whiten(on_top, white[top], factor).factor if len(top) else factor
 
 
 def _descended(

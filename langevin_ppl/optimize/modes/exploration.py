@@ -41,10 +41,10 @@ def explore(scout: Scout, quest: Quest, modes: Modes) -> tuple[Modes, bool]:
         leads = leads or scout.along_lines(best)
         waiting, leads = leads.starts[:BATCH], leads._replace(starts=leads.starts[BATCH:])
         if len(waiting):
-            modes = quest.descend(_filled(waiting), modes)
+            modes = quest.descend(waiting, modes)
         # From anywhere, a descent would end in the neck of a funnel again, and deeper each time.
         if modes.regular[0] and len(starts := _starts(scout, quest.evaluate, modes, index)):
-            modes = quest.descend(_filled(starts), modes)
+            modes = quest.descend(starts, modes)
         before, kinds = kinds, quest.count(modes)
         moved = not np.array_equal(modes.position[0], best)
         quiet = 0 if moved or kinds != before else quiet + 1
@@ -74,7 +74,3 @@ def _starts(scout: Scout, evaluate: Evaluate, modes: Modes, index: int) -> np.nd
         starts = np.vstack([starts[:3], usual[index % 2 :: 4], around[:3]])
     starts, usable = finite_starts(evaluate, starts, stream.stream(3))
     return starts[usable]
-
-
-def _filled(starts: np.ndarray) -> np.ndarray:
-    return starts[np.arange(BATCH) % len(starts)]

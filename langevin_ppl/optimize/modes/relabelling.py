@@ -6,7 +6,6 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from langevin_ppl.density import BatchedPotential, Density, LogDensity, site_values
-from langevin_ppl.optimize.search.modes import evaluate_rows
 
 # In posterior SDs, and in units of log density: no more than the search's own inaccuracy.
 _SAME_VALUE, _SAME_HEIGHT = 0.5, 0.05
@@ -30,7 +29,7 @@ def portray(potential: BatchedPotential, position: np.ndarray, factor: np.ndarra
     sites = site_values(density, position + steps)
     rows = np.hstack([sites[name].reshape(len(steps), -1) for name in density.sites.latent])
     above, below = np.split(rows[1:].astype(float), 2)
-    energy, gradient = (x[0] for x in evaluate_rows(potential, position[None]))
+    energy, gradient = (x[0] for x in potential(position[None]))
     bottom = energy - np.sum((gradient @ factor) ** 2) / 2
     return Portrait(rows[0].astype(float), np.linalg.norm(above - below, axis=0), bottom, position)
 

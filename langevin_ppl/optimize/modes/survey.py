@@ -22,7 +22,7 @@ from langevin_ppl.optimize.modes.relabelling import (
 from langevin_ppl.optimize.modes.scout import LEAST_BARRIER, Scout
 from langevin_ppl.optimize.modes.symmetry import Labelling, find_labelling
 from langevin_ppl.optimize.search.laplace import whiten
-from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes, without_pits
+from langevin_ppl.optimize.search.modes import BATCH, Modes, find_modes, without_pits
 
 # In nats: of the heights along one ridge, and of the masses of a spike and its slab.
 _RIDGE_DROP, _COMPARABLE = 2.0, 5.0
@@ -88,7 +88,7 @@ class Survey:
                 modes = modes.rows(self._first_of_each_kind(portraits))
                 ordered = labelling.applied(self.density, modes.position)
                 # Their curvature was measured under other labels.
-                modes = find_modes(potential, ordered[np.arange(BATCH) % len(ordered)])
+                modes = find_modes(potential, ordered[:BATCH])
                 modes = modes.rows(modes.significant)
                 kind = kind if len(ordered) <= BATCH else "many"
         elif all(swapped(portraits[0], other) for other in portraits[1:]):
@@ -116,7 +116,7 @@ class Survey:
         factor = vectors * np.sqrt(values.clip(1e-30))
         log_mass = np.linalg.slogdet(factor)[1] - energies.mean() + dimension / 2
         # The search may have measured the curvature right across the spike.
-        spike = whiten(potential, main.position[0], _NARROWEST * factor, BATCH)
+        spike = whiten(potential, main.position[0], _NARROWEST * factor)
         spike_mass = np.linalg.slogdet(spike.factor)[1] - main.energy[0]
         if not (spike.settled and abs(spike_mass - log_mass) < _COMPARABLE):
             return None
@@ -170,7 +170,7 @@ def _form_one_ridge(potential: BatchedPotential, modes: Modes) -> bool:
     pairs = np.unique(np.sort(pairs), axis=0)
     ends, shares = modes.position[pairs], np.linspace(0, 1, BATCH + 2)[1:-1, None, None]
     between = ends[:, 0] + shares * (ends[:, 1] - ends[:, 0])
-    energies = evaluate_rows(potential, between.reshape(-1, dimension))[0].reshape(BATCH, -1)
+    energies = potential(between.reshape(-1, dimension))[0].reshape(BATCH, -1)
     # A spike on the slope of a broad mode has no barrier either, but is far deeper.
     is_level = np.ptp(modes.energy[pairs], axis=1) < _RIDGE_DROP
     joined = pairs[is_level & (energies.max(0) < modes.energy[pairs].max(1) + LEAST_BARRIER)]

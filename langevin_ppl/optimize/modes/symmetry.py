@@ -13,7 +13,6 @@ import numpy as np
 
 from langevin_ppl.density import Array, BatchedPotential, Density, Randomness, namespace
 from langevin_ppl.density.ends import free_of_shares, log_shares
-from langevin_ppl.optimize.search.modes import evaluate_rows
 
 Axis = tuple[str, int]
 _MOST_LABELS, _MOST_TRIES = 32, 256
@@ -56,7 +55,7 @@ def find_labelling(
     """
     density = potential.density
     points = position + Randomness(0).normal((2, len(position))) @ factor.T
-    energies = np.tile(evaluate_rows(potential, points)[0], 2)
+    energies = np.tile(potential(points)[0], 2)
     slack = 0.01 + 64 * np.finfo(density.dtype).eps * abs(energies)
     around = _entries(density, position + np.vstack([factor.T, -factor.T]) / 2)
     scale = np.linalg.norm(np.subtract(*np.split(around, 2)), axis=0) + 1e-30
@@ -72,7 +71,7 @@ def find_labelling(
         # A swap and a rotation make up all permutations.
         orders = np.array([[1, 0, *labels[2:]], np.roll(labels, 1)])[:, None]
         moved = _permuted(density, strides, entries[None], orders).reshape(-1, len(position))
-        if (abs(evaluate_rows(potential, moved)[0] - energies) < slack).all():
+        if (abs(potential(moved)[0] - energies) < slack).all():
             first = own[np.argsort(centre[own][:, np.argmax(spread > spread.max() / 3)])]
             return Labelling(strides, own, centre[first], scale[first])
     return None

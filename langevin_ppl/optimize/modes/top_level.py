@@ -11,7 +11,7 @@ import numpy as np
 from langevin_ppl.density import Density, Randomness, hierarchy_of
 from langevin_ppl.optimize.modes.exploration import Quest, explore
 from langevin_ppl.optimize.modes.scout import Scout
-from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes
+from langevin_ppl.optimize.search.modes import BATCH, Modes, find_modes
 from langevin_ppl.optimize.search.quasi_newton import Evaluate, minimize
 
 _MOST_COORDINATES, _MOST_VALUES, _ITERATIONS = 8, 2**14, 100
@@ -41,11 +41,9 @@ class Places(NamedTuple):
 class _TopScout(Scout):
     """A scout whose positions are the `top` coordinates alone."""
 
-    def __init__(
-        self, density: Density, randomness: Randomness, view: View, top: np.ndarray
-    ) -> None:
-        super().__init__(density, randomness)
-        (self.evaluate, self.draw, self.carry), self.top = view, top
+    def __init__(self, whole: Scout, view: View, top: np.ndarray) -> None:
+        super().__init__(whole.density, whole.randomness)
+        (self.evaluate, self.draw, self.carry), self.top, self.unheld = view, top, whole
         self.coordinates, self._heavy = np.arange(len(top)), True
         self._budget = min(self._budget, _MOST_VALUES)
 
@@ -55,18 +53,16 @@ class _TopScout(Scout):
         return positions
 
     def potential(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        energies, gradients = evaluate_rows(self.evaluate, self.whole(places))
+        energies, gradients = self.evaluate(self.whole(places))
         return energies, gradients[:, self.top]
 
     def energies(self, positions: np.ndarray) -> np.ndarray:
         energies = self.potential(positions)[0] if len(positions) else np.zeros(0)
         return np.where(np.isfinite(energies), energies, np.inf)
 
-    def whole_prior(self) -> np.ndarray:
-        return super()._drawn(0)
-
     def _drawn(self, index: int) -> np.ndarray:
-        positions = self.carry(super()._drawn(index)[:_PRIOR_DRAWS])[:, self.top]
+        draws = self.unheld._drawn(index) if index else self.unheld.prior
+        positions = self.carry(draws[:_PRIOR_DRAWS])[:, self.top]
         return np.where(np.isfinite(positions), positions, self.draw[self.top])
 
 
@@ -81,8 +77,9 @@ def search_top_level(
     levels = {place.name for place in places_of_levels if place.size > _LARGEST_TOP_LEVEL}
     parts = [part for name, part in density.layout.slices.items() if name not in levels]
     top = np.r_[np.zeros(0, int), *sorted(parts, key=lambda x: x.stop - x.start)]
+    whole = Scout(density, randomness)
     for view in filter(None, (held, whitened)):
-        scout = _TopScout(density, randomness, view, top[:_MOST_COORDINATES])
+        scout = _TopScout(whole, view, top[:_MOST_COORDINATES])
         if len(top) and (_is_rugged(scout) or (view is (whitened or held) and _has_barrier(scout))):
             places = _explored(scout)
             if len(places.positions) or not places.finished:
@@ -108,13 +105,13 @@ def _explored(scout: _TopScout) -> Places:
         return modes.rows(modes.regular & (modes.log_mass > -np.inf))
 
     own, nowhere = scout.draw[scout.top], np.zeros((0, len(scout.draw)))
-    first = find_modes(scout.potential, np.tile(own, (BATCH, 1)))
-    first = first.rows([first.log_mass.argmax()])._replace(regular=np.array([True]))
+    first = find_modes(scout.potential, own[None])
+    first = first._replace(regular=np.array([True]))
     if not np.isfinite(first.log_mass[0]):
         return Places(nowhere)
     quest = Quest(scout.potential, descend, lambda modes: int(modes.weighty.sum()))
     modes, finished = explore(scout, quest, first)
-    places = _distinct(scout.potential, modes.rows(modes.significant).position)
+    places = distinct(scout.potential, modes.rows(modes.significant).position)
     is_own = len(places) == 1 and not _are_apart(scout.potential, first.position[0], places)[0]
     return Places(nowhere if is_own else scout.whole(places), finished)
 
@@ -122,10 +119,10 @@ def _explored(scout: _TopScout) -> Places:
 def _far_off(scout: _TopScout) -> np.ndarray:
     """Modes that many coordinates must move to at once. Only their heights are known."""
     evaluate, draw = scout.evaluate, scout.draw
-    starts = scout.whole_prior()[:BATCH]
+    starts = scout.unheld.prior[:BATCH]
     if not len(starts := starts[_are_apart(evaluate, draw, starts)]):
         return starts
-    starts = np.vstack([draw, starts[np.arange(BATCH - 1) % len(starts)]])
+    starts = np.vstack([draw, starts[: BATCH - 1]])
     ends = minimize(evaluate, starts, max_iterations=_ITERATIONS)
     usable = ends.finished & (
         ends.energy < ends.energy[ends.finished].min(initial=np.inf) + _HOPELESS
@@ -134,10 +131,10 @@ def _far_off(scout: _TopScout) -> np.ndarray:
     if not (usable & _are_apart(evaluate, ends.position[0], ends.position)).any():
         return starts[:0]
     usable[0] = ends.energy[0] < ends.energy[usable].min() + _HOPELESS
-    return _distinct(evaluate, ends.position[usable])
+    return distinct(evaluate, ends.position[usable])
 
 
-def _distinct(evaluate: Evaluate, positions: np.ndarray) -> np.ndarray:
+def distinct(evaluate: Evaluate, positions: np.ndarray) -> np.ndarray:
     """The first position, and each later one that a barrier parts from those kept before it."""
     kept = positions[:1]
     for position in positions[1:BATCH]:
@@ -150,9 +147,7 @@ def _are_apart(evaluate: Evaluate, start: np.ndarray, ends: np.ndarray) -> np.nd
     """Whether the energy rises and falls again on the straight way to each of `ends`."""
     shares = np.linspace(0, 1, max(BATCH, 4 * BATCH // len(ends)))[:, None, None]
     between = (start + shares * (ends - start)).reshape(-1, len(start))
-    energies = np.nan_to_num(evaluate_rows(evaluate, between)[0], nan=np.inf).reshape(
-        len(shares), -1
-    )
+    energies = np.nan_to_num(evaluate(between)[0], nan=np.inf).reshape(len(shares), -1)
     before, after = np.minimum.accumulate(energies), np.minimum.accumulate(energies[::-1])[::-1]
     sides = np.maximum(before, after)
     return (energies > sides + _BARRIER + 1e-5 * abs(sides)).any(0)

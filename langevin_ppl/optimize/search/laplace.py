@@ -23,10 +23,10 @@ class Whitening(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def whiten(evaluate: Evaluate, position: Array, factor: Array, batch: int) -> Whitening:
+def whiten(evaluate: Evaluate, position: Array, factor: Array) -> Whitening:
     """Improve `factor` until the curvature in its coordinates is close to the identity."""
     for _ in range(_MOST_PASSES):
-        curvature = _secant_curvature(evaluate, position, factor, batch)
+        curvature = _secant_curvature(evaluate, position, factor)
         usable = np.isfinite(curvature).all(-1)
         # A probe that left the support counts as very stiff, so the next pass stays closer.
         stiff = np.diag(np.where(usable, 0.0, 100.0))
@@ -39,16 +39,11 @@ def whiten(evaluate: Evaluate, position: Array, factor: Array, batch: int) -> Wh
     return Whitening(factor, settled)
 
 
-def _secant_curvature(evaluate: Evaluate, position: Array, factor: Array, batch: int) -> Array:
-    """Aᵀ H A by central differences along the columns of A, `batch` gradients at a time."""
-    dimension = len(position)
-    calls = -(-2 * dimension // batch)
-    offsets = np.resize(np.concatenate([factor.T, -factor.T]), (calls, batch, dimension))
-    energies, gradients = map(
-        np.concatenate, zip(*(evaluate(position + _PROBE * rows) for rows in offsets), strict=True)
-    )
+def _secant_curvature(evaluate: Evaluate, position: Array, factor: Array) -> Array:
+    """Aᵀ H A by central differences along the columns of A."""
+    energies, gradients = evaluate(position + _PROBE * np.vstack([factor.T, -factor.T]))
     gradients = np.where(np.isfinite(energies)[:, None], gradients, np.nan)
-    return (gradients[:dimension] - gradients[dimension : 2 * dimension]) @ factor / (2 * _PROBE)
+    return np.subtract(*np.split(gradients, 2)) @ factor / (2 * _PROBE)
 
 
 def misfit(evaluate: Evaluate, mode: Array, energy: Array, factor: Array, noise: Array) -> Array:

@@ -2,17 +2,16 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from langevin_ppl.density.staging import Array, Randomness, namespace, select
+from langevin_ppl.density.gradients import BATCH
+from langevin_ppl.density.staging import Array, Randomness, real_dtype, select
 from langevin_ppl.diagnostics.thresholds import SIGNIFICANT_MODE
 from langevin_ppl.optimize.search.laplace import whiten
 from langevin_ppl.optimize.search.quasi_newton import BfgsState, Evaluate, minimize
 
 # Most starts are NumPyro's usual ones; a few lie further out, to find modes beyond them.
 START_RADII = (2.0, 2.0, 2.0, 2.0, 5.0, 5.0, 15.0, 15.0)
-BATCH = len(START_RADII)
 _MOST_TRIES = 60
 # An optimum this far above a regular mode would need an absurd width to matter.
 _HOPELESS_ENERGY = 40.0
@@ -58,15 +57,6 @@ class Modes(NamedTuple):
         return Modes(*map(np.concatenate, zip(self, others, strict=True)))
 
 
-def evaluate_rows(potential: Evaluate, positions: Array) -> tuple[Array, Array]:
-    """U and ∇U for any number of rows, in batches of the one size that is compiled."""
-    xp, count = namespace(positions), len(positions)
-    padded = positions[np.arange(-(-count // BATCH) * BATCH) % count]
-    parts = [potential(padded[first : first + BATCH]) for first in range(0, len(padded), BATCH)]
-    energies, gradients = (xp.concatenate(column)[:count] for column in zip(*parts, strict=True))
-    return energies, gradients
-
-
 def random_starts(randomness: Randomness, dimension: int) -> Array:
     """One start for each of `START_RADII`, uniform in a cube of that half-width.
 
@@ -99,22 +89,26 @@ def finite_starts(evaluate: Evaluate, starts: Array, randomness: Randomness) -> 
 
 
 @np.errstate(all="ignore")
-def find_modes(evaluate: Evaluate, starts: Array, known: Modes | None = None) -> Modes:
+def find_modes(
+    evaluate: Evaluate, starts: Array, known: Modes | None = None, hope: float = np.inf
+) -> Modes:
     """Descend from every start, then measure the curvature at each distinct optimum.
 
     The lowest optimum need not hold the mass: the neck of a funnel is lower than any mode, so
     every optimum is weighed. Square matrices are formed, so this is for moderate dimensions.
-    Modes that are `known` already are left out.
+    Modes that are `known` already are left out. If no descent has ended after `hope` iterations,
+    there are none.
     """
     count, dimension = starts.shape
-    descent = minimize(evaluate, starts, max_iterations=300 + 4 * dimension, patience=60)
+    descent = minimize(evaluate, starts, max_iterations=300 + 4 * dimension, patience=60, hope=hope)
+    is_given_up = descent.iterations >= hope and not descent.has_arrived
     sound = without_pits(evaluate, descent.position, descent.energy)
     if np.isfinite(sound).any():
         descent = descent._replace(energy=sound)
     elif known is not None:
         return known.rows(np.zeros(0, int))
     pending = descent.finished & np.isfinite(descent.energy)
-    pending |= np.arange(count) == descent.energy.argmin()
+    pending[descent.energy.argmin()] = not is_given_up
     for position, energy, factor, *_ in zip(*known or (), strict=True):
         pending &= ~_explained(descent, position, energy, factor)
     modes = Modes(
@@ -157,7 +151,7 @@ def find_basins(evaluate: Evaluate, starts: np.ndarray, known: Modes, among: np.
 
         factor = 0.01 * np.eye(len(among))
         if len(among):
-            factor = whiten(along, np.zeros(len(among)), factor, len(starts)).factor
+            factor = whiten(along, np.zeros(len(among)), factor).factor
         mode = position, energy, axes @ factor, np.linalg.slogdet(factor)[1] - energy, True
         known = known.joined(Modes(*(np.asarray(field)[None] for field in mode)))
     return known.rows(known.regular)
@@ -179,10 +173,10 @@ def _is_rounding_error(evaluate: Evaluate, position: np.ndarray) -> bool:
     With Student's degrees of freedom past 10⁶, log-gamma terms cancel into false optima.
     """
     noise = Randomness(0).normal((2, BATCH, len(position))) * (1 + abs(position))
-    dtype = jax.dtypes.canonicalize_dtype(float)
+    dtype = real_dtype()
     centres = (position + 1e-3 * noise[0]).astype(dtype)
     ends = (centres + 64 * np.finfo(dtype).eps * noise[1]).astype(dtype)
-    (before, slope), (after, _) = evaluate(centres), evaluate(ends)
+    (before, after), (slope, _) = (np.split(x, 2) for x in evaluate(np.vstack([centres, ends])))
     errors = abs(after - before - (slope * (ends - centres)).sum(-1))
     return bool((errors > 1 + 16 * np.finfo(dtype).eps * abs(before)).sum() > 1)
 
@@ -202,13 +196,13 @@ def _explained(descent: BfgsState, position: Array, energy: Array, factor: Array
 
 def _refine(evaluate: Evaluate, descent: BfgsState, index: Array) -> Modes:
     """Alternate measured curvature and descent, since BFGS can stop early on raw scales."""
-    position, energy, count = descent.position[index], descent.energy[index], len(descent.energy)
+    position, energy = descent.position[index], descent.energy[index]
     factor = _root(descent.inverse.matrix[index])
     for turn in range(4 if index == descent.energy.argmin() else 2):
-        starts, before = np.tile(position, (count, 1)), energy
+        starts, before = position[None], energy
         lower = minimize(evaluate, starts, factor=factor, max_iterations=60 if turn else 0)
         position, energy = lower.position[0], lower.energy[0]
-        factor, settled = whiten(evaluate, position, factor, count)
+        factor, settled = whiten(evaluate, position, factor)
         slope = (lower.gradient[0] @ factor) ** 2
         if slope.sum() < 0.5 or (turn and energy > before - 0.1):
             break

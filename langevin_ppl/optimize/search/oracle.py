@@ -13,6 +13,7 @@ from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl._compat.jax_internals import process_allgather
 from langevin_ppl.density import LogDensity
 from langevin_ppl.density.log_density import differentiate, value_and_gradient
+from langevin_ppl.optimize.search.quasi_newton import sparing
 
 # Beyond this many numbers of data, a second program that skips the curvature repays compiling it.
 _LARGE_DATA = 300_000
@@ -86,7 +87,7 @@ class Oracle:
         self.lows: list[tuple[int, float, float]] = []
         self.large = sum(leaf.size for leaf in jax.tree.leaves(function)) > _LARGE_DATA
         self._twice_differentiable = density._twice_differentiable
-        self._last_batch: dict[bytes, Iterate] = {}
+        self._rows = sparing(self._one_by_one)
 
     def at(self, position: np.ndarray) -> Iterate:
         position = position.astype(self.dtype)
@@ -115,9 +116,11 @@ class Oracle:
         return Iterate(position.astype(float), value, gradient)
 
     def __call__(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """F and ∇F for a batch. Rows that have not moved since the last batch cost nothing."""
-        points = [self._last_batch.get(row.tobytes()) or self.at(row) for row in positions]
-        self._last_batch = {row.tobytes(): p for row, p in zip(positions, points, strict=True)}
+        """F and ∇F for a batch."""
+        return self._rows(positions)
+
+    def _one_by_one(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points = list(map(self.at, positions))
         return np.array([p.value for p in points]), np.array([p.gradient for p in points])
 
     def hessian_times(self, position: np.ndarray, directions: np.ndarray) -> np.ndarray:

@@ -87,6 +87,11 @@ class BfgsState(NamedTuple):
     iterations: int
     last_gain: int
 
+    @property
+    def has_arrived(self) -> bool:
+        """Whether any start has ended at a finite energy."""
+        return bool(np.isfinite(self.energy[self.finished]).any())
+
 
 @np.errstate(all="ignore")
 def minimize(
@@ -97,12 +102,14 @@ def minimize(
     tolerance: float = 1e-3,
     max_iterations: int = 500,
     patience: float = np.inf,
+    hope: float = np.inf,
 ) -> BfgsState:
     """Descend from each row of `starts` until the predicted gain is below `tolerance`.
 
     `evaluate` maps `[start, dimension]` to energies and gradients. `factor` is a matrix A with
     A Aᵀ a first guess of the inverse Hessian. Once the lowest start has finished, the others
-    get `patience` more iterations after the last time that the lowest energy improved.
+    get `patience` more iterations after the last time that the lowest energy improved. All end
+    after `hope` iterations if none has by then.
     """
     energy, gradient = evaluate(starts)
     count, dimension = starts.shape
@@ -115,8 +122,27 @@ def minimize(
     while now.iterations < max_iterations and not now.finished.all():
         if now.finished[now.energy.argmin()] and now.iterations > now.last_gain + patience:
             break
+        if now.iterations >= hope and not now.has_arrived:
+            break
         now = _iterate(evaluate, now, tolerance)
     return now
+
+
+def sparing(evaluate: Evaluate) -> Evaluate:
+    """Rows that have not moved since the last call cost nothing, as those of finished starts."""
+    known: dict[bytes, tuple[Array, Array]] = {}
+
+    def spared(positions: Array) -> tuple[Array, Array]:
+        nonlocal known
+        keys = [row.tobytes() for row in positions]
+        if new := {key: row for row, key in enumerate(keys) if key not in known}:
+            found = zip(*evaluate(positions[list(new.values())]), strict=True)
+            known.update(zip(new, found, strict=True))
+        known = {key: known[key] for key in keys}
+        energies, gradients = zip(*map(known.__getitem__, keys), strict=True)
+        return np.array(energies), np.array(gradients)
+
+    return spared
 
 
 def _first_inverse(count: int, dimension: int, factor: Array | None) -> Any:

@@ -12,6 +12,8 @@ from langevin_ppl.optimize.effects.laplace import (
     laplace_estimate,
 )
 from langevin_ppl.optimize.effects.whitener import Whitener
+from langevin_ppl.optimize.modes.top_level import distinct
+from langevin_ppl.optimize.search.modes import find_modes
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT, Evaluate
 from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, start_from_modes
 from langevin_ppl.samplers.steps import Tuning
@@ -20,6 +22,8 @@ from langevin_ppl.samplers.steps.preconditioner import Dense, LowRank, Precondit
 # A start that ends this far above the best, and a tenth of the dimension more, is given up.
 _HOPELESS = 40.0
 _SEARCH_GRADIENTS = 4000
+# Laplace's estimate is among the starts, and a mode that is near it takes far fewer.
+_SEARCH_ITERATIONS = 60
 
 
 def start_in_hierarchy(
@@ -45,8 +49,13 @@ def start_in_hierarchy(
     if positions.shape[1] <= DENSE_LIMIT and not potential.is_spent:
         own = start.position[np.arange(BATCH) % len(positions)]
         searched = own if searched is None else np.vstack([found.mode, searched[1:]])
-        whitened = _limited(potential, whitened_potential(potential, found.whitening))
-        start = start_from_modes(whitened, searched, start, True, randomness.stream(1))
+        whitened = whitened_potential(potential, found.whitening)
+        limited = _limited(potential, whitened)
+        modes = find_modes(limited, searched, hope=_SEARCH_ITERATIONS)
+        start = start_from_modes(limited, modes, start, True, randomness.stream(1))
+        if start.num_modes > 1:
+            places = distinct(whitened, modes.rows(modes.significant).position)
+            start = start._replace(parted=len(places) > 1)
     return _in_model(whitener, found, start)
 
 

@@ -9,7 +9,7 @@ from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.staging import Array, Randomness, select
 from langevin_ppl.optimize.effects.whitener import Whitener
 from langevin_ppl.optimize.search.laplace import misfit
-from langevin_ppl.optimize.search.modes import BATCH, Modes, evaluate_rows, find_modes
+from langevin_ppl.optimize.search.modes import BATCH, Modes
 from langevin_ppl.optimize.search.quasi_newton import Evaluate
 from langevin_ppl.samplers.maps import Whitening
 from langevin_ppl.samplers.steps import Point
@@ -21,7 +21,8 @@ Search = Callable[[Any, Array], Modes]
 class ModeStart(NamedTuple):
     """`mode_index` says in which of the `num_modes` significant modes each chain begins.
 
-    With a `whitening`, the preconditioner is for that, and the `whitener` can fit it again.
+    With a `whitening`, the preconditioner is for that, and the `whitener` can fit it again. Its
+    modes are `parted` if chains would seldom cross between them.
     """
 
     position: Array
@@ -32,6 +33,7 @@ class ModeStart(NamedTuple):
     num_modes: Array
     whitening: Whitening | None = None
     whitener: Whitener | None = None
+    parted: bool = False
 
     @classmethod
     def at(cls, positions: Array, preconditioner: Preconditioner) -> "ModeStart":
@@ -40,18 +42,15 @@ class ModeStart(NamedTuple):
 
 
 def points_at(potential: BatchedPotential, positions: Array, randomness: Randomness) -> Point:
-    return Point(
-        positions, randomness.normal(positions.shape), *evaluate_rows(potential, positions)
-    )
+    return Point(positions, randomness.normal(positions.shape), *potential(positions))
 
 
 def start_from_modes(
     potential: Evaluate,
-    searched: Array,
+    modes: Modes,
     fallback: ModeStart,
     adapt: bool,
     randomness: Randomness,
-    search: Search = find_modes,
 ) -> ModeStart:
     """Deal the chains out over the significant modes, so that R-hat compares those.
 
@@ -59,7 +58,6 @@ def start_from_modes(
     comparison with its own Gaussian, and `fallback` is used. But if it has a rival, chains from
     the fallback might all end there, so they start at the modes all the same.
     """
-    modes = search(potential, searched)
     count, dimension = fallback.position.shape
     main, num_modes = modes.log_mass.argmax(), modes.significant.sum()
     noise = randomness.stream(0).normal((BATCH, dimension))
@@ -73,7 +71,7 @@ def start_from_modes(
     dealt = np.argsort(np.where(modes.significant, place, np.inf))[mode_index]
     noise = randomness.stream(1).normal((count, dimension))
     scattered = modes.position[dealt] + (modes.factor[dealt] @ noise[..., None])[..., 0]
-    excess = evaluate_rows(potential, scattered)[0] - modes.energy[dealt]
+    excess = potential(scattered)[0] - modes.energy[dealt]
     positions = select(excess < 10 + dimension, scattered, modes.position[dealt])
 
     metric = fallback.preconditioner

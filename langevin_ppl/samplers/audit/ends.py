@@ -10,7 +10,6 @@ import numpy as np
 
 from langevin_ppl.density import BatchedPotential, site_values
 from langevin_ppl.diagnostics.problem import Problem
-from langevin_ppl.optimize.search.modes import evaluate_rows
 
 # In unconstrained units, in which an end is approached exponentially.
 _FAR_OUT, _NEAR, _BEYOND, _STEP = 6.0, 3.0, 6.0, 0.75
@@ -55,7 +54,7 @@ def _lost(
     times = np.arange(max(reach + _NEAR - _STEP * _MOST_POINTS, 0), reach + _NEAR, _STEP)
     line = np.tile(draws[np.argmax(side * draws[:, index])].astype(float), (len(times), 1))
     line[:, index] = side * times
-    energy, gradient = evaluate_rows(potential, line[-1:])
+    energy, gradient = potential(line[-1:])
     if reach > _OVERFLOWING and not np.isfinite(energy + gradient).all():
         return "the density"
     sites = site_values(density, line)
@@ -69,7 +68,7 @@ def _lost(
     last = np.flatnonzero(np.r_[True, follows])[-1]
     ends = line[[last, last]]
     ends[1, index] += side * _BEYOND
-    slopes = evaluate_rows(potential, ends)[1][:, index]
+    slopes = potential(ends)[1][:, index]
     if not abs(slopes[1] - slopes[0]) < _BEND:
         return "the density"
     usual = site_values(density, draws[:: len(draws) // _MOST_POINTS + 1])

@@ -9,7 +9,6 @@ from langevin_ppl.density import BatchedPotential, Randomness
 from langevin_ppl.density.layout import Layout
 from langevin_ppl.diagnostics import thresholds
 from langevin_ppl.diagnostics.problem import Problem, listed
-from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
 from langevin_ppl.samplers.adaptation.precision import (
     cancellation_noise,
     measured_rounding,
@@ -198,7 +197,7 @@ def unvisited_regions(
     centre = draws[np.square(scores**2).sum(1).argmin()].astype(float)
     directions = sds[:, None] * clear_slopes(draws[some], coordinates)
     lines, visited = Lines(evaluate, centre, directions), (own - centre[coordinates]) / sds
-    level = min(float(evaluate_rows(evaluate, centre[None])[0][0]), usual_energy)
+    level = min(float(evaluate(centre[None])[0][0]), usual_energy)
 
     variances = unseen_variance(lines, level, visited)
     if sites := _sites(layout, coordinates, variances - thresholds.UNSEEN_VARIANCE):

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.integrate import simpson
 
 from langevin_ppl.density import BatchedPotential
-from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
 
 # Lines kept at each halving. Most are settled by their midpoint, and only the worst are pursued.
 _LINES_KEPT = (24, 12, 6, 4, 4, 4, 4)
@@ -19,7 +18,7 @@ def unexplained_change(
 ) -> float:
     """The largest change of U between `starts` and `ends` that ∇U does not explain, or 0."""
     moves = ends - starts
-    (first, slope_first), (last, slope_last) = (evaluate_rows(potential, x) for x in (starts, ends))
+    (first, slope_first), (last, slope_last) = (potential(x) for x in (starts, ends))
     slopes = np.column_stack([(slope_first * moves).sum(1), (slope_last * moves).sum(1)])
     rises, history = last - first, np.empty((len(moves), 0))
     kept = np.arange(len(moves))
@@ -29,7 +28,7 @@ def unexplained_change(
         )
         pieces = slopes.shape[1] - 1
         middles = starts[:, None] + (np.arange(pieces)[:, None] + 0.5) / pieces * moves[:, None]
-        gradients = evaluate_rows(potential, np.concatenate(middles))[1].reshape(middles.shape)
+        gradients = potential(np.concatenate(middles))[1].reshape(middles.shape)
         between = (gradients * moves[:, None]).sum(-1)
         slopes = np.insert(slopes, np.arange(1, pieces + 1), between, axis=1)
         history = np.column_stack([history, rises - simpson(slopes, dx=1 / (slopes.shape[1] - 1))])

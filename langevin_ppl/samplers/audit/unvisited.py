@@ -11,7 +11,6 @@ import numpy as np
 
 from langevin_ppl.diagnostics.thresholds import NEARLY_INDEPENDENT
 from langevin_ppl.optimize.search.quasi_newton import Evaluate
-from langevin_ppl.samplers.adaptation.mode_start import evaluate_rows
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 # All in SDs. Further out, rounding can spoil a density, so only a flat tail is followed there.
@@ -37,7 +36,7 @@ class Lines:
             return np.zeros(0), np.zeros(0)
         directions = self.directions[lines]
         positions = self.centre + times[:, None] * directions
-        energies, gradients = evaluate_rows(self.potential, positions)
+        energies, gradients = self.potential(positions)
         return energies.astype(float), (gradients * directions).sum(1)
 
 
