@@ -60,6 +60,8 @@ def plot_comparison(comparison: Comparison) -> Figure:
     """
     if not isinstance(comparison, Comparison):
         raise InputError(f"A {type(comparison).__name__} is not the result of compare_estimates.")
+    if not comparison.labels:
+        raise InputError(f"There is nothing to plot. {comparison.conclusion}")
     names = list(comparison._most_different(_PANELS).index)
     figure, axes = panels(names)
     handles: dict[str, Any] = {}
@@ -80,9 +82,9 @@ def plot_comparison(comparison: Comparison) -> Figure:
 def section(comparison: Comparison) -> Section:
     """The conclusion first, then the picture and the tables."""
     *evidence, conclusion = comparison._blocks()
-    picture = Picture(plot_comparison(comparison), _CAPTION)
+    picture = [Picture(plot_comparison(comparison), _CAPTION)] if comparison.labels else []
     return Section(
-        "Point estimates against the posterior", [conclusion, picture, *_plain(evidence)]
+        "Point estimates against the posterior", [conclusion, *picture, *_plain(evidence)]
     )
 
 

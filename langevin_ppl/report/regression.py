@@ -126,7 +126,7 @@ def page(fit: RegressionFit, interval: float = 0.9) -> Page:
                 ),
                 _against_the_data(fit, rows, interval),
             ]
-            if fit.estimates.notna().any(axis=None):
+            if fit.comparison.labels and fit.estimates.notna().any(axis=None):
                 sections.append(comparison.brief_section(fit.comparison))
     priors = pd.Series(fit.priors, name="Prior").to_frame()
     sections.append(Section("Priors", [priors], is_folded=not fit.prior_only))

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from numpyro.infer import HMC, init_to_feasible
 from scipy import stats
 
-from langevin_ppl import LangevinWarning, compare_models, regress, write_report
+from langevin_ppl import LangevinWarning, compare_models, load, regress, save, write_report
 from langevin_ppl.regression.results.summaries import has_no_mean, tail_indices
 
 G, X = np.arange(100) % 5, np.linspace(-1, 1, 100)
@@ -66,3 +67,22 @@ def test_a_run_that_was_cut_short_has_an_unreliable_score(fit, penguins, tmp_pat
         assert compare_models({"short": short, "long": fit}).loc["short", "high_k"] > 0
     write_report(short, tmp_path / "short.html")
     assert "make this estimate unreliable" in (tmp_path / "short.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.sweep
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + (1 | g)"])
+def test_chains_that_never_move_fail_the_verdict(formula, tmp_path):
+    def stuck(model):
+        steps = {"step_size": 1e3, "num_steps": 1, "trajectory_length": None}
+        return HMC(model, **steps, adapt_step_size=False, init_strategy=init_to_feasible)
+
+    table = {"x": X, "g": G, "y": np.random.default_rng(0).normal(X)}
+    with pytest.warns(LangevinWarning, match="stuck"):
+        fit = regress(formula, table, sampler=stuck, max_steps=2000, held_out=table)
+    save(fit, tmp_path / "fit.nc")
+    loaded = load(tmp_path / "fit.nc")
+    assert "NOT OK" in str(loaded) and not loaded.comparison.enough
+    for result in (loaded, loaded.comparison):
+        write_report(result, tmp_path / "fit.html")
+        assert "stuck" in (tmp_path / "fit.html").read_text("utf-8")

@@ -113,6 +113,9 @@ def compare_estimates(
         [name for e in labelled.values() for name in by_scalar(e.params).index]
     )
     rows = shared & (table["sd"] > 1e-12 * table["mean"].abs()).to_numpy()
+    if not rows.any() and not posterior.diagnosis.ok:
+        conclusion = "The chains did not move, so there is no posterior to compare estimates with."
+        return Comparison(table[rows], (), None, False, conclusion, (), posterior)
     if not rows.any():
         raise InputError("No site both varies in the posterior and has an estimate to compare.")
     table, draws = table[rows].copy(), kept[..., rows].reshape(-1, rows.sum())
