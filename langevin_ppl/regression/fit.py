@@ -37,7 +37,7 @@ from langevin_ppl.regression.results.prediction import (
     require_kind,
     rows_of,
 )
-from langevin_ppl.regression.results.predictive import Mixture, tail_probabilities
+from langevin_ppl.regression.results.predictive import Mixture, pooled, tail_probabilities
 from langevin_ppl.regression.results.ratios import ratio_table
 from langevin_ppl.regression.results.scores import r_squared_draws, why_no_r_squared
 from langevin_ppl.regression.results.survival import (
@@ -405,11 +405,11 @@ class RegressionFit:
     def _mixture(self, *, whole: bool = False, original: bool = False) -> Mixture:
         """The draws as one flat set, without the burn-in unless `whole`."""
         start = None if whole else self.posterior.diagnosis.burn_in
-        flat = {site: np.concatenate(x[:, start:]) for site, x in self.posterior.samples.items()}
-        flat = Mixture.of(self._family, flat, self._fixed).sites
+        sites, effects = (pooled(x, start) for x in (self.posterior.samples, self._group_draws))
+        covariances = group_effects.covariances_of(self._design, self._family)
+        mixture = Mixture.of(self._family, sites, self._fixed, covariances, effects)
         transform = undoable(self._design, self._family) if original else UNTRANSFORMED
-        groups = group_effects.sites_of(self._design, self._family, self._group_draws, flat, start)
-        return Mixture(self._family, flat | groups, transform)
+        return replace(mixture, transform=transform)
 
     def _population(
         self, question: Question, kind: str, whole: bool, original: bool = False, variable: str = ""

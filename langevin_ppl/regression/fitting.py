@@ -28,7 +28,8 @@ from langevin_ppl.regression.points import find_points
 from langevin_ppl.regression.prior_draws import fit_priors
 from langevin_ppl.regression.results.by_term import split, terms_first, with_samples
 from langevin_ppl.regression.results.held_out import held_out_scores
-from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.regression.results.predictive import Mixture, pooled
+from langevin_ppl.regression.sandwich import widened
 from langevin_ppl.regression.sparse import sample_sparse
 
 # From about here, a step on all rows costs far more than one on a batch.
@@ -132,7 +133,7 @@ def fit_rows(
         chosen = with_user_priors(defaults, priors, design, kind)
         chosen = with_scaled_horseshoe(chosen, kind, rough, design.has_intercept)
         specification = Specification(kind, rows, rough, chosen, names)
-        notes = [kind.caveat] * bool(kind.caveat)
+        notes: list[str] = []
         if prior_only:
             fitted = fit_priors(
                 specification, [*design.groupings, *smooths_of(design)], covariances, sampling
@@ -190,13 +191,14 @@ def _fit_one_level(
             bound.func, *bound.args, model_kwargs=bound.keywords, **options
         )
     posterior = terms_first(posterior, specification.names)
+    if family.is_working:
+        mixture = Mixture.of(family, pooled(posterior.samples, posterior.diagnosis.burn_in), fixed)
+        posterior, _ = widened(posterior, {}, mixture, specification.data)
     points = find_points(specification, defaults, seed)
     comparison = compare_estimates(posterior, *points.estimates, seed=seed)
     if held_out is not None:
         start, lead = posterior.diagnosis.burn_in, points.estimates[0]
-        sets = {
-            "posterior": {k: np.concatenate(x[:, start:]) for k, x in posterior.samples.items()}
-        }
+        sets = {"posterior": pooled(posterior.samples, start)}
         for each in (x for x in points.estimates if x.outcome in ("converged", "boundary")):
             sets[each.kind.lower()] = {k: np.asarray(x)[None] for k, x in each.params.items()}
         if "laplace" in comparison.table:

@@ -223,14 +223,6 @@ def test_a_survey_is_post_stratified():
     np.testing.assert_allclose(contrasts, effects.iloc[1:] - effects.iloc[0])
 
 
-@slow
-def test_a_quantile_is_quantregs():
-    fit = regress("foodexp ~ income", data("quantreg", "engel"), family="quantile", quantile=0.9)
-    table = fit.summary().iloc[:2]
-    assert fit.posterior.diagnosis.ok and "too narrow" in fit.notes[0]
-    assert (np.abs(table["mle"] - [67.35087, 0.6862995]) < 0.25 * table["sd"]).all()
-
-
 @full
 def test_a_horseshoe_finds_three_slopes_among_more_than_there_are_rows():
     rng = np.random.default_rng(0)

@@ -203,8 +203,7 @@ _ROWS = (
         tails=tails.asymmetric_laplace,
         noise="sigma",
         noise_link=links.IDENTITY,
-        caveat="The asymmetric Laplace likelihood only finds the quantile, and seldom describes "
-        "the rest of the data. Its intervals are often too narrow, most of all in the tails.",
+        is_working=True,
         aliases=("asymmetric_laplace", "asym_laplace"),
     ),
     Family(
@@ -459,7 +458,7 @@ def require_able(family: Family, formula: Formula) -> None:
 
 
 def _has_plain_noise(family: Family) -> bool:
-    return family.noise_link is links.IDENTITY and not family.caveat
+    return family.noise_link is links.IDENTITY and not family.is_working
 
 
 def _bare(name: object) -> str:

@@ -86,7 +86,7 @@ class Family:
             is the intercept, negated.
         has_eta_by_level: Whether each level after the first has its own coefficients.
         remedies: The faults that the model checks can find, each with the family to try, if any.
-        caveat: What a reader of the intervals must know.
+        is_working: Whether the likelihood only finds eta, so that sandwich.py sets its intervals.
     """
 
     name: str
@@ -108,7 +108,7 @@ class Family:
     gap: Parameter | None = None
     has_eta_by_level: bool = False
     remedies: Mapping[str, str] = field(default_factory=dict)
-    caveat: str = ""
+    is_working: bool = False
     aliases: tuple[str, ...] = ()
     form: Form = Form()  # noqa: RUF009
     row: "Family | None" = None

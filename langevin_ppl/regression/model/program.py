@@ -197,7 +197,8 @@ class Setup:
     axes: LikelihoodAxes
     noise: np.ndarray
     names: tuple[str, ...]
-    feeds: np.ndarray | None = None
+    feeds: np.ndarray | None
+    rate: np.ndarray
 
     def coefficients(self, noise: Any) -> Any:
         """Their site, with labels so that every verdict and message calls them by their terms."""
@@ -257,20 +258,25 @@ def reduced_regression(root: Any, target: Any, totals: Any, *, setup: Setup) -> 
 
 @dataclass(frozen=True, eq=False)
 class Specification:
-    """A family, data and priors: all that a model is made from."""
+    """A family, data and priors: all that a model is made from.
+
+    With group terms or smooths, the likelihood is raised to the power `rate`.
+    """
 
     family: Family
     data: Observations
     rough: Approximation
     priors: Priors
     names: tuple[str, ...]
+    rate: float = 1.0
 
     def setup(self) -> Setup:
         axes = principal_axes(self.priors, self.rough.reduction.root, self.rough.reduction.target)
         errors = self.data.response.errors
         error = 0.0 if errors is None or not errors.all() else np.mean(errors**-2.0) ** -0.5
         noise = np.array([self.rough.noise, error, self.rough.scale])
-        return Setup(self.family, self.priors, axes, noise, self.names, self.data.feeds)
+        rate = np.array([self.rate])
+        return Setup(self.family, self.priors, axes, noise, self.names, self.data.feeds, rate)
 
     def bind(self, *, by_rows: bool = False) -> partial[None]:
         """The model for these data. With Normal noise it reads rows only if `by_rows` asks."""

@@ -1,5 +1,6 @@
 """The part of `regress` that is different with group terms."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,8 +11,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from langevin_ppl.density.batching import one_blas_thread
-from langevin_ppl.diagnostics.statistics import describe
-from langevin_ppl.errors import InputError
+from langevin_ppl.errors import InputError, LangevinWarning
 from langevin_ppl.inference.results.comparison import Comparison
 from langevin_ppl.inference.results.posterior import Lengths, Posterior
 from langevin_ppl.inference.sampling import reads_batches
@@ -29,7 +29,11 @@ from langevin_ppl.regression.multilevel.checks import (
 from langevin_ppl.regression.multilevel.coordinates import coordinates_from
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.pilot import fit_pilot
-from langevin_ppl.regression.multilevel.points import compare_group_points, find_group_points
+from langevin_ppl.regression.multilevel.points import (
+    compare_group_points,
+    find_group_points,
+    mixture_of,
+)
 from langevin_ppl.regression.multilevel.program import Program
 from langevin_ppl.regression.multilevel.sampling import (
     checked_plan,
@@ -39,9 +43,13 @@ from langevin_ppl.regression.multilevel.sampling import (
 )
 from langevin_ppl.regression.multilevel.scores import scorer_for
 from langevin_ppl.regression.points import Optima
+from langevin_ppl.regression.results.by_term import redescribed
+from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.regression.sandwich import learning_rate, widened
 
 # An estimate of so many scales is beyond what a half-Normal prior would hardly ever produce.
 _SURPRISING = 3
+_TRIAL_ESS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +83,9 @@ def fit_multilevel(
             "SGLD cannot fit group terms or smooths, whose effects are whitened with all the rows. "
             "Leave sampler out."
         )
-    pairs = zip(covariances, specification.data.groups, strict=True)
-    centred = replace(specification.data, groups=tuple(each.centred(x) for each, x in pairs))
+    rows, is_working = specification.data, specification.family.is_working
+    pairs = zip(covariances, rows.groups, strict=True)
+    centred = replace(rows, groups=tuple(each.centred(x) for each, x in pairs))
     specification = replace(specification, data=centred)
     model = Multilevel(specification, [*design.groupings, *smooths_of(design)], covariances)
     require_identified(model, design.formula.response)
@@ -85,15 +94,19 @@ def fit_multilevel(
     def neutral() -> Program:
         priors = replace(defaults, auxiliary=specification.priors.fixed)
         plain = [replace(each, chosen=each.fixed) for each in covariances]
-        return program_for(
-            Multilevel(replace(specification, priors=priors), model.groupings, plain)
-        )
+        return program_for(Multilevel(replace(model.fixed, priors=priors), model.groupings, plain))
 
     has_chosen = specification.priors.chosen or any(each.chosen for each in covariances)
     with one_blas_thread():
         program = program_for(model)
         require_noise(model, program.pilot.noise, design.formula.response)
+        if is_working:
+            rate = learning_rate(_trial(program, options), rows)
+            program = program_for(model := replace(model, fixed=replace(specification, rate=rate)))
         posterior, effects = _read(program, plan.seed, sample_parameters(program, plan, options))
+        if is_working:
+            mixture = mixture_of(model, posterior, effects)
+            posterior, effects = widened(posterior, effects, mixture, rows, rate)
         points, found = find_group_points(program, neutral if has_chosen else None)
     comparison = compare_group_points(
         model, posterior, effects, (points, found), held_out, plan.seed
@@ -102,23 +115,28 @@ def fit_multilevel(
     return Fitted(posterior, points, comparison, effects)
 
 
+def _trial(program: Program, options: Mapping[str, Any]) -> Mixture:
+    """A short run, of which only averages over the rows are used."""
+    options = {**options, "target_ess": _TRIAL_ESS, "checkpoint": None}
+    plan = checked_plan(program.model, options)
+    with warnings.catch_warnings(action="ignore", category=LangevinWarning):
+        sampled = sample_parameters(program, plan, options)
+    return mixture_of(program.model, *_read(program, plan.seed, sampled))
+
+
 @np.errstate(all="ignore")
 def as_written(
     posterior: Posterior, covariances: list[Covariance], draws: list[np.ndarray]
 ) -> tuple[Posterior, dict[str, np.ndarray]]:
     """The SDs, correlations and effects of the columns as written, from those of centred ones."""
-    samples, diagnosis, effects = dict(posterior.samples), posterior.diagnosis, {}
-    table = diagnosis.table.copy()
+    changed, effects = {}, {}
     for each, own in zip(covariances, draws, strict=True):
         effects[each.grouping] = each.as_written(own)
-        if names := each.moved_names:
-            values = each.reported(each.roots({x: samples[x].ravel() for x in each.names}))
-            for name in names:
-                samples[name] = values[name].reshape(own.shape[:2])
-                row = pd.Series(describe(samples[name][:, diagnosis.burn_in :])._asdict())
-                table.loc[name] = row.reindex(table.columns).fillna(table.loc[name])
-    diagnosis = replace(diagnosis, samples=samples, table=table)
-    return replace(posterior, samples=samples, diagnosis=diagnosis), effects
+        if each.moved_names:
+            roots = each.roots({x: posterior.samples[x].ravel() for x in each.names})
+            values = each.reported(roots)
+            changed |= {name: values[name].reshape(own.shape[:2]) for name in each.moved_names}
+    return redescribed(posterior, posterior.samples | changed, changed), effects
 
 
 def _read(

@@ -116,9 +116,7 @@ class _Search:
         """The fit so far, and how far this round moved it."""
         eta, roots = self._eta(self.x), self.roots
         scores = self._smoothed(eta, self.position)
-        weights = scores.weights.clip(0) if eta.shape[1] == 1 else scores.weights
-        if self.model.fixed.family.form.modelled:  # A single row's curvature may be a saddle.
-            weights = (weights * np.eye(eta.shape[1])).clip(0)
+        weights = self._weights(eta, scores)
         precisions = [linalg.cho_solve((root, True), np.eye(len(root))) for root in roots]
         shapes = self.model.shapes
         dense_prior = linalg.block_diag(
@@ -157,6 +155,18 @@ class _Search:
             eta=solved,
         )
         return pilot, max(math.sqrt(fall), change, moved)
+
+    def _weights(self, eta: np.ndarray, scores: Scores) -> np.ndarray:
+        family, counts = self.model.fixed.family, self.model.fixed.data.counts
+        if eta.shape[1] > 1 and not family.form.modelled:
+            return scores.weights
+        weights = (scores.weights * np.eye(eta.shape[1])).clip(0)  # One row may be a saddle.
+        if family.is_working:
+            # All of a kink's curvature is in a few rows, so the scores' variance stands for it.
+            precisions = counts * np.exp(-2 * eta[:, 1:].sum(1))
+            weights[:, 0, 0] = precisions * np.sum(scores.slopes[:, 0] ** 2 / precisions)
+            weights[:, 0, 0] /= counts.sum()
+        return weights
 
     def _noise(self, scores: Scores) -> float:
         fixed = self.model.fixed

@@ -10,14 +10,13 @@ import pandas as pd
 from langevin_ppl.diagnostics.formatting import to_scale
 from langevin_ppl.inference.results.comparison import Comparison, compare_estimates, with_scores
 from langevin_ppl.inference.results.posterior import Posterior
-from langevin_ppl.regression.model.group_sums import group_sites
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.multilevel.estimates import MOST_WORK, Found, Search, work_of_search
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.program import Program
 from langevin_ppl.regression.points import SPIKED, Optima, not_sought, why_no_mle
 from langevin_ppl.regression.results.held_out import held_out_scores
-from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.regression.results.predictive import Mixture, pooled
 
 _TOO_LARGE = (
     "The MAP and MLE are left out, since integrating out {count:,} group effects over {rows:,} "
@@ -91,6 +90,11 @@ def _misleading(found: Found, name: str, posterior: Posterior) -> str:
     )
 
 
+def mixture_of(model: Multilevel, posterior: Posterior, effects: Mapping[str, Any]) -> Mixture:
+    sites, effects = (pooled(x, posterior.diagnosis.burn_in) for x in (posterior.samples, effects))
+    return Mixture.of(model.fixed.family, sites, model.fixed_values, model.covariances, effects)
+
+
 def _scores(
     model: Multilevel,
     posterior: Posterior,
@@ -99,20 +103,12 @@ def _scores(
     data: Observations,
 ) -> pd.DataFrame:
     """A point estimate predicts with the modes of known groups, and with none for a new one."""
-    family, start = model.fixed.family, posterior.diagnosis.burn_in
-
-    def mixture(sites: Mapping[str, Any], effects: Mapping[str, Any]) -> Mixture:
-        sites = Mixture.of(family, sites, model.fixed_values).sites
-        return Mixture(family, sites | group_sites(model.covariances, sites, effects))
-
-    flat = (
-        {k: np.concatenate(x[:, start:]) for k, x in y.items()}
-        for y in (posterior.samples, effects)
-    )
-    mixtures = {"posterior": mixture(*flat)}
+    mixtures = {"posterior": mixture_of(model, posterior, effects)}
     for each in found:
         if each.estimate.outcome in ("converged", "boundary"):
             pair = each.values, dict(zip(effects, each.effects, strict=True))
-            single = ({k: x[None] for k, x in y.items()} for y in pair)
-            mixtures[each.estimate.kind.lower()] = mixture(*single)
+            sites, modes = ({k: x[None] for k, x in y.items()} for y in pair)
+            mixtures[each.estimate.kind.lower()] = Mixture.of(
+                model.fixed.family, sites, model.fixed_values, model.covariances, modes
+            )
     return held_out_scores(mixtures, data)

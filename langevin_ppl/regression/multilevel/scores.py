@@ -107,4 +107,5 @@ def _row_logs(setup: Setup, data: Observations, eta: Any, auxiliary: list[Any]) 
     given = setup.family.given(eta, *map(jnp.asarray, auxiliary), response=response)
     logs = given.log_prob(jnp.asarray(data.y))
     assert logs.shape == data.y.shape  # A stray axis would pair every row with every other.
+    logs = logs * setup.rate if setup.family.is_working else logs
     return logs if data.weights is None else logs * data.weights

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from langevin_ppl.diagnostics.statistics import describe
 from langevin_ppl.inference.results.posterior import Posterior
 
 
@@ -26,6 +27,19 @@ def with_samples(posterior: Posterior, samples: dict[str, np.ndarray]) -> Poster
     return replace(
         posterior, samples=samples, diagnosis=diagnosis, density=None, _continuation=None
     )
+
+
+@np.errstate(all="ignore")
+def redescribed(
+    posterior: Posterior, samples: dict[str, np.ndarray], changed: Mapping[str, np.ndarray]
+) -> Posterior:
+    """With other `samples`, in which the scalars of these names have `changed`."""
+    diagnosis, table = posterior.diagnosis, posterior.diagnosis.table.copy()
+    for name, draws in changed.items():
+        row = pd.Series(describe(draws[:, diagnosis.burn_in :])._asdict())
+        table.loc[name] = row.reindex(table.columns).fillna(table.loc[name])
+    diagnosis = replace(diagnosis, samples=samples, table=table)
+    return replace(posterior, samples=samples, diagnosis=diagnosis)
 
 
 def terms_first(posterior: Posterior, names: Sequence[str]) -> Posterior:

@@ -10,7 +10,6 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import Design, blocks
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.families import Family
-from langevin_ppl.regression.model.group_sums import group_sites
 from langevin_ppl.regression.results.predictive import at_ranks
 
 if TYPE_CHECKING:
@@ -22,14 +21,6 @@ Effects = dict[str, np.ndarray]
 
 def covariances_of(design: Design, family: Family) -> list[Covariance]:
     return [Covariance.of(each, family) for each in design.groupings]
-
-
-def sites_of(
-    design: Design, family: Family, effects: Effects, flat: dict[str, np.ndarray], start: int | None
-) -> dict[str, np.ndarray]:
-    """What the groups add to the `flat` draws of the other sites, from draw `start` on."""
-    effects = {name: x[:, start:].reshape(-1, *x.shape[2:]) for name, x in effects.items()}
-    return group_sites(covariances_of(design, family), flat, effects)
 
 
 def table_of(

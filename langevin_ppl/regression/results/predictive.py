@@ -17,8 +17,9 @@ from scipy import special
 
 from langevin_ppl.diagnostics.intervals import tail_probabilities as tail_probabilities
 from langevin_ppl.regression.formula.design import blocks
+from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.families import Family
-from langevin_ppl.regression.model.group_sums import laid_out_for
+from langevin_ppl.regression.model.group_sums import group_sites, laid_out_for
 from langevin_ppl.regression.model.links import FOR_SHARES, IDENTITY, LOG, LOGIT, Link
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.response import Response
@@ -36,6 +37,11 @@ _LARGEST_COUNT = 2.0**52
 _LARGEST_LOG_MEAN = math.log(1e15)
 # So many fit in a processor's cache, and are too few for BLAS to wake its threads.
 _CACHED_CELLS = 100_000
+
+
+def pooled(draws: Mapping[str, np.ndarray], start: int | None) -> dict[str, np.ndarray]:
+    """From `[chain, draw, ...]` to `[draw, ...]`, from draw `start` of each chain on."""
+    return {name: x[:, start:].reshape(-1, *x.shape[2:]) for name, x in draws.items()}
 
 
 def as_table(
@@ -58,10 +64,18 @@ class Mixture:
     transform: Transform = UNTRANSFORMED
 
     @classmethod
-    def of(cls, family: Family, sites: Mapping[str, Any], fixed: Mapping[str, float]) -> "Mixture":
-        """With the `fixed` parameters as draws that never vary."""
+    def of(
+        cls,
+        family: Family,
+        sites: Mapping[str, Any],
+        fixed: Mapping[str, float],
+        covariances: Sequence[Covariance] = (),
+        effects: Mapping[str, np.ndarray] | None = None,
+    ) -> "Mixture":
+        """With the `fixed` parameters as draws that never vary, and any `effects` of groups."""
         count = len(sites["coefficients"])
-        return cls(family, {**sites, **{name: np.full(count, x) for name, x in fixed.items()}})
+        sites = {**sites, **{name: np.full(count, x) for name, x in fixed.items()}}
+        return cls(family, sites | group_sites(covariances, sites, effects or {}))
 
     @property
     def num_draws(self) -> int:
@@ -108,6 +122,11 @@ class Mixture:
             data.additions.get("censored", False), 0, self.transform.log_slope(data.y)
         )
         return np.asarray(logs) + slopes[:, None]
+
+    def scores(self, data: Observations, eta: np.ndarray) -> np.ndarray:
+        """The derivative of that by eta."""
+        with jax.enable_x64(True):
+            return np.asarray(_scores(self.family, data.response.for_draws(), eta, self.auxiliary))
 
     def frozen(self, data: Observations, eta: np.ndarray) -> Any:
         """The distribution of the fitted response in each row under each draw."""
@@ -301,6 +320,9 @@ def _log_likelihood(family: Family, response: Response, eta: Any, auxiliary: lis
     # NumPyro gives −∞ for a blank response, and NaN for a mean that overflows.
     is_blank = jnp.isnan(y + eta.reshape(*logs.shape, -1).sum(-1))
     return jnp.where(is_blank, jnp.nan, jnp.fmax(logs, -jnp.inf))
+
+
+_scores = jax.jit(jax.grad(lambda *given: _log_likelihood(*given).sum(), 2), static_argnums=0)
 
 
 def log_mean_exp(logs: np.ndarray) -> np.ndarray:
