@@ -29,8 +29,8 @@ from langevin_ppl.regression.prior_draws import fit_priors
 from langevin_ppl.regression.results.by_term import split, terms_first, with_samples
 from langevin_ppl.regression.results.held_out import held_out_scores
 from langevin_ppl.regression.results.predictive import Mixture, pooled
+from langevin_ppl.regression.runs import sample_near_zero
 from langevin_ppl.regression.sandwich import widened
-from langevin_ppl.regression.sparse import sample_sparse
 
 # From about here, a step on all rows costs far more than one on a batch.
 _ROWS_FOR_SGLD = 50_000
@@ -185,7 +185,8 @@ def _fit_one_level(
     family, fixed = specification.family, specification.priors.fixed
     if specification.priors.has_horseshoe:
         kept = ["coefficients", *(name for name in family.auxiliary if name not in fixed)]
-        posterior = sample_sparse(bound, kept, options)
+        # Its modes say nothing of where its mass is, so the slopes start near zero.
+        posterior = sample_near_zero(bound, kept, options, spread=0.5, length=0.3)
     else:
         posterior = sample_posterior(
             bound.func, *bound.args, model_kwargs=bound.keywords, **options

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from benchmarks.targets import faults
 from langevin_ppl import regress
 from langevin_ppl.cli import app
-from langevin_ppl.regression.results import misfit
+from langevin_ppl.regression.results.checks import misfit
 
 
 @pytest.mark.slow
@@ -137,7 +137,7 @@ def test_too_few_rows_are_not_called_a_pass():
 
 
 def test_a_sample_of_rows_is_said_to_be_one(fit, monkeypatch):
-    monkeypatch.setattr("langevin_ppl.regression.results.checking._ROWS", 100)
+    monkeypatch.setattr("langevin_ppl.regression.results.checks.running._ROWS", 100)
     assert "100 random rows" in str(replace(fit).model_checks)
 
 

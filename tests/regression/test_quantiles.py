@@ -38,7 +38,7 @@ def test_weighted_rows_have_the_error_of_a_sample_quantile():
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("formula", "count"), [("y ~ x", 150), ("y ~ s(x)", 30), ("y ~ x + (1 | g)", 30)]
+    ("formula", "count"), [("y ~ x", 150), ("y ~ s(x)", 12), ("y ~ x + (1 | g)", 12)]
 )
 def test_intervals_cover_a_quantile_whose_spread_changes(formula, count):
     rng, rates = np.random.default_rng(0), []

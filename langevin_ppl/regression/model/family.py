@@ -1,4 +1,4 @@
-"""What a family is. families.py has the rows, and no other code knows one by its name."""
+"""What a family is. families/ has the rows, and no other code knows one by its name."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -101,9 +101,9 @@ def fit_multilevel(
         program = program_for(model)
         require_noise(model, program.pilot.noise, design.formula.response)
         if is_working:
-            rate = learning_rate(_trial(program, options), rows)
+            rate = learning_rate(_trial(program, plan.seed, options), rows)
             program = program_for(model := replace(model, fixed=replace(specification, rate=rate)))
-        posterior, effects = _read(program, plan.seed, sample_parameters(program, plan, options))
+        posterior, effects = _read(program, plan.seed, sample_parameters(program, options))
         if is_working:
             mixture = mixture_of(model, posterior, effects)
             posterior, effects = widened(posterior, effects, mixture, rows, rate)
@@ -115,13 +115,12 @@ def fit_multilevel(
     return Fitted(posterior, points, comparison, effects)
 
 
-def _trial(program: Program, options: Mapping[str, Any]) -> Mixture:
+def _trial(program: Program, seed: int, options: Mapping[str, Any]) -> Mixture:
     """A short run, of which only averages over the rows are used."""
     options = {**options, "target_ess": _TRIAL_ESS, "checkpoint": None}
-    plan = checked_plan(program.model, options)
     with warnings.catch_warnings(action="ignore", category=LangevinWarning):
-        sampled = sample_parameters(program, plan, options)
-    return mixture_of(program.model, *_read(program, plan.seed, sampled))
+        sampled = sample_parameters(program, options)
+    return mixture_of(program.model, *_read(program, seed, sampled))
 
 
 @np.errstate(all="ignore")

@@ -10,27 +10,21 @@ import jax
 import numpy as np
 from numpyro import handlers
 
-from langevin_ppl.density import LogDensity, Randomness, site_values
+from langevin_ppl.density import site_values
 from langevin_ppl.diagnostics.diagnosis import scalar_positions
-from langevin_ppl.errors import InputError, optional_count, require_count, require_positive
-from langevin_ppl.inference.results.posterior import Posterior, warned_if_doubted
-from langevin_ppl.inference.running.job import Job
+from langevin_ppl.errors import InputError
+from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.inference.running.limits import MOST_CHAINS
 from langevin_ppl.inference.running.plan import Plan
-from langevin_ppl.inference.running.warm_start import Start
-from langevin_ppl.inference.sampling import run_job, sample_posterior
 from langevin_ppl.memory import require_memory
 from langevin_ppl.regression.formula.groupings import runs
 from langevin_ppl.regression.model.compiled import compiled
 from langevin_ppl.regression.multilevel.layout import Multilevel
 from langevin_ppl.regression.multilevel.program import Program
-from langevin_ppl.samplers.langevin import LangevinMethod
+from langevin_ppl.regression.runs import plan_for, sample_near_zero
 
 # Effects are drawn in batches of about so many numbers.
 _BATCH_NUMBERS, _LARGEST_BATCH = 500_000, 256
-# The pilot's coordinates make the posterior nearly a standard Normal, so no other map is learnt.
-_METHOD = LangevinMethod(reparameterize=False, has_fixed_data=True)
-_FIRST_LENGTH = 1.0
 _IF_NARROW = (
     "Centre the predictors whose slopes vary, give the SDs tighter priors, or simplify the group "
     'terms. sampler="nuts" is a second opinion.'
@@ -44,15 +38,7 @@ def storage_type(num_effects: int) -> type:
 
 def checked_plan(model: Multilevel, options: Mapping[str, Any]) -> Plan:
     """The plan for `regress`'s options, if its draws fit in memory."""
-    plan = Plan(
-        num_chains=require_count("num_chains", options["num_chains"]),
-        num_warmup=None,
-        num_samples=None,
-        target_ess=require_positive("target_ess", options["target_ess"]),
-        thinning=1,
-        max_steps=optional_count("max_steps", options["max_steps"], 1),
-        seed=require_count("seed", options["seed"], 0),
-    )
+    plan = plan_for(options)
     count, draws = sum(model.sizes), max(2 * math.ceil(plan.target_ess), 100 * plan.num_chains)
     # Draws are held twice while they are joined, and warm-up holds windows of four fields.
     numbers = count * np.dtype(storage_type(count)).itemsize + 32 * len(model.fixed.names) + 200
@@ -67,16 +53,9 @@ def checked_plan(model: Multilevel, options: Mapping[str, Any]) -> Plan:
     return plan
 
 
-def sample_parameters(program: Program, plan: Plan, options: Mapping[str, Any]) -> Posterior:
+def sample_parameters(program: Program, options: Mapping[str, Any]) -> Posterior:
     """The draws without the effects. The verdict covers those too."""
-    kept = tuple(program.parameter_sites)
-    if options["sampler"] is not None:
-        return sample_posterior(program, **options, var_names=kept)
-    density = LogDensity(program, jacobian=True, check=False)
-    positions = Randomness(plan.seed).stream(8).normal((plan.num_chains + 4, density.dimension))
-    start = Start(positions, _METHOD.first_tuning(density).with_length(_FIRST_LENGTH))
-    job = Job(_METHOD, density, plan, None, True, start, kept)
-    return warned_if_doubted(_advised(run_job(job, options["checkpoint"], options["progress_bar"])))
+    return sample_near_zero(partial(program), program.parameter_sites, options, advised=_advised)
 
 
 def _advised(posterior: Posterior) -> Posterior:

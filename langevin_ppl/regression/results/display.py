@@ -1,20 +1,16 @@
 """A fit in words and a table, for the terminal, a notebook and the report."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from langevin_ppl.diagnostics.formatting import to_html, to_scale, to_text, wrapped
 from langevin_ppl.diagnostics.intervals import end_names, percent
-from langevin_ppl.inference.results.comparison import Comparison
-from langevin_ppl.inference.results.posterior import Posterior
-from langevin_ppl.regression.formula.design import Design
-from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.response import open_ends
 from langevin_ppl.regression.results import group_effects
-from langevin_ppl.regression.results.model_checks import ModelChecks
+from langevin_ppl.regression.results.record import FitRecord
 from langevin_ppl.tables.names import listing
 from langevin_ppl.text import escaped
 
@@ -22,55 +18,11 @@ _ROWS_PRINTED = 60
 _HELD_OUT = "On the held-out rows (coverage is of 90% intervals):"
 
 
-class Shown(Protocol):
-    """What is read of a `RegressionFit`."""
-
-    @property
-    def formula(self) -> str: ...
-    @property
-    def terms(self) -> list[str]: ...
-    @property
-    def levels(self) -> list[str]: ...
-    @property
-    def num_observations(self) -> int: ...
-    @property
-    def num_dropped(self) -> int: ...
-    @property
-    def prior_only(self) -> bool: ...
-    @property
-    def priors(self) -> dict[str, str]: ...
-    @property
-    def posterior(self) -> Posterior: ...
-    @property
-    def comparison(self) -> Comparison: ...
-    @property
-    def model_checks(self) -> ModelChecks: ...
-    @property
-    def conflicts(self) -> tuple[str, ...]: ...
-    @property
-    def notes(self) -> tuple[str, ...]: ...
-    @property
-    def _design(self) -> Design: ...
-    @property
-    def _family(self) -> Family: ...
-    @property
-    def _observations(self) -> Observations: ...
-    @property
-    def _has_rows(self) -> bool: ...
-    @property
-    def _has_r_squared(self) -> bool: ...
-    @property
-    def _fixed(self) -> dict[str, float]: ...
-
-    def summary(self, *, interval: float) -> pd.DataFrame: ...
-    def r_squared(self, *, interval: float) -> pd.Series: ...
-
-
 def _headings(interval: float) -> dict[str, str]:
     return {**end_names(interval), "map": "MAP", "mle": "MLE"}
 
 
-def title(fit: Shown) -> str:
+def title(fit: FitRecord) -> str:
     family = fit._family
     name = f"{family.name.capitalize()} regression, {family.link.name} link"
     name = name if family.link_position else family.title
@@ -81,7 +33,7 @@ def title(fit: Shown) -> str:
     return f"{name}: {' '.join(fit.formula.split())}"
 
 
-def setting(fit: Shown) -> list[str]:
+def setting(fit: FitRecord) -> list[str]:
     """The rows that were used, and how to read the coefficients."""
     design, response = fit._design, fit._design.formula.response
     dropped = f"; {fit.num_dropped:,} more dropped for missing values" * bool(fit.num_dropped)
@@ -126,7 +78,7 @@ def _hidden(data: Observations) -> list[str]:
     return [f"Seen exactly: {int(data.counts @ ~response.censored):,}. Censored: {hidden}."]
 
 
-def coefficient_table(fit: Shown, interval: float = 0.9) -> pd.DataFrame:
+def coefficient_table(fit: FitRecord, interval: float = 0.9) -> pd.DataFrame:
     """The summary as text, with the digits that each row deserves."""
     table, headings = fit.summary(interval=interval), _headings(interval)
     cells = {
@@ -138,18 +90,18 @@ def coefficient_table(fit: Shown, interval: float = 0.9) -> pd.DataFrame:
     return pd.DataFrame(cells, table.index)
 
 
-def _scores(fit: Shown) -> list[pd.DataFrame]:
+def _scores(fit: FitRecord) -> list[pd.DataFrame]:
     scores = fit.comparison.predictive
     return [] if scores is None else [scores.map("{:z.3f}".format)]
 
 
-def _verdict(fit: Shown) -> list[str]:
+def _verdict(fit: FitRecord) -> list[str]:
     if problems := fit.posterior.diagnosis.problems:
         return ["Computation: NOT OK.", *(f"  - {problem}" for problem in problems)]
     return ["Computation: OK. It passed every check."]
 
 
-def _about_the_map(fit: Shown) -> list[str]:
+def _about_the_map(fit: FitRecord) -> list[str]:
     comparison = fit.comparison
     if not (comparison.labels and fit.posterior.diagnosis.ok):
         return []
@@ -159,7 +111,7 @@ def _about_the_map(fit: Shown) -> list[str]:
     return [f"The {comparison.labels[0].upper()} is {answer}. `comparison` says why."]
 
 
-def explained(fit: Shown, interval: float = 0.9) -> list[str]:
+def explained(fit: FitRecord, interval: float = 0.9) -> list[str]:
     """A line for R², if there is one."""
     if not fit._has_r_squared or not (fit._design.groupings or fit._design.formula.predictors):
         return []
@@ -168,7 +120,7 @@ def explained(fit: Shown, interval: float = 0.9) -> list[str]:
     return [f"Bayesian R²: {mean:.2f} ({percent(interval)} interval {lower:.2f} to {upper:.2f})."]
 
 
-def outcome(fit: Shown, original_scale: bool = False, kind: str = "mean") -> str:
+def outcome(fit: FitRecord, original_scale: bool = False, kind: str = "mean") -> str:
     """What a fit's `mean` is of, in words."""
     formula, labels = fit._design.formula, fit._design.levels.get(fit._design.formula.response)
     name = formula.columns([formula.response])[0] if original_scale else formula.response
@@ -205,7 +157,7 @@ def effect_text(table: pd.DataFrame, interval: float = 0.9) -> pd.DataFrame:
     return pd.DataFrame(cells, table.index).rename(columns=_headings(interval))
 
 
-def _closing(fit: Shown) -> list[str]:
+def _closing(fit: FitRecord) -> list[str]:
     hidden = list(fit.posterior.diagnosis.table.index[_ROWS_PRINTED:])
     return [
         *[f"The rows for {listing(hidden, 2)} are in summary() and --json."] * bool(hidden),
@@ -217,7 +169,7 @@ def _closing(fit: Shown) -> list[str]:
     ]
 
 
-def as_text(fit: Shown, interval: float = 0.9, ratios: Any = None) -> str:
+def as_text(fit: FitRecord, interval: float = 0.9, ratios: Any = None) -> str:
     priors = [(escaped(name), text) for name, text in fit.priors.items()][:_ROWS_PRINTED]
     width = max(len(name) for name, _ in priors)
     blocks = [
@@ -231,7 +183,7 @@ def as_text(fit: Shown, interval: float = 0.9, ratios: Any = None) -> str:
     return to_text(blocks)
 
 
-def as_html(fit: Shown) -> str:
+def as_html(fit: FitRecord) -> str:
     table = (
         coefficient_table(fit).assign(prior=pd.Series(fit.priors)).fillna("").head(_ROWS_PRINTED)
     )

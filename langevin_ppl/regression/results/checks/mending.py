@@ -35,3 +35,10 @@ def with_noise(formula: Formula) -> str:
         for x in split_at(after, "+")
     ]
     return formula.text.replace(left, f"{response} | {' + '.join(calls)}", 1)
+
+
+def to_try(family: str | None, formula: str | None, otherwise: str = "") -> str:
+    options = [f"the family {family!r}"] * bool(family) + [f'the formula "{formula}"'] * bool(
+        formula
+    )
+    return f"Try {', or '.join(options)}." if options else otherwise

@@ -15,15 +15,15 @@ from langevin_ppl.regression.formula.terms import SmoothTerm
 from langevin_ppl.regression.model.families import FAMILIES, Family
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.supports import COUNTS
-from langevin_ppl.regression.results import misfit
+from langevin_ppl.regression.results.checks import misfit
+from langevin_ppl.regression.results.checks.mending import as_term, with_term
 from langevin_ppl.regression.results.criticism import normal_scores
-from langevin_ppl.regression.results.mending import as_term, with_term
 from langevin_ppl.regression.results.model_checks import Fault
 from langevin_ppl.regression.results.predictive import Mixture
 from langevin_ppl.regression.results.transforms import transform_of
 from langevin_ppl.regression.results.variables import variables
 
-_DRAWS, STEP = 25, 1e-4
+_DRAWS, STEP, MOST_PREDICTORS = 25, 1e-4, 100
 # A smooth is advised for so many values, and if a line is refused at this level.
 SMOOTH_VALUES, _BENT = 7, 0.05
 
