@@ -14,6 +14,7 @@ from langevin_ppl.density.prior_points import prior_points
 from langevin_ppl.optimize.modes.lines import minima_along
 from langevin_ppl.optimize.modes.survey import Survey
 from langevin_ppl.optimize.search.modes import find_modes, random_starts
+from langevin_ppl.optimize.search.quasi_newton import sparing
 
 pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 S, slow = numpyro.sample, pytest.mark.slow
@@ -134,6 +135,45 @@ def test_rounding_error_at_huge_degrees_of_freedom_is_no_mode():
 
     for seed in range(4):
         assert 2 < surveyed(model, seed)[0]["nu"] < 10
+
+
+def test_a_search_in_which_no_descent_ends_is_given_up():
+    calls = []
+
+    def endless(rows):
+        calls.append(len(rows))
+        return -np.log1p(rows**2).sum(1), -2 * rows / (1 + rows**2)
+
+    modes = find_modes(endless, random_starts(Randomness(0), 3), hope=5)
+    assert not modes.regular.any() and np.isinf(modes.log_mass).all() and len(calls) < 8
+
+
+def test_rows_that_stay_or_repeat_are_evaluated_once():
+    seen = []
+
+    def bowl(rows):
+        seen.extend(rows[:, 0])
+        return rows[:, 0] ** 2, 2 * rows
+
+    spared = sparing(bowl)
+    for rows in np.array([[1.0, 2, 1], [3, 2, 1]]):
+        energies, gradients = spared(rows[:, None])
+        assert (energies == rows**2).all() and (gradients[:, 0] == 2 * rows).all()
+        gradients[:] = 0
+    assert seen == [1, 2, 3]
+
+
+@slow
+def test_modes_beside_a_hierarchy_get_jumps_only_if_a_barrier_parts_them():
+    def model(means):
+        S("x", dist.MixtureSameFamily(dist.Categorical(np.array([0.3, 0.7])), dist.Normal(means)))
+        effects = S("effects", dist.Normal(0, S("spread", dist.LogNormal(0, 0.2))).expand([8]))
+        S("y", dist.Normal(effects, 0.5), obs=WEEKLY[:8])
+
+    near, far = (sample_posterior(model, np.array([-x, x])) for x in (1.7, 6.0))
+    assert near.settings["reparameterized"]["whitened"] and "mode_shares" not in near.settings
+    assert_mean(near.samples["x"], 0.4 * 1.7)
+    assert_mean(1.0 * (far.samples["x"] > 0), 0.7)
 
 
 def test_every_ripple_of_a_line_is_found_or_the_line_is_called_unresolved():

@@ -32,6 +32,8 @@ from langevin_ppl.samplers.steps import Point, Tuning
 _MOST_COORDINATES, _MOST_DRAWS, _MOST_NUMBERS = 64, 4000, 2**23
 # The time over which a whitened draw changes little.
 _SPACING = 2.0
+# A look at part of a run only chooses a remedy, and has few effective draws to read.
+_EARLY_SHARE = 0.25
 _CHORDS_OF_EACH_KIND = 8, 16
 # Fewer draws say too little about a 5% tail.
 _FEWEST_DRAWS = 400
@@ -59,14 +61,15 @@ def audit(
 
     Short tails are a fault of the draws at hand, so they count only in the `whole_run`.
     """
-    sample = Sample(*(field[-_affordable_rows(sample.position) :] for field in sample))
-    if not all(np.isfinite(field).all() for field in sample):
-        return []
     layout, chosen = potential.density.layout, tuning.reparameterization
     hierarchy = chosen.hierarchy_for(potential.density)
     # Whitening a draw costs more than the step that made it, and near ones show the same.
-    spaced = min(_SPACING / tuning.length, sample.energy.size / _MOST_DRAWS)
-    apart = Sample(*(field[:: max(int(spaced), 1) if chosen.whitening else 1] for field in sample))
+    share = 1 if whole_run or not chosen.whitening else _EARLY_SHARE
+    spaced = min(_SPACING / tuning.length, sample.energy.size / (share * _MOST_DRAWS))
+    apart = _latest(sample, max(int(spaced), 1) if chosen.whitening else 1, share)
+    sample = _latest(sample)
+    if not all(np.isfinite(field).all() for field in (*sample, *apart)):
+        return []
     whitened = to_sampler(hierarchy, Reparameterization(chosen.whitening), apart)
     # Part of a run has not yet been far into a scale's long tail, which its curve will cover.
     curves = None if whole_run else chosen.curves
@@ -92,9 +95,14 @@ def audit(
         return next(filter(None, map(list, checks)), [])
 
 
-def _affordable_rows(positions: np.ndarray) -> int:
+def _latest(sample: Sample, spacing: int = 1, share: float = 1) -> Sample:
+    rows = _affordable_rows(sample.position, share)
+    return Sample(*(field[::spacing][-rows:] for field in sample))
+
+
+def _affordable_rows(positions: np.ndarray, share: float = 1) -> int:
     """How many of the last draws of each chain are read, so that memory stays bounded."""
-    return max(_MOST_NUMBERS // positions[0].size, 128)
+    return max(int(share * _MOST_NUMBERS) // positions[0].size, 128)
 
 
 def studied_coordinates(layout: Layout) -> np.ndarray:
@@ -157,7 +165,8 @@ def _jumps(
 
 def _necks(layout: Layout, sample: Sample, tuning: Tuning) -> Iterator[Problem]:
     coordinates = studied_coordinates(layout)
-    stiffness = (tuning.preconditioner.pull_back(sample.gradient) ** 2).sum(-1)
+    pulls = tuning.preconditioner.pull_back(sample.gradient)
+    stiffness = np.vecdot(pulls, pulls)
     ratios = np.array(
         [neck_stiffness(sample.position[..., at], stiffness, sample.energy) for at in coordinates]
     )

@@ -46,8 +46,9 @@ def clear_slopes(draws: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
     Chance correlations with many columns would add up to a tilt of several nats. The halves of the
     run show their size, and Donoho and Johnstone's universal threshold is about the largest.
     """
-    sds = draws.std(0, dtype=float)
-    scores = (draws - draws.mean(0, dtype=float)) / np.where(sds > 0, sds, 1)
+    scores = draws - draws.mean(0, dtype=float)
+    sds = np.sqrt(np.einsum("ij,ij->j", scores, scores) / len(draws))
+    scores /= np.where(sds > 0, sds, 1)
     early, late = (x[:, coordinates].T @ x / len(draws) for x in np.array_split(scores, 2))
     chance = np.sqrt(2 * np.log(len(sds)) * np.mean((early - late) ** 2))
     clear = abs(early + late) >= np.clip(chance, NEARLY_INDEPENDENT, _CLEAR_CORRELATION)

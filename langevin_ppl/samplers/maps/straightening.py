@@ -66,7 +66,7 @@ def curve(offset: Array, slopes: Array, straight: Array) -> tuple[Array, Array, 
     return (
         offset + slopes[..., 0] * straight + (changes * (distance + root)).sum(-1) / 2,
         slopes[..., 0] + (changes * (1 + distance / root)).sum(-1) / 2,
-        (changes * _WIDTH**2 / root**3).sum(-1) / 2,
+        (changes * _WIDTH**2 / (root * root**2)).sum(-1) / 2,
     )
 
 
