@@ -170,10 +170,11 @@ def test_modes_beside_a_hierarchy_get_jumps_only_if_a_barrier_parts_them():
         effects = S("effects", dist.Normal(0, S("spread", dist.LogNormal(0, 0.2))).expand([8]))
         S("y", dist.Normal(effects, 0.5), obs=WEEKLY[:8])
 
-    near, far = (sample_posterior(model, np.array([-x, x])) for x in (1.7, 6.0))
+    near, far = (sample_posterior(model, np.array([-x, x])) for x in (1.5, 2.8))
     assert near.settings["reparameterized"]["whitened"] and "mode_shares" not in near.settings
-    assert_mean(near.samples["x"], 0.4 * 1.7)
-    assert_mean(1.0 * (far.samples["x"] > 0), 0.7)
+    assert_mean(near.samples["x"], 0.4 * 1.5)
+    assert "mode_shares" in far.settings and "whitened" not in far.settings["reparameterized"]
+    assert_mean(far.samples["x"], 0.4 * 2.8)
 
 
 def test_every_ripple_of_a_line_is_found_or_the_line_is_called_unresolved():

@@ -23,6 +23,7 @@ from langevin_ppl.optimize.modes.scout import LEAST_BARRIER, Scout
 from langevin_ppl.optimize.modes.symmetry import Labelling, find_labelling
 from langevin_ppl.optimize.search.laplace import whiten
 from langevin_ppl.optimize.search.modes import BATCH, Modes, find_modes, without_pits
+from langevin_ppl.optimize.search.quasi_newton import Evaluate
 
 # In nats: of the heights along one ridge, and of the masses of a spike and its slab.
 _RIDGE_DROP, _COMPARABLE = 2.0, 5.0
@@ -69,7 +70,7 @@ class Survey:
         if not found.regular[0]:
             return found
         modes, minor = found.rows(found.significant), found.rows(~found.significant)
-        if finished and _form_one_ridge(potential, modes):
+        if finished and form_one_ridge(potential, modes):
             return modes.rows([0]).joined(minor)
         portraits = self._portrayed(potential, modes)
         kind: Any = "distinct"
@@ -159,7 +160,7 @@ def _kept(potential: BatchedPotential, modes: Modes) -> Modes:
     )
 
 
-def _form_one_ridge(potential: BatchedPotential, modes: Modes) -> bool:
+def form_one_ridge(potential: Evaluate, modes: Modes) -> bool:
     """Whether no barrier parts the modes, as along a ring. Each is tried against its nearest."""
     count, dimension = modes.position.shape
     if count == 1:

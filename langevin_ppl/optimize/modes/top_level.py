@@ -111,7 +111,7 @@ def _explored(scout: _TopScout) -> Places:
         return Places(nowhere)
     quest = Quest(scout.potential, descend, lambda modes: int(modes.weighty.sum()))
     modes, finished = explore(scout, quest, first)
-    places = distinct(scout.potential, modes.rows(modes.significant).position)
+    places = _distinct(scout.potential, modes.rows(modes.significant).position)
     is_own = len(places) == 1 and not _are_apart(scout.potential, first.position[0], places)[0]
     return Places(nowhere if is_own else scout.whole(places), finished)
 
@@ -131,10 +131,10 @@ def _far_off(scout: _TopScout) -> np.ndarray:
     if not (usable & _are_apart(evaluate, ends.position[0], ends.position)).any():
         return starts[:0]
     usable[0] = ends.energy[0] < ends.energy[usable].min() + _HOPELESS
-    return distinct(evaluate, ends.position[usable])
+    return _distinct(evaluate, ends.position[usable])
 
 
-def distinct(evaluate: Evaluate, positions: np.ndarray) -> np.ndarray:
+def _distinct(evaluate: Evaluate, positions: np.ndarray) -> np.ndarray:
     """The first position, and each later one that a barrier parts from those kept before it."""
     kept = positions[:1]
     for position in positions[1:BATCH]:

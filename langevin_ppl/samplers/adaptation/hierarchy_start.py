@@ -12,7 +12,7 @@ from langevin_ppl.optimize.effects.laplace import (
     laplace_estimate,
 )
 from langevin_ppl.optimize.effects.whitener import Whitener
-from langevin_ppl.optimize.modes.top_level import distinct
+from langevin_ppl.optimize.modes.survey import form_one_ridge
 from langevin_ppl.optimize.search.modes import find_modes
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT, Evaluate
 from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, start_from_modes
@@ -54,8 +54,9 @@ def start_in_hierarchy(
         modes = find_modes(limited, searched, hope=_SEARCH_ITERATIONS)
         start = start_from_modes(limited, modes, start, True, randomness.stream(1))
         if start.num_modes > 1:
-            places = distinct(whitened, modes.rows(modes.significant).position)
-            start = start._replace(parted=len(places) > 1)
+            start = start._replace(
+                parted=not form_one_ridge(whitened, modes.rows(modes.significant))
+            )
     return _in_model(whitener, found, start)
 
 
