@@ -13,7 +13,7 @@ from langevin_ppl.optimize.effects.laplace import (
 )
 from langevin_ppl.optimize.effects.whitener import Whitener
 from langevin_ppl.optimize.modes.survey import form_one_ridge
-from langevin_ppl.optimize.search.modes import find_modes
+from langevin_ppl.optimize.search.modes import Modes, find_modes
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT, Evaluate
 from langevin_ppl.samplers.adaptation.mode_start import BATCH, ModeStart, start_from_modes
 from langevin_ppl.samplers.steps import Tuning
@@ -49,14 +49,11 @@ def start_in_hierarchy(
     if positions.shape[1] <= DENSE_LIMIT and not potential.is_spent:
         own = start.position[np.arange(BATCH) % len(positions)]
         searched = own if searched is None else np.vstack([found.mode, searched[1:]])
-        whitened = whitened_potential(potential, found.whitening)
-        limited = _limited(potential, whitened)
+        limited = _limited(potential, whitened_potential(potential, found.whitening))
         modes = find_modes(limited, searched, hope=_SEARCH_ITERATIONS)
         start = start_from_modes(limited, modes, start, True, randomness.stream(1))
         if start.num_modes > 1:
-            start = start._replace(
-                parted=not form_one_ridge(whitened, modes.rows(modes.significant))
-            )
+            start = start._replace(parted=_are_parted(whitener, found, modes))
     return _in_model(whitener, found, start)
 
 
@@ -69,6 +66,15 @@ def restarted_in_hierarchy(
         return None
     start = _whitened_start(whitener, found, len(positions), tuning.preconditioner, randomness)
     return _in_model(whitener, found, start)
+
+
+def _are_parted(whitener: Whitener, found: Laplace, modes: Modes) -> bool:
+    """In the model's coordinates a descent may end in a funnel, and then no search finds modes."""
+    potential, modes = whitener.potential, modes.rows(modes.significant)
+    if form_one_ridge(whitened_potential(potential, found.whitening), modes):
+        return False
+    places = carried(whitener.hierarchy, found.whitening, modes.position, in_model=False).position
+    return bool(find_modes(potential, places).regular.any())
 
 
 def _limited(potential: BatchedPotential, evaluate: Evaluate) -> Evaluate:

@@ -22,7 +22,7 @@ class ModeStart(NamedTuple):
     """`mode_index` says in which of the `num_modes` significant modes each chain begins.
 
     With a `whitening`, the preconditioner is for that, and the `whitener` can fit it again. Its
-    modes are `parted` if a barrier lies between them.
+    modes are `parted` if a barrier lies between them, and the model's coordinates show any.
     """
 
     position: Array
