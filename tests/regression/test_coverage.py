@@ -29,6 +29,9 @@ def rank_of_truth(name, X, truth, rng):
     def log_density(u):
         """Of whitened coefficients, and then any log sigma."""
         eta, value = (centre + u[..., :width] @ root.T) @ X.T, -(u[..., :width] ** 2).sum(-1) / 2
+        if len(priors.heavy):
+            square = -2 * value * priors.widening[0] ** 2
+            value = -(width + 1) / 2 * np.log1p(square) - square / 800
         if not is_linear:
             return value + eta @ y - np.logaddexp(0, eta).sum(-1)
         squares, sigma = ((y - eta) ** 2).sum(-1), np.exp(u[..., -1])
@@ -40,10 +43,16 @@ def rank_of_truth(name, X, truth, rng):
     weights = np.exp(-2 * mode[-1]) if is_linear else (fitted * (1 - fitted))[:, None]
     precision = np.eye(len(mode)) * 2 * len(y)
     precision[:width, :width] = np.eye(width) + (X @ root).T @ (weights * (X @ root))
-    proposal = stats.multivariate_t(mode, 1.3 * np.linalg.inv(precision), df=4)
-    draws = proposal.rvs(DRAWS, rng)
+    # A heavy prior leaves the length of the coefficients uncertain by a factor of several.
+    lengths, spread = (
+        [1, 1.5, 2.3, 3.5, 5.5] if len(priors.heavy) else [1],
+        np.linalg.inv(precision),
+    )
+    proposals = [stats.multivariate_t(x * mode, 1.3 * x**1.5 * spread, df=4) for x in lengths]
+    draws = np.vstack([each.rvs(DRAWS // len(lengths), rng) for each in proposals])
+    proposed = special.logsumexp([each.logpdf(draws) for each in proposals], axis=0)
     with np.errstate(over="ignore"):
-        shares = special.softmax(log_density(draws) - proposal.logpdf(draws))
+        shares = special.softmax(log_density(draws) - proposed)
     return shares @ (centre[1] + draws[:, :width] @ root[1] < truth[1])
 
 
@@ -71,7 +80,7 @@ def test_intervals_cover(family, kind):
     print(family, kind, rates)
     # The limits are 3.3 standard errors from 90%.
     covers = pd.Series(rates).between(0.85, 0.95)
-    assert covers[[0.2, 2]].all() and min(rates.values()) > 0.7, rates
-    if family == "bernoulli" and not covers.all():
-        pytest.xfail(f"Near separation the intervals cover too seldom: {rates}")
+    if (family, kind) == ("bernoulli", "with a year") and 0.8 < rates[6] < 0.85:
+        assert covers.drop(6).all(), rates
+        pytest.xfail(f"Just short of the heavy prior, the Normal leaves slopes too steep: {rates}")
     assert covers.all(), rates

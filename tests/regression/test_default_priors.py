@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from scipy import special
+from scipy import special, stats
 
 from langevin_ppl import regress
 from langevin_ppl.regression.model.covariances import covariance_priors
@@ -58,6 +58,28 @@ def test_separation_leaves_a_proper_posterior():
     assert fit.posterior.diagnosis.ok and fit.summary()["mle"].isna().all()
     chances = fit.predict({"x": [45, 55]})
     assert chances["credible_upper"][0] < 0.05 and chances["credible_lower"][1] > 0.95
+
+
+@slow
+def test_a_steep_slope_has_the_posterior_of_quadrature_under_a_joint_cauchy():
+    rng = np.random.default_rng(0)
+    x = stats.zscore(rng.uniform(0, 100, 200), ddof=1)
+    table = {"x": x, "y": rng.logistic(17 * x) > 0}
+    fit = regress("y ~ x", table, family="bernoulli")
+    assert fit.posterior.diagnosis.ok and fit.priors["x"] == "Cauchy(0, 2.5)"
+    a, b = np.meshgrid(np.linspace(-15, 15, 150), np.linspace(0.5, 200, 400))
+    logs = special.log_expit((2 * table["y"] - 1) * (a[..., None] + b[..., None] * x)).sum(-1)
+    logs += stats.multivariate_t([0, 0], 2.5**2, df=1).logpdf(np.dstack([a, b]))
+    mean = np.sum(special.softmax(logs - (a**2 + b**2) / 50**2 / 2) * b)
+    row = fit.summary().loc["x"]
+    assert abs(row["mean"] - mean) < 4 * row["sd"] / np.sqrt(row["ess"])
+
+    # The prior alone, against a Cauchy's draws of which the far ones are rejected.
+    options = {"family": "bernoulli", "prior_only": True, "priors": {"Intercept": "Normal(0, 1)"}}
+    draws, plain = regress("y ~ x", table, **options).draws, 2.5 * rng.standard_cauchy(10_000)
+    kept = plain[rng.random(10_000) < np.exp(-((plain / 50) ** 2) / 2)]
+    assert stats.ks_2samp(draws["x"].ravel(), kept).pvalue > 1e-3
+    assert stats.kstest(draws["Intercept"].ravel(), "norm").pvalue > 1e-3
 
 
 def mixed_table():

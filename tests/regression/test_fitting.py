@@ -1,4 +1,3 @@
-import re
 import warnings
 
 import jax
@@ -180,9 +179,9 @@ def test_a_bounded_prior_with_known_noise_is_a_truncated_normal():
 def test_separated_labels_have_a_posterior_and_no_mle():
     x = np.linspace(-1, 1, 40)
     fit = regress("y ~ x", {"x": x, "y": np.where(x > 0, "yes", "no")}, family="bernoulli")
-    a, b = np.meshgrid(np.linspace(-10, 10, 201), np.linspace(-2, 78, 301))
-    sds = [float(re.match(r"Normal\(0, ([\d.]+)", text)[1]) for text in fit.priors.values()]
-    logs = stats.norm.logpdf(a, 0, sds[0]) + stats.norm.logpdf(b, 0, sds[1])
+    a, b = np.meshgrid(np.linspace(-20, 20, 201), np.linspace(-2, 398, 801))
+    square = (a**2 + b**2 * x.var(ddof=1)) / 2.5**2
+    logs = -1.5 * np.log1p(square) - square / 20**2 / 2
     logs -= sum(np.logaddexp(0, -np.sign(each) * (a + b * each)) for each in x)
     mean = np.array([np.average(each, weights=np.exp(logs)) for each in (a, b)])
     squares = np.array([np.average(each**2, weights=np.exp(logs)) for each in (a, b)])

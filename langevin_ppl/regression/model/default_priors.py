@@ -14,14 +14,13 @@ from scipy import linalg, special
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.regression.model.family import Parameter
+from langevin_ppl.regression.model.heavy_prior import REACH
 from langevin_ppl.regression.model.horseshoe import Horseshoe
 from langevin_ppl.regression.model.links import LOGIT
 from langevin_ppl.regression.model.priors import WIDTH, Priors, unit_triangle
 from langevin_ppl.regression.model.program import Approximation, Observations
 from langevin_ppl.regression.model.reduction import Reduction
 
-# Wider priors than this only sharpen the walls of a separated response's posterior.
-_LARGEST_UNIT = 20.0
 _LEAST_SEEN = 0.05
 # The data set no lower limit to a share of extra zeros, so its prior must be modest.
 _UNIT_OF_ZEROS = 0.5
@@ -50,6 +49,8 @@ def default_priors(
         joined("sds"),
         np.concatenate([x.centred_intercepts + at for x, at in zip(parts, starts, strict=False)]),
         np.array([parts[0].unit[0], scale if has_units else parts[0].unit[0]]),
+        heavy=parts[0].heavy,
+        widening=parts[0].widening,
     )
 
 
@@ -65,9 +66,13 @@ def _of_the_mean(
         unit = _spread_of_target(rough.reduction, has_intercept)
         unit = max(unit, rough.noise) if "errors" in data.additions else unit
     elif family.support.labels is not None:
-        unit = math.hypot(1, rough.level - level)
-        for hits, trials in _yes_or_no(family, data):
-            unit = max(unit, _unit_of_log_odds(data, hits, trials, root, level))
+        usual = math.hypot(1, rough.level - level)
+        units = (_unit_of_log_odds(data, *x, root, level) for x in _yes_or_no(family, data))
+        if (unit := max(usual, *units)) > usual:
+            normal = _g_prior(root, unit, sets, level, has_intercept)
+            return replace(
+                normal, heavy=np.arange(len(normal.loc)), widening=np.array([unit / usual])
+            )
     else:
         least = abs(rough.level) if family.link.has_units else math.hypot(1, rough.level - level)
         unit = max(least, _spread_of_link(family, data, level) / WIDTH) or 1.0
@@ -176,7 +181,7 @@ def _unit_of_log_odds(
         loss, np.zeros(ends[-1]), jac=True, method="L-BFGS-B", options=options
     ).x[:width]
     # Rounded, so that the search's last digits do not tell one coding of the data from another.
-    return min(round(math.sqrt(mode @ mode / power), 1), _LARGEST_UNIT)
+    return min(round(math.sqrt(mode @ mode / power), 1), REACH)
 
 
 def with_scaled_horseshoe(

@@ -37,6 +37,8 @@ class Priors:
         others: Priors that replace the Normal ones, each with the positions of its columns.
         auxiliary: Distributions or fixed values that replace the defaults of sigma and the like.
         chosen: For each parameter with the user's prior, that prior and the entry of it to use.
+        heavy: The positions of the entries that have heavy_prior.py's prior in place of the Normal,
+            which still shapes the coordinates. That prior's scale is `scale` over `widening`.
     """
 
     mixing: np.ndarray
@@ -49,6 +51,8 @@ class Priors:
     others: tuple[tuple[np.ndarray, dist.Distribution], ...] = ()
     auxiliary: dict[str, Any] = field(default_factory=dict)
     chosen: dict[str, tuple[Any, int]] = field(default_factory=dict)
+    heavy: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    widening: np.ndarray = field(default_factory=lambda: np.ones(1))
 
     @property
     def fixed(self) -> dict[str, float]:
@@ -77,7 +81,9 @@ def _given(defaults: Priors, is_chosen: np.ndarray) -> Priors:
     mixing, unmixing = mixing[np.ix_(back, back)], unmixing[np.ix_(back, back)]
     loc = mixing @ (defaults.unmixing @ defaults.loc)
     kept = centred[~is_chosen[centred]]
-    return Priors(mixing, unmixing, loc, scale[back], defaults.sds, kept, defaults.unit)
+    new = {"mixing": mixing, "unmixing": unmixing, "loc": loc, "scale": scale[back]}
+    heavy = defaults.heavy[~is_chosen[defaults.heavy]]
+    return replace(defaults, **new, centred_intercepts=kept, heavy=heavy)
 
 
 def with_user_priors(
@@ -215,9 +221,11 @@ def descriptions(priors: Priors, design: Design, family: Family) -> dict[str, st
     endings = [", jointly" * (slopes > 1)] * len(names)
     for position in priors.centred_intercepts:
         endings[position] = " at the predictors' means"
+    is_heavy = np.isin(np.arange(len(names)), priors.heavy)
+    kinds, sds = np.where(is_heavy, "Cauchy", "Normal"), priors.sds / priors.widening**is_heavy
     texts = {
-        name: f"Normal({number_text(loc)}, {number_text(sd)}){ending}"
-        for name, loc, sd, ending in zip(names, priors.loc, priors.sds, endings, strict=True)
+        name: f"{kind}({number_text(loc)}, {number_text(sd)}){ending}"
+        for name, kind, loc, sd, ending in zip(names, kinds, priors.loc, sds, endings, strict=True)
     }
     for name, default in family.auxiliary.items():
         texts[name] = describe(default.prior(float(priors.unit[-1])))

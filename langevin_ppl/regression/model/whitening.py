@@ -17,6 +17,7 @@ import numpyro.distributions as dist
 from jax.scipy.special import log_ndtr, ndtri
 from numpyro.distributions import biject_to, constraints, transforms
 
+from langevin_ppl.regression.model import heavy_prior
 from langevin_ppl.regression.model.horseshoe import Horseshoe
 from langevin_ppl.regression.model.priors import Priors
 
@@ -159,12 +160,21 @@ class CoefficientPrior(dist.Distribution):
         terms = dist.Normal(priors.loc, priors.scale, validate_args=False).log_prob(values)
         for columns, prior in priors.others:
             terms = terms.at[..., columns].set(prior.log_prob(values[..., columns]))
+        if len(heavy := priors.heavy):
+            scores = ((values - priors.loc) / priors.scale * priors.widening)[..., heavy]
+            joint = heavy_prior.log_density(jnp.sum(scores**2, -1), len(heavy))
+            return terms.at[..., heavy].set(0.0).sum(-1) + joint
         return terms.sum(-1)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
         priors = self.priors
         first, *keys = jax.random.split(key, 1 + len(priors.others))
         values = dist.Normal(priors.loc, priors.scale).sample(first, sample_shape)
+        if len(heavy := priors.heavy):
+            steps = (values - priors.loc)[..., heavy]
+            norms = jnp.linalg.norm(steps / priors.scale[heavy] * priors.widening, axis=-1)
+            lengths = heavy_prior.lengths(jax.random.fold_in(first, 1), len(heavy), sample_shape)
+            values = values.at[..., heavy].add(steps * (lengths / norms - 1)[..., None])
         for own, (columns, prior) in zip(keys, priors.others, strict=True):
             whole = prior if isinstance(prior, Horseshoe) else prior.expand(columns.shape)
             draws = whole.sample(own, sample_shape)
