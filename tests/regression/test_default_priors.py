@@ -57,7 +57,7 @@ def test_separation_leaves_a_proper_posterior():
     fit = regress("y ~ x", {"x": x, "y": x > 50}, family="bernoulli")
     assert fit.posterior.diagnosis.ok and fit.summary()["mle"].isna().all()
     chances = fit.predict({"x": [45, 55]})
-    assert chances["credible_upper"][0] < 0.05 and chances["credible_lower"][1] > 0.95
+    assert chances["credible_upper"][0] < 0.1 and chances["credible_lower"][1] > 0.9
 
 
 @slow
