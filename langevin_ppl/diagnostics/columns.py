@@ -13,6 +13,8 @@ from langevin_ppl.diagnostics.thresholds import ROUNDING_STEPS
 from langevin_ppl.errors import InputError
 
 _BLOCK_NUMBERS = 2**17
+# A draw's scalars lie side by side, so reading a few takes nearly as long as reading many.
+_READ_AHEAD = 4
 Labels = Mapping[str, Sequence[str]]
 
 
@@ -124,7 +126,9 @@ class Columns:
     def blocks(self, positions: np.ndarray) -> Iterator[np.ndarray]:
         """The same, in blocks that fit a processor's cache."""
         width = max(_BLOCK_NUMBERS // math.prod(self.shape[:2]), 2) if len(positions) else 1
-        return (self.take(positions[at : at + width]) for at in range(0, len(positions), width))
+        for first in range(0, len(positions), _READ_AHEAD * width):
+            ahead = self.take(positions[first : first + _READ_AHEAD * width])
+            yield from (ahead[at : at + width] for at in range(0, len(ahead), width))
 
     def each(self, positions: np.ndarray) -> Iterator[np.ndarray]:
         """The same, as one `[chain, draw]` at a time."""
