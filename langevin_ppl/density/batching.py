@@ -16,14 +16,16 @@ _UNSHARED_WORK = 100_000
 _thread_pools = cache(ThreadpoolController)
 
 
-def for_each(function: Callable[..., Any], *batches: Any) -> Any:
+def for_each(function: Callable[..., Any], *batches: Any, in_turn: bool = False) -> Any:
     """`vmap(function)(*batches)`, but row by row where that would call LAPACK on a large batch.
 
     Two such calls can each hold one of XLA's threads while they wait for another, for ever.
+    A few rows of a small function are best taken `in_turn`, which a CPU compiles a third sooner.
     """
-    together = jax.jit(jax.vmap(function))
-    on_cpu = jax.default_backend() == "cpu"
-    if on_cpu and largest_lapack_call(together.trace(*batches).jaxpr.jaxpr) > _UNSHARED_WORK:
+    together, on_cpu = jax.jit(jax.vmap(function)), jax.default_backend() == "cpu"
+    if on_cpu and (
+        in_turn or largest_lapack_call(together.trace(*batches).jaxpr.jaxpr) > _UNSHARED_WORK
+    ):
         return jax.lax.map(lambda row: function(*row), batches)
     return together(*batches)
 

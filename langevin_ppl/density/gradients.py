@@ -25,12 +25,12 @@ def potential_at(function: Any, position: Array, *arguments: Array) -> tuple[Arr
 @quick_jit
 def _at_each(function: Any, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
     with jax.default_matmul_precision("highest"):
-        return for_each(partial(potential_at, function), positions)
+        return for_each(partial(potential_at, function), positions, in_turn=function.is_small)
 
 
 def energy_and_gradient(function: Any, positions: Array) -> tuple[Array, Array]:
     positions = namespace(positions).asarray(positions, real_dtype())
-    return fetch(_at_each(function, positions, hasty=function.is_light))
+    return fetch(_at_each(function, positions, hasty=function.is_light, serial=function.is_small))
 
 
 class BatchedPotential:

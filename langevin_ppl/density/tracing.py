@@ -19,7 +19,9 @@ from langevin_ppl._compat.jax_internals import eagerly, is_traced
 from langevin_ppl.density.forward_mode import with_forward_gradient
 
 _WORTH_SHARING = 100_000
-_LIGHT_WORK = 30_000
+_LIGHT_WORK, _SMALL_WORK = 30_000, 1_000_000
+# A program with more operations than this has a loop of small ones.
+_FEW_OPERATIONS = 2000
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class _Program:
     @cached_property
     def work(self) -> float:
         return jaxprs.work_of(self.jaxpr)
+
+    @cached_property
+    def operations(self) -> int:
+        return jaxprs.operations_of(self.jaxpr)
 
     @cached_property
     def has_open_loop(self) -> bool:
@@ -69,6 +75,11 @@ class TracedFunction:
     def is_light(self) -> bool:
         """Whether a few thousand calls take less time than optimising their code would."""
         return self.work < _LIGHT_WORK
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it gains from neither threads nor batches, as large data and long loops do."""
+        return self.work < _SMALL_WORK and self.program.operations < _FEW_OPERATIONS
 
     @property
     def has_open_loop(self) -> bool:

@@ -19,7 +19,7 @@ from langevin_ppl.optimize.search.quasi_newton import Evaluate, sparing
 
 # A search sends a few rows at a time, and a window thousands.
 _ROWS_AT_ONCE, _MOST_GROUPS, _MOST_NUMBERS = 4, 32, 2**14
-_LIGHT_DIMENSION = 64
+_LIGHT_DIMENSION, _LIGHT_WORK = 200, 40_000
 
 
 def carried(
@@ -54,8 +54,10 @@ def whitened_potential(potential: BatchedPotential, whitening: Whitening) -> Eva
 
 def _carried(hierarchy: Hierarchy, shared: Any, points: Array, gradients: Array) -> Carried:
     width = points.shape[-1]
-    hasty = width <= _LIGHT_DIMENSION and all(x.read.is_light for x in hierarchy.levels)
-    found = _by_rows(partial(_carry_rows, hierarchy, shared, hasty=hasty), points, gradients)
+    is_light = width <= _LIGHT_DIMENSION and shared[0].sparsity.schedule.work < _LIGHT_WORK
+    hasty = is_light and all(x.read.is_light for x in hierarchy.levels)
+    program = partial(_carry_rows, hierarchy, shared, hasty=hasty, serial=True)
+    found = _by_rows(program, points, gradients)
     ends = accumulate([0, width, width, 1, width, hierarchy.size, hierarchy.size])
     position, white, log_jacobian, *rest = (found[..., a:b] for a, b in pairwise(ends))
     return Carried(position, white, log_jacobian[..., 0], *rest)
@@ -66,7 +68,8 @@ def term_gradients(
 ) -> np.ndarray:
     """One term's gradient at each of the `effects`, against which `positions` broadcast."""
     weights = as_device_dtypes(np.eye(hierarchy.num_terms)[term])
-    program = partial(_term_rows, hierarchy, weights, hasty=hierarchy.terms.is_light)
+    options = {"hasty": hierarchy.terms.is_light, "serial": hierarchy.terms.is_small}
+    program = partial(_term_rows, hierarchy, weights, **options)
     shape = (*effects.shape[:-1], positions.shape[-1])
     return _by_rows(program, np.broadcast_to(positions, shape), effects)
 
@@ -77,18 +80,22 @@ def _carry_rows(hierarchy: Hierarchy, shared: Any, count: Array, rows: Array) ->
         point, gradient = jnp.split(row, 2)
         return jnp.hstack(carry(hierarchy, shared[0], point, gradient, shared[1]))
 
-    return _each_row(one, count, rows)
+    return _each_row(one, count, rows, in_turn=True)
 
 
 @quick_jit
 def _term_rows(hierarchy: Hierarchy, weights: Array, count: Array, rows: Array) -> Array:
-    size = hierarchy.size
-    return _each_row(lambda x: term_gradient(hierarchy, x[:-size], x[-size:], weights), count, rows)
+    def one(row: Array) -> Array:
+        return term_gradient(hierarchy, row[: -hierarchy.size], row[-hierarchy.size :], weights)
+
+    return _each_row(one, count, rows, in_turn=hierarchy.terms.is_small)
 
 
-def _each_row(function: Callable[[Array], Array], count: Array, rows: Array) -> Array:
+def _each_row(
+    function: Callable[[Array], Array], count: Array, rows: Array, *, in_turn: bool
+) -> Array:
     """Only the first `count` rows cost time."""
-    several = jax.jit(partial(for_each, function))
+    several = jax.jit(partial(for_each, function, in_turn=in_turn))
     groups = rows.reshape(-1, _ROWS_AT_ONCE, rows.shape[-1])
 
     def fill(index: Array, found: Array) -> Array:

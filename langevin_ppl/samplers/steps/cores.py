@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 
-from langevin_ppl._compat.jaxprs import operations_of
 from langevin_ppl.density import TracedFunction
 
 # Smaller operations cost the same for one chain as for four.
@@ -20,7 +19,7 @@ def group_count(function: TracedFunction, chains: int) -> int:
     is_local = jax.default_backend() == "cpu" and jax.device_count() == 1
     if not is_local or function.has_open_loop or function.work < _LEAST_WORK:
         return 1
-    is_coarse = function.work >= _LEAST_WORK_OF_OPERATION * operations_of(function.program.jaxpr)
+    is_coarse = function.work >= _LEAST_WORK_OF_OPERATION * function.program.operations
     if not is_coarse or sum(array.size for array in function.data) > _MOST_DATA:
         return 1
     import joblib  # slow to load, and small models never come here

@@ -29,7 +29,7 @@ _BLOCK_NUMBERS = 2**20
 # About a second of work. Ctrl-C, checkpoints and the budget all wait for the end of a block.
 _BLOCK_WORK, _WORK_OF_OPEN_LOOP = 2**29, 2**22
 # With fewer numbers a step, a brief run is over sooner than its code could be optimised.
-_LIGHT_STEP = 50_000
+_LIGHT_STEP = 150_000
 
 
 class Record(NamedTuple):
@@ -124,7 +124,8 @@ def _in_groups(
     count, dimension = chains.point.position.shape
     # A step applies the preconditioner four times.
     work = count * (dynamics.function.work + 4 * dimension**2)
-    call = partial(_advance, hasty=dynamics.brief and work < _LIGHT_STEP)
+    hasty = dynamics.brief and work < _LIGHT_STEP
+    call = partial(_advance, hasty=hasty, serial=dynamics.function.is_small)
     size = count // group_count(dynamics.function, count)
 
     def group(first: int, steps: int) -> tuple:
@@ -146,10 +147,14 @@ def _advance(
     dynamics: Dynamics, chains: Chain, tuning: Tuning, noise: Noise, steps: Array
 ) -> tuple[Chain, Array]:
     block_steps, count, dimension = noise.normal.shape
+    in_turn = dynamics.function.is_small and dynamics.mesh is None
+
+    def step(chain: Chain, own: Noise) -> Chain:
+        return dynamics.step(chain, tuning, own)
 
     def go(index: Array, state: tuple[Chain, Array]) -> tuple[Chain, Array]:
         now = jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, index, 0, False), noise)
-        chains = for_each(lambda chain, own: dynamics.step(chain, tuning, own), state[0], now)
+        chains = for_each(step, state[0], now, in_turn=in_turn)
         point = in_model(chains.point)
         row = jnp.hstack([point.position, point.gradient, point.energy[:, None], chains.info])
         return chains, lax.dynamic_update_index_in_dim(state[1], row, index, 0)

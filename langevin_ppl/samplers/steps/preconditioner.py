@@ -21,7 +21,7 @@ class Dense(NamedTuple):
 
     def colour(self, whitened: Array) -> Array:
         """A z: a whitened move as a move of the position."""
-        return whitened @ self.factor.T
+        return _times(self.factor, whitened)
 
     def pull_back(self, gradient: Array) -> Array:
         """Aᵀ g: a gradient in whitened coordinates."""
@@ -92,10 +92,15 @@ class LowRank(NamedTuple):
     def _stretched(self, vector: Array) -> Array:
         if self.stretch.shape[-1] == 0:
             return vector
-        return vector + ((vector @ self.basis) * (self.stretch - 1)) @ self.basis.T
+        return vector + _times(self.basis, (vector @ self.basis) * (self.stretch - 1))
 
 
 Preconditioner = Dense | LowRank
+
+
+def _times(matrix: Array, vectors: Array) -> Array:
+    """`vectors @ matrix.T`, for which XLA would copy the matrix at every step."""
+    return matrix @ vectors if vectors.ndim == 1 else vectors @ matrix.T
 
 
 def diagonal_scale(draws: Array, gradients: Array, previous: Array) -> Array:
