@@ -82,6 +82,7 @@ class Level:
         is_normal: Whether its prior is exactly a Gaussian.
         is_flat: Whether its prior is of no known family, and so is among the other terms.
         is_nested: Whether its prior depends on another level.
+        is_non_centred: Whether the model computes the effects from it.
         is_fixed: Whether it is only a coefficient, which is whitened beside the groups.
     """
 
@@ -91,6 +92,7 @@ class Level:
     is_normal: bool = _static()
     is_flat: bool = _static()
     is_nested: bool = _static()
+    is_non_centred: bool = _static()
     is_fixed: bool = _static()
 
 

@@ -38,6 +38,7 @@ class _Found(NamedTuple):
     form: Any
     parents: frozenset[str]
     scales: frozenset[str]
+    is_non_centred: bool
 
 
 def find_hierarchy(
@@ -99,6 +100,7 @@ def find_hierarchy(
             is_normal=kinds[name].normal,
             is_flat=name in flat,
             is_nested=not x.parents.isdisjoint(found),
+            is_non_centred=x.is_non_centred,
             is_fixed=name not in groups,
         )
         for name, x in _parents_first(found)
@@ -146,6 +148,7 @@ def _studied(reader: Reader, examples: Arrays) -> _Found:
         "block" if effects.scale.aval.ndim == 3 else form,
         program.part(program.results).arguments - own,
         spreads.arguments - own,
+        site is not None and not program.part(site).arguments - own,
     )
 
 

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from langevin_ppl.density import BatchedPotential
 from langevin_ppl.density.batching import one_blas_thread
+from langevin_ppl.diagnostics.screening import smallest_ess
 from langevin_ppl.diagnostics.thresholds import FEWEST_STEPS, LEAST_ESS
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.bias.signals import free_bias
@@ -30,7 +31,7 @@ from langevin_ppl.inference.running.walls import find_wall
 from langevin_ppl.inference.running.warm_start import Start
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
 
-_MOST_HALVINGS, _MOST_EXTENSIONS = 2, 2
+_MOST_HALVINGS, _MOST_EXTENSIONS, _MOST_LENGTHENINGS = 2, 2, 2
 # Gradients a chain that a new attempt needs at the least, and NUTS before it is worth compiling.
 _LEAST_FOR_ATTEMPT, _LEAST_FOR_NUTS = 1000, 5000
 _STEPS_TO_TUNE_NUTS = 100
@@ -38,6 +39,8 @@ _STEPS_TO_TUNE_NUTS = 100
 _WALL_SHARE = 0.002
 # Steps for each effective draw beyond which chains count as slow.
 _SLOW = 40
+# How many times the energy's ESS must exceed the least, for less friction to be worth a new start.
+_OVERDAMPED = 6
 _MEASURABLE_ESS = 50
 _BIASED = ("large_bias", "unclear_bias")
 _MENDED_BY_TEST = ("inconsistent_gradient", "divergence", "funnel", "short_tail", *_BIASED)
@@ -182,7 +185,8 @@ def _before_verdict(driver: Driver, ess: float) -> Run | None:
     is_measured = run.totals.steps >= FEWEST_STEPS and job.may_adjust(run)
     if is_measured and free_bias(driver.method, run.report, run.totals, ess) is None:
         codes.add("unclear_bias")
-    return _other_steps(driver, codes, ess)
+    again = _other_steps(driver, codes, ess)
+    return _with_less_friction(driver, ess) if far_to_go and again is None else again
 
 
 def _after_verdict(driver: Driver, posterior: Posterior) -> Run | None:
@@ -206,7 +210,7 @@ def _after_verdict(driver: Driver, posterior: Posterior) -> Run | None:
         return remedies.doubled(run, _first(_MENDED_BY_DRAWS, codes))
     if "short_tail" in codes:
         return _nuts(driver, "short_tail")
-    stalled = not reached and not run.continued and _is_slow(run, ess)
+    stalled = not reached and not run.continued and run.sampling_gradients > _SLOW * ess
     return _nuts(driver, "low_ess") if stalled else None
 
 
@@ -234,6 +238,18 @@ def _other_steps(driver: Driver, codes: Collection[str], ess: float) -> Run | No
     if "divergence" in codes and driver.method.may_adjust:
         return _past_divergences(driver, "funnel" if "funnel" in codes else "divergence", ess)
     return _nuts(driver, "funnel") if "funnel" in codes else None
+
+
+def _with_less_friction(driver: Driver, ess: float) -> Run | None:
+    """Friction γ slows a motion of SD σ as γσ², and the energy's as 1/γ. So balance the two."""
+    run = driver.run
+    if not driver.method.tunes_friction or not _affords(driver, _LEAST_FOR_ATTEMPT, 1):
+        return None
+    energy_ess = smallest_ess({"energy": run.draws().energy.T})
+    tries = run.remedies.count(remedies.LESS_FRICTION)
+    if tries == _MOST_LENGTHENINGS or not 0 < _OVERDAMPED * ess < energy_ess:
+        return None
+    return remedies.with_less_friction(driver.job, run, math.sqrt(ess / energy_ess))
 
 
 def _between_modes(driver: Driver, codes: Collection[str]) -> Run | None:

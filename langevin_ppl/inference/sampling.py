@@ -162,7 +162,8 @@ def sample_posterior(
             method = replace(method, reparameterize=False)
         mesh = chain_mesh(chain_devices, plan.num_chains, density)
         deadline = began + (plan.max_seconds or math.inf)
-        job = Job(method, density, plan, mesh, sampler is None, kept=kept, deadline=deadline)
+        sized = replace(plan, dimension=density.dimension)
+        job = Job(method, density, sized, mesh, sampler is None, kept=kept, deadline=deadline)
         if warm_start is not None:
             job = replace(job, start=start_after(warm_start, job))
         return run_job(job, checkpoint, progress_bar)

@@ -21,7 +21,7 @@ class ExactMethod(LangevinMethod):
     """It runs on the host only, so it has no kernel for `MCMC`."""
 
     name = "exact"
-    longest_trajectory = 2**MOST_DOUBLINGS - 1
+    is_nuts = True
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
         return with_jumps(Dynamics.on(density, tuning, no_u_turn_step, key_words), tuning)
@@ -31,7 +31,10 @@ class ExactMethod(LangevinMethod):
 
     def step_cost(self, tuning: Tuning) -> float:
         """A whitened Gaussian turns back after a time of π, which doubling may overshoot."""
-        return float(np.clip(2 * np.pi / tuning.length, 4, self.longest_trajectory))
+        return float(np.clip(2 * np.pi / tuning.length, 4, self.most_gradients(tuning)))
+
+    def most_gradients(self, tuning: Tuning) -> int:
+        return int(2**MOST_DOUBLINGS - 1)
 
     def _finish(
         self, potential: BatchedPotential, tuned: TunedChains, randomness: Randomness

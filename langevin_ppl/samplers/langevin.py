@@ -17,13 +17,16 @@ from langevin_ppl.samplers.adaptation.warmup import Goal, tune_acceptance
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Dynamics, Tuning, transitions
 from langevin_ppl.samplers.steps.mode_jumps import with_jumps
+from langevin_ppl.samplers.steps.preconditioner import LowRank
 
 # Draws this far apart in time are nearly independent, in their tails too.
-_DRAW_TIME, _MOST_STEPS_PER_DRAW = 4.0, 64
+_DRAW_TIME, _MOST_GRADIENTS_PER_DRAW = 4.0, 64
 # In radians a step. Longer steps widen a tail of 0.5% enough to show in the SD.
 _LONGEST_IN_A_BEND = 1.3
-# The time of the first window with the test on, which also forgets the bias of warm-up.
-_SETTLING_TIME = 24.0
+# A slight correction of low rank does nothing for a shorter step, and can double its cost.
+_SHORT = 0.5
+# The first window with the test on, which also forgets the bias of warm-up.
+_SETTLING_STEPS = 24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +45,10 @@ class LangevinMethod(Method):
         return True
 
     @property
+    def tunes_friction(self) -> bool:
+        return self.friction is None and self.step_size is None and not self.is_nuts
+
+    @property
     def may_adjust(self) -> bool:
         return self.adjust is not False
 
@@ -50,8 +57,16 @@ class LangevinMethod(Method):
         return Aim(acceptance_for, LONGEST_LENGTH, self.adapt_mass_matrix, self.friction is None)
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
-        local = Dynamics.on(density, tuning, transitions.langevin_step)
-        return with_jumps(local, tuning)
+        if self.step_size is not None:
+            return with_jumps(Dynamics.on(density, tuning, transitions.langevin_step), tuning)
+        return with_jumps(Dynamics.langevin(density, tuning), tuning)
+
+    def _leapfrogs(self, tuning: Tuning) -> Array:
+        """A step that the user has fixed is in no known units, so each is tested alone."""
+        return tuning.leapfrogs if self.step_size is None else 1
+
+    def step_cost(self, tuning: Tuning) -> float:
+        return float(self._leapfrogs(tuning))
 
     def goal(self, dimension: int) -> Goal:
         usual = super().goal(dimension)
@@ -61,8 +76,8 @@ class LangevinMethod(Method):
 
     def draw_steps(self, tuning: Tuning) -> Array:
         xp = namespace(tuning)
-        fitting = xp.round(_DRAW_TIME / tuning.length)
-        return self.steps_per_draw or fitting.clip(1, _MOST_STEPS_PER_DRAW)
+        gradients = xp.minimum(_DRAW_TIME / tuning.length, _MOST_GRADIENTS_PER_DRAW)
+        return self.steps_per_draw or xp.maximum(xp.round(gradients / self._leapfrogs(tuning)), 1)
 
     def for_sample_posterior(self) -> Self:
         if (steps := self.steps_per_draw or 1) > 1:
@@ -91,15 +106,18 @@ class LangevinMethod(Method):
             # Warm-up's steps have worked out the chances that the test would have given them.
             factor = max(acceptance_factor(totals, acceptance_for(seen), rounding), 0.5)
             length = min(seen * factor, length)
-        tuning = tuning.with_length(length)
+        tuning = tuning.with_length(length)._replace(adjusted=True)
+        metric = tuning.preconditioner
+        if length < _SHORT and isinstance(metric, LowRank) and not metric.is_stretched:
+            tuning = tuning._replace(preconditioner=metric.with_scale(metric.scale))
         chains, tuning = tune_acceptance(
             self.dynamics(potential.density, tuning),
             potential,
             tuned.chains,
-            tuning._replace(adjusted=True),
+            tuning,
             randomness,
             target=acceptance_for,
-            first_steps=int(min(_SETTLING_TIME / tuning.length, 128)),
+            first_steps=_SETTLING_STEPS,
             longest=longest,
             rounding=rounding,
             precision=0.2,

@@ -55,7 +55,7 @@ class Method(ABC):
         bias_order: The power of a step's duration that its bias grows with, if it has no test.
         reads_batches: Whether energies and gradients are noisy estimates from a batch of rows.
         takes_map: Whether its steps can move in coordinates that warm-up learns.
-        longest_trajectory: The most leapfrog steps that make up one step.
+        is_nuts: Whether each step goes on until it turns back.
         inflation_cause: What widens even a Gaussian, as the subject of a sentence.
         bias_remedy: What to use if the tuned step is too long.
     """
@@ -64,7 +64,7 @@ class Method(ABC):
     bias_order: ClassVar[int] = 1
     reads_batches: ClassVar[bool] = False
     takes_map: ClassVar[bool] = False
-    longest_trajectory: ClassVar[int] = 1
+    is_nuts: ClassVar[bool] = False
     inflation_cause: ClassVar[str] = "The step"
     bias_remedy: ClassVar[str] = "a smaller tolerance"
 
@@ -105,6 +105,10 @@ class Method(ABC):
         return False
 
     @property
+    def tunes_friction(self) -> bool:
+        return False
+
+    @property
     def may_adjust(self) -> bool:
         """Whether the accept test may be turned on when the errors of the steps call for it."""
         return False
@@ -137,19 +141,24 @@ class Method(ABC):
         described: dict[str, Any] = {"adjusted": bool(tuning.adjusted)}
         if tuning.adjusted:
             described["acceptance_rate"] = float(totals.per_step().acceptance)
-        has_friction = self.has_momentum and self.longest_trajectory == 1
+        has_friction = self.has_momentum and not self.is_nuts
         return described | ({"friction": float(tuning.friction)} if has_friction else {})
 
     def best_efficiency(self, tuning: Tuning) -> float:
         """About the effective draws a step that a perfectly whitened Gaussian would give."""
         if self.step_size is not None:
             return 0.25
-        step_size = float(tuning.step_size)
-        return 0.52 * (2 * step_size) ** 0.5 if self.has_momentum else min(step_size, 0.5)
+        if self.has_momentum:
+            return min(0.52 * float(tuning.length) * self.step_cost(tuning), 0.81)
+        return min(float(tuning.step_size), 0.5)
 
     def step_cost(self, tuning: Tuning) -> float:
         """About the gradients that a step takes."""
         return 1.0
+
+    def most_gradients(self, tuning: Tuning) -> int:
+        """What a step can take at the worst."""
+        return round(1.5 * self.step_cost(tuning) - 0.5)
 
     def take_over(
         self, potential: BatchedPotential, chains: Chain, tuning: Tuning, randomness: Randomness
@@ -230,7 +239,7 @@ class Method(ABC):
     ) -> TunedChains:
         """Tune from positions in the posterior, and a tuning whose map is kept as it is."""
         density, start = potential.density, ModeStart.at(positions, tuning.preconditioner)
-        dynamics = Dynamics.on(density, tuning, transitions.langevin_step)
+        dynamics = Dynamics.langevin(density, tuning)
         chains = Chain.at(points_at(potential, positions, randomness.stream(0)))
         goal = self._goal_for(density, tuning.reparameterization.whitening)
         warmup = warm_up(dynamics, potential, chains, tuning, goal, randomness.stream(1))

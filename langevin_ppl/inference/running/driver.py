@@ -68,7 +68,7 @@ class Driver:
         self.save()
         self.run = self.run.thinned_to(self._most_draws())
         budget, stream = None if plan.num_samples else plan.budget, self.job.randomness.stream(2)
-        dynamics, dearest = self._dynamics(), self.method.longest_trajectory
+        dynamics, dearest = self._dynamics(), self.method.most_gradients(self.run.tuning)
         for self.run in towards_goal(self.run, dynamics, budget, dearest, stream):  # noqa: B020
             self.show("sampling")
             self.save()
@@ -83,7 +83,7 @@ class Driver:
         """What the density says against the draws so far."""
         method, tuning, sample = self.method, self.run.tuning, Sample(*self.run.draws()[:3])
         # A neck that trajectories cannot enter shows as divergences.
-        necks = method.longest_trajectory == 1 or bool(self.run.totals.diverged)
+        necks = not method.is_nuts or bool(self.run.totals.diverged)
         return audit_run(
             method, potential, sample, tuning, self.run.labelling, whole_run=whole_run, necks=necks
         )

@@ -79,7 +79,7 @@ def sample_by_gibbs(
 ) -> Posterior:
     """`kernel` moves the continuous sites. `cause` says why the others were not summed out."""
     method = kernel.method if isinstance(kernel, LangevinKernel) else None
-    if method is None or not method.has_test or method.longest_trajectory > 1:
+    if method is None or not method.has_test or method.is_nuts:
         raise InputError(
             f"{cause.reason} Such a site is sampled beside Langevin or MALA with the accept test "
             "on, so leave sampler out."

@@ -8,7 +8,7 @@ from langevin_ppl.errors import InputError
 
 # The default budget, in gradients over all chains for each effective draw asked for.
 _STEPS_PER_EFFECTIVE_DRAW = 500
-_FEWEST_BUDGETED_STEPS = 200_000
+_FEWEST_BUDGETED_STEPS, _SMALL_DIMENSION = 200_000, 10
 _FEWEST_DRAWS, _LEAST_FOR_TUNING = 100, 4000
 # Steps after which chains that stay apart may be given up.
 _FAIR_TRIAL = 3000
@@ -27,11 +27,14 @@ class Plan:
     max_steps: int | None
     seed: int
     max_seconds: float | None = field(default=None, compare=False)
+    dimension: int | None = field(default=None, compare=False)
 
     @property
     def budget(self) -> int:
         """The most gradients that a chain takes in tuning, checks and all attempts together."""
-        total = max(_STEPS_PER_EFFECTIVE_DRAW * self.target_ess, _FEWEST_BUDGETED_STEPS)
+        # A leapfrog step must shrink as the fourth root of the dimension (Beskos et al. 2013).
+        growth = max((self.dimension or 1) / _SMALL_DIMENSION, 1) ** 0.25
+        total = growth * max(_STEPS_PER_EFFECTIVE_DRAW * self.target_ess, _FEWEST_BUDGETED_STEPS)
         steps = self.max_steps or max(math.ceil(total / self.num_chains), 5000) * self.thinning
         return max(steps, self.thinning)
 
@@ -47,8 +50,8 @@ class Plan:
 
     def settings(self) -> dict[str, Any]:
         """The arguments that applied, for the record."""
-        unused = "target_ess" if self.num_samples else None
-        return {k: v for k, v in asdict(self).items() if v is not None and k != unused}
+        unused = "dimension", "target_ess" if self.num_samples else None
+        return {k: v for k, v in asdict(self).items() if v is not None and k not in unused}
 
     def first_goal(self, efficiency: float) -> int:
         """Steps that would just reach the target at `efficiency` effective draws a step."""

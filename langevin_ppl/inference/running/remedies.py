@@ -21,6 +21,7 @@ from langevin_ppl.samplers.steps import Chain, Dense, Tuning
 
 ONE_LABELLING = Remedy("one_labelling", "separate_modes")
 JUMP = Remedy("jump", "separate_modes")
+LESS_FRICTION = Remedy("less_friction", "low_ess")
 # Steps that the chains take to settle with an exact sampler, after those that tuned it.
 _SETTLING_STEPS = 16
 
@@ -39,6 +40,12 @@ def with_half_the_step(job: Job, run: Run, cause: str, ess: float) -> Run:
     report = run.report._replace(known_inflation=run.report.known_inflation / 2)
     restarted = replace(run, report=report).restarted(method.halved(run.tuning), discarded, goal)
     return restarted.after(Remedy("shorten_step", cause))
+
+
+def with_less_friction(job: Job, run: Run, factor: float) -> Run:
+    """Carry the momentum further, for motions that the preconditioner has left slow."""
+    tuning = run.tuning._replace(friction=run.tuning.friction * factor)
+    return _restarted(job, run, job.method, run.chains, tuning).after(LESS_FRICTION)
 
 
 def handed_to(job: Job, run: Run, method: Method, remedy: Remedy) -> Run:

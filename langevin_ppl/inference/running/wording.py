@@ -7,6 +7,7 @@ from langevin_ppl.inference.running.run import Remedy
 _ACTIONS = {
     "run_longer": "the run was doubled",
     "shorten_step": "the step was shortened",
+    "less_friction": "the trajectories were lengthened",
     "adjust": "the accept test was turned on",
     "wall": "NaN was taken for a density of zero",
     "exact": "NUTS took over, with the tuning so far",

@@ -30,6 +30,11 @@ class Schedule(NamedTuple):
     substitute: Array
     corner: Array
 
+    @property
+    def work(self) -> int:
+        """About how many numbers a factorisation and its gradient handle."""
+        return int(4 * (self.factorise.size + self.substitute.size) + len(self.corner) ** 3)
+
 
 class Factor(NamedTuple):
     """The vector after elimination, and the Cholesky factor R of the corner with R⁻¹r."""

@@ -28,7 +28,10 @@ _CHEAP = 1e6
 
 
 class Whitener:
-    """What the terms couple, which is found once, and fits of the whitening with that structure."""
+    """What the terms couple, which is found once, and fits of the whitening with that structure.
+
+    It `is_idle` if it could do no more than the model has done by its non-centred form.
+    """
 
     def __init__(self, potential: BatchedPotential, position: np.ndarray) -> None:
         """The terms must be finite near `position`."""
@@ -41,6 +44,7 @@ class Whitener:
         # A large term of low rank is left to the preconditioner, which its diagonal would mislead.
         whitens = [x.colours.max() >= 0 and (x.is_whole or not x.is_low_rank) for x in found]
         self._terms = np.flatnonzero(whitens) if any(whitens) else np.arange(1)
+        self.is_idle = not any(whitens) and all(x.is_non_centred for x in self.hierarchy.levels)
         self.couplings = [found[x] for x in self._terms]
         work = min(potential.density.function.work, 1e8)
         self._step_cost = _PER_NUMBER * work + _PER_COORDINATE * len(position) + _PER_STEP

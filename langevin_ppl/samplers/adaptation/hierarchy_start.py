@@ -33,7 +33,7 @@ def start_in_hierarchy(
     metric: Preconditioner,
     randomness: Randomness,
 ) -> ModeStart | None:
-    """None if no whitening with a finite density was found.
+    """None if there is nothing to whiten, or no whitening with a finite density was found.
 
     `searched` are taken as whitened positions. Without them, the search starts from the chains.
     """
@@ -41,6 +41,8 @@ def start_in_hierarchy(
         Whitener(potential, positions[0]),
         positions[np.arange(STARTS) % len(positions)],
     )
+    if whitener.is_idle:
+        return None
     if searched is not None:
         starts = fitting_the_data(whitener, np.vstack([starts, searched[:STARTS]]))
     if (found := laplace_estimate(whitener, whitener.non_centred(), starts)) is None:

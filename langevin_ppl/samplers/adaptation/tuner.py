@@ -85,7 +85,7 @@ def tune_langevin(
     tuning = tuning.with_length(length)._replace(
         preconditioner=start.preconditioner, reparameterization=chosen
     )
-    dynamics = Dynamics.on(density, tuning, transitions.langevin_step)
+    dynamics = Dynamics.langevin(density, tuning)
     chains = Chain.at(points_at(potential, start.position, randomness.stream(0)))
     if not start.from_mode:
         chains, tuning = descend(dynamics, potential, chains, tuning, goal, randomness.stream(1))

@@ -110,7 +110,8 @@ def refined_or_kept(
     metric = tuning.preconditioner
     with suppress(np.linalg.LinAlgError):
         found: tuple[Preconditioner, float] = metric.refined(draws, gradients, effective)
-        if isinstance(metric, LowRank) and _is_stretched(found[0]) and not potential.is_spent:
+        is_stretched = isinstance(found[0], LowRank) and found[0].is_stretched
+        if isinstance(metric, LowRank) and is_stretched and not potential.is_spent:
             evaluate = mapped_potential(potential, tuning.reparameterization)
             scale = diagonal_scale(draws, gradients, metric.scale)
             start = draws[-1] / scale + gradients[-1] * scale
@@ -119,10 +120,6 @@ def refined_or_kept(
         if all(np.isfinite(leaf).all() for leaf in found[0]):
             return found
     return metric, np.inf
-
-
-def _is_stretched(metric: Preconditioner) -> bool:
-    return isinstance(metric, LowRank) and bool(np.any(abs(np.log2(metric.stretch)) > 1))
 
 
 def _extreme_moves(

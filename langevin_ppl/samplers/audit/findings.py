@@ -88,7 +88,7 @@ def audit(
         unvisited_regions(potential, searched, Reparameterization(chosen.whitening, curves)),
         # The accept test allows for a jump, but a tail that ends at one does so without a gradient.
         (problem for problem in _short_tails(layout, straight, tuning) if not any(jumps))
-        if has_tails and whole_run and method.longest_trajectory == 1
+        if has_tails and whole_run and not method.is_nuts
         else (),
     )
     with np.errstate(all="ignore"):

@@ -16,11 +16,18 @@ from langevin_ppl._compat.compiling import quick_jit
 from langevin_ppl.density import Density, TracedFunction
 from langevin_ppl.density.batching import for_each, is_thread_safe
 from langevin_ppl.density.hierarchy import Hierarchy
-from langevin_ppl.density.staging import Array, Randomness, as_device_dtypes, fetch
+from langevin_ppl.density.staging import Array, Randomness, as_device_dtypes, fetch, namespace
 from langevin_ppl.samplers.maps import to_sampler
 from langevin_ppl.samplers.steps.cores import group_count, side_by_side
 from langevin_ppl.samplers.steps.integrators import in_model, paired
-from langevin_ppl.samplers.steps.transitions import Chain, Noise, StepInfo, Tuning, unpack
+from langevin_ppl.samplers.steps.transitions import (
+    Chain,
+    Noise,
+    StepInfo,
+    Tuning,
+    langevin_step,
+    unpack,
+)
 
 Step = Callable[[Any, Chain, Tuning, Noise], Chain]
 ExtraNoise = Callable[[Randomness, tuple[int, ...]], Array]
@@ -29,7 +36,7 @@ _BLOCK_NUMBERS = 2**20
 # About a second of work. Ctrl-C, checkpoints and the budget all wait for the end of a block.
 _BLOCK_WORK, _WORK_OF_OPEN_LOOP = 2**29, 2**22
 # With fewer numbers a step, a brief run is over sooner than its code could be optimised.
-_LIGHT_STEP = 150_000
+_LIGHT_STEP = 40_000
 
 
 class Record(NamedTuple):
@@ -70,6 +77,11 @@ class Dynamics:
         hierarchy = tuning.reparameterization.hierarchy_for(density)
         return cls(density.function, transition, extra_noise, hierarchy=hierarchy)
 
+    @classmethod
+    def langevin(cls, density: Density, tuning: Tuning) -> "Dynamics":
+        """Warm-up's steps and Langevin's draws, which are one program."""
+        return cls.on(density, tuning, langevin_step, _shared_uniform)
+
     def noise(self, randomness: Randomness, shape: tuple[int, ...]) -> Noise:
         """The randomness for positions of `shape`, whose last axis is the dimension."""
         extra = self.extra_noise and self.extra_noise(randomness.stream(1), shape[:-1])
@@ -88,6 +100,12 @@ class Dynamics:
         function = tuning.reparameterization.mapped(self.hierarchy, self.function)
         with jax.default_matmul_precision("highest"):
             return self.transition(function, chain, tuning, noise)
+
+
+def _shared_uniform(randomness: Randomness, shape: tuple[int, ...]) -> Array:
+    """One for all chains, so that in a batch none waits for another's longer trajectory."""
+    uniform = randomness.uniform((*shape[:-1], 1) if shape else ())
+    return namespace(uniform).broadcast_to(uniform, shape)
 
 
 def advance(
@@ -123,7 +141,9 @@ def _in_groups(
 ) -> tuple[Chain, np.ndarray]:
     count, dimension = chains.point.position.shape
     # A step applies the preconditioner four times.
-    work = count * (dynamics.function.work + 4 * dimension**2)
+    work = dynamics.function.work + 4 * dimension**2
+    if whitening := tuning.reparameterization.whitening:
+        work += whitening.sparsity.schedule.work
     hasty = dynamics.brief and work < _LIGHT_STEP
     call = partial(_advance, hasty=hasty, serial=dynamics.function.is_small)
     size = count // group_count(dynamics.function, count)

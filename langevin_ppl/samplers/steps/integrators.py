@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from langevin_ppl.density import Array
 from langevin_ppl.density.gradients import potential_at
+from langevin_ppl.diagnostics.thresholds import DIVERGENT_ENERGY
 from langevin_ppl.samplers.maps import MappedDensity
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
@@ -31,6 +33,18 @@ class MappedPoint(NamedTuple):
     energy: Array
     gradient: Array
     origin: tuple[Array, Array, Array]
+
+
+class Trajectory(NamedTuple):
+    """`energy_error` is minus the log Metropolis-Hastings ratio.
+
+    After one step, `curvature` is a lower bound on the largest along it, in whitened units.
+    """
+
+    end: Point
+    energy_error: Array
+    curvature: Array
+    gradients: Array
 
 
 def paired(mapped: Point, model: Point) -> Any:
@@ -76,27 +90,44 @@ def baoab(
     length: Array,
     decay: Array,
     noise: Array,
-) -> tuple[Point, Array, Array]:
+    count: Array | None = None,
+) -> Trajectory:
     """Kick, drift, refresh, drift, kick, over a time `length` = √(2η) (Leimkuhler and Matthews).
 
     Positions have no bias on any Gaussian, and a bias of second order in `length` elsewhere.
     On a standard Normal the velocity settles at the variance 1 − length²/4, so the momentum is
     kept in those units. Then the energy error is zero there, in any number of dimensions.
 
-    Returns:
-        The end, the energy error (minus the log Metropolis-Hastings ratio), and how far the step
-        went in whitened units.
+    With a `count`, leapfrog steps follow until there are so many, or until U has blown up.
     """
-    unit = jnp.sqrt(1 - length**2 / 4)
-    kicked = unit * start.momentum - length / 2 * metric.pull_back(start.gradient)
+    unit, first_pull = jnp.sqrt(1 - length**2 / 4), metric.pull_back(start.gradient)
+    kicked = unit * start.momentum - length / 2 * first_pull
     stirred = refreshed(kicked, decay, noise)
-    move = length / 2 * (kicked + stirred)
-    position = start.position + metric.colour(move)
-    end = type(start)(position, stirred, *potential(position))
-    momentum = (stirred - length / 2 * metric.pull_back(end.gradient)) / unit
+    # No more than the kinetic energy can turn into U, unless the steps are unstable.
+    highest = start.energy + DIVERGENT_ENERGY + len(noise)
+
+    def leap(state: tuple[Array, Point, Array, Array]) -> tuple[Array, Point, Array, Array]:
+        done, point, pull, drift = state
+        velocity = point.momentum - length * pull
+        position = point.position + metric.colour(length * drift)
+        point = type(start)(position, velocity, *potential(position))
+        pull = metric.pull_back(point.gradient)
+        return done + 1, point, pull, velocity - length * pull
+
+    def goes_on(state: tuple[Array, Point, Array, Array]) -> Array:
+        done, point, *_ = state
+        return (done == 0) | ((done < count) & (point.energy < highest))
+
+    drift = (kicked + stirred) / 2
+    state = 0, start._replace(momentum=stirred), jnp.zeros_like(drift), drift
+    done, end, pull, _ = leap(state) if count is None else jax.lax.while_loop(goes_on, leap, state)
+    momentum = (end.momentum - length / 2 * pull) / unit
     kinetic = jnp.sum(momentum**2 - start.momentum**2 - (stirred**2 - kicked**2)) / 2
-    energy_error = end.energy - start.energy + kinetic
-    return end._replace(momentum=momentum), energy_error, jnp.sqrt(jnp.sum(move**2))
+    # A trajectory that was cut short could not be retraced, so it must be refused.
+    error = jnp.where(done < (1 if count is None else count), jnp.inf, kinetic)
+    curvature = jnp.linalg.norm(pull - first_pull) / (length * (jnp.linalg.norm(drift) + 1))
+    end = end._replace(momentum=momentum)
+    return Trajectory(end, end.energy - start.energy + error, curvature, done)
 
 
 def turned(threshold: Array, amount: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langevin_ppl.density import Array, namespace
+from langevin_ppl.density.staging import Array, namespace, when
 
 RANK = 32
 
@@ -65,6 +65,11 @@ class LowRank(NamedTuple):
         excess = (self.basis**2 * (self.stretch[..., None, :] ** 2 - 1)).sum(-1)
         return self.scale**2 * (1 + excess)
 
+    @property
+    def is_stretched(self) -> bool:
+        """Whether the correction changes some scale by more than a factor of two."""
+        return bool(np.any(abs(np.log2(self.stretch)) > 1))
+
     def with_scale(self, scale: Array) -> "LowRank":
         return LowRank(scale, 0 * self.basis, 0 * self.stretch + 1)
 
@@ -90,9 +95,12 @@ class LowRank(NamedTuple):
         return LowRank(scale, span @ axes, stretch), np.maximum(change, spread)
 
     def _stretched(self, vector: Array) -> Array:
+        def stretched(vector: Array) -> Array:
+            return vector + _times(self.basis, (vector @ self.basis) * (self.stretch - 1))
+
         if self.stretch.shape[-1] == 0:
             return vector
-        return vector + _times(self.basis, (vector @ self.basis) * (self.stretch - 1))
+        return when((self.stretch != 1).any(), stretched, vector)
 
 
 Preconditioner = Dense | LowRank

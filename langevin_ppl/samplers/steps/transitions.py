@@ -1,4 +1,4 @@
-"""How each kernel moves one chain by one step, at the cost of one gradient."""
+"""How each kernel moves one chain by one step, at the cost of a bounded number of gradients."""
 
 from typing import Any, NamedTuple
 
@@ -23,7 +23,9 @@ from langevin_ppl.samplers.steps.integrators import (
 )
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
-_MOST_HALVINGS = 40
+_MOST_HALVINGS, MOST_LEAPFROGS = 40, 64
+# A tested step lasts for this share of the time in which friction forgets the momentum.
+_SHARE_OF_MEMORY = 0.5
 
 
 class Tuning(NamedTuple):
@@ -51,6 +53,13 @@ class Tuning(NamedTuple):
         """The time that a step with momentum lasts, √(2η)."""
         return namespace(self.step_size).sqrt(2 * self.step_size)
 
+    @property
+    def leapfrogs(self) -> Array:
+        """About how many steps of that length share one accept test."""
+        xp = namespace(self.step_size, self.friction, self.adjusted)
+        rate = xp.maximum(self.friction * self.length, _SHARE_OF_MEMORY / MOST_LEAPFROGS)
+        return xp.where(self.adjusted, xp.maximum(_SHARE_OF_MEMORY / rate, 1), 1)
+
     def with_length(self, length: Array) -> "Tuning":
         return self._replace(step_size=length**2 / 2)
 
@@ -60,7 +69,7 @@ class Tuning(NamedTuple):
 
 
 class Noise(NamedTuple):
-    """The randomness of one step. `extra` is MALA's uniform or SGLD's rows."""
+    """The randomness of one step. `extra` is a uniform, or SGLD's rows."""
 
     normal: Array
     extra: Array = None
@@ -123,18 +132,24 @@ def langevin_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) 
     """A BAOAB step, with the accept test as a switch. A refused step reverses the momentum.
 
     With the test on, the momentum is refreshed before the step, which leaves a leapfrog step
-    (Horowitz 1991). With it off, only steps that are unstable or far from quadratic are tested,
-    and the step is halved while they go on failing, so that a chain can leave any start.
+    (Horowitz 1991). Given a uniform in `noise`, several short ones share the test, since their
+    energy errors do not add up. Their number varies, or it could match the period of some motion.
+
+    With the test off, only steps that are unstable or far from quadratic are tested, and the step
+    is halved while they go on failing, so that a chain can leave any start.
     """
     start, was, metric = chain.point, unpack(chain.info), tuning.preconditioner
     adjusted, potential = tuning.adjusted, potential_of(log_density)
     halvings = jnp.where(adjusted, 0, jnp.clip(was.refusals - 1, 0, _MOST_HALVINGS))
-    length = tuning.length * jnp.exp2(-halvings)
-    decay = jnp.exp(-tuning.friction * length)
+    length, usual, count = tuning.length * jnp.exp2(-halvings), 1, None
+    if noise.extra is not None:
+        usual = jnp.where(length == 0, 1, tuning.leapfrogs)
+        count = jnp.round(1 + (usual - 1) * (0.5 + noise.extra))
+    decay = jnp.exp(-tuning.friction * length * usual)
     momentum = refreshed(start.momentum, jnp.where(adjusted, decay, 1), noise.normal)
     start = start._replace(momentum=momentum)
-    inner_decay = jnp.where(adjusted, 1, decay)
-    end, energy_error, distance = baoab(potential, start, metric, length, inner_decay, noise.normal)
+    arguments = length, jnp.where(adjusted, 1, decay), noise.normal, count
+    end, energy_error, curvature, gradients = baoab(potential, start, metric, *arguments)
 
     finite, error = is_finite(end), non_gaussian_error(start, end)
     chance = jnp.where(finite & ~jnp.isnan(energy_error), jnp.exp(-energy_error), 0)
@@ -143,7 +158,7 @@ def langevin_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) 
     passed = jnp.abs(threshold) < chance
     # Far above the typical set, an error that is small beside the energy lost does no harm.
     descent = jnp.maximum(start.energy - end.energy - 10 * tuning.error_limit, 0)
-    stable = length**2 * stiffness(start, end, metric, distance + length) < 4
+    stable = length**2 * curvature < 4
     quiet = stable & (jnp.abs(error) < tuning.error_limit + 0.1 * descent)
     accepted = passed | (quiet & ~adjusted) | (length == 0)
 
@@ -152,6 +167,7 @@ def langevin_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) 
     stuck = refusals >= jnp.where(adjusted, STUCK_STEPS, STUCK_HALVINGS)
     return chain_after(
         select(accepted, end, start._replace(momentum=-momentum)),
+        gradients=gradients,
         error=error,
         refused=~accepted | (halvings > 0),
         diverged=stuck | _is_undefined(end, tuning) | (~finite & ~adjusted),
