@@ -57,13 +57,17 @@ class LangevinMethod(Method):
         return Aim(acceptance_for, LONGEST_LENGTH, self.adapt_mass_matrix, self.friction is None)
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
-        if self.step_size is not None:
+        if self._tests_each_step:
             return with_jumps(Dynamics.on(density, tuning, transitions.langevin_step), tuning)
         return with_jumps(Dynamics.langevin(density, tuning), tuning)
 
+    @property
+    def _tests_each_step(self) -> bool:
+        """Steps that the user has sized or counted are not joined into trajectories."""
+        return self.step_size is not None or self.steps_per_draw is not None
+
     def _leapfrogs(self, tuning: Tuning) -> Array:
-        """A step that the user has fixed is in no known units, so each is tested alone."""
-        return tuning.leapfrogs if self.step_size is None else 1
+        return 1 if self._tests_each_step else tuning.leapfrogs
 
     def step_cost(self, tuning: Tuning) -> float:
         return float(self._leapfrogs(tuning))

@@ -42,22 +42,26 @@ def copies(state, count):
     return many._replace(rng_key=jax.random.split(jax.random.key(1), count))
 
 
-def from_exact_draws(state, positions, rng):
+def from_exact_draws(state, positions, rng, friction=None):
     """With a step far too long to do without the test. The new keys mark the energies as stale."""
     point = state.chain.point._replace(
         position=jnp.asarray(positions), momentum=jnp.asarray(rng.normal(size=positions.shape))
     )
     chain = type(state.chain).at(point, jnp.asarray(rng.uniform(-1, 1, len(positions))))
     tuning = state.adapt_state._replace(step_size=0 * state.adapt_state.step_size + 1.0)
+    if friction:
+        tuning = tuning._replace(friction=0 * tuning.friction + friction)
     return state._replace(chain=chain, adapt_state=tuning)
 
 
 @may_diverge
-@pytest.mark.parametrize("adjust", [True, False])
-def test_exact_draws_stay_exact_with_the_test_and_not_without(adjust):
+@pytest.mark.parametrize(("adjust", "friction"), [(True, None), (True, 0.1), (False, None)])
+def test_exact_draws_stay_exact_with_the_test_and_not_without(adjust, friction):
+    """With little friction, several steps share each test."""
     rng, count, kernel = np.random.default_rng(0), 40_000, Langevin(skewed, adjust=adjust)
     logs = np.log(rng.gamma([0.5, 3.0], size=(count, 2)))
-    state = from_exact_draws(copies(kernel.init(jax.random.key(0), 0), count), logs, rng)
+    state = copies(kernel.init(jax.random.key(0), 0), count)
+    state = from_exact_draws(state, logs, rng, friction)
     # Given its true energy, a chain does not take the move of its position for new data.
     point = state.chain.point
     energy = (np.exp(logs) - logs * [0.5, 3.0] + special.gammaln([0.5, 3.0])).sum(1)

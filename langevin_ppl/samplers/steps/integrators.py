@@ -104,7 +104,7 @@ def baoab(
     kicked = unit * start.momentum - length / 2 * first_pull
     stirred = refreshed(kicked, decay, noise)
     # No more than the kinetic energy can turn into U, unless the steps are unstable.
-    highest = start.energy + DIVERGENT_ENERGY + len(noise)
+    highest = start.energy + DIVERGENT_ENERGY + start.position.size
 
     def leap(state: tuple[Array, Point, Array, Array]) -> tuple[Array, Point, Array, Array]:
         done, point, pull, drift = state

@@ -100,6 +100,8 @@ class LowRank(NamedTuple):
 
         if self.stretch.shape[-1] == 0:
             return vector
+        if namespace(self, vector) is np:
+            return stretched(vector)
         return when((self.stretch != 1).any(), stretched, vector)
 
 

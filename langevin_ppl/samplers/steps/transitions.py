@@ -141,10 +141,9 @@ def langevin_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) 
     start, was, metric = chain.point, unpack(chain.info), tuning.preconditioner
     adjusted, potential = tuning.adjusted, potential_of(log_density)
     halvings = jnp.where(adjusted, 0, jnp.clip(was.refusals - 1, 0, _MOST_HALVINGS))
-    length, usual, count = tuning.length * jnp.exp2(-halvings), 1, None
-    if noise.extra is not None:
-        usual = jnp.where(length == 0, 1, tuning.leapfrogs)
-        count = jnp.round(1 + (usual - 1) * (0.5 + noise.extra))
+    length, is_alone = tuning.length * jnp.exp2(-halvings), noise.extra is None
+    usual = jnp.where(is_alone | (length == 0), 1, tuning.leapfrogs)
+    count = None if is_alone else jnp.round(1 + (usual - 1) * (0.5 + noise.extra))
     decay = jnp.exp(-tuning.friction * length * usual)
     momentum = refreshed(start.momentum, jnp.where(adjusted, decay, 1), noise.normal)
     start = start._replace(momentum=momentum)
