@@ -13,9 +13,10 @@ from langevin_ppl.samplers.adaptation.step_size import (
     length_without_test,
 )
 from langevin_ppl.samplers.adaptation.traced import Aim
+from langevin_ppl.samplers.adaptation.trajectories import refitted_trajectory, tune_trajectory
 from langevin_ppl.samplers.adaptation.warmup import Goal, tune_acceptance
 from langevin_ppl.samplers.method import Method
-from langevin_ppl.samplers.steps import Dynamics, Tuning, transitions
+from langevin_ppl.samplers.steps import Dynamics, Tuning
 from langevin_ppl.samplers.steps.mode_jumps import with_jumps
 from langevin_ppl.samplers.steps.preconditioner import LowRank
 
@@ -25,8 +26,8 @@ _DRAW_TIME, _MOST_GRADIENTS_PER_DRAW = 4.0, 64
 _LONGEST_IN_A_BEND = 1.3
 # A slight correction of low rank does nothing for a shorter step, and can double its cost.
 _SHORT = 0.5
-# The first window with the test on, which also forgets the bias of warm-up.
-_SETTLING_STEPS = 24
+# The time of the first window with the test on, which also forgets the bias of warm-up.
+_SETTLING_TIME = 24.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,20 +58,13 @@ class LangevinMethod(Method):
         return Aim(acceptance_for, LONGEST_LENGTH, self.adapt_mass_matrix, self.friction is None)
 
     def dynamics(self, density: Density, tuning: Tuning) -> Dynamics:
-        if self._tests_each_step:
-            return with_jumps(Dynamics.on(density, tuning, transitions.langevin_step), tuning)
         return with_jumps(Dynamics.langevin(density, tuning), tuning)
 
-    @property
-    def _tests_each_step(self) -> bool:
-        """Steps that the user has sized or counted are not joined into trajectories."""
-        return self.step_size is not None or self.steps_per_draw is not None
-
-    def _leapfrogs(self, tuning: Tuning) -> Array:
-        return 1 if self._tests_each_step else tuning.leapfrogs
-
     def step_cost(self, tuning: Tuning) -> float:
-        return float(self._leapfrogs(tuning))
+        return float(tuning.leapfrogs)
+
+    def halved(self, tuning: Tuning) -> Tuning:
+        return refitted_trajectory(super().halved(tuning))
 
     def goal(self, dimension: int) -> Goal:
         usual = super().goal(dimension)
@@ -81,7 +75,7 @@ class LangevinMethod(Method):
     def draw_steps(self, tuning: Tuning) -> Array:
         xp = namespace(tuning)
         gradients = xp.minimum(_DRAW_TIME / tuning.length, _MOST_GRADIENTS_PER_DRAW)
-        return self.steps_per_draw or xp.maximum(xp.round(gradients / self._leapfrogs(tuning)), 1)
+        return self.steps_per_draw or xp.maximum(xp.round(gradients / tuning.leapfrogs), 1)
 
     def for_sample_posterior(self) -> Self:
         if (steps := self.steps_per_draw or 1) > 1:
@@ -96,10 +90,11 @@ class LangevinMethod(Method):
     ) -> TunedChains:
         """Settle whether the test is on, and the step that goes with that."""
         tuning, rounding, window = tuned.tuning, tuned.report.rounding, tuned.window
-        longest = tuning.length if window or self.tolerance else LONGEST_LENGTH
+        safest = tuning.length if self.tolerance else LONGEST_LENGTH * min(1.2 / tuned.frequency, 1)
         # A sharp bend lies in a tail that warm-up seldom visits, so its errors go uncounted.
         if (curves := tuning.reparameterization.curves) is not None:
-            longest = min(longest, _LONGEST_IN_A_BEND / max(curves.stiffness, 1e-30) ** 0.5)
+            safest = min(safest, _LONGEST_IN_A_BEND / max(curves.stiffness, 1e-30) ** 0.5)
+        longest = min(tuning.length, safest) if window else safest
         length = min(tuning.length, longest)
         if window:
             seen, totals = tuned.window_length, window.totals
@@ -110,22 +105,27 @@ class LangevinMethod(Method):
             # Warm-up's steps have worked out the chances that the test would have given them.
             factor = max(acceptance_factor(totals, acceptance_for(seen), rounding), 0.5)
             length = min(seen * factor, length)
-        tuning = tuning.with_length(length)._replace(adjusted=True)
+        tuning = tuning.with_length(length)._replace(adjusted=True, leapfrogs=1.0)
         metric = tuning.preconditioner
         if length < _SHORT and isinstance(metric, LowRank) and not metric.is_stretched:
             tuning = tuning._replace(preconditioner=metric.with_scale(metric.scale))
+        dynamics = self.dynamics(potential.density, tuning)
         chains, tuning = tune_acceptance(
-            self.dynamics(potential.density, tuning),
+            dynamics,
             potential,
             tuned.chains,
             tuning,
             randomness,
             target=acceptance_for,
-            first_steps=_SETTLING_STEPS,
+            first_steps=int(min(_SETTLING_TIME / tuning.length, 128)),
             longest=longest,
             rounding=rounding,
             precision=0.2,
         )
+        # Steps that the user counts stay single.
+        if self.steps_per_draw is None:
+            arguments = chains, tuning, randomness.stream(8), safest, rounding
+            chains, tuning = tune_trajectory(dynamics, potential, *arguments)
         return tuned._replace(chains=chains, tuning=tuning)
 
     def _finish_in_trace(

@@ -13,6 +13,7 @@ from langevin_ppl.optimize.modes.survey import Survey
 from langevin_ppl.samplers.adaptation import FEWEST_CHAINS, ModeStart
 from langevin_ppl.samplers.adaptation.initial import InitialPositions
 from langevin_ppl.samplers.adaptation.mode_start import BATCH
+from langevin_ppl.samplers.adaptation.trajectories import refitted_trajectory
 from langevin_ppl.samplers.adaptation.warmup import without_stragglers
 from langevin_ppl.samplers.langevin import LangevinMethod
 from langevin_ppl.samplers.method import Method
@@ -44,7 +45,7 @@ def with_half_the_step(job: Job, run: Run, cause: str, ess: float) -> Run:
 
 def with_less_friction(job: Job, run: Run, factor: float) -> Run:
     """Carry the momentum further, for motions that the preconditioner has left slow."""
-    tuning = run.tuning._replace(friction=run.tuning.friction * factor)
+    tuning = refitted_trajectory(run.tuning._replace(friction=run.tuning.friction * factor))
     return _restarted(job, run, job.method, run.chains, tuning).after(LESS_FRICTION)
 
 

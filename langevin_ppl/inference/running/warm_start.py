@@ -35,7 +35,7 @@ class Start(NamedTuple):
         position, gradient = position[rows].astype(float), gradient[rows].astype(float)
         points = Point(position, position, energy[rows], gradient)
         tuning = run.tuning.with_length(min(run.tuning.length, LONGEST_LENGTH))
-        tuning = tuning._replace(adjusted=False, walled=False)
+        tuning = tuning._replace(adjusted=False, walled=False, leapfrogs=1.0)
         return cls(points.position, tuning, _pulls(density, tuning, points))
 
     def suits(self, potential: BatchedPotential, randomness: Randomness) -> bool:

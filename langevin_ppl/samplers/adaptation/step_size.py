@@ -63,11 +63,11 @@ def length_without_test(length: float, totals: StepTotals, rounding: float) -> f
 
 
 def acceptance_for(length: Array) -> Array:
-    """The rate to aim for with momentum, which a refusal reverses.
+    """The rate to aim for with momentum. A refusal reverses it, which long steps can afford.
 
     Means would gain from a lower rate, but chains would stick in the steep side of a skew.
     """
-    return namespace(length).minimum(0.88 + 0.04 * length, 0.92)
+    return 1 - namespace(length).clip(0.15 * length, 0.04, 0.08)
 
 
 def acceptance_factor(totals: StepTotals, target: Array, rounding: Array) -> Array:

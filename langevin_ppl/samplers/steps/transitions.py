@@ -23,9 +23,7 @@ from langevin_ppl.samplers.steps.integrators import (
 )
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
-_MOST_HALVINGS, MOST_LEAPFROGS = 40, 64
-# A tested step lasts for this share of the time in which friction forgets the momentum.
-_SHARE_OF_MEMORY = 0.5
+_MOST_HALVINGS = 40
 
 
 class Tuning(NamedTuple):
@@ -36,6 +34,7 @@ class Tuning(NamedTuple):
         error_limit: The non-Gaussian error beyond which even an unadjusted step is tested.
         adjusted: Whether every step has an accept test, so that the draws have no bias.
         walled: Whether NaN is known to mean a density of zero.
+        leapfrogs: How many leapfrog steps share one accept test, on average.
     """
 
     step_size: Array
@@ -47,18 +46,12 @@ class Tuning(NamedTuple):
     modes: ModeMixture | None = None
     adjusted: Array = False
     walled: Array = False
+    leapfrogs: Array = 1.0
 
     @property
     def length(self) -> Array:
         """The time that a step with momentum lasts, √(2η)."""
         return namespace(self.step_size).sqrt(2 * self.step_size)
-
-    @property
-    def leapfrogs(self) -> Array:
-        """About how many steps of that length share one accept test."""
-        xp = namespace(self.step_size, self.friction, self.adjusted)
-        rate = xp.maximum(self.friction * self.length, _SHARE_OF_MEMORY / MOST_LEAPFROGS)
-        return xp.where(self.adjusted, xp.maximum(_SHARE_OF_MEMORY / rate, 1), 1)
 
     def with_length(self, length: Array) -> "Tuning":
         return self._replace(step_size=length**2 / 2)
@@ -142,7 +135,7 @@ def langevin_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) 
     adjusted, potential = tuning.adjusted, potential_of(log_density)
     halvings = jnp.where(adjusted, 0, jnp.clip(was.refusals - 1, 0, _MOST_HALVINGS))
     length, is_alone = tuning.length * jnp.exp2(-halvings), noise.extra is None
-    usual = jnp.where(is_alone | (length == 0), 1, tuning.leapfrogs)
+    usual = jnp.where(adjusted & (length > 0) & (not is_alone), tuning.leapfrogs, 1)
     count = None if is_alone else jnp.round(1 + (usual - 1) * (0.5 + noise.extra))
     decay = jnp.exp(-tuning.friction * length * usual)
     momentum = refreshed(start.momentum, jnp.where(adjusted, decay, 1), noise.normal)
