@@ -11,6 +11,7 @@ from langevin_ppl.samplers.adaptation.step_size import (
     acceptance_factor,
     acceptance_for,
     length_without_test,
+    with_reflections,
 )
 from langevin_ppl.samplers.adaptation.traced import Aim
 from langevin_ppl.samplers.adaptation.trajectories import refitted_trajectory, tune_trajectory
@@ -103,8 +104,8 @@ class LangevinMethod(Method):
             if not self.adjust and (safe := length_without_test(seen, totals, rounding)):
                 return tuned._replace(tuning=tuning.with_length(min(safe, length)))
             # Warm-up's steps have worked out the chances that the test would have given them.
-            factor = max(acceptance_factor(totals, acceptance_for(seen), rounding), 0.5)
-            length = min(seen * factor, length)
+            factor = acceptance_factor(with_reflections(totals), acceptance_for(seen), rounding)
+            length = min(seen * max(factor, 0.5), length)
         tuning = tuning.with_length(length)._replace(adjusted=True, leapfrogs=1.0)
         metric = tuning.preconditioner
         if length < _SHORT and isinstance(metric, LowRank) and not metric.is_stretched:
@@ -121,6 +122,7 @@ class LangevinMethod(Method):
             longest=longest,
             rounding=rounding,
             precision=0.2,
+            reflects=True,
         )
         # Steps that the user counts stay single.
         if self.steps_per_draw is None:

@@ -70,6 +70,11 @@ def acceptance_for(length: Array) -> Array:
     return 1 - namespace(length).clip(0.15 * length, 0.04, 0.08)
 
 
+def with_reflections(totals: StepTotals) -> StepTotals:
+    """A step that a wall refuses reverses the momentum, as the wall would. So it counts little."""
+    return totals._replace(acceptance=totals.acceptance + 0.75 * totals.blocked)
+
+
 def acceptance_factor(totals: StepTotals, target: Array, rounding: Array) -> Array:
     """By what to multiply the length for the `target` rate. Refusals grow as its cube.
 

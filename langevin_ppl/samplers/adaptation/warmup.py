@@ -18,6 +18,7 @@ from langevin_ppl.samplers.adaptation.step_size import (
     error_limit,
     friction_for,
     next_length,
+    with_reflections,
 )
 from langevin_ppl.samplers.adaptation.windows import (
     Window,
@@ -174,6 +175,7 @@ def tune_acceptance(
     longest: float = np.inf,
     rounding: float = 0.0,
     precision: float = 0.1,
+    reflects: bool = False,
 ) -> tuple[Chain, Tuning]:
     """Set a step that has an accept test, to the rate that `target` gives for its length.
 
@@ -183,7 +185,8 @@ def tune_acceptance(
         length, steps = tuning.length, first_steps * (index + 1)
         stream = randomness.stream(index)
         chains, window = run_window(dynamics, potential, chains, tuning, steps, stream, 0)
-        factor = max(acceptance_factor(window.totals, target(length), rounding), 0.4)
+        totals = with_reflections(window.totals) if reflects else window.totals
+        factor = max(acceptance_factor(totals, target(length), rounding), 0.4)
         wanted = min(length * factor, longest)
         tuning = tuning.with_length(wanted)
         if abs(np.log(wanted / length)) < precision or potential.is_spent:

@@ -66,7 +66,7 @@ def _draw(
     stale = (words != state.own_key).any() | (
         unpack(state.chain.info).refusals >= _SUSPECT_REFUSALS
     )
-    follows = method.may_adjust and not in_gibbs
+    follows = (method.may_adjust or (method.has_test and not method.step_size)) and not in_gibbs
     chain, totals, changed = _steps(
         dynamics, Chain(point, state.chain.info), tuning, steps, randomness, stale, follows
     )
