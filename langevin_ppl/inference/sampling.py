@@ -93,7 +93,7 @@ def sample_posterior(
         progress_bar: By default shown in a terminal or notebook.
         max_steps: The gradients that a chain may take in tuning, checks and all attempts together.
             Tuning gets half at most, unless that is under 1,000. By default all chains together
-            get 500 for each effective draw asked for.
+            get 500 for each effective draw asked for, and more above ten dimensions.
         checkpoint: A file to save progress in. If it exists, the run resumes from it, also to
             a larger `target_ess`, `num_samples` or `max_steps`.
         chain_devices: JAX devices to spread the chains over.

@@ -22,7 +22,8 @@ class Langevin(LangevinKernel):
     """Kinetic Langevin dynamics that tune themselves: the replacement for `NUTS`.
 
     Each step is one BAOAB update in whitened coordinates and costs one gradient. It is unadjusted
-    where warm-up shows its bias to be negligible, and otherwise has an accept test.
+    where warm-up shows its bias to be negligible, and otherwise has an accept test, which several
+    short steps share.
 
     Args:
         model: A NumPyro model.

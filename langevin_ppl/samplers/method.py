@@ -142,7 +142,8 @@ class Method(ABC):
         if tuning.adjusted:
             described["acceptance_rate"] = float(totals.per_step().acceptance)
         has_friction = self.has_momentum and not self.is_nuts
-        return described | ({"friction": float(tuning.friction)} if has_friction else {})
+        motion = {"friction": float(tuning.friction), "leapfrog_steps": float(tuning.leapfrogs)}
+        return described | (motion if has_friction else {})
 
     def best_efficiency(self, tuning: Tuning) -> float:
         """About the effective draws a step that a perfectly whitened Gaussian would give."""

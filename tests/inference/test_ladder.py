@@ -45,6 +45,21 @@ def test_an_easy_posterior_needs_no_remedy():
     assert not done(posterior) and not posterior.diagnosis.notes
 
 
+@pytest.mark.slow
+def test_slow_motions_that_no_preconditioner_removes_get_longer_trajectories():
+    size, stiffness = 600, 1600
+
+    def smooth():
+        x = S("x", dist.ImproperUniform(dist.constraints.real, (), (size,)))
+        numpyro.factor("smooth", -(stiffness * jnp.sum(jnp.diff(x) ** 2) + jnp.sum(x**2)) / 2)
+
+    posterior = sample_posterior(smooth, target_ess=400)
+    assert ("less_friction", "low_ess") in done(posterior)
+    differences = np.diff(np.eye(size), axis=0)
+    covariance = np.linalg.inv(stiffness * differences.T @ differences + np.eye(size))
+    assert_moments(posterior.samples["x"][..., ::100], 0.0, np.diag(covariance)[::100] ** 0.5)
+
+
 @pytest.fixture
 def hidden_jump(monkeypatch):
     """As if warm-up had seen nothing of it, so that the test is off when sampling begins."""

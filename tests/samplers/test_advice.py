@@ -77,6 +77,7 @@ def test_the_top_of_a_uniform_is_trusted(seed):
     model = lambda: S("y", dist.Uniform(0, S("top", dist.Uniform(0, 10))), obs=y)  # noqa: E731
     posterior = sample_posterior(model, seed=seed)
     assert posterior.diagnosis.ok
+    assert posterior.settings["leapfrog_steps"] == 1
     assert_moments(np.log(posterior.samples["top"] / y.max()), 1 / 19, 1 / 19)
 
 

@@ -74,6 +74,26 @@ def test_baoab_variance_on_a_gaussian(length, friction, gradient_noise):
     assert stationary_covariance(step, 2)[0, 0] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("count", [1, 2, 7])
+def test_a_trajectory_is_leapfrog_and_has_no_energy_error_on_a_standard_normal(count):
+    potential, length = lambda x: (jnp.sum(x**2) / 2, x), 0.9
+    start = point_at(potential, jnp.array([1.5]), -0.4)
+    found = baoab(potential, start, IDENTITY, length, 1.0, jnp.zeros(1), count)
+    # In these units each step is a rotation.
+    angle = 2 * count * np.arcsin(length / 2)
+    assert found.end.position == pytest.approx(1.5 * np.cos(angle) - 0.4 * np.sin(angle))
+    assert found.energy_error == pytest.approx(0, abs=1e-12) and found.gradients == count
+
+
+def test_a_trajectory_cannot_pass_through_a_wall():
+    def potential(x):
+        return jnp.where(abs(x[0] - 1) < 0.3, jnp.inf, 0.0), 0 * x
+
+    start = point_at(potential, jnp.zeros(1), 1.0)
+    found = baoab(potential, start, IDENTITY, 0.2, 1.0, jnp.zeros(1), 20)
+    assert found.energy_error == np.inf and found.gradients == 4
+
+
 def rough(x):
     return jnp.sum(x**2 / 2 + jnp.sqrt(1 + x**2))
 

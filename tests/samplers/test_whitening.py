@@ -38,6 +38,17 @@ def observed_with(effects, y=Y):
     return model
 
 
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_map_that_would_only_repeat_the_non_centred_form_is_idle(centred):
+    wide = np.random.default_rng(1).normal(size=(6, 700))
+
+    def effects(mu, tau):
+        return wide @ (S("x", N(0, tau).expand([700])) if centred else tau * standard(700))
+
+    density = LogDensity(observed_with(effects), jacobian=True)
+    assert Whitener(BatchedPotential(density), np.zeros(density.dimension)).is_idle != centred
+
+
 def standard(*shape):
     return S("x", N().expand(shape))
 

@@ -27,7 +27,7 @@ from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning, unp
 _STEP_ON_NEW_DATA, _ARRIVAL_STEPS = 0.6**2 / 2, 256
 # How many times the negligible error the draws must show to overrule warm-up.
 _OVERRULING = 5
-_SUSPECT_REFUSALS = 4
+_SUSPECT_REFUSALS, _FEW_CHAINS = 4, 8
 
 
 def next_draw(
@@ -35,7 +35,10 @@ def next_draw(
 ) -> LangevinState:
     """Move one chain, or each of a vectorised batch, and warn of a first divergence."""
     draw = partial(_draw, method, method.dynamics(density, state.adapt_state), density, in_gibbs)
-    state = with_one_blas_thread(partial(for_each, draw) if jnp.ndim(state.i) else draw, state)
+    if jnp.ndim(state.i):
+        in_turn = density.function.is_small and len(state.i) <= _FEW_CHAINS
+        draw = partial(for_each, draw, in_turn=in_turn)
+    state = with_one_blas_thread(draw, state)
     divergence = state.divergence
     # Warm-up may overshoot and recover. A chain that is no longer finite will not.
     lasting = (state.i > state.num_warmup) | ~jnp.isfinite(state.potential_energy)
@@ -55,7 +58,7 @@ def _draw(
     method: Method, dynamics: Dynamics, density: Density, in_gibbs: bool, state: LangevinState
 ) -> LangevinState:
     # The counter keeps the noise fresh when a run is given the key of the run before it.
-    randomness = Randomness(state.rng_key).stream(1).stream(state.i)
+    randomness = Randomness(state.rng_key).stream(state.i + 1)
     words = jax.random.key_data(state.rng_key)
     tuning, renewed = method.follow_data(density, dynamics, state.adapt_state)
     # Tuning has already brought the chain to the posterior, so a discarded draw needs one step.
