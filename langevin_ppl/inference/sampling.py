@@ -175,7 +175,9 @@ def sample_posterior(
             cause = error
         if any(x is not None for x in (checkpoint, chain_devices, warm_start)):
             raise InputError(f"{cause.reason} Leave out checkpoint, chain_devices and warm_start.")
-        kernel, deadline = kernel_for(sampler, model, **options), began + (max_seconds or math.inf)
+        forward = forward_mode_differentiation and not callable(sampler)
+        own = options | ({"forward_mode_differentiation": True} if forward else {})
+        kernel, deadline = kernel_for(sampler, model, **own), began + (max_seconds or math.inf)
         with sampling_bar(progress_bar) as bar:
             arguments = model_args, model_kwargs
             return sample_by_gibbs(cause, kernel, *arguments, plan, var_names, deadline, bar)

@@ -129,3 +129,17 @@ def by_hand():
 def test_what_cannot_sample_them_says_so(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=pytest.mark.full) for x in (1, 2))])
+def test_a_state_that_a_continuous_site_holds_fast_is_not_trusted(seed):
+    def model():
+        z = sample("z", dist.Bernoulli(np.array([0.85, 0.5, 0.5])))
+        sample("x", dist.Normal(10.0 * z[0], 0.1))
+        sample("y", dist.Normal(z[1:].sum(), 1), obs=1.0)
+
+    with pytest.warns(LangevinWarning):
+        posterior = sample_posterior(model, seed=seed, max_steps=10_000)
+    assert any("hold its state fast" in problem for problem in posterior.diagnosis.problems)
+    assert set(posterior.samples["z"][:, -1, 0]) == {0, 1}

@@ -47,6 +47,10 @@ _WARMUP, _CHUNK = 1000, 100
 _STARTS, _MENDING_SWEEPS = 10, 200
 _EXACT = Bias("exact", "Both blocks have an accept test, so there is no step-size bias.", 0, 0)
 _NON_CENTRED = "A Gibbs run is not reparameterised, so write any hierarchy in non-centred form."
+_HELD_FAST = (
+    "The other sites hold its state fast. Give the site a plate, so that it is summed out, or keep "
+    "it out of their priors: write x = mean[z] + noise."
+)
 
 
 class _Given(LogDensity):
@@ -97,6 +101,10 @@ def sample_by_gibbs(
     density = _Given(states, kernel.model, *model_args, **options)
     require_affordable(plan, density, keeps_every_step=False)
     starts = _in_each_mode(method, density, plan) or starts
+    if len(starts) > 1:
+        # A state that the continuous sites hold fast must show as chains that disagree.
+        others = starts[-1][1]
+        starts[-1] = jax.jit(partial(sweep, model))(keys[0, -1], states, others, True)[0], others
     sites = dict.fromkeys((*states, *density.sites.reported))
     kept = None if var_names is None else tuple(chosen_sites(sites, var_names))
 
@@ -104,7 +112,8 @@ def sample_by_gibbs(
         return sweep(model, rng_key, gibbs_sites, hmc_sites)[0]
 
     block = LangevinKernel(model, None, method)
-    gibbs = Gibbs([(CustomGibbs(update), names), (block, None)])
+    # Ours goes first, so that each chain's continuous sites have suited its own states.
+    gibbs = Gibbs([(block, list(density.sites.latent)), (CustomGibbs(update), names)])
     warmup = _WARMUP if plan.num_warmup is None else plan.num_warmup
     with warnings.catch_warnings(action="ignore", category=LangevinWarning):
         chains = [
@@ -164,22 +173,27 @@ def _in_each_mode(method: Method, density: _Given, plan: Plan) -> list[tuple[Any
 
 def _imprecise(density: LogDensity, chains: Any) -> list[Problem]:
     """What the tuning of any chain found against the precision."""
-    reports = (TuningReport(*row) for row in np.asarray(chains.block_states[1].report))
+    reports = (TuningReport(*row) for row in np.asarray(chains.block_states[0].report))
     found = (precision_problems(density, x, adjusted=True, in_gibbs=True) for x in reports)
     return next(filter(None, map(list, found)), [])
 
 
+def _advised(problem: Problem, states: Values) -> Problem:
+    is_held = problem.code == "stuck" and not states.keys().isdisjoint(problem.sites)
+    return replace(problem, remedy=_HELD_FAST) if is_held else problem
+
+
 def _silenced(state: Any) -> Any:
     """The verdict reports divergences, so the block need not."""
-    discrete, own = state.block_states
+    own, discrete = state.block_states
     own = own._replace(divergence=own.divergence._replace(reported=np.True_))
-    return state._replace(block_states=(discrete, own))
+    return state._replace(block_states=(own, discrete))
 
 
 def _advance(gibbs: Gibbs, chains: Any) -> Any:
     def step(state: Any, _: None) -> Any:
         state = gibbs.sample(state, (), {})
-        own = state.block_states[1]
+        own = state.block_states[0]
         stats = {"diverging": own.diverging, "lp": -own.potential_energy, "cost": own.num_steps}
         return state, (gibbs.postprocess_fn((), {})(state.z), stats)
 
@@ -248,8 +262,8 @@ class _Run:
             return run.posterior(interrupted=True)
 
     def without_more_warmup(self) -> "_Run":
-        discrete, own = self.state.block_states
-        state = self.state._replace(block_states=(discrete, own._replace(num_warmup=own.i)))
+        own, discrete = self.state.block_states
+        state = self.state._replace(block_states=(own._replace(num_warmup=own.i), discrete))
         return replace(self, state=state, taken=0)
 
     @property
@@ -290,7 +304,7 @@ class _Run:
         if late:
             notes.append(f"Time ran out at max_seconds={plan.max_seconds:g}.")
             ending = f"{notes[-1]} extend() goes on from here."
-        tuning = self.state.block_states[1].adapt_state
+        tuning = self.state.block_states[0].adapt_state
         tested = bool(tuning.adjusted.all())
         flags = np.arange(plan.num_chains * self.taken) < self.diverged
         problems = [replace(x, remedy=_NON_CENTRED) for x in divergences(flags)]
@@ -304,9 +318,10 @@ class _Run:
             target_ess=plan.promised_ess,
             interrupted=interrupted,
         )
+        findings = tuple(_advised(x, density.states) for x in diagnosis.findings)
         whole = Posterior(
             samples=samples,
-            diagnosis=replace(diagnosis, notes=(*notes, *diagnosis.notes)),
+            diagnosis=replace(diagnosis, findings=findings, notes=(*notes, *diagnosis.notes)),
             gradient_evaluations=self.gradients,
             sample_stats={name: stats[name] for name in ("diverging", "lp")},
             settings={

@@ -43,12 +43,13 @@ class _Scored(NamedTuple):
 
 
 def sweep(
-    model: Callable[[], Any], key: jax.Array, states: Values, others: Values
+    model: Callable[[], Any], key: jax.Array, states: Values, others: Values, blind: Any = False
 ) -> tuple[Values, jax.Array]:
     """The new states, and how many terms of the density are not finite at them.
 
     Barker's test makes this the exact Gibbs update of a binary state. From a state with no
-    density, a step that mends a term is always taken.
+    density, a step that mends a term is always taken. A `blind` sweep gives each entry one step,
+    which it takes whatever its odds.
     """
     flat, unravel = ravel_pytree(dict(states))
 
@@ -59,18 +60,18 @@ def sweep(
         return _Scored(flat, ravel_pytree(log_probs)[0], *map(jnp.concatenate, ranges))
 
     def update(old: _Scored, turn: tuple[jax.Array, jax.Array]) -> tuple[_Scored, None]:
-        at, (size, side, chance) = turn
+        index, (size, side, chance) = turn
+        at = index % flat.size
         step = jnp.floor((old.reach[at] + 1) ** size).astype(int) * jnp.where(side < 0.5, 1, -1)
         low, count, moved = old.low[at], old.width[at], old.states[at] + step
         moved = jnp.where(count > 0, low + (moved - low) % jnp.maximum(count, 1), moved)
         new = score(old.states.at[at].set(moved.astype(flat.dtype)))
         gain = jnp.nan_to_num(new.terms - old.terms, nan=0, posinf=0, neginf=0).sum()
-        taken = jnp.where(
-            new.faults == old.faults, chance < jax.nn.sigmoid(gain), new.faults < old.faults
-        )
+        wanted = jnp.where(blind, index < flat.size, chance < jax.nn.sigmoid(gain))
+        taken = jnp.where(new.faults == old.faults, wanted, new.faults < old.faults)
         return select(taken & new.inside[at], new, old), None
 
-    order = jnp.tile(jnp.arange(flat.size), min(max(_TRIES // flat.size, 1), _MOST_ROUNDS))
+    order = jnp.arange(flat.size * min(max(_TRIES // flat.size, 1), _MOST_ROUNDS))
     last = jax.lax.scan(update, score(flat), (order, jax.random.uniform(key, (order.size, 3))))[0]
     return unravel(last.states), last.faults
 
