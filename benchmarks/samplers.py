@@ -301,15 +301,15 @@ def through_bambi(target: Target, settings: Settings) -> Sampler:
 
     formula = target.model
     text = re.sub(r"cbind\((\w+), (\w+) - \1\)", r"p(\1, \2)", formula.text)
+    text, family, start = formula.in_bambi or (text, formula.family, {})
 
     def sample(data, seed):
         # One core, so that its CPU seconds are those of this process.
         options = {"chains": settings.chains, "cores": 1, "progressbar": False, "random_seed": seed}
-        draws = bambi.Model(text, formula.table, family=formula.family).fit(**options).posterior
-        common = {
-            k: x.to_numpy() for k, x in draws.items() if not re.search(r"\|\w+$(?<!sigma)", k)
-        }
-        return common, {}
+        model = bambi.Model(bambi.Formula(*text.split("; ")), formula.table, family=family)
+        fit, effects = model.fit(**options, **start), r"\|\w+$(?<!sigma)|_weights"
+        common = {k: x.to_numpy() for k, x in fit.posterior.items() if not re.search(effects, k)}
+        return common, {"divergences": int(fit.sample_stats.diverging.sum())}
 
     return sample
 

@@ -31,6 +31,7 @@ DEFAULTS = {
     **dict.fromkeys(
         ["mixed", "families", "large-tables", "slow-formulas", "slow-tenfold"], FORMULAS
     ),
+    "analyses": (["langevin", "bambi"], Settings(1000)),
     "many-rows": (["langevin", "sgld", "nuts"], Settings(chains=1, warmup=500)),
     "many-groups": (["langevin"], Settings()),
     "hierarchies": (

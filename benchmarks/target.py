@@ -25,6 +25,8 @@ class Formula(NamedTuple):
     link: str | None = None
     # The column of `summary()` to compare, and a function for a peer's estimates and their errors.
     estimates: tuple[str, Callable[[], Any]] | None = None
+    # Where Bambi spells it otherwise: the formulas, the family, and options of its `fit`.
+    in_bambi: tuple[str, str, dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True, eq=False)
