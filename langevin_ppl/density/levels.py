@@ -81,7 +81,8 @@ def find_hierarchy(
     groups = [k for k, x in candidates.items() if _is_group(program, x, factors)]
     found = _compatible({}, (_studied(candidates[name], examples) for name in groups))
     if not found:
-        return Hierarchy()
+        bounded = (x for x in largest[::-1] if kinds[x.name].constrained)
+        return Hierarchy(skewed=_coordinates(x for x in bounded if x.size <= _FEW)[:_FEW])
 
     log_probs = Program(lambda x: compute_log_probs(replayed(x), (), {}, {})[0], examples)
     linear = _beside(log_probs, found, [x for x in kinds if not kinds[x].constrained])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langevin_ppl.density import Array, BatchedPotential, Randomness
+from langevin_ppl.density import Array, BatchedPotential, Randomness, hierarchy_of
 from langevin_ppl.diagnostics.thresholds import LARGEST_ROUNDING
 from langevin_ppl.errors import InputError
 from langevin_ppl.optimize.search.modes import finite_starts
@@ -78,7 +78,9 @@ def tune_langevin(
     """Every kernel learns its preconditioner from Langevin's steps, which are the safest."""
     density = potential.density
     chosen = tuning.reparameterization._replace(whitening=start.whitening)
-    skewed, one_mode = chosen.hierarchy_for(density).skewed, start.num_modes <= 1
+    # Without levels, curves repay their compilation only if gradients are costly.
+    may_bend = start.whitening or (chosen.warp and not density.function.is_light)
+    skewed, one_mode = hierarchy_of(density).skewed if may_bend else (), start.num_modes <= 1
     # Every stage is in place from the first step, so that a fitted map compiles nothing.
     chosen = chosen._replace(curves=Curves.identity(skewed) if skewed else None)
     length = 0.9 * LONGEST_LENGTH if start.from_mode and goal.adapt_preconditioner else 0.1
