@@ -44,7 +44,7 @@ def is_same_density(
     """`saved` may hold a `survey`. The draws are `noisy` if they were scored on batches of rows."""
     with np.errstate(all="ignore"):
         rings = zip(*(saved.get(key, ()) for key in _KEYS), strict=False)
-        if not all(_agree(density, *ring) for ring in rings):
+        if not all(_agree(density, *ring, may_shift=False) for ring in rings):
             return False
         if not run.blocks:
             return noisy or _agree(
@@ -77,9 +77,18 @@ def _chosen(density: LogDensity, positions: np.ndarray, *, extremes: bool) -> np
 
 
 def _agree(
-    density: LogDensity, positions: np.ndarray, energies: np.ndarray, gradients: np.ndarray
+    density: LogDensity,
+    positions: np.ndarray,
+    energies: np.ndarray,
+    gradients: np.ndarray,
+    *,
+    may_shift: bool = True,
 ) -> bool:
-    """Whether U and ∇U are as saved, up to the rounding that a tiny move reveals."""
+    """Whether U and ∇U are as saved, up to the rounding that a tiny move reveals.
+
+    The sampler's program can round a large constant in another way, so its U `may_shift` as a
+    whole. The checkpoint compares the level elsewhere.
+    """
     if not len(positions):
         return True
     eps = np.finfo(positions.dtype).eps
@@ -88,7 +97,8 @@ def _agree(
     (now, slopes), (near, near_slopes) = _evaluate(density, positions), _evaluate(density, moved)
     expected = ((slopes + near_slopes) / 2 * (moved - positions.astype(density.dtype))).sum(-1)
     rounding = abs(near - now - expected) + eps * abs(slopes * positions).sum(-1)
-    return _within(now, energies, rounding + 4 * eps * (abs(now) + 1)) and _within(
+    shift = may_shift * np.median(np.nan_to_num(now - energies, posinf=0, neginf=0))
+    return _within(now - shift, energies, rounding + 4 * eps * (abs(now) + 1)) and _within(
         slopes, gradients, abs(near_slopes - slopes) + 1e-3 * abs(slopes) + eps
     )
 
