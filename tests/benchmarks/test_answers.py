@@ -8,7 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
-from numpyro.infer import MCMC, NUTS, init_to_median
+from numpyro.infer import MCMC, NUTS, init_to_median, init_to_uniform
 from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import log_density
 from scipy import special, stats
@@ -118,19 +118,21 @@ def centred(model):
             return None, shift.inv(moved)
 
         with handlers.trace() as seen:
-            handlers.reparam(model, {"z": recentre})(*args)
+            handlers.reparam(model, dict.fromkeys(["z", "effect_z"], recentre))(*args)
 
     return wrapped
 
 
-def nuts_draws(target):
+def nuts_draws(target, name):
     model = target.model
     # NUTS itself misses a tail of a hierarchy that is written in the form that does not suit it.
-    if target.kind == "curved":
+    if target.kind == "curved" or name == "three_sites_noncentred":
         model = centred(model)
     if target.kind == "funnel":
         model = handlers.reparam(model, dict.fromkeys(["effect", "second"], LocScaleReparam(0)))
-    kernel = NUTS(model, dense_mass=True, target_accept_prob=0.95, init_strategy=init_to_median)
+    # The medians of its priors overflow.
+    start = init_to_uniform if name == "batch_yields" else init_to_median
+    kernel = NUTS(model, dense_mass=True, target_accept_prob=0.95, init_strategy=start)
     mcmc = MCMC(kernel, num_warmup=2000, num_samples=20_000, progress_bar=False)
     mcmc.run(jax.random.key(0), *target.args)
     return {site: np.asarray(x) for site, x in mcmc.get_samples(group_by_chain=True).items()}
@@ -156,7 +158,8 @@ def resampled_prior_draws(target):
 @pytest.mark.parametrize(("group", "name"), targets.select(["assorted"]))
 def test_an_answer_matches_draws_from_the_numpyro_model(group, name):
     target = targets.load(group, name)
-    samples = (resampled_prior_draws if target.kind in BEYOND_NUTS else nuts_draws)(target)
+    is_beyond = target.kind in BEYOND_NUTS
+    samples = resampled_prior_draws(target) if is_beyond else nuts_draws(target, name)
     jax.clear_caches()
     errors = centred_statistics(target, samples)
     standard_errors = scoring.standard_errors(judged(target.derive(samples), target.answer()))
