@@ -14,19 +14,20 @@ from langevin_ppl.samplers.adaptation.step_size import (
     with_reflections,
 )
 from langevin_ppl.samplers.adaptation.traced import Aim
-from langevin_ppl.samplers.adaptation.trajectories import refitted_trajectory, tune_trajectory
+from langevin_ppl.samplers.adaptation.trajectories import (
+    for_short_steps,
+    refitted_trajectory,
+    tune_trajectory,
+)
 from langevin_ppl.samplers.adaptation.warmup import Goal, tune_acceptance
 from langevin_ppl.samplers.method import Method
 from langevin_ppl.samplers.steps import Dynamics, Tuning
 from langevin_ppl.samplers.steps.mode_jumps import with_jumps
-from langevin_ppl.samplers.steps.preconditioner import LowRank
 
 # Draws this far apart in time are nearly independent, in their tails too.
 _DRAW_TIME, _MOST_GRADIENTS_PER_DRAW = 4.0, 64
 # In radians a step. Longer steps widen a tail of 0.5% enough to show in the SD.
 _LONGEST_IN_A_BEND = 1.3
-# A slight correction of low rank does nothing for a shorter step, and can double its cost.
-_SHORT = 0.5
 # The time of the first window with the test on, which also forgets the bias of warm-up.
 _SETTLING_TIME = 24.0
 
@@ -107,9 +108,9 @@ class LangevinMethod(Method):
             factor = acceptance_factor(with_reflections(totals), acceptance_for(seen), rounding)
             length = min(seen * max(factor, 0.5), length)
         tuning = tuning.with_length(length)._replace(adjusted=True, leapfrogs=1.0)
-        metric = tuning.preconditioner
-        if length < _SHORT and isinstance(metric, LowRank) and not metric.is_stretched:
-            tuning = tuning._replace(preconditioner=metric.with_scale(metric.scale))
+        if window and self.adapt_mass_matrix:
+            scales = tuning.reparameterization.hierarchy_for(potential.density).scales
+            tuning = for_short_steps(tuning, scales)
         dynamics = self.dynamics(potential.density, tuning)
         chains, tuning = tune_acceptance(
             dynamics,
