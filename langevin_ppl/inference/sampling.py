@@ -162,8 +162,7 @@ def sample_posterior(
             method = replace(method, reparameterize=False)
         mesh = chain_mesh(chain_devices, plan.num_chains, density)
         deadline = began + (plan.max_seconds or math.inf)
-        sized = replace(plan, dimension=density.dimension)
-        job = Job(method, density, sized, mesh, sampler is None, kept=kept, deadline=deadline)
+        job = Job(method, density, plan, mesh, sampler is None, kept=kept, deadline=deadline)
         if warm_start is not None:
             job = replace(job, start=start_after(warm_start, job))
         return run_job(job, checkpoint, progress_bar)
@@ -187,6 +186,7 @@ def sample_posterior(
 
 def run_job(job: Job, checkpoint: str | os.PathLike[str] | None, shown: bool | None) -> Posterior:
     """Sample, with a progress bar if it is to be `shown`, and do not warn of the verdict."""
+    job = replace(job, plan=replace(job.plan, dimension=job.density.dimension))
     require_affordable(job.plan, job.density, keeps_every_step=False)
     saved = Checkpoint(checkpoint, job.density, job.method, job.plan) if checkpoint else None
     with sampling_bar(shown) as bar:

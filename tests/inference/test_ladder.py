@@ -14,6 +14,7 @@ from scipy import special, stats
 from langevin_ppl import InputError, Langevin, LangevinWarning, sample_posterior
 from langevin_ppl.inference.running import run as run_module
 from langevin_ppl.samplers import langevin as langevin_module
+from langevin_ppl.samplers.steps.no_u_turn import no_u_turn_step
 
 pytestmark = pytest.mark.filterwarnings("error::langevin_ppl.LangevinWarning")
 S = numpyro.sample
@@ -119,7 +120,7 @@ def test_a_funnel_as_written_goes_to_nuts_and_resumes_there(tmp_path, monkeypatc
     assert_moments(whole.samples["v"], 0.0, 1.2, bias=0)
 
     def interrupted(dynamics, *arguments):
-        trajectories.extend([None] * bool(dynamics.extra_noise))
+        trajectories.extend([None] * (dynamics.transition is no_u_turn_step))
         if len(trajectories) == 4:
             raise KeyboardInterrupt
         return advance(dynamics, *arguments)

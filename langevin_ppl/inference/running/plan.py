@@ -27,7 +27,7 @@ class Plan:
     max_steps: int | None
     seed: int
     max_seconds: float | None = field(default=None, compare=False)
-    dimension: int | None = field(default=None, compare=False)
+    dimension: int | None = field(default=None, compare=False, repr=False)
 
     @property
     def budget(self) -> int:
