@@ -23,44 +23,55 @@ _LIGHT_DIMENSION, _LIGHT_WORK = 200, 40_000
 
 
 def carried(
-    hierarchy: Hierarchy,
-    whitening: Whitening,
-    points: np.ndarray,
-    gradients: np.ndarray | None = None,
-    *,
-    in_model: bool,
+    hierarchy: Hierarchy, whitening: Whitening, points: np.ndarray, *, in_model: bool
 ) -> Carried:
-    """`carry` for points with any leading axes."""
-    shared = as_device_dtypes((whitening, in_model))
-    # Copying ahead costs more than a whole call, so it pays only if there are several.
-    shared = jax.device_put(shared) if points.size > _MOST_NUMBERS else shared
-    return _carried(
-        hierarchy, shared, points, np.zeros_like(points) if gradients is None else gradients
-    )
+    """`carry` for points with any leading axes, where there is no gradient to carry."""
+    width = points.shape[-1]
+    carry_rows = _carrier(hierarchy, whitening, in_model, width, often=points.size > _MOST_NUMBERS)
+    found = _by_rows(carry_rows, points, np.zeros_like(points))
+    ends = accumulate([0, width, width, 1, width, hierarchy.size, hierarchy.size])
+    position, white, log_jacobian, *rest = (found[..., a:b] for a, b in pairwise(ends))
+    return Carried(position, white, log_jacobian[..., 0], *rest)
+
+
+def whitened_states(
+    hierarchy: Hierarchy, whitening: Whitening, position: Array, energy: Array, gradient: Array
+) -> tuple[Array, Array, Array]:
+    """Positions, U and ∇U in the whitened coordinates, from those in the model's."""
+    width = position.shape[-1]
+    carry_rows = _carrier(hierarchy, whitening, True, width, often=position.size > _MOST_NUMBERS)
+    return _states(carry_rows, position, energy, gradient)
 
 
 def whitened_potential(potential: BatchedPotential, whitening: Whitening) -> Evaluate:
     """U and ∇U in the whitened coordinates, for any number of rows."""
-    shared = jax.device_put(as_device_dtypes((whitening, False)))
-    carry_rows = partial(_carried, hierarchy_of(potential.density), shared)
+    width = potential.density.dimension
+    carry_rows = _carrier(hierarchy_of(potential.density), whitening, False, width, often=True)
 
     def evaluate(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        energy, gradient = potential(carry_rows(white, white).position)
-        found = carry_rows(white, gradient)
-        return energy - found.log_jacobian, found.gradient
+        positions = _by_rows(carry_rows, white, white, kept=slice(width))
+        return _states(carry_rows, white, *potential(positions))[1:]
 
     return sparing(evaluate)
 
 
-def _carried(hierarchy: Hierarchy, shared: Any, points: Array, gradients: Array) -> Carried:
-    width = points.shape[-1]
-    is_light = width <= _LIGHT_DIMENSION and shared[0].sparsity.schedule.work < _LIGHT_WORK
+def _carrier(
+    hierarchy: Hierarchy, whitening: Whitening, in_model: bool, width: int, *, often: bool
+) -> Callable[..., Any]:
+    is_light = width <= _LIGHT_DIMENSION and whitening.sparsity.schedule.work < _LIGHT_WORK
     hasty = is_light and all(x.read.is_light for x in hierarchy.levels)
-    program = partial(_carry_rows, hierarchy, shared, hasty=hasty, serial=True)
-    found = _by_rows(program, points, gradients)
-    ends = accumulate([0, width, width, 1, width, hierarchy.size, hierarchy.size])
-    position, white, log_jacobian, *rest = (found[..., a:b] for a, b in pairwise(ends))
-    return Carried(position, white, log_jacobian[..., 0], *rest)
+    shared = as_device_dtypes((whitening, in_model))
+    # Copying ahead costs more than a whole call, so it pays only if there are several.
+    shared = jax.device_put(shared) if often else shared
+    return partial(_carry_rows, hierarchy, shared, hasty=hasty, serial=True)
+
+
+def _states(
+    carry_rows: Callable[..., Any], points: Array, energy: Array, gradient: Array
+) -> tuple[Array, Array, Array]:
+    width = points.shape[-1]
+    found = _by_rows(carry_rows, points, gradient, kept=slice(width, 3 * width + 1))
+    return found[..., :width], energy - found[..., width], found[..., width + 1 :]
 
 
 def term_gradients(
@@ -96,7 +107,8 @@ def _each_row(
 ) -> Array:
     """Only the first `count` rows cost time."""
     several = jax.jit(partial(for_each, function, in_turn=in_turn))
-    groups = rows.reshape(-1, _ROWS_AT_ONCE, rows.shape[-1])
+    at_once = 1 if in_turn and jax.default_backend() == "cpu" else _ROWS_AT_ONCE
+    groups = rows.reshape(-1, at_once, rows.shape[-1])
 
     def fill(index: Array, found: Array) -> Array:
         return jax.lax.dynamic_update_index_in_dim(found, several(groups[index]), index, 0)
@@ -104,11 +116,13 @@ def _each_row(
     with jax.default_matmul_precision("highest"):
         like = jax.eval_shape(several, groups[0])
         blank = jnp.zeros((len(groups), *like.shape), like.dtype)
-        found = jax.lax.fori_loop(0, -(-count // _ROWS_AT_ONCE), fill, blank)
+        found = jax.lax.fori_loop(0, -(-count // at_once), fill, blank)
     return jax.lax.collapse(found, 0, 2)
 
 
-def _by_rows(program: Callable[..., Any], *fields: np.ndarray) -> np.ndarray:
+def _by_rows(
+    program: Callable[..., Any], *fields: np.ndarray, kept: slice = slice(None)
+) -> np.ndarray:
     """Rows go in batches of one size, which compiles once and bounds the memory of a batch.
 
     Fields go side by side, there and back, since each array costs as much as a small program.
@@ -122,7 +136,7 @@ def _by_rows(program: Callable[..., Any], *fields: np.ndarray) -> np.ndarray:
         batch = np.zeros((size, sum(x.shape[1] for x in rows)), real_dtype())
         with np.errstate(all="ignore"):
             np.concatenate([x[first : first + used] for x in rows], 1, batch[:used])
-            batch = np.asarray(program(np.int32(used), batch))
+            batch = np.asarray(program(np.int32(used), batch))[:, kept]
             found = found if first else np.empty((count, batch.shape[1]))
             found[first : first + used] = batch[:used]
     return found.reshape(*shape, -1)

@@ -17,7 +17,7 @@ import numpy as np
 from langevin_ppl.density import Array, BatchedPotential, Density, hierarchy_of, namespace
 from langevin_ppl.density.gradients import potential_at
 from langevin_ppl.density.hierarchy import Hierarchy
-from langevin_ppl.optimize.effects.host import carried, whitened_potential
+from langevin_ppl.optimize.effects.host import carried, whitened_potential, whitened_states
 from langevin_ppl.optimize.effects.whitening import Whitening, colour
 from langevin_ppl.optimize.search.quasi_newton import Evaluate
 from langevin_ppl.samplers.maps.straightening import Curves
@@ -96,11 +96,10 @@ class MappedDensity:
 
 def to_sampler(hierarchy: Hierarchy, chosen: Reparameterization, draws: Draws) -> Draws:
     """Draws in the sampler's coordinates, from those in the model's. It runs on the host."""
-    position, energy, gradient = _state(draws)
+    state = _state(draws)
     if chosen.whitening:
-        found = carried(hierarchy, chosen.whitening, position, gradient, in_model=True)
-        position, energy, gradient = found.white, energy - found.log_jacobian, found.gradient
-    return _with_state(draws, _straightened(chosen, (position, energy, gradient)))
+        state = whitened_states(hierarchy, chosen.whitening, *state)
+    return _with_state(draws, _straightened(chosen, state))
 
 
 def model_positions(hierarchy: Hierarchy, chosen: Reparameterization, mapped: Array) -> Array:
