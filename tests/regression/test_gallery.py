@@ -1,4 +1,8 @@
-"""A counterpart of each notebook in Bambi's gallery on these topics, against a known answer."""
+"""Counterparts of 14 notebooks in Bambi's gallery, each against a known answer.
+
+They are those on distributional models, zero inflation, survival (three), Gaussian processes (two),
+quantile, circular, ordinal and Wald regression, and on plots (three).
+"""
 
 import numpy as np
 import pandas as pd
@@ -64,6 +68,14 @@ def test_zero_inflation_and_hurdles(fitted, table):
     assert_recovered(fit, {"x": 0.5, "z": 0, "zero_probability_z": 2, "sigma": 0.6})
 
 
+def test_survival_with_bambis_spelling(fitted):
+    table = data("survival", "veteran")
+    table["ending"] = np.where(table.status, "none", "right")
+    fit = fitted("censored(time, ending) ~ 0 + celltype", table, family="exponential")
+    totals = table.groupby("celltype")[["time", "status"]].sum()
+    assert_mle(fit, np.log(totals.time / totals.status))
+
+
 def test_survival_in_continuous_time(fitted, tmp_path):
     heart = data("survival", "heart")
     fit = fitted("Surv(start, stop, event) ~ age + surgery", heart, family="exponential")
@@ -116,6 +128,14 @@ def test_gaussian_processes(term, fitted, table):
     fit = fitted(f"y ~ {term}", table)
     rows = fit.predict()
     assert_recovered(fit, {"sigma": 0.3})
+    assert np.mean((rows.credible_lower < truth) & (truth < rows.credible_upper)) > 0.75
+
+
+def test_a_gaussian_process_for_each_level_of_counts(fitted, table):
+    table["g"] = np.arange(250) % 2 * 1.0
+    truth = np.exp(2 + np.where(table.g, np.sin(3 * table.z), table.z**2))
+    table["y"] = np.random.default_rng(1).poisson(truth)
+    rows = fitted("y ~ C(g) + hsgp(z, by=C(g), m=12)", table, family="poisson").predict()
     assert np.mean((rows.credible_lower < truth) & (truth < rows.credible_upper)) > 0.75
 
 

@@ -8,6 +8,7 @@ from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.evaluation import counted_columns
 from langevin_ppl.regression.formula.expressions import Call, Column, walk
 from langevin_ppl.regression.formula.parser import Formula
+from langevin_ppl.regression.formula.responses import SIDES_IN_WORDS
 
 # In the states of a design whose ids were read as numbers, so that 007 is its 7.
 IDS_BY_VALUE = "ids by value"
@@ -40,6 +41,10 @@ def fitted_labels(design: Design) -> Labels:
                 labels.setdefault(name, []).extend(levels)
                 if IDS_BY_VALUE in design.states or (is_bare and factor == formula.response):
                     labels[name].extend(_values(levels))
+    if SIDES_IN_WORDS in design.states:  # A column of nothing but "none" would be read as blank.
+        labels.setdefault(formula.columns([formula.additions["status"]])[0], []).extend(
+            design.states[SIDES_IN_WORDS]
+        )
     return labels
 
 

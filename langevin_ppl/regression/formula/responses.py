@@ -20,6 +20,8 @@ from langevin_ppl.regression.formula.expressions import Call
 
 _EVENT = re.compile(r"""(`[^`]*`|[\w.]+)\s*\[\s*('[^']*'|"[^"]*"|[\w.]+)\s*\]""")
 _QUOTES = "'\""
+# In a design's states: the labels of its censoring, if those are words such as "none".
+SIDES_IN_WORDS = "censoring labels"
 CENSORING, TRUNCATION = ("status", "event", "open"), ("lowest", "highest")
 # Each call's arguments in order, with what they are here; how many it needs; and its usage.
 _AFTER_THE_BAR = {

@@ -8,7 +8,7 @@ import pandas as pd
 from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import Columns, Design, labels_of
 from langevin_ppl.regression.formula.evaluation import as_numbers
-from langevin_ppl.regression.formula.responses import CENSORING
+from langevin_ppl.regression.formula.responses import CENSORING, SIDES_IN_WORDS
 from langevin_ppl.regression.model.families import Family
 from langevin_ppl.tables.columns import label_text
 from langevin_ppl.tables.names import describe_rows, listing
@@ -129,6 +129,8 @@ def _sides(design: Design, columns: Columns, rows: pd.Index) -> np.ndarray:
             "Surv takes 0 and 1, 1 and 2, or False and True, where the second is an event. To name "
             f"the event yourself, write Surv(time, {name} == {labels[-1]!r})."
         )
+    elif "none" in found and design.formula.columns([name]) == [name]:
+        design.states.setdefault(SIDES_IN_WORDS, list(map(label_text, labels)))
     if unknown := [label for label in found if label not in known]:
         bad = np.isin(found, unknown)[positions]
         _refuse(bad, rows, f"{name!r} has the code {listing(unknown)}", remedy)
