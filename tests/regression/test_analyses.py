@@ -180,6 +180,9 @@ def test_a_smooth_spread_covers_each_third_of_the_time(kind):
         mean = [-2.59, -3.26, -21.55, -113.97, -69.45, 26.24, 24.01, 3.99, 2.29, -8.03, 0.57]
         spread = [0.84, 1.48, 11.53, 24.62, 23.92, 29.04, 34.69, 21.31, 12.46, 10.93, 6.48]
         assert_near(fit.means(at=TIMES), mean)
+        # mgcv's own intervals hold these of the 61, 49 and 23 rows in the thirds of the axis.
+        counts = inside.groupby(pd.cut(table.times, 3), observed=True).sum()
+        assert (np.abs(counts - [54, 47, 23]) <= [4, 2, 1]).all(), counts
         # A joint mode understates a spread, as the MLE of sigma does.
         ours = fit.means(at=TIMES, kind="sigma")
         assert ((ours.lower < spread) & (spread < ours["mean"])).all(), ours
