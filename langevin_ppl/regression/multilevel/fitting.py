@@ -128,7 +128,8 @@ def as_written(
     posterior: Posterior, covariances: list[Covariance], draws: list[np.ndarray]
 ) -> tuple[Posterior, dict[str, np.ndarray]]:
     """The SDs, correlations and effects of the columns as written, from those of centred ones."""
-    changed, effects = {}, {}
+    changed: dict[str, np.ndarray] = {}
+    effects = {}
     for each, own in zip(covariances, draws, strict=True):
         effects[each.grouping] = each.as_written(own)
         if each.moved_names:
