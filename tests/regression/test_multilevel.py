@@ -88,6 +88,17 @@ def responses(family):
         "zero_inflated_negative_binomial": kept * overdispersed,
         "ordinal": np.digitize(rng.logistic(eta), [-1, 0.3, 1.5]),
         "categorical": np.argmax(np.outer(eta, [0, 1, -0.5]) + rng.gumbel(size=(len(eta), 3)), 1),
+        "weibull": np.exp(eta) * rng.weibull(2, len(eta)),
+        "exponential": rng.exponential(np.exp(eta)),
+        "inverse_gaussian": rng.wald(np.exp(eta), 8),
+        "hurdle_gamma": kept * rng.gamma(4, np.exp(eta) / 4),
+        "hurdle_lognormal": kept * np.exp(TABLE["y"]),
+        "quantile": TABLE["y"],
+        "von_mises": rng.vonmises(eta, 8),
+        "beta_binomial": rng.binomial(6, rng.beta(8 * chance, 8 * (1 - chance))),
+        "hurdle_poisson": kept * rng.poisson(np.exp(eta + 1)),
+        "hurdle_negative_binomial": kept * overdispersed,
+        "sequential": np.cumprod(rng.logistic(eta, size=(3, len(eta))) > -0.5, 0).sum(0),
     }[family]
 
 
@@ -96,14 +107,16 @@ def responses(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family(family, tmp_path):
     table = TABLE.assign(r=responses(family))
-    formula = f"{'cbind(r, 6 - r)' if family == 'binomial' else 'r'} ~ x + (1 | g) + (1 | a)"
+    left = "cbind(r, 6 - r)" if family in ("binomial", "beta_binomial") else "r"
+    formula = f"{left} ~ x + (1 | g) + (1 | a)"
     fit = regress(formula, table, family=family, held_out=table[:20], target_ess=400)
     assert fit.posterior.diagnosis.ok, fit
     summary, slope = fit.summary(), "x[1]" if family == "categorical" else "x"
     assert abs(summary.loc[slope, "mean"] - 0.5) < 0.1 + 3.5 * summary.loc[slope, "sd"]
-    assert (
-        abs(summary.loc[slope, "mle"] - summary.loc[slope, "mean"]) < summary.loc[slope, "sd"] / 2
-    )
+    mle, mean, sd = summary.loc[slope, ["mle", "mean", "sd"]]
+    # Laplace's approximation may not settle on a kinked likelihood, and must then say so.
+    is_left_out = family == "quantile" and any(x.startswith("MLE:") for x in fit.notes)
+    assert np.isnan(mle) if is_left_out else abs(mle - mean) < sd / 2
     assert fit.comparison.predictive["log_score"].notna().all()
     effects = fit.group_effects().loc["g"].groupby("level", sort=False)["mean"].first()
     truth = (table["eta"] - table["x"] / 2).groupby(table["g"]).mean()
