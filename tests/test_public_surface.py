@@ -40,7 +40,9 @@ def describe(name, value):
         lines = [f"{name}: {', '.join(field for field in fields if field[0] != '_')}"]
     else:
         lines = [name + signature(value)]
-    for attribute, member in sorted(vars(value).items()):
+    bases = (x for x in reversed(value.__mro__) if x is value or dataclasses.is_dataclass(x))
+    members = {attribute: member for base in bases for attribute, member in vars(base).items()}
+    for attribute, member in sorted(members.items()):
         if attribute[0] != "_" and attribute not in PROTOCOL:
             if inspect.isfunction(member):
                 lines.append(f"{name}.{attribute}{signature(member)}")
