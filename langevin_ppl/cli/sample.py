@@ -54,7 +54,7 @@ def command(
     ] = None,
     num_samples: Annotated[
         int | None,
-        typer.Option("--num-samples", "--samples", min=1, help="Steps a chain, whatever the ESS."),
+        typer.Option("--num-samples", "--samples", min=1, help="Draws a chain, whatever the ESS."),
     ] = None,
     target_ess: Annotated[
         int, typer.Option(min=1, help="Sample until every value has this effective sample size.")

@@ -85,7 +85,7 @@ def sample_posterior(
             `lambda model: ULA(model, step_size=0.01)`. By default Langevin begins.
         num_chains: How many chains run side by side.
         num_warmup: Steps to discard after tuning. By default none, or 1,000 for a fixed step.
-        num_samples: Steps a chain, in place of `target_ess`.
+        num_samples: Draws a chain, before any thinning, in place of `target_ess`.
         target_ess: The bulk and tail effective sample size that every scalar must reach.
         thinning: Keep every so many steps. On the way to `target_ess` slow chains are thinned
             further, and `settings["thinning"]` gives the final factor.
@@ -101,7 +101,7 @@ def sample_posterior(
         reparameterize: False keeps the model's own coordinates, as it does for `Langevin`.
         forward_mode_differentiation: As for `NUTS`. A `lax.while_loop` gets it in any case.
         max_seconds: End by then with the draws so far and their verdict. Tuning gets half of it.
-        var_names: The sites whose draws are kept. The verdict still covers every latent site.
+        var_names: The sites whose draws are kept. The verdict adds the slowest of the rest.
         warm_start: An earlier result of the same model, whose tuning is the start of this one's.
             If the posterior has moved far since, tuning begins afresh.
         potential_fn: In place of a model, minus the log density of a pytree like `init_params`.

@@ -22,7 +22,7 @@ class Langevin(LangevinKernel):
     """Kinetic Langevin dynamics that tune themselves: the replacement for `NUTS`.
 
     Each step is one BAOAB update in whitened coordinates and costs one gradient. It is unadjusted
-    where warm-up shows its bias to be negligible, and otherwise has an accept test, which several
+    where tuning shows its bias to be negligible, and otherwise has an accept test, which several
     short steps share.
 
     Args:
@@ -39,7 +39,7 @@ class Langevin(LangevinKernel):
         dense_mass: True for a dense preconditioner and False for a diagonal one. The default is
             dense up to 256 dimensions, and diagonal plus low rank above.
         adapt_mass_matrix: False keeps `inverse_mass_matrix` as it is.
-        reparameterize: False keeps the model's own coordinates. By default warm-up whitens the
+        reparameterize: False keeps the model's own coordinates. By default tuning whitens the
             levels of a hierarchy and straightens its scales, where that helps.
         forward_mode_differentiation: As for `NUTS`. A `lax.while_loop` gets it in any case.
         unknown: Any other keyword, such as one of `NUTS`'s, is refused with its equivalent.

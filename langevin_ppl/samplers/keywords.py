@@ -9,7 +9,7 @@ from typing import Any
 from langevin_ppl.errors import InputError
 
 _ALWAYS = "Leave it out"
-_NO_TRAJECTORY = "These kernels build no trajectory, so there is no length to set. Leave it out."
+_NO_LENGTH = "These kernels build no tree, and tune their own lengths. Leave it out."
 _EQUIVALENTS = {
     "target_accept_prob": "Langevin chooses its own rate. For shorter steps, as from a higher "
     "target_accept_prob, give Langevin a tolerance below its default of 0.04, such as 0.01.",
@@ -19,9 +19,9 @@ _EQUIVALENTS = {
     "find_heuristic_step_size": f"{_ALWAYS}: tuning always searches for a first step.",
     "regularize_mass_matrix": f"{_ALWAYS}: the mass matrix is always regularised.",
     "kinetic_fn": f"{_ALWAYS}: the momentum is Normal, and inverse_mass_matrix sets its scale.",
-    "max_tree_depth": f"{_NO_TRAJECTORY} Langevin's steps_per_draw bounds the work of a draw of "
+    "max_tree_depth": f"{_NO_LENGTH} Langevin's steps_per_draw bounds the work of a draw of "
     "MCMC, and sample_posterior's max_steps that of a run.",
-    "trajectory_length": f"{_NO_TRAJECTORY} Langevin's nearest equivalent is 1 / friction.",
+    "trajectory_length": f"{_NO_LENGTH} Langevin's nearest equivalent is 1 / friction.",
     "num_steps": "Langevin's steps_per_draw sets the steps from one draw of MCMC to the next.",
     "rng_key": "Give the key as seed=.",
     "random_seed": "Give it as seed=.",
