@@ -71,13 +71,19 @@ def curve_of(
             values = values.clip(column.min(), column.max()).drop_duplicates().sort_values()
         grid, x, shown = values.to_numpy(), column.to_numpy(), own
     fitted = np.atleast_3d(mixture.values(data, data.eta(mixture.sites), kind)).mean(axis=1)
-    rows, shares = _representatives(fitted[:, -1], data.trials)
+    supposed = table if stratum is None else stratum.applied(table)
+
+    def averages(rows: np.ndarray, groups: np.ndarray, shares: np.ndarray, at: Any) -> np.ndarray:
+        population = Population(design, mixture, supposed.iloc[rows], groups, shares)
+        population = replace(population, quantity=partial(Mixture.values, kind=kind))
+        return np.atleast_3d(population.average(variable, values.to_numpy()[at]))
+
+    # Rows stand for each other if they are alike with the variable held at one value.
+    every = np.arange(len(table))
+    held = averages(every, every, np.ones(len(table)), np.full(len(table), len(grid) // 2))
+    rows, shares = _representatives(held[..., -1].mean(axis=1), data.trials)
     place = np.repeat(np.arange(len(grid)), len(rows))
-    copies = table.iloc[np.tile(rows, len(grid))]
-    copies = copies if stratum is None else stratum.applied(copies)
-    population = Population(design, mixture, copies, place, np.tile(shares, len(grid)))
-    population = replace(population, quantity=partial(Mixture.values, kind=kind))
-    draws = np.atleast_3d(population.average(variable, values.to_numpy()[place]))
+    draws = averages(np.tile(rows, len(grid)), place, np.tile(shares, len(grid)), place)
     ends = np.quantile(draws, tail_probabilities(interval), axis=1)
     labels = [] if known is None else list(map(label_text, values))
     curve = Curve(variable, labels, grid, draws.mean(axis=1), ends[0], ends[1], x[shown], x[shown])

@@ -15,6 +15,7 @@ from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.reduction import reduce_rows
 
 _FEWEST_IN_A_LEVEL = 8
+_MOST_LEVELS = 30
 
 
 class Test(NamedTuple):
@@ -81,10 +82,10 @@ def fifths(x: np.ndarray) -> np.ndarray:
     return ((centred_ranks(x) + 1) * 2.5).astype(int)
 
 
-def indicators(codes: np.ndarray, most: int = 30) -> np.ndarray:
+def indicators(codes: np.ndarray) -> np.ndarray:
     """Of the commonest levels that have rows enough to show a spread."""
     counts = np.bincount(codes)
-    common = np.argsort(-counts, kind="stable")[:most]
+    common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
     return (codes[:, None] == common[counts[common] >= _FEWEST_IN_A_LEVEL]).astype(float)
 
 
