@@ -76,7 +76,7 @@ def own_evidence(
     elif method.step_size is not None:
         report = TuningReport.at(density.dtype, run.points)
     # At a wall a tail ends with no help from the gradient.
-    has_wall, adjusted = diverged or run.totals.blocked, bool(run.tuning.adjusted)
+    has_wall, adjusted = diverged or run.totals.is_at_wall, bool(run.tuning.adjusted)
     audited = [x for x in audited if not (has_wall and x.code == "short_tail")]
     known = tuning_problems(density, report, run.modes_started_in, adjusted=adjusted)
     problems += [*audited, *known]

@@ -35,8 +35,6 @@ _MOST_HALVINGS, _MOST_EXTENSIONS, _MOST_LENGTHENINGS = 2, 2, 2
 # Gradients a chain that a new attempt needs at the least, and NUTS before it is worth compiling.
 _LEAST_FOR_ATTEMPT, _LEAST_FOR_NUTS = 1000, 5000
 _STEPS_TO_TUNE_NUTS = 100
-# Overflow blocks a step now and then, and a wall more often than this.
-_WALL_SHARE = 0.002
 # Steps for each effective draw beyond which chains count as slow.
 _SLOW = 40
 # How many times the energy's ESS must exceed the least, for less friction to be worth a new start.
@@ -300,10 +298,9 @@ def _nuts(driver: Driver, cause: str) -> Run | None:
     """NUTS is tried once, and not at a wall, where it is bound to fail."""
     job, run = driver.job, driver.run
     tried = any(remedy.action == EXACT.name for remedy in run.remedies)
-    at_wall = run.totals.blocked > _WALL_SHARE * run.totals.steps
     steps = _STEPS_TO_TUNE_NUTS + job.plan.target_ess / job.plan.num_chains
     least = max(_LEAST_FOR_NUTS, steps * EXACT.step_cost(run.tuning))
-    if tried or at_wall or not job.automatic or not _affords(driver, least, 1):
+    if tried or run.totals.is_at_wall or not job.automatic or not _affords(driver, least, 1):
         return None
     driver.show("tuning NUTS")
     exact = remedies.handed_to(job, run, EXACT, Remedy(EXACT.name, cause))

@@ -20,9 +20,10 @@ def divergence_problem(method: Method, iteration: int, stiffness: float, count: 
         return Problem(
             "divergence",
             (),
-            f"{steps} at iteration {iteration}: the log density there is not finite, or is so "
-            "sharply curved that the chain got stuck.",
-            "Give any bound as the support of a prior, and check the model and data for NaN.",
+            f"{steps} at iteration {iteration}: the log density or its gradient there is not "
+            "finite, or it is so sharply curved that the chain got stuck.",
+            "Give any bound as the support of a prior, and check the model and data for NaN, also "
+            "in the branch that a jnp.where does not take.",
         )
     step, limit = f"step_size={method.step_size:g}", 2 / stiffness if stiffness > 0 else np.inf
     cause = f"a step of {step} ended where the log density is not finite"
@@ -71,7 +72,7 @@ def tuning_problems(
             "missed_modes",
             (),
             "The posterior has too many modes, or too hard a shape, for the search to find each "
-            "mode and give it its share.",
+            "mode and give it its share within the budget.",
             "Constrain the model to one mode, as by a narrower prior for a period. If they are "
             "copies, as in a neural network, record what they share with numpyro.deterministic "
             "and diagnose that.",

@@ -89,6 +89,19 @@ def test_nan_where_there_is_mass_is_not_taken_for_a_wall():
     )
 
 
+@pytest.mark.parametrize("sampler", [None, pytest.param("mala", marks=pytest.mark.full)])
+def test_a_gradient_of_nan_is_not_taken_for_a_wall(sampler):
+    """The density is finite at negative x, where half of the mass lies."""
+
+    def model():
+        x = S("x", dist.Normal())
+        S("y", dist.Normal(jnp.where(x > 0, x * jnp.sqrt(x), 0), 3), obs=0.0)
+
+    with pytest.warns(LangevinWarning, match="jnp.where"):
+        posterior = sample_posterior(model, sampler=sampler, max_steps=5000)
+    assert "divergence" in codes(posterior.diagnosis)
+
+
 @pytest.mark.full
 def test_nuts_with_our_tuning_is_exact_and_needs_no_warm_up_of_its_own():
     mixing = np.array([[100.0, 0.0], [99.0, 0.1]])

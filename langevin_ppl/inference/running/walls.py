@@ -21,13 +21,19 @@ def find_wall(potential: BatchedPotential, run: Run, randomness: Randomness) -> 
     inside = np.resize(origins.astype(float), (_PROBES, origins.shape[-1]))
     moves = run.tuning.preconditioner.colour(randomness.normal(inside.shape))
     outside = inside + _REACH * np.sqrt(2 * run.tuning.step_size) * moves
-    energies = potential(outside)[0]
+    energies = _energies(potential, outside)
     if not np.isnan(energies).any():
         return bool(np.isinf(energies).any())
     inside, outside = inside[np.isnan(energies)][:BATCH], outside[np.isnan(energies)][:BATCH]
     for _ in range(_HALVINGS):
         middle = (inside + outside) / 2
-        broken = np.isnan(potential(middle)[0])[:, None]
+        broken = np.isnan(_energies(potential, middle))[:, None]
         inside, outside = np.where(broken, inside, middle), np.where(broken, middle, outside)
     vanished = np.median(draws.energy) + 10 + 3 * np.sqrt(inside.shape[-1])
     return True if (potential(inside)[0] > vanished).all() else None
+
+
+def _energies(potential: BatchedPotential, positions: np.ndarray) -> np.ndarray:
+    """NaN also where only the gradient is, since no step can end there either."""
+    energies, gradients = potential(positions)
+    return np.where(np.isfinite(energies) & ~np.isfinite(gradients).all(-1), np.nan, energies)

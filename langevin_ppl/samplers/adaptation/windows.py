@@ -16,6 +16,7 @@ from langevin_ppl.samplers.steps.transitions import Chain, StepInfo, Tuning
 
 _ROWS, _FEWEST_STEPS = 512, 16
 _POWER_ITERATIONS, _LANCZOS_STEPS = 5, 40
+_WALL_SHARE = 0.002
 
 
 class StepTotals(NamedTuple):
@@ -48,6 +49,11 @@ class StepTotals(NamedTuple):
 
     def plus(self, shares: "StepTotals") -> "StepTotals":
         return StepTotals(*(total + share.sum() for total, share in zip(self, shares, strict=True)))
+
+    @property
+    def is_at_wall(self) -> bool:
+        """Overflow blocks a step now and then, and a wall more often."""
+        return bool(self.blocked > _WALL_SHARE * self.steps)
 
     def per_step(self) -> "StepTotals":
         return StepTotals(*(total / namespace(self).maximum(self.steps, 1) for total in self))

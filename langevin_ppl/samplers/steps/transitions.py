@@ -24,6 +24,8 @@ from langevin_ppl.samplers.steps.integrators import (
 from langevin_ppl.samplers.steps.preconditioner import Preconditioner
 
 _MOST_HALVINGS = 40
+# A gradient may overflow this far uphill, where little mass is lost with it.
+_NEGLIGIBLE_RISE = 10.0
 
 
 class Tuning(NamedTuple):
@@ -116,9 +118,9 @@ def is_finite(point: Point) -> Array:
     return namespace(point).isfinite(point.energy + (0 * point.gradient).sum(-1))
 
 
-def _is_undefined(end: Point, tuning: Tuning) -> Array:
-    """An infinite energy is a density of zero. A NaN may hide any amount of mass."""
-    return jnp.isnan(end.energy) & ~tuning.walled
+def _is_undefined(start: Point, end: Point) -> Array:
+    """An infinite energy is a density of zero. A NaN, in the gradient too, may hide any mass."""
+    return ~is_finite(end) & ~(end.energy > start.energy + _NEGLIGIBLE_RISE)
 
 
 def langevin_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> Chain:
@@ -162,7 +164,7 @@ def langevin_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) 
         gradients=gradients,
         error=error,
         refused=~accepted | (halvings > 0),
-        diverged=stuck | _is_undefined(end, tuning) | (~finite & ~adjusted),
+        diverged=stuck | (_is_undefined(start, end) & ~tuning.walled) | (~finite & ~adjusted),
         acceptance=jnp.minimum(chance, 1),
         refusals=refusals,
         threshold=jnp.where(passed, threshold / chance, threshold),
@@ -205,7 +207,7 @@ def mala_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> C
         point,
         error=non_gaussian_error(start, end),
         refused=~accepted,
-        diverged=~is_finite(point),
+        diverged=~is_finite(point) | (_is_undefined(start, end) & jnp.isfinite(end.energy)),
         acceptance=chance,
     )
 
