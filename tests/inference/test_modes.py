@@ -26,6 +26,7 @@ from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.survey import Survey
 from langevin_ppl.optimize.modes.symmetry import find_labelling
 from langevin_ppl.optimize.search.modes import find_modes
+from langevin_ppl.samplers.audit.findings import unvisited_regions
 from langevin_ppl.samplers.exact import ExactMethod
 from langevin_ppl.samplers.mala import MalaMethod
 from langevin_ppl.samplers.steps import Chain, Point, advance
@@ -58,6 +59,42 @@ def test_far_modes_of_unlike_widths_get_their_shares(seed):
     assert_mean(1.0 * (x < -4), 0.2)
     assert_moments(np.where(mode, (x + 8) / 0.5, (x - 8) / 2), 0.0, 1.0, bias=0)
     assert "2 modes" in posterior.diagnosis.notes[0] and "±" in posterior.diagnosis.notes[0]
+
+
+def test_a_broad_mode_far_above_a_narrow_one_is_weighed():
+    """In 50 dimensions its peak is 114 nats lower, yet it holds most of the mass."""
+    means = np.outer([0, 30], np.ones(50))
+    potential = BatchedPotential(LogDensity(normals, [0.3, 0.7], means, [1.0, 10.0]))
+    masses = find_modes(potential, means + 0.5).log_mass
+    np.testing.assert_allclose(special.softmax(masses), [0.3, 0.7], atol=0.02)
+
+
+def test_a_search_ends_unfinished_when_its_budget_is_spent():
+    density = LogDensity(normals, np.ones(6) / 6, np.arange(6) * 8 - 20, np.ones(6))
+    kinds, costs = [], []
+    for budget in np.inf, 1:
+        survey, potential = Survey(density, Randomness(0)), BatchedPotential(density, budget)
+        survey(potential, np.linspace(-5, 5, 8)[:, None])
+        kinds.append(survey.landscape.kind)
+        costs.append(potential.evaluations)
+    assert kinds == ["distinct", "many"] and costs[1] < costs[0] / 2
+
+
+def test_a_missed_spike_is_found_beside_sites_with_labels():
+    rng = np.random.default_rng(0)
+    y = np.repeat([-3.0, 3.0], 25)
+
+    def model():
+        parts = dist.Normal(S("means", dist.Normal(0, 5).expand([2])))
+        S("y", dist.MixtureSameFamily(dist.Categorical(np.ones(2) / 2), parts), obs=y)
+        normals([0.3, 0.7], [0, 1], [1e-4, 1.0])
+
+    potential, centre, sds = BatchedPotential(LogDensity(model)), [-3, 3, 1], [0.2, 0.2, 1]
+    labelled = find_labelling(potential, np.array(centre), np.diag(sds)).sites(potential.density)
+    draws = rng.normal(centre, sds, (250, 4, 3))
+    with np.errstate(all="ignore"):
+        (problem,) = unvisited_regions(potential, draws, held=labelled)
+    assert labelled == ["means"] and problem.sites == ("x",) and "spike" in problem.message
 
 
 def test_jumps_go_on_from_a_checkpoint_and_their_shares_are_saved(tmp_path):

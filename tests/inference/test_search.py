@@ -233,8 +233,8 @@ def far_apart_among_many():
     S("others", dist.Normal().expand([300]))
 
 
-def far_apart_in_all():
-    parts = dist.Normal(np.array([[0.0], [20.0]]) + np.zeros(300)).to_event(1)
+def far_apart_in_all(sd=1.0):
+    parts = dist.Normal(np.outer([0, 20], np.ones(300)), np.array([[1], [sd]])).to_event(1)
     S("x", dist.MixtureSameFamily(dist.Categorical(np.array([0.3, 0.7])), parts))
 
 
@@ -248,6 +248,7 @@ def far_apart_above_groups():
         pytest.param(far_apart_above_groups, marks=slow),
         pytest.param(far_apart_among_many, marks=pytest.mark.full),
         pytest.param(far_apart_in_all, marks=pytest.mark.full),
+        pytest.param(lambda: far_apart_in_all(2.0), marks=pytest.mark.full, id="of_unlike_widths"),
     ],
 )
 def test_modes_that_cannot_be_weighed_fail_the_verdict(model):

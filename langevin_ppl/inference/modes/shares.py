@@ -117,15 +117,15 @@ def audit_run(
         # The tuning fits one labelling, whose tails end where another begins.
         ordered = labelling.applied(potential.density, sample.position[-_LAST_ROWS:])
         is_kept = (ordered == sample.position[-_LAST_ROWS:]).all()
-        found = audit(
+        return audit(
             method,
             potential,
             sample,
             tuning,
             whole_run=whole_run and is_kept,
             necks=necks and is_kept,
+            labelled=labelling.sites(potential.density),
         )
-    return [problem for problem in found if problem.code != "unvisited_region"]
 
 
 def _audit_modes(

@@ -191,12 +191,12 @@ class Driver:
     def _measured(self) -> _Reading:
         """The model is run only on the draws that are new since the last time."""
         last, density = self._cached, self.job.density
+        last = last if last and last.run.labelling is self.run.labelling else None
         if last is not None and last.run.blocks is self.run.blocks:
             return last
         run = self.run = replace(self.run, blocks=(self.run.draws(),))
         if last is not None and (last.run.attempt, last.run.stride) != (run.attempt, run.stride):
             last = None
-        last = last if last and last.run.labelling is run.labelling else None
         known, done = (last.values, len(last.run.draws().energy)) if last else ({}, 0)
         self._cached = last = None
         values = site_values(density, self._positions(done), self._sites)

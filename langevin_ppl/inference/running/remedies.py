@@ -93,7 +93,8 @@ def in_one_labelling(job: Job, run: Run) -> Run:
         tuned = job.method.prepare_from(potential, start, _stream(job, run))
     chains = jax.tree.map(lambda leaf: leaf[: plan.num_chains], tuned.chains)
     run = _restarted(job, run.paid(potential.evaluations), job.method, chains, tuned.tuning)
-    return replace(run, report=tuned.report, modes_started_in=1).after(ONE_LABELLING)
+    report = tuned.report._replace(unweighed=run.report.unweighed)
+    return replace(run, report=report, modes_started_in=1).after(ONE_LABELLING)
 
 
 def with_new_map(job: Job, run: Run) -> Run:
@@ -115,11 +116,14 @@ def with_new_map(job: Job, run: Run) -> Run:
 
 def resurveyed(job: Job, run: Run) -> Run:
     """Search again from the draws, in case the chains have come upon a mode of their own."""
-    potential, stream = BatchedPotential(job.density), _stream(job, run)
+    potential, stream = _tuning_potential(job, run), _stream(job, run)
     survey = Survey(job.density, stream.stream(2))
     with np.errstate(all="ignore"):
         survey(potential, _far_apart(run.draws().position.reshape(-1, job.density.dimension)))
-    return replace(run.paid(potential.evaluations), landscape=survey.landscape, resurveyed=True)
+    landscape, run = survey.landscape, run.paid(potential.evaluations)
+    unweighed = run.report.unweighed or (landscape is not None and landscape.kind == "many")
+    report = run.report._replace(unweighed=unweighed)
+    return replace(run, landscape=landscape, report=report, resurveyed=True)
 
 
 def _far_apart(draws: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def explore(scout: Scout, quest: Quest, modes: Modes) -> tuple[Modes, bool]:
     """All the modes found, the best first, and whether the search was finished.
 
     With one optimum, a round without news finishes it. With more, it takes as many such rounds as
-    there are kinds of mode.
+    there are kinds of mode. It is left unfinished once its potential has spent its budget.
     """
     quiet, kinds = 0, quest.count(modes)
     leads: Leads | None = None
@@ -51,7 +51,7 @@ def explore(scout: Scout, quest: Quest, modes: Modes) -> tuple[Modes, bool]:
         patience = 1 if len(modes.energy) == 1 else max(kinds, _FEWEST_QUIET_ROUNDS)
         if quiet >= patience or (index and not modes.regular[0]):
             return modes, leads.resolved
-        if kinds > MOST_MODES and not moved:
+        if (kinds > MOST_MODES and not moved) or getattr(quest.evaluate, "is_spent", False):
             break
         leads = None if moved else leads
     return modes, False

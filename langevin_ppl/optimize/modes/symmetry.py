@@ -30,6 +30,12 @@ class Labelling(NamedTuple):
     centre: Array
     scale: Array
 
+    def sites(self, density: Density) -> list[str]:
+        """Those that have labels."""
+        shapes = _shapes(density)
+        parts = np.split(self.strides, np.cumsum([math.prod(x) for x in shapes.values()])[:-1])
+        return [name for name, part in zip(shapes, parts, strict=True) if part.any()]
+
     def applied(self, density: Density, positions: Array) -> Array:
         """Each of `[..., dimension]`, with its labels matched to the main mode's, best first."""
         xp, labels = namespace(self, positions), np.arange(self.own.shape[0])

@@ -11,7 +11,7 @@ import numpy as np
 from langevin_ppl.density import Density, Randomness, hierarchy_of
 from langevin_ppl.optimize.modes.exploration import Quest, explore
 from langevin_ppl.optimize.modes.scout import Scout
-from langevin_ppl.optimize.search.modes import BATCH, Modes, find_modes
+from langevin_ppl.optimize.search.modes import BATCH, HOPELESS, Modes, find_modes
 from langevin_ppl.optimize.search.quasi_newton import Evaluate, minimize
 
 _MOST_COORDINATES, _MOST_VALUES, _ITERATIONS = 8, 2**14, 100
@@ -19,8 +19,9 @@ _MOST_COORDINATES, _MOST_VALUES, _ITERATIONS = 8, 2**14, 100
 _LARGEST_TOP_LEVEL, _PRIOR_DRAWS = 2, 128
 # Chains cross a lower rise of the energy often enough for R-hat to judge them.
 _BARRIER = 4.0
-# How much lower than a draw its own mode may lie on one line, and how much higher a rival.
-_OWN_DEPTH, _HOPELESS = 10.0, 40.0
+# How much lower than a draw its own mode may lie on one line.
+_OWN_DEPTH = 10.0
+_NUDGE = 1e-2
 
 
 class View(NamedTuple):
@@ -117,21 +118,27 @@ def _explored(scout: _TopScout) -> Places:
 
 
 def _far_off(scout: _TopScout) -> np.ndarray:
-    """Modes that many coordinates must move to at once. Only their heights are known."""
+    """Modes that many coordinates must move to at once. Their masses are only roughly known."""
     evaluate, draw = scout.evaluate, scout.draw
     starts = scout.unheld.prior[:BATCH]
     if not len(starts := starts[_are_apart(evaluate, draw, starts)]):
         return starts
     starts = np.vstack([draw, starts[: BATCH - 1]])
     ends = minimize(evaluate, starts, max_iterations=_ITERATIONS)
-    usable = ends.finished & (
-        ends.energy < ends.energy[ends.finished].min(initial=np.inf) + _HOPELESS
-    )
-    usable &= ends.energy < ends.energy[0] + _HOPELESS
-    if not (usable & _are_apart(evaluate, ends.position[0], ends.position)).any():
+    rivals = ends.finished | (np.arange(len(starts)) == 0)
+    if not (apart := rivals & _are_apart(evaluate, ends.position[0], ends.position)).any():
         return starts[:0]
-    usable[0] = ends.energy[0] < ends.energy[usable].min() + _HOPELESS
-    return _distinct(evaluate, ends.position[usable])
+    widths = _log_widths(evaluate, ends.position, scout.randomness)
+    depths = np.nan_to_num([ends.energy, ends.energy - widths], nan=np.inf)
+    usable = rivals & (depths < depths[:, rivals].min(1, keepdims=True) + HOPELESS).any(0)
+    return _distinct(evaluate, ends.position[usable]) if (usable & apart).any() else starts[:0]
+
+
+def _log_widths(evaluate: Evaluate, optima: np.ndarray, randomness: Randomness) -> np.ndarray:
+    """Roughly −½ log det H at each, from the sizes of H's rows. All get the same probes."""
+    nudges = _NUDGE * randomness.normal((BATCH, optima.shape[1]))
+    pulls = np.stack([evaluate(optimum + nudges)[1] for optimum in optima])
+    return -np.log(pulls.std(1).clip(1e-30)).sum(1) / 2
 
 
 def _distinct(evaluate: Evaluate, positions: np.ndarray) -> np.ndarray:

@@ -13,8 +13,10 @@ from langevin_ppl.optimize.search.quasi_newton import BfgsState, Evaluate, minim
 # Most starts are NumPyro's usual ones; a few lie further out, to find modes beyond them.
 START_RADII = (2.0, 2.0, 2.0, 2.0, 5.0, 5.0, 15.0, 15.0)
 _MOST_TRIES = 60
-# An optimum this far above a regular mode would need an absurd width to matter.
-_HOPELESS_ENERGY = 40.0
+# An optimum this much lighter than a regular mode is forgotten.
+HOPELESS = 40.0
+# Width makes up for height. An optimum is weighed unless every axis would need to be e¹⁰ as wide.
+_LOG_WIDEST = 10.0
 # An optimum this much lighter than the main mode does not prolong a search.
 _NEGLIGIBLE = np.log(1e-4)
 
@@ -121,7 +123,8 @@ def find_modes(
     while pending.any():
         index = np.where(pending, descent.energy, np.inf).argmin()
         mode, pending[index] = _refine(evaluate, descent, index), False
-        if not (_is_among(mode, modes) or (known is not None and _is_among(mode, known))):
+        others = modes if known is None else known.joined(modes)
+        if not (_is_among(mode, others) or _is_hopeless(mode, others)):
             for column, value in zip(modes, mode, strict=True):
                 column[index] = value
         if mode.regular:
@@ -186,9 +189,16 @@ def _is_among(mode: Modes, others: Modes) -> Array:
     return (near & others.regular & (others.energy < mode.energy + 1)).any()
 
 
+def _is_hopeless(mode: Modes, others: Modes) -> Array:
+    """Whether it lies far above a regular mode, and has no width to make up for that."""
+    is_high = mode.energy > others.energy + HOPELESS + len(mode.position)
+    is_light = ~mode.regular | (mode.log_mass < others.log_mass - HOPELESS)
+    return (others.regular & is_high & is_light).any()
+
+
 def _explained(descent: BfgsState, position: Array, energy: Array, factor: Array) -> Array:
     """Which descents ended in this mode, or hopelessly far above it."""
-    hopeless = descent.energy > energy + _HOPELESS_ENERGY + len(position)
+    hopeless = descent.energy > energy + HOPELESS + _LOG_WIDEST * len(position)
     # Where the density has steps, curvature overstates how far a mode reaches.
     near = _squared_distance(descent.position, position, factor) < 1
     return (near & (descent.energy > energy - 1)) | hopeless

@@ -1,6 +1,6 @@
 """Run the audits on a sample, and put what they find into words."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -56,10 +56,12 @@ def audit(
     *,
     whole_run: bool,
     necks: bool = True,
+    labelled: Collection[str] = (),
 ) -> list[Problem]:
     """The first kind of fault that is found, since each would also set off the later checks.
 
-    Short tails are a fault of the draws at hand, so they count only in the `whole_run`.
+    Short tails are a fault of the draws at hand, so they count only in the `whole_run`. Beyond the
+    draws of `labelled` sites lie their other labellings, which are not missed.
     """
     layout, chosen = potential.density.layout, tuning.reparameterization
     hierarchy = chosen.hierarchy_for(potential.density)
@@ -85,7 +87,9 @@ def audit(
         () if tuning.adjusted else jumps,
         _necks(layout, straight, tuning) if has_tails and necks else (),
         # With its scale held still, a level that the chains do cover would show a spike at zero.
-        unvisited_regions(potential, searched, Reparameterization(chosen.whitening, curves)),
+        unvisited_regions(
+            potential, searched, Reparameterization(chosen.whitening, curves), held=labelled
+        ),
         # The accept test allows for a jump, but a tail that ends at one does so without a gradient.
         (problem for problem in _short_tails(layout, straight, tuning) if not any(jumps))
         if has_tails and whole_run and not method.is_nuts
@@ -186,15 +190,20 @@ def unvisited_regions(
     positions: np.ndarray,
     chosen: Reparameterization = IDENTITY,
     usual_energy: float = np.inf,
+    held: Collection[str] = (),
 ) -> Iterator[Problem]:
     """Report mass where none of the draws `[draw, chain, ...]` lies. Any sampler can miss it.
 
     The draws' centre may lie in a valley between modes, so its energy counts as at most the usual.
+    The sites that are `held` stay at that centre.
     """
     layout, evaluate = potential.density.layout, mapped_potential(potential, chosen)
     draws = positions[-_affordable_rows(positions) :].reshape(-1, layout.dimension)
     coordinates = studied_coordinates(layout)
-    coordinates = coordinates[np.ptp(draws[:, coordinates], axis=0) > 0]
+    moves = np.ones(layout.dimension, bool)
+    for name in held:
+        moves[layout.slices[name]] = False
+    coordinates = coordinates[moves[coordinates] & (np.ptp(draws[:, coordinates], axis=0) > 0)]
     if not coordinates.size:
         return
     own, some = (
@@ -204,7 +213,7 @@ def unvisited_regions(
     sds = own.std(0)
     scores = (own - own.mean(0)) / sds
     centre = draws[np.square(scores**2).sum(1).argmin()].astype(float)
-    directions = sds[:, None] * clear_slopes(draws[some], coordinates)
+    directions = sds[:, None] * clear_slopes(draws[some], coordinates) * moves
     lines, visited = Lines(evaluate, centre, directions), (own - centre[coordinates]) / sds
     level = min(float(evaluate(centre[None])[0][0]), usual_energy)
 
