@@ -209,6 +209,7 @@ def mala_step(log_density: Any, chain: Chain, tuning: Tuning, noise: Noise) -> C
         refused=~accepted,
         diverged=~is_finite(point) | (_is_undefined(start, end) & jnp.isfinite(end.energy)),
         acceptance=chance,
+        refusals=jnp.where(accepted, 0, unpack(chain.info).refusals + 1),
     )
 
 
