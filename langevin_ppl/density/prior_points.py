@@ -112,6 +112,8 @@ def _rough_draw(fn: Any, noise: _Noise) -> jax.Array:
 def _by_family(fn: Any, noise: _Noise) -> jax.Array:
     while isinstance(fn, _WRAPPERS):
         fn = fn.base_dist
+    if hasattr(fn, "rough_draw"):
+        return fn.rough_draw(noise.normal)
     if isinstance(fn, dist.MixtureSameFamily | dist.MixtureGeneral):
         return _any_component(fn, noise)
     if isinstance(fn, dist.TransformedDistribution):

@@ -22,6 +22,7 @@ from langevin_ppl.regression.model.default_priors import default_priors, with_sc
 from langevin_ppl.regression.model.families import Family, find_family
 from langevin_ppl.regression.model.priors import Priors, descriptions, with_user_priors
 from langevin_ppl.regression.model.program import Observations, Specification, approximate
+from langevin_ppl.regression.model.resistant import DECISIVE, resistant_rival
 from langevin_ppl.regression.multilevel.fitting import Fitted, fit_multilevel, with_sd_priors
 from langevin_ppl.regression.observations import checked_options, observe, observe_again
 from langevin_ppl.regression.points import find_points
@@ -181,6 +182,9 @@ def _fit_one_level(
     held_out: Observations | None,
     options: Mapping[str, Any],
 ) -> Fitted:
+    # From the narrow mode a search finds the broad one, so a close rival is the better start.
+    if (rival := resistant_rival(specification)) and rival.gain > -DECISIVE:
+        specification = rival.specification
     bound, seed = specification.bind(by_rows=reads_batches(options["sampler"])), options["seed"]
     family, fixed = specification.family, specification.priors.fixed
     if specification.priors.has_horseshoe:

@@ -166,6 +166,13 @@ class CoefficientPrior(dist.Distribution):
             return terms.at[..., heavy].set(0.0).sum(-1) + joint
         return terms.sum(-1)
 
+    def rough_draw(self, normal: Any) -> Any:
+        """For the search for modes. Our coordinates would keep it beside the least squares."""
+        priors, onto = self.priors, self.support.transform
+        free = np.isin(np.arange(len(normal)), onto.axes.free)
+        held = 0.0 if free.all() else onto(normal) @ priors.mixing.T
+        return jnp.where(free, priors.loc + priors.scale * normal, held) @ priors.unmixing.T
+
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
         priors = self.priors
         first, *keys = jax.random.split(key, 1 + len(priors.others))

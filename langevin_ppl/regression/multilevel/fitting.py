@@ -21,6 +21,7 @@ from langevin_ppl.regression.model import horseshoe
 from langevin_ppl.regression.model.covariances import Covariance, Penalty
 from langevin_ppl.regression.model.priors import Priors
 from langevin_ppl.regression.model.program import Observations, Specification
+from langevin_ppl.regression.model.resistant import resistant_rival
 from langevin_ppl.regression.multilevel.checks import (
     doubts_about,
     require_identified,
@@ -28,7 +29,7 @@ from langevin_ppl.regression.multilevel.checks import (
 )
 from langevin_ppl.regression.multilevel.coordinates import coordinates_from
 from langevin_ppl.regression.multilevel.layout import Multilevel
-from langevin_ppl.regression.multilevel.pilot import fit_pilot
+from langevin_ppl.regression.multilevel.pilot import fit_pilot, heavier
 from langevin_ppl.regression.multilevel.points import (
     compare_group_points,
     find_group_points,
@@ -36,6 +37,7 @@ from langevin_ppl.regression.multilevel.points import (
 )
 from langevin_ppl.regression.multilevel.program import Program
 from langevin_ppl.regression.multilevel.sampling import (
+    advised,
     checked_plan,
     effects_of,
     for_reader,
@@ -63,9 +65,16 @@ class Fitted:
 
 
 def program_for(model: Multilevel) -> Program:
+    """Where there may be two modes, its coordinates are about the heavier."""
     setup = model.fixed.setup()
     scorer = scorer_for(setup, model.fixed.data)
     pilot = fit_pilot(model, scorer)
+    if rival := resistant_rival(model.fixed):
+        other = replace(model, fixed=rival.specification)
+        own_scorer = scorer_for(own_setup := other.fixed.setup(), other.fixed.data)
+        pilot = heavier(pilot, own := fit_pilot(other, own_scorer), other.fixed.rough.noise)
+        if pilot.equations is own.equations:
+            model, setup, scorer = other, own_setup, own_scorer
     return Program(model, setup, scorer, pilot, coordinates_from(model, pilot))
 
 
@@ -144,7 +153,8 @@ def _read(
 ) -> tuple[Posterior, dict[str, np.ndarray]]:
     """The posterior as the formula names it, which a longer run's is too, and the effects."""
     sites = [site for site in program.parameter_sites if site not in horseshoe.SITES]
-    posterior, draws = for_reader(sampled, sites), effects_of(program, sampled, seed)
+    posterior = for_reader(advised(program, sampled), sites)
+    draws = effects_of(program, sampled, seed)
     posterior, effects = as_written(posterior, list(program.model.covariances), draws)
     longer = _Extension(program, seed, sampled._continuation)
     return replace(posterior, _continuation=longer), effects

@@ -1,4 +1,4 @@
-"""A rough fit, from which the sampler's coordinates are made. It affects speed only.
+"""A rough fit, from which the sampler's coordinates are made. Within a mode, it affects speed only.
 
 Each round takes a Newton step for the coefficients and effects, and a step of Fellner and Schall's
 fixed-point iteration for the covariances. The likelihood is averaged over the uncertainty of eta,
@@ -7,7 +7,7 @@ which keeps the weights sensible for a group with no events.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy import linalg, sparse
 from langevin_ppl.regression.formula.groupings import runs
 from langevin_ppl.regression.model.covariances import Covariance, Penalty
 from langevin_ppl.regression.model.group_sums import by_predictor
+from langevin_ppl.regression.model.resistant import DECISIVE
 from langevin_ppl.regression.model.whitening import prior_rows
 from langevin_ppl.regression.multilevel.equations import (
     Equations,
@@ -48,6 +49,8 @@ class Pilot:
         position: The coordinates of the family's own parameters, with their `position_errors`.
         noise: The family's noise scale, or 1.
         eta: The linear predictor, `[row, predictor]`.
+        log_mass: Laplace's estimate of this mode's, up to a constant of the model.
+        is_contested: Whether another mode may hold as much.
     """
 
     equations: Equations
@@ -61,6 +64,15 @@ class Pilot:
     position_errors: np.ndarray
     noise: float
     eta: np.ndarray
+    log_mass: float = math.nan
+    is_contested: bool = False
+
+
+def heavier(first: Pilot, second: Pilot, noise: float) -> Pilot:
+    """Of two fits of one model from different starts. Within the `noise` they are one mode."""
+    lighter, best = sorted((first, second), key=lambda x: np.nan_to_num(x.log_mass, nan=-np.inf))
+    are_apart = np.mean((first.eta - second.eta)[:, 0] ** 2) > noise**2
+    return replace(best, is_contested=are_apart and best.log_mass - lighter.log_mass < DECISIVE)
 
 
 def fit_pilot(model: Multilevel, scorer: Scorer) -> Pilot:
@@ -70,7 +82,7 @@ def fit_pilot(model: Multilevel, scorer: Scorer) -> Pilot:
             pilot, change = search.next_round()
             if change < _SETTLED:
                 break
-    return pilot
+        return replace(pilot, log_mass=search.log_mass(pilot))
 
 
 class _Search:
@@ -155,6 +167,19 @@ class _Search:
             eta=solved,
         )
         return pilot, max(math.sqrt(fall), change, moved)
+
+    def log_mass(self, pilot: Pilot) -> float:
+        """The levels of large groupings are taken one by one, and the scales as known."""
+        blocks = [pilot.equations.gram + pilot.dense_prior]
+        for at, stage in zip(self.model.large, pilot.equations.stages, strict=True):
+            root = pilot.roots[at]
+            blocks.append(stage.gram + linalg.cho_solve((root, True), np.eye(len(root))))
+        log_volume = -sum(np.linalg.slogdet(block)[1].sum() for block in blocks) / 2
+        log_volume -= np.linalg.slogdet(self.basis)[1]
+        for root, (_, count) in zip(pilot.roots, self.model.shapes, strict=True):
+            log_volume -= count * np.linalg.slogdet(root)[1]
+        value = self.scorer(self._eta(self.x), self.position, prior=True, jacobian=True).value
+        return float(value - self._penalty(self.x) + log_volume)
 
     def _weights(self, eta: np.ndarray, scores: Scores) -> np.ndarray:
         family, counts = self.model.fixed.family, self.model.fixed.data.counts

@@ -11,6 +11,7 @@ import numpy as np
 from numpyro import handlers
 
 from langevin_ppl.density import site_values
+from langevin_ppl.diagnostics import Problem
 from langevin_ppl.diagnostics.diagnosis import scalar_positions
 from langevin_ppl.errors import InputError
 from langevin_ppl.inference.results.posterior import Posterior
@@ -28,6 +29,13 @@ _BATCH_NUMBERS, _LARGEST_BATCH = 500_000, 256
 _IF_NARROW = (
     "Centre the predictors whose slopes vary, give the SDs tighter priors, or simplify the group "
     'terms. sampler="nuts" is a second opinion.'
+)
+_CONTESTED = Problem(
+    "missed_modes",
+    (),
+    "The posterior has two modes of like weight: one fits rows with outlying predictors, and the "
+    "other takes them for outliers. The draws are from one of them.",
+    "Check those rows, and then leave them out or give them a term of their own.",
 )
 
 
@@ -55,15 +63,18 @@ def checked_plan(model: Multilevel, options: Mapping[str, Any]) -> Plan:
 
 def sample_parameters(program: Program, options: Mapping[str, Any]) -> Posterior:
     """The draws without the effects. The verdict covers those too."""
-    return sample_near_zero(partial(program), program.parameter_sites, options, advised=_advised)
+    sites, advise = program.parameter_sites, partial(advised, program)
+    return sample_near_zero(partial(program), sites, options, advised=advise)
 
 
-def _advised(posterior: Posterior) -> Posterior:
-    """The usual remedies for a funnel are about a model's code."""
+def advised(program: Program, posterior: Posterior) -> Posterior:
+    """With what the pilot knows. The usual remedies for a funnel are about a model's code."""
     findings = tuple(
         replace(finding, remedy=_IF_NARROW) if finding.code in ("divergence", "funnel") else finding
         for finding in posterior.diagnosis.findings
     )
+    if program.pilot.is_contested and _CONTESTED not in findings:
+        findings = (_CONTESTED, *findings)
     return replace(posterior, diagnosis=replace(posterior.diagnosis, findings=findings))
 
 
@@ -85,7 +96,7 @@ def effects_of(program: Program, posterior: Posterior, seed: int) -> list[np.nda
 
 def for_reader(posterior: Posterior, sites: list[str]) -> Posterior:
     """With the `sites` in this order, and without the density, which is no model of the user's."""
-    old = _advised(posterior).diagnosis
+    old = posterior.diagnosis
     samples = {site: np.ascontiguousarray(posterior.samples[site]) for site in sites}
     table = old.table.iloc[scalar_positions(old, sites)]
     diagnosis = replace(old, samples=samples, table=table)
