@@ -23,6 +23,7 @@ from langevin_ppl.optimize.marginal import (
     MarginalDensity,
     checked_effects,
     effects_of,
+    imputes,
 )
 from langevin_ppl.optimize.modes.lowest import lowest_optimum
 from langevin_ppl.optimize.objective import Objective, as_objective, starting_position
@@ -108,6 +109,13 @@ def _fit(
     estimate = widening(lambda: best_estimate(density, integrate, *how))
     if not estimate.converged:
         warnings.warn(f"{estimate.kind}: {estimate.message}", LangevinWarning, stacklevel=3)
+    elif estimate.kind == "MAP" and estimate.density and imputes(estimate.density):
+        warnings.warn(
+            "MAP: the entries that obs_mask hides are optimised too, and count as fitted exactly, "
+            "so any scale comes out too small. Use handlers.mask, or sample the posterior.",
+            LangevinWarning,
+            stacklevel=3,
+        )
     return estimate
 
 

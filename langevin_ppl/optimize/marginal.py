@@ -1,7 +1,7 @@
 """The density of a hierarchy's top, with its effects integrated out, and when that is needed."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -32,7 +32,7 @@ class CannotIntegrate(InputError):
 def effects_of(density: LogDensity) -> tuple[str, ...]:
     """The levels that the sampler whitens, and arrays of any other family with a learnt prior."""
     sites = density.sites
-    if sites.summed_out or len(sites.latent) < 2 or _imputes(density):
+    if sites.summed_out or len(sites.latent) < 2 or imputes(density):
         return ()
     found = {x.place.name for x in hierarchy_of(density).levels if not x.is_fixed}
     reads = reads_of(density)
@@ -40,10 +40,19 @@ def effects_of(density: LogDensity) -> tuple[str, ...]:
     hyper = frozenset().union(*parents.values())
     arrays = (name for name, x in sites.unconstrained_shapes.items() if math.prod(x) > 1)
     found |= {name for name in arrays if parents.get(name) and name not in hyper}
+    if density.target == "likelihood":
+        # A prior that only borrows the noise's scale, say, is no part of the likelihood.
+        seen = _read_by_data(density, reads)
+        found = {x for x in found if not (parents.get(x) and parents[x] <= seen)} or found
     return tuple(x for x in sites.latent if x in found) if len(found) < len(sites.latent) else ()
 
 
-def _imputes(density: LogDensity) -> bool:
+def _read_by_data(density: LogDensity, reads: Mapping[str, frozenset[str]]) -> frozenset[str]:
+    data = set(density.sites.observed) - set(density.prior_factors)
+    return frozenset().union(*(reads[name] for name in data))
+
+
+def imputes(density: LogDensity) -> bool:
     """`obs_mask` leaves entries that have no prior."""
     return any(name.endswith("_unobserved") for name in density.sites.latent)
 
@@ -55,7 +64,7 @@ def checked_effects(density: LogDensity, integrate: Any) -> tuple[str, ...]:
         raise InputError(f"integrate={integrate!r} cannot be used. Give some of {choices}.")
     if len(set(names)) == len(density.sites.latent):
         raise InputError(f"integrate={integrate!r} leaves no site to estimate. Name fewer.")
-    if len(names) and (density.sites.summed_out or _imputes(density)):
+    if len(names) and (density.sites.summed_out or imputes(density)):
         raise InputError(
             "integrate does not work beside discrete latent sites or obs_mask. Sample the model."
         )
@@ -117,8 +126,7 @@ class MarginalDensity(LogDensity):
         effects' prior, or the effects have none, no likelihood of all sites can settle it."""
         if self.target == "posterior":
             return self._has_a_funnel()
-        data = set(self.whole.sites.observed) - set(self.prior_factors)
-        seen = frozenset().union(*(self.reads[name] for name in data))
+        seen = _read_by_data(self.whole, self.reads)
         parents = [self.reads[name] - {name} for name in self.effects]
         return not all(each and each <= seen for each in parents)
 

@@ -189,3 +189,35 @@ def test_effects_with_a_kink_are_not_integrated_out():
 def test_bad_choices_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         fit_map(grouped, **options)
+
+
+@pytest.mark.full
+def test_a_prior_that_borrows_the_noises_scale_stays_out_of_the_mle():
+    x = np.linspace(-1, 1, 36)
+    y = Y + 5 * x
+
+    def model():
+        mu, tau = sample("mu", dist.Normal(0, 10)), sample("tau", dist.HalfNormal(3))
+        sigma = sample("sigma", dist.HalfNormal(3))
+        slope = sample("slope", dist.Normal(0, sigma))
+        theta = sample("theta", dist.Normal(mu, tau).expand([12]))
+        sample("y", dist.Normal(theta[GROUP] + slope * x, sigma), obs=y)
+
+    def loss(p):
+        covariance = p[2] ** 2 * (GROUP[:, None] == GROUP) + p[3] ** 2 * np.eye(36)
+        return -stats.multivariate_normal.logpdf(y, p[0] + p[1] * x, covariance)
+
+    estimate, expected = fit_mle(model), optimize.minimize(loss, [5, 5, 2, 1]).x
+    found = [estimate.params[name] for name in ("mu", "slope", "tau", "sigma")]
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.full
+def test_a_map_with_imputed_rows_says_that_its_scale_is_too_small():
+    def model():
+        sigma = sample("sigma", dist.HalfNormal(10))
+        with plate("rows", 36):
+            sample("y", dist.Normal(5, sigma), obs=Y, obs_mask=GROUP < 6)
+
+    with pytest.warns(LangevinWarning, match="handlers.mask"):
+        fit_map(model)
