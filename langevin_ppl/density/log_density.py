@@ -240,6 +240,20 @@ class LogDensity:
             reported = with_deterministic_sites(model, values, sites, position)
         return terms, reported
 
+    def _has_changed(self, position: Any) -> bool:
+        """Whether the model gives other values now than when it was traced."""
+        with self.precision(), tracing_explained():
+            then, position = self._traced, self._checked(position)
+            now = trace_function(self._replay, position, reuse=then.data)
+            if now.program == then.program and now.has_data_of(then):
+                return False
+            # A callback or a rule for derivatives may make a new program of the same function.
+            old, new = (jax.tree.leaves(evaluate_once(x, position)) for x in (then, now))
+        return len(old) != len(new) or not all(
+            a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True)
+            for a, b in zip(old, new, strict=True)
+        )
+
     def _drawn_sites(self) -> list[str]:
         """The deterministic sites that vary with a discrete site, and so are random."""
         if not (self.sites.summed_out and self.sites.deterministic):
@@ -301,11 +315,15 @@ class LogDensity:
 def own_arguments(
     model_args: tuple[Any, ...], model_kwargs: Mapping[str, Any] | None
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """JAX keeps one cast of each NumPy array for both precisions, so float64 gets a view of it."""
+    """With views of NumPy arrays. JAX keeps one cast of each array for as long as a program holds
+    it, whatever the precision, and even if the array has since been changed in place."""
 
     def own(argument: Any) -> Any:
-        is_shared = type(argument) is np.ndarray and jnp.result_type(float) == np.float64
-        return argument.view() if is_shared else with_automatic_axes(argument)
+        if type(argument) is dict and np.ndarray in map(type, argument.values()):
+            return {key: own(x) for key, x in argument.items()}
+        if type(argument) in (list, tuple) and np.ndarray in map(type, argument):
+            return type(argument)(map(own, argument))
+        return argument.view() if type(argument) is np.ndarray else with_automatic_axes(argument)
 
     return tuple(map(own, model_args)), {k: own(x) for k, x in (model_kwargs or {}).items()}
 

@@ -86,6 +86,12 @@ class TracedFunction:
         """Whether it holds a loop of unknown length, such as an adaptive ODE solver."""
         return self.program.has_open_loop
 
+    def has_data_of(self, other: "TracedFunction") -> bool:
+        return all(
+            x is y or (x.is_fully_addressable and np.array_equal(x, y, equal_nan=True))
+            for x, y in zip(self.data, other.data, strict=True)
+        )
+
     def in_forward_mode(self, wanted: bool = True) -> "TracedFunction":
         """The same function of a position, with its gradient taken by forward mode."""
         return TracedFunction(self.data, replace(self.program, forward_mode=wanted))
@@ -126,4 +132,5 @@ def _on_device(array: Any, reuse: Sequence[Any]) -> jax.Array:
         alike = (other.shape, other.dtype) == (array.shape, array.dtype) and not is_traced(other)
         if alike and other.is_fully_addressable and np.array_equal(other, array):
             return other
-    return jax.device_put(array)
+    # Shared memory would follow a later change of the array.
+    return jax.device_put(array, may_alias=False)

@@ -72,6 +72,7 @@ def compare_models(
         _require_finite_density(name, formulas[name], transform)
     if len(formulas) < len(checked):
         _require_same_data({name: _data(x, transforms.get(name)) for name, x in checked.items()})
+        _require_same_weights(checked)
     first = next(iter(checked.values()))
     count = len(first) if isinstance(first, Rows) else first.num_observations
     groups = None if leave_out is None else groups_of(checked, leave_out, count)
@@ -85,6 +86,13 @@ def compare_models(
             with _named(name):
                 parts = folds_of(groups, folds, seed)
                 scores[name], doubts = _refitted(fit, transform, groups, parts, seed)
+        if isinstance(fit, Rows) and (factors := fit.factors_beside_data):
+            warnings.warn(
+                f"In {name!r}, each entry of the factor {factors[0]!r} is scored as a row of data. "
+                "If it is a prior, sum it in the model.",
+                LangevinWarning,
+                stacklevel=2,
+            )
         if doubts:
             message = f"The score of {name!r} is unreliable: {', and '.join(doubts)}"
             warnings.warn(message.rstrip(".") + ".", LangevinWarning, stacklevel=2)
@@ -151,6 +159,16 @@ def _require_same_data(data: Mapping[str, tuple[int, np.ndarray, set[bool]]]) ->
             raise InputError(
                 f"Of {both}, one gives the data a probability and the other a density, and the "
                 "two are in different units. Compare discrete models, or continuous ones."
+            )
+
+
+def _require_same_weights(fits: Mapping[str, Fit]) -> None:
+    weights = {name: x.weights if isinstance(x, Rows) else 1.0 for name, x in fits.items()}
+    for (first, one), (second, two) in combinations(weights.items(), 2):
+        if not np.allclose(one, two):
+            raise InputError(
+                f"{first!r} and {second!r} scale their rows differently, so their scores are in "
+                "different units. Give both the same handlers.scale."
             )
 
 

@@ -10,7 +10,15 @@ import pytest
 from numpyro import factor, handlers, plate, sample
 from scipy import stats
 
-from langevin_ppl import InputError, compare_models, regress, sample_posterior, write_report
+from langevin_ppl import (
+    InputError,
+    LangevinWarning,
+    compare_estimates,
+    compare_models,
+    regress,
+    sample_posterior,
+    write_report,
+)
 from langevin_ppl.regression.folds import folds_of
 
 GROUP = np.repeat(np.arange(6), [3, 4, 5, 5, 6, 7])
@@ -135,3 +143,45 @@ def test_the_report_shows_a_feature_that_the_model_misses(tmp_path):
     (_, _, _, mean_above), (sd, low, high, sd_above) = np.array(cells, float).reshape(2, 4)
     assert 0.3 < mean_above < 0.7 and sd_above == 0
     assert sd == pytest.approx(3 * Y.std(), rel=1e-3) and low < 2**0.5 < high
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:The score of")
+def test_scores_that_would_mislead_are_refused_or_flagged(fits):
+    tempered = sample_posterior(handlers.scale(pooled, 0.5), Y)
+    with pytest.raises(InputError, match="scale their rows differently"):
+        compare_models({"whole": fits["pooled"], "tempered": tempered})
+
+    def classes():
+        gap = sample("gap", dist.LogNormal())
+        with plate("rows", 30):
+            mean = gap * sample("z", dist.Bernoulli(0.5), infer={"enumerate": "parallel"})
+            for name in "ab":
+                sample(name, dist.Normal(mean), obs=Y)
+
+    with pytest.raises(InputError, match="share a discrete site"):
+        compare_models(dict.fromkeys("ab", sample_posterior(classes)), folds=2)
+
+    def smoothed():
+        level = sample("level", dist.Normal(0, 2).expand([3]))
+        factor("smooth", -((level[1:] - level[:-1]) ** 2))
+        sample("y", dist.Normal(level[GROUP // 2], 2), obs=Y)
+
+    with pytest.warns(LangevinWarning, match="factor 'smooth' is scored as a row"):
+        compare_models(dict.fromkeys("ab", sample_posterior(smoothed)))
+
+
+@pytest.mark.full
+def test_held_out_scores_are_of_the_rows_under_the_fitted_options():
+    def model(y, noise=1.0):
+        mean = sample("mean", dist.Normal(0, 2))
+        factor("constraint", -100.0)
+        sample("y", dist.Normal(mean, noise), obs=y)
+
+    options = {"noise": 2.0}
+    posterior = sample_posterior(model, Y, model_kwargs=options)
+    with pytest.warns(LangevinWarning, match="'noise'.*held_out_kwargs"):
+        compare_estimates(posterior, held_out=(Y,))
+    scores = compare_estimates(posterior, held_out=(Y,), held_out_kwargs=options).predictive
+    expected = stats.norm.logpdf(Y, Y.sum() / 31, 2).mean()
+    assert scores.loc["map", "log_score"] == pytest.approx(expected, abs=1e-3)

@@ -16,7 +16,7 @@ from langevin_ppl.diagnostics.diagnosis import scalar_positions
 from langevin_ppl.diagnostics.formatting import MISSING, Shown, to_scale
 from langevin_ppl.errors import InputError, require_count
 from langevin_ppl.inference.results.held_out import LEVEL, predictive_scores
-from langevin_ppl.inference.results.posterior import Posterior
+from langevin_ppl.inference.results.posterior import Posterior, warn_of_lost_settings
 from langevin_ppl.optimize.estimate import ROWS_SHOWN, PointEstimate, by_scalar
 from langevin_ppl.optimize.fit import best_estimate
 
@@ -187,6 +187,7 @@ def _labelled(posterior: Any, estimates: Sequence[Any], seed: int) -> dict[str, 
 def _fit_both(posterior: Posterior, seed: int) -> list[PointEstimate]:
     if (sampled := posterior.density) is None:
         raise InputError("A loaded posterior has no model to fit. Pass the estimates as well.")
+    posterior._require_unchanged()
     density = partial(
         LogDensity,
         sampled.model,
@@ -237,6 +238,10 @@ def _predictive(
             draws[label] = {site: estimate.params[site][None] for site in sites}
     if laplace is not None:
         draws["laplace"] = dict(laplace)
+    if posterior.density is not None:
+        posterior._require_unchanged()
+    if kwargs is None:
+        warn_of_lost_settings(densities[0].model_kwargs, "held_out_kwargs")
     model = partial(densities[0].model, *(args or ()), **(kwargs or {}))
     return predictive_scores(
         model, draws, seed, {x for each in densities for x in each.prior_factors}

@@ -43,7 +43,10 @@ def predictive_scores(
         site: np.stack([_spread(each[site], count) for each in draws.values()]).astype(x.dtype)
         for site, x in first.items()
     }
-    log_densities = _by_observation(pointwise_log_likelihood(model, stacked, prior_factors), rows)
+    scored = pointwise_log_likelihood(model, stacked, prior_factors)
+    # A factor of one number is a constraint or a prior, and no row.
+    scored = {site: x for site, x in scored.items() if site in observed or x[0, 0].size > 1}
+    log_densities = _by_observation(scored, rows)
     scores = logsumexp(log_densities, axis=1) - np.log(count)
     replicas = simulate(model, stacked, seed)
     below, up_to = (

@@ -150,7 +150,8 @@ class Posterior:
         """Draw from the posterior predictive: site name to `[chain, draw, ...]`.
 
         Every data site is drawn afresh, whether or not the arguments observe it, and deterministic
-        sites are computed anew. With no arguments, those of the fit are used.
+        sites are computed anew. With no arguments, those of the fit are used. Whatever reads a
+        data site gets its observed value, so a time series is predicted one step ahead.
 
         Discrete sites that were summed out are returned too, and follow their posterior. Only
         those that belong to single rows or steps of new data are drawn from the model.
@@ -317,18 +318,35 @@ class Posterior:
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any] | None,
     ) -> Callable[[], Any]:
+        from langevin_ppl.density.log_density import own_arguments
+
         if self.density is not None:
+            if model is None:
+                self._require_unchanged()
             model = model or self.density.model
             if not args and kwargs is None:
                 args, kwargs = self.density.model_args, self.density.model_kwargs
             elif kwargs is None and model is self.density.model:
-                _warn_of_lost_settings(self.density.model_kwargs)
+                warn_of_lost_settings(self.density.model_kwargs)
         if model is None:
             raise InputError(
                 "This posterior was loaded from a file, which holds no model. "
                 "To predict, give the model and its arguments: predict(..., model=model)."
             )
-        return partial(model, *args, **(kwargs or {}))
+        args, kwargs = own_arguments(args, kwargs)
+        return partial(model, *args, **kwargs)
+
+    def _require_unchanged(self) -> None:
+        assert self.density is not None
+        origin = np.zeros(self.density.dimension)
+        position = origin if self.positions is None else self.positions[0, -1]
+        if self.density._has_changed(position):
+            raise InputError(
+                "The model no longer gives the density that was sampled: a variable that it reads "
+                "has another value now, as after a loop, or an array was changed in place. Give "
+                "such values as arguments, or restore them. If the change is meant, as for new "
+                "data, call predict(..., model=model)."
+            )
 
 
 def warned_if_doubted(posterior: Posterior) -> Posterior:
@@ -339,7 +357,7 @@ def warned_if_doubted(posterior: Posterior) -> Posterior:
     return posterior
 
 
-def _warn_of_lost_settings(fitted: Mapping[str, Any]) -> None:
+def warn_of_lost_settings(fitted: Mapping[str, Any], option: str = "model_kwargs") -> None:
     """New data replace the fit's arrays, but to lose an option is to predict with another model."""
     lost = [
         repr(name)
@@ -349,7 +367,7 @@ def _warn_of_lost_settings(fitted: Mapping[str, Any]) -> None:
     if lost:
         warnings.warn(
             f"The model was fitted with {', '.join(lost)} in model_kwargs, and now predicts "
-            "without. Give model_kwargs again, or model_kwargs={} if that is meant.",
+            f"without. Give them again as {option}, or {option}={{}} if that is meant.",
             LangevinWarning,
             stacklevel=4,
         )

@@ -24,6 +24,7 @@ class Observed(NamedTuple):
     value: np.ndarray | None
     is_discrete: bool
     plates: set[str]
+    weights: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,8 @@ class Rows:
         sites = {k: x for k, x in sites.items() if x.rows.sum() > (x.value is None)}
         plates = [_plates(trace[name]) for name in density.sites.summed_out]
         shared = any(not x.plates or x.plates != own for own in plates for x in sites.values())
+        # A row's site would tell of its state, and so of the other sites of that row.
+        shared |= bool(plates) and len(sites) > 1
         return cls(posterior, sites, shared or density.sites.has_hidden_chain)
 
     def __len__(self) -> int:
@@ -57,6 +60,17 @@ class Rows:
     def values(self) -> np.ndarray:
         parts = [x.value[x.entries] for x in self.sites.values() if x.value is not None]
         return np.concatenate([np.zeros(0), *parts])
+
+    @property
+    def weights(self) -> np.ndarray:
+        """What `handlers.scale` multiplies each row's log likelihood by."""
+        return np.concatenate([x.weights for x in self.sites.values()])
+
+    @property
+    def factors_beside_data(self) -> list[str]:
+        """These count as rows, though they may be priors."""
+        factors = [name for name, x in self.sites.items() if x.value is None]
+        return factors if len(factors) < len(self.sites) else []
 
     def log_likelihood(self, fitted: Posterior) -> np.ndarray:
         """`[row, draw]`, under the draws of `fitted` after their burn-in."""
@@ -104,4 +118,6 @@ def _observed(site: Mapping[str, Any]) -> Observed:
     rows = np.broadcast_to(mask_of(law), shape[: len(shape) - law.event_dim])
     value = np.broadcast_to(site["value"], shape) if is_data(site) else None
     entries = np.broadcast_to(counted_entries(law), shape)
-    return Observed(rows, entries, value, is_data(site) and law.support.is_discrete, _plates(site))
+    weights = np.broadcast_to(1.0 if site["scale"] is None else site["scale"], rows.shape)[rows]
+    is_discrete = is_data(site) and law.support.is_discrete
+    return Observed(rows, entries, value, is_discrete, _plates(site), weights)
