@@ -117,10 +117,10 @@ class Mixture:
             logs = _log_likelihood(self.family, data.response.for_draws(), eta, self.auxiliary)
         if self.family.support.is_discrete or self.transform is UNTRANSFORMED:
             return np.asarray(logs)
-        # A censored row has a probability, which no change of scale alters.
-        slopes = np.where(
-            data.additions.get("censored", False), 0, self.transform.log_slope(data.y)
-        )
+        # A censored row or a hurdle's zero has a probability, which no change of scale alters.
+        is_zero = (data.y == 0) & self.family.support.has_zeros
+        has_mass = is_zero | data.additions.get("censored", False)
+        slopes = np.where(has_mass, 0, self.transform.log_slope(data.y))
         return np.asarray(logs) + slopes[:, None]
 
     def scores(self, data: Observations, eta: np.ndarray) -> np.ndarray:

@@ -1,0 +1,50 @@
+"""What fits make of rows and of changes to them, against closed forms. The draws are set by hand."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from langevin_ppl import InputError
+from langevin_ppl.regression.model.families import find_family
+from langevin_ppl.regression.observations import checked_options, observe
+from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.regression.results.ratios import ratio_kind
+
+TABLE = pd.DataFrame({"y": [1.0, 2, 4, 3], "a": [0.5, 1, 0.2, 0], "w": [4.0, 25, 4, 25], "e": 1})
+
+
+def read(formula, table=TABLE, family="gaussian", missing="drop"):
+    return observe(formula, table, find_family(family), missing, checked_options(None))
+
+
+@pytest.fixture
+def known(fit):
+    """Makes a fit of a formula whose 2 chains of 4 draws have these values."""
+
+    def make(formula, coefficients, table=TABLE, family="gaussian", effects=(), **others):
+        design, rows, source = read(formula, table, family)
+        samples = {name: np.full((2, 4), x) for name, x in others.items()}
+        samples["coefficients"] = np.broadcast_to(coefficients, (2, 4, len(design.names)))
+        diagnosis = replace(fit.posterior.diagnosis, burn_in=0)
+        return replace(
+            fit,
+            family=family,
+            link=None,
+            posterior=replace(fit.posterior, samples=samples, diagnosis=diagnosis),
+            _design=design,
+            _observations=rows,
+            _source=source,
+            _group_draws={x: np.tile(np.c_[effects[x]], (2, 4, 1, 1)) for x in effects},
+        )
+
+    return make
+
+
+def test_the_chance_of_a_zero_has_no_units(known):
+    table, values = {"y": [0.0, 2000, 500]}, {"shape": 2.0, "zero_probability": 0.3}
+    fit = known("I(y / 1000) ~ 1", [0.0], table, "hurdle_gamma", **values)
+    expected = [0.3, *0.7 * stats.gamma(2, scale=500).pdf([2000, 500])]
+    np.testing.assert_allclose(fit.predict(table, original_scale=True)["density"], expected)
