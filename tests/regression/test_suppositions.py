@@ -48,3 +48,11 @@ def test_the_chance_of_a_zero_has_no_units(known):
     fit = known("I(y / 1000) ~ 1", [0.0], table, "hurdle_gamma", **values)
     expected = [0.3, *0.7 * stats.gamma(2, scale=500).pdf([2000, 500])]
     np.testing.assert_allclose(fit.predict(table, original_scale=True)["density"], expected)
+
+
+def test_a_blank_entry_time_is_missing_and_a_blank_bound_is_open():
+    table = TABLE.assign(a=[0.5, np.nan, 0.2, 0])
+    assert read("Surv(a, y, e) ~ 1", table, "weibull")[1].y.tolist() == [1, 4, 3]
+    assert read("y | trunc(lb=a) ~ 1", table)[1].response.floor[1] == -np.inf
+    with pytest.raises(InputError, match=r"missing \(a: 1\)"):
+        read("Surv(a, y, e) ~ 1", table, "weibull", "raise")

@@ -105,6 +105,7 @@ class Formula:
         ends = [x for key, x in self.additions.items() if key in ("upper", "open", *TRUNCATION)]
         ends += [self.response] * ("open" in self.additions)
         others = [*(x for x in self.left if x not in ends), *self.predictors, *self.offsets]
+        others += [x for key, x in self.additions.items() if key == "entry"]
         needed = self.columns([*others, *self.grouped_by])
         return [name for name in self.columns(ends) if name not in needed]
 

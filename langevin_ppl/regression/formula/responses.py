@@ -6,7 +6,8 @@ What is known is a set of additions, each an expression:
     status: brms's and Bambi's code for censoring. `event` is that of R's `Surv`.
     upper: The end of an interval that starts at the response. `open` is one whose blank ends
         say how it is censored.
-    lowest, highest: Where the response is truncated.
+    lowest, highest: Where the response is truncated. `entry` repeats a `lowest` that is the start
+        of `Surv`, which no row may lack.
     sigma: Present if there is noise beside the `errors`.
 """
 
@@ -107,6 +108,7 @@ def _wrapped(text: str) -> dict[str, str]:
         raise InputError(f"Cannot use {text[:80]!r}. Write {_SURV}, or y | cens(status).")
     least = 1 if kind == "right" else len(layouts[kind])
     given = _renamed(text, layouts[kind] | {"type": "type"}, least, _SURV)
+    given |= {"entry": given["lowest"]} if kind == "counting" else {}
     return {key: x for key, x in given.items() if key != "type"}
 
 
