@@ -154,6 +154,8 @@ def test_kaplan_meier_is_scipys_and_counts_late_entry():
         ("y | trunc(lb=2) ~ x", "gaussian", "outside the bounds"),
         ("y | trunc(lb=9, ub=2) ~ x", "gaussian", "no room"),
         ("y | cens(x) ~ 1", "ordinal", "cannot be censored"),
+        ("Surv(y, dead) ~ 1", "quantile", "only one quantile"),
+        ("y | trunc(lb=0) ~ 1", "quantile", "only one quantile"),
         ("y | se(x) ~ 1", "gaussian", "not a positive number"),
         ("y | se(dead) ~ 1", "poisson", "gaussian, student_t"),
         ("y | se(dead) ~ 1; sigma ~ x", "gaussian", "sigma=True"),

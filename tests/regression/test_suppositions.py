@@ -56,3 +56,8 @@ def test_a_blank_entry_time_is_missing_and_a_blank_bound_is_open():
     assert read("y | trunc(lb=a) ~ 1", table)[1].response.floor[1] == -np.inf
     with pytest.raises(InputError, match=r"missing \(a: 1\)"):
         read("Surv(a, y, e) ~ 1", table, "weibull", "raise")
+
+
+def test_a_quantile_has_no_survival_curve(known):
+    with pytest.raises(InputError, match="only one quantile"):
+        known("y ~ 1", [2.0], family="quantile").survival([1])

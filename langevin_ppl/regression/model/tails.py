@@ -103,12 +103,6 @@ def negative_binomial(y: Any, log_mean: Any, dispersion: Any) -> Tails:
     return _incomplete_beta(-log_mean - jnp.log(dispersion), 1 / dispersion, y + 1)
 
 
-def asymmetric_laplace(y: Any, location: Any, sigma: Any, quantile: Any) -> Tails:
-    z = (y - location) / sigma
-    above, below = jnp.log1p(-quantile) - quantile * z, jnp.log(quantile) + (1 - quantile) * z
-    return _both(jnp.where(z > 0, above, below), z > 0)
-
-
 def with_zeros(tails: Callable[..., Tails], *, is_hurdle: bool = False) -> Callable[..., Tails]:
     """Its last parameter is the chance of extra zeros or, with a hurdle, of a count's only ones."""
 

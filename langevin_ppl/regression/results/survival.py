@@ -43,6 +43,11 @@ def survival_curves(population: Population, times: np.ndarray) -> Averages:
             f"The response of the {family.name} family is not a time or a size, so it has no "
             "survival curve. Use means."
         )
+    if family.is_working:
+        raise InputError(
+            "A survival curve needs the response's distribution, of which only one quantile was "
+            "fitted. Use a family such as weibull or lognormal."
+        )
     draws = replace(population, quantity=partial(lasting, times=times)).average()
     axes = (population.names, population.labels), (["time"], [(x,) for x in times])
     return Averages.of(np.moveaxis(draws, 1, -1), *axes)

@@ -56,9 +56,11 @@ def require_able(family: Family, formula: Formula) -> None:
     ]
     for keys, what, is_able in abilities:
         if not formula.additions.keys().isdisjoint(keys) and not is_able(family):
+            cause = ": that needs its distribution, of which only one quantile is fitted"
             raise InputError(
-                f"In the {family.name} family, the response cannot {what}. The families in which "
-                f"it can are {', '.join(each.name for each in _ROWS if is_able(each))}."
+                f"In the {family.name} family, the response cannot {what}"
+                f"{cause * family.is_working}. The families in which it can are "
+                f"{', '.join(each.name for each in _ROWS if is_able(each))}."
             )
     if family.has_eta_by_level and formula.smooths:
         raise InputError(

@@ -177,7 +177,6 @@ ROWS = (
         likelihood=distributions.check_loss,
         distribution=twins.asymmetric_laplace,
         parameters=_SIGMA | {"quantile": replace(CHANCE, prior=lambda unit: 0.5)},
-        tails=tails.asymmetric_laplace,
         noise="sigma",
         noise_link=links.IDENTITY,
         is_working=True,

@@ -79,7 +79,7 @@ def _able_to_fail(case: Case) -> set[str]:
     if not (case.numbers or case.categories):
         wanted.discard("unequal_zeros")
     wanted.discard("survival_curve")
-    is_time = "censored" in data.additions and not (family.support.is_discrete or family.is_working)
+    is_time = "censored" in data.additions and not family.support.is_discrete
     wanted |= {"survival_curve"} if is_time and is_right_censored(data) else set()
     return wanted
 
