@@ -61,3 +61,13 @@ def test_a_blank_entry_time_is_missing_and_a_blank_bound_is_open():
 def test_a_quantile_has_no_survival_curve(known):
     with pytest.raises(InputError, match="only one quantile"):
         known("y ~ 1", [2.0], family="quantile").survival([1])
+
+
+def test_averages_have_each_rows_error_and_precision(known):
+    fit, sds = known("log(y) | precision(w) ~ 1", [0.5], sigma=3.0), 3 / np.sqrt(TABLE.w)
+    for data in (None, TABLE):
+        found = fit.means(data=data, original_scale=True)["mean"].item()
+        assert found == pytest.approx(stats.lognorm(sds, scale=np.exp(0.5)).mean().mean())
+    assert fit.survival([1])["mean"].item() == pytest.approx(stats.norm.sf(1, 0.5, sds).mean())
+    found = known("y | se(w) + trunc(lb=0) ~ 1", [0.0]).means()["mean"].item()
+    assert found == pytest.approx(stats.halfnorm(scale=TABLE.w).mean().mean())

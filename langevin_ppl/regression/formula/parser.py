@@ -32,7 +32,7 @@ from langevin_ppl.regression.formula.group_terms import (
     set_aside,
     without_stand_ins,
 )
-from langevin_ppl.regression.formula.responses import TRUNCATION, split_response
+from langevin_ppl.regression.formula.responses import KNOWN_NOISE, TRUNCATION, split_response
 from langevin_ppl.regression.formula.smooth_terms import KINDS, smooth_term
 from langevin_ppl.regression.formula.terms import GroupTerm, SmoothTerm, Term
 from langevin_ppl.tables.names import clean_text
@@ -96,8 +96,8 @@ class Formula:
 
     @property
     def conditions(self) -> list[str]:
-        """The factors left of the ~ that the expected response depends on."""
-        return [name for key, name in self.additions.items() if key in TRUNCATION]
+        """The factors left of the ~ that a prediction depends on."""
+        return [x for key, x in self.additions.items() if key in (*TRUNCATION, *KNOWN_NOISE)]
 
     @property
     def optional_columns(self) -> list[str]:

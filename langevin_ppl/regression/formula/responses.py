@@ -24,6 +24,7 @@ _QUOTES = "'\""
 # In a design's states: the labels of its censoring, if those are words such as "none".
 SIDES_IN_WORDS = "censoring labels"
 CENSORING, TRUNCATION = ("status", "event", "open"), ("lowest", "highest")
+KNOWN_NOISE = ("errors", "precisions")
 # Each call's arguments in order, with what they are here; how many it needs; and its usage.
 _AFTER_THE_BAR = {
     "trials": ({"x": "trials"}, 1, "y | trials(n)"),

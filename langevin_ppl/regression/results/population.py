@@ -142,7 +142,7 @@ def population_of(
         question, by=by, at=at, new_levels=_NEW_LEVELS[groups] or question.new_levels
     )
     if question.data is None:
-        table, counts = _fitted_rows(question, source, fitted)
+        table, counts = _fitted_rows(question, design, source, fitted)
     else:
         table, counts = _given_rows(question, design, mixture, source)
     table, counts = table[counts > 0], counts[counts > 0]
@@ -220,12 +220,14 @@ def _groups(table: pd.DataFrame, by: Sequence[str]) -> tuple[np.ndarray, list[La
 
 
 def _fitted_rows(
-    question: Question, source: Source | None, fitted: Observations
+    question: Question, design: Design, source: Source | None, fitted: Observations
 ) -> tuple[pd.DataFrame, np.ndarray]:
     remedy, weights = "Give the table again, as data= or on the command line.", question.weights
     if source is None or isinstance(fitted, AbsentRows):
         raise InputError(f"This fit was saved without its predictors' columns. {remedy}")
-    table = source.table()
+    table, formula = source.table(), design.formula
+    if lacking := [name for name in formula.columns(formula.conditions) if name not in table]:
+        raise InputError(f"This fit was saved without {listing(lacking)}. {remedy}")
     if source.weights is not None:
         table[source.weights] = fitted.counts
     names = [*question.by, *[weights] * isinstance(weights, str)]

@@ -7,7 +7,7 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.checks import MOST_COLUMNS
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.parser import Formula
-from langevin_ppl.regression.formula.responses import CENSORING, TRUNCATION
+from langevin_ppl.regression.formula.responses import CENSORING, KNOWN_NOISE, TRUNCATION
 from langevin_ppl.regression.model import links
 from langevin_ppl.regression.model.families import continuous, discrete
 from langevin_ppl.regression.model.family import ROWS, Family as Family, Form
@@ -52,7 +52,7 @@ def require_able(family: Family, formula: Formula) -> None:
     abilities: list[tuple[Sequence[str], str, Callable[[Family], object]]] = [
         (CENSORING, "be censored", lambda each: each.tails),
         (TRUNCATION, "be truncated", lambda each: each.pull),
-        (("errors", "precisions"), "have known errors or precisions", _has_plain_noise),
+        (KNOWN_NOISE, "have known errors or precisions", _has_plain_noise),
     ]
     for keys, what, is_able in abilities:
         if not formula.additions.keys().isdisjoint(keys) and not is_able(family):
