@@ -71,3 +71,16 @@ def test_averages_have_each_rows_error_and_precision(known):
     assert fit.survival([1])["mean"].item() == pytest.approx(stats.norm.sf(1, 0.5, sds).mean())
     found = known("y | se(w) + trunc(lb=0) ~ 1", [0.0]).means()["mean"].item()
     assert found == pytest.approx(stats.halfnorm(scale=TABLE.w).mean().mean())
+
+
+def test_no_precision_is_made_up_for_a_row_that_lacks_one(known):
+    fit, new = known("log(y) | precision(w) ~ 1", [0.5], sigma=3.0), {"y": [1, 1], "w": [9, None]}
+    given, blank = (row for _, row in fit.predict(new).iterrows())
+    assert given["predictive_upper"] == pytest.approx(stats.norm.ppf(0.95, 0.5))
+    assert blank["mean"] == 0.5 and blank["predictive_lower":].isna().all()
+    with pytest.raises(InputError, match="precision"):
+        fit.predict(new, original_scale=True)
+    with pytest.raises(InputError, match="precision"):
+        fit.predict_draws(new, "response")
+    with pytest.raises(InputError, match="precision"):
+        fit.survival([1], data={"y": [1]})

@@ -16,6 +16,7 @@ import pandas as pd
 from scipy import special
 
 from langevin_ppl.diagnostics.intervals import tail_probabilities as tail_probabilities
+from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.families import Family
@@ -144,6 +145,8 @@ class Mixture:
     def means(self, data: Observations, eta: np.ndarray) -> np.ndarray:
         """The expected response of each row and draw, or the probability of each level."""
         family, response = self.family, data.response.for_draws()
+        if response.is_truncated or not self.transform.is_affine:
+            require_precisions(data)
         if self.transform.is_affine:
             return self.transform.inverse(family.mean(eta, *self.auxiliary, response=response))
         return self.transform.normal_mean(*family.unpacked(eta, self.auxiliary, response))
@@ -160,6 +163,7 @@ class Mixture:
 
     def simulate(self, data: Observations, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A new response for each row and draw, or NaN where eta is outside the link's range."""
+        require_precisions(data)
         link, own = self.family.link, self.family.of_the_mean(eta)
         valid = ~np.isnan(link.inverse(own)) if link.has_wall else np.array(True)
         if not valid.all():
@@ -188,6 +192,8 @@ class Mixture:
             if not np.isnan(part.y).all():
                 own[:, -1] = log_mean_exp(self.log_likelihood(part, eta)) - np.log1p(-own[:, -2])
         values[np.isnan(data.additions.get("errors", np.zeros(len(values)))), -1] = np.nan
+        if "precisions" in data.additions:  # The predictive interval and the density need them.
+            values[np.ix_(np.isnan(data.additions["precisions"]), [3, 4, -1])] = np.nan
         return values
 
     def _summaries(
@@ -256,6 +262,15 @@ class Mixture:
         centred = self.family.distribution(link.inverse(0.0), *self.auxiliary)
         centres = eta if link is self.family.link else link.function(self.family.link.inverse(eta))
         return link.inverse(_quantiles(centres + link.function(centred.ppf(self._levels)), tails))
+
+
+def require_precisions(data: Observations) -> None:
+    """Their unit is arbitrary, so no value can stand in for a blank one."""
+    if np.isnan(data.additions.get("precisions", 1.0)).any():
+        raise InputError(
+            "This depends on each row's precision, which some rows lack. Add the column that "
+            "precision(...) names."
+        )
 
 
 def _with_one_new_group(data: Observations) -> Observations:

@@ -10,7 +10,7 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.results.averages import Averages
 from langevin_ppl.regression.results.population import Population
-from langevin_ppl.regression.results.predictive import Mixture
+from langevin_ppl.regression.results.predictive import Mixture, require_precisions
 
 _DEFAULT_TIMES = 10
 
@@ -32,6 +32,7 @@ def checked_times(times: Any, fitted: Observations) -> np.ndarray:
 
 def lasting(mixture: Mixture, data: Observations, eta: np.ndarray, times: np.ndarray) -> Any:
     """`[row, draw, time]`, counted from the start, also for a row that entered later."""
+    require_precisions(data)
     frozen = mixture.frozen(data.untruncated(), eta)
     return np.stack([1 - frozen.cdf(time) for time in times], axis=-1)
 
