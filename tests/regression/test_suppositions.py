@@ -10,7 +10,6 @@ from scipy import stats
 from langevin_ppl import InputError
 from langevin_ppl.regression.model.families import find_family
 from langevin_ppl.regression.observations import checked_options, observe
-from langevin_ppl.regression.results.predictive import Mixture
 from langevin_ppl.regression.results.ratios import ratio_kind
 
 TABLE = pd.DataFrame({"y": [1.0, 2, 4, 3], "a": [0.5, 1, 0.2, 0], "w": [4.0, 25, 4, 25], "e": 1})
@@ -84,3 +83,16 @@ def test_no_precision_is_made_up_for_a_row_that_lacks_one(known):
         fit.predict_draws(new, "response")
     with pytest.raises(InputError, match="precision"):
         fit.survival([1], data={"y": [1]})
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "kind"),
+    [
+        ("log(y) ~ a", "quantile", "ratio of quantiles"),
+        ("y ~ a; shape ~ a", "weibull", "time ratio at the 63rd percentile"),
+        ("y ~ a; sigma ~ a; hu ~ a", "hurdle_lognormal", "ratio of medians, zeros aside"),
+    ],
+)
+def test_a_ratio_is_named_for_what_it_is_of(formula, family, kind):
+    design = read(formula, family=family)[0]
+    assert ratio_kind(design, find_family(family).for_design(design))[0] == kind

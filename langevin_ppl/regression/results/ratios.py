@@ -8,7 +8,7 @@ from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.expressions import Call, walk
 from langevin_ppl.regression.formula.functions import BASES
 from langevin_ppl.regression.model.families import Family
-from langevin_ppl.regression.model.links import IDENTITY
+from langevin_ppl.regression.model.links import IDENTITY, LOG_TIME
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, transform_of
 
 
@@ -39,8 +39,11 @@ def ratio_kind(design: Design, family: Family) -> tuple[str, float]:
     """What the ratios are called, if there are any, and the coefficient that is a ratio of e."""
     transform = UNTRANSFORMED if family.link.scale else transform_of(design)
     if transform is not None and transform.power == 0 and transform.inner[1] == 0:
-        return "ratio of medians", transform.outer[0]
-    if family.link.ratio and "sigma" in family.form.modelled and family.noise_link is not IDENTITY:
-        return "ratio of medians", 1.0  # A log-normal's mean depends on its sigma.
-    is_partial = any(family.parameters[x].link.name == "logit" for x in family.form.modelled)
-    return family.link.ratio + ", zeros aside" * is_partial, 1.0
+        return f"ratio of {'quantiles' if family.is_working else 'medians'}", transform.outer[0]
+    kind, modelled = family.link.ratio, family.form.modelled
+    if kind and "sigma" in modelled and family.noise_link is not IDENTITY:
+        kind = "ratio of medians"  # A log-normal's mean depends on its sigma.
+    elif family.link is LOG_TIME and modelled:
+        kind += " at the 63rd percentile"  # The only one that a Weibull's shape leaves alone.
+    is_partial = any(family.parameters[x].link.name == "logit" for x in modelled)
+    return kind + ", zeros aside" * is_partial, 1.0
