@@ -96,3 +96,9 @@ def test_no_precision_is_made_up_for_a_row_that_lacks_one(known):
 def test_a_ratio_is_named_for_what_it_is_of(formula, family, kind):
     design = read(formula, family=family)[0]
     assert ratio_kind(design, find_family(family).for_design(design))[0] == kind
+
+
+def test_at_moves_a_bound_that_is_also_a_predictor(known):
+    fit = known("Surv(a, y, e) ~ a", [0.0, 0.1], family="exponential")
+    found = fit.means(at={"a": [0, 5]})["mean"]
+    np.testing.assert_allclose(found, [1, 5 + np.exp(0.5)])  # An exponential has no memory.

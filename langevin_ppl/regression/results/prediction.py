@@ -50,7 +50,7 @@ def rows_of(
     """
     (columns, complete), supposed = predictor_columns(design, table, new_levels), supposed or {}
     complete = within_splines(design, {**columns, **supposed}, complete, table.index)
-    y, additions = _responses(design, family, table, with_y)
+    y, additions = _responses(design, family, table, with_y, supposed)
     trials = trials_of(design, family, table)
     for block in blocks(len(table), len(design.names)):
         if (chosen := complete[block]).any():
@@ -172,12 +172,12 @@ def _outcome_columns(design: Design) -> list[str]:
 
 
 def _responses(
-    design: Design, family: Family, table: pd.DataFrame, with_y: bool
+    design: Design, family: Family, table: pd.DataFrame, with_y: bool, supposed: Columns
 ) -> tuple[np.ndarray, Arrays]:
     """The response of each row or NaN, and the additions that go with it."""
     formula, y, names = design.formula, np.full(len(table), np.nan), _outcome_columns(design)
     columns = pick_columns(table, [x for x in formula.columns(formula.left) if _has(table, [x])])
-    additions = read_conditions(design, family, columns, table.index)
+    additions = read_conditions(design, family, {**columns, **supposed}, table.index)
     if with_y and _has(table, names):
         needed = {x: columns[x] for x in names if x not in formula.optional_columns}
         known = (
