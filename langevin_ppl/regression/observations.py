@@ -163,17 +163,18 @@ def as_rows(
     y: np.ndarray,
     new_levels: str = "error",
     supposed: Columns | None = None,
+    moves: Columns | None = None,
 ) -> Observations:
     """Rows whose predictors are complete, as numbers.
 
     `supposed` columns replace predictors, but leave each row in its group: a plot of land that is
-    sown with another variety is still the same plot. Only a column that does nothing but name
-    groups moves the row.
+    sown with another variety is still the same plot. A column that does nothing but name groups
+    moves the row, and so do `moves`, where they name a fitted level.
     """
     supposed, predictors = supposed or {}, design.formula.columns(design.formula.predictors)
     ids = {**columns, **{name: x for name, x in supposed.items() if name not in predictors}}
     columns = {**columns, **supposed}
-    groups = group_rows(design, columns, ids, rows, new_levels)
+    groups = group_rows(design, columns, ids, rows, new_levels, moves)
     X, offset = design.matrix(columns, rows), design.offset(columns, rows)
     return Observations(X, y, offset, groups, feeds=design.feeds)
 

@@ -102,3 +102,21 @@ def test_at_moves_a_bound_that_is_also_a_predictor(known):
     fit = known("Surv(a, y, e) ~ a", [0.0, 0.1], family="exponential")
     found = fit.means(at={"a": [0, 5]})["mean"]
     np.testing.assert_allclose(found, [1, 5 + np.exp(0.5)])  # An exponential has no memory.
+
+
+@pytest.fixture
+def cells(known):
+    """The means of f and m are 0 and 3 in A, and 1 and -3 in B. C has only f, at 5."""
+    table = {"sex": [*"ffmmf"], "eth": [*"ABABC"], "y": [0.0, 1, 3, -3, 5]}
+    effects, sds = {"sex:eth": [0.0, 1, 5, 2, -4]}, {"sd(Intercept|sex:eth)": 10.0}
+    return known("y ~ sex + (1 | sex:eth)", [0.0, 1], table, effects=effects, sigma=1.0, **sds)
+
+
+def test_a_change_moves_a_row_to_the_fitted_group_that_it_names(cells):
+    np.testing.assert_allclose(cells.effects("sex", by="eth")["mean"], [3, -4, 1])
+    assert cells.effects("sex", data={"sex": ["f"], "eth": ["B"]})["mean"].item() == -4
+    for order in ("fm", "mf"):
+        found = cells.means(data={"eth": ["B"]}, at={"sex": [*order]})["mean"]
+        assert found.to_dict() == {"f": 1, "m": -3}
+        with pytest.raises(InputError, match="m:C"):
+            cells.means(data={"eth": ["C"]}, at={"sex": [*order]})

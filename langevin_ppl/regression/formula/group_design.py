@@ -181,14 +181,21 @@ def _labelled(design: Design, factor: str, columns: Columns) -> tuple[np.ndarray
 
 
 def group_rows(
-    design: Design, columns: Columns, ids: Columns, rows: pd.Index, new_levels: str = "error"
+    design: Design,
+    columns: Columns,
+    ids: Columns,
+    rows: pd.Index,
+    new_levels: str = "error",
+    moves: Columns | None = None,
 ) -> tuple[GroupRows, ...]:
-    """Each grouping's part in these rows: the slopes from `columns`, and the groups from `ids`.
-    After them come the smooths.
+    """Each grouping's part in these rows: the slopes from `columns`, and the groups from `ids`,
+    which `moves` replace where that names a fitted level. After them come the smooths.
 
     Unless `new_levels` is "error", each blank id is a new level, and an absent column is one.
     """
-    groups = [_rows_of(design, x, columns, ids, rows, new_levels) for x in design.groupings]
+    groups = [
+        _rows_of(design, x, columns, ids, rows, new_levels, moves or {}) for x in design.groupings
+    ]
     for smooth in smooths_of(design):
         values = smooth.values(design, columns, rows)
         feeds = design.feeds_of([smooth.term.parameter] * values.shape[1])
@@ -203,8 +210,9 @@ def _rows_of(
     ids: Columns,
     rows: pd.Index,
     new_levels: str,
+    moves: Columns,
 ) -> GroupRows:
-    positions, labels = zip(*(_or_blank(design, x, ids, rows) for x in grouping.by), strict=True)
+    positions, labels = zip(*_labels_after(design, grouping, ids, moves, rows), strict=True)
     kinds, members = combinations(positions)
     given = [each[column] for each, column in zip(labels, members.T, strict=True)]
     known = [_positions(*pair) for pair in zip(given, grouping.labels, strict=True)]
@@ -233,6 +241,22 @@ def _rows_of(
         [x.terms[0].parameter for x, own in pairs for _ in chain(*own.values())]
     )
     return GroupRows(grouping.name, codes[kinds].astype(np.int32), values, seeds, feeds)
+
+
+def _labels_after(
+    design: Design, grouping: Grouping, ids: Columns, moves: Columns, rows: pd.Index
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """`_or_blank` of each factor: with the `moves` if they name a fitted level, and else without."""
+    old = [_or_blank(design, x, ids, rows) for x in grouping.by]
+    if moves.keys().isdisjoint(design.formula.columns(grouping.by)):
+        return old
+    new = [_or_blank(design, x, {**ids, **moves}, rows) for x in grouping.by]
+    known = [_positions(x, own)[at] for (at, x), own in zip(new, grouping.labels, strict=True)]
+    is_fitted = grouping.codes(known) != UNKNOWN
+    return [
+        (np.where(is_fitted, len(labels) + there, here), np.append(labels, others))
+        for (here, labels), (there, others) in zip(old, new, strict=True)
+    ]
 
 
 def _varying(

@@ -74,7 +74,9 @@ def curve_of(
     supposed = table if stratum is None else stratum.applied(table)
 
     def averages(rows: np.ndarray, groups: np.ndarray, shares: np.ndarray, at: Any) -> np.ndarray:
-        population = Population(design, mixture, supposed.iloc[rows], groups, shares)
+        population = Population(
+            design, mixture, supposed.iloc[rows], groups, shares, stays=known is None
+        )
         population = replace(population, quantity=partial(Mixture.values, kind=kind))
         return np.atleast_3d(population.average(variable, values.to_numpy()[at]))
 

@@ -38,11 +38,13 @@ class NoSlope(InputError):
 def scope_of(population: Population, variable: str) -> str:
     """A caution if the effect is averaged over fitted groups between which it varies."""
     design, formula = population.design, population.design.formula
+    moves, named = not population.stays and bool(factors_of(design, variable)), population.names
     varying = {
         group.grouping
         for group in formula.groups
-        if any(variable in formula.columns(term.factors) for term in group.terms)
-        and any(match_column(name, population.names) is None for name in formula.columns(group.by))
+        if variable
+        in formula.columns([*(x for t in group.terms for x in t.factors), *group.by * moves])
+        and any(match_column(x, [*named, variable]) is None for x in formula.columns(group.by))
     }.difference(population.strangers)
     parts = rows_of(design, population.mixture.family, population.table, population.new_levels)
     fitted = dict.fromkeys(
@@ -71,6 +73,7 @@ def _require_smooth(design: Design, variable: str) -> None:
 def _slope(population: Population, variable: str, fitted: pd.Series) -> np.ndarray:
     """By central differences, which turn one-sided at the ends of the fitted range."""
     _require_smooth(population.design, variable)
+    population = replace(population, stays=True)
     column, origin = population.column(variable), fitted.min()
     is_date = holds_dates(fitted)
     if holds_labels(column) or holds_dates(column) != is_date:

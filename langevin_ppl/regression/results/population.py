@@ -49,6 +49,7 @@ class Population:
         supposed: Values that replace those of the table.
         strangers: The groupings in which all rows are of one unknown level: a new one or, if
             `new_levels` is "zero", a typical one.
+        stays: Whether rows keep their groups as the variable of `average` changes.
         quantity: What is averaged, as `[row, draw, ...]`.
     """
 
@@ -62,6 +63,7 @@ class Population:
     labels: Sequence[Labels] = ((),)
     supposed: Mapping[str, Any] = field(default_factory=dict)
     strangers: Sequence[str] = ()
+    stays: bool = False
     quantity: Callable[[Mixture, Observations, np.ndarray], np.ndarray] = Mixture.means
 
     def column(self, name: str) -> pd.Series:
@@ -76,9 +78,12 @@ class Population:
         """The quantity times `factor`, had `variable` these values: `[group, draw, ...]`."""
         changes = {**self.supposed, **({variable: values} if variable else {})}
         supposed = {name: self._as_column(name, x) for name, x in changes.items()}
+        moves = {name: self.column(name) for name in self.supposed} if self.stays else supposed
         weights, mixture, done = self.share * factor, self.mixture, 0
         totals: Any = None
-        parts = rows_of(self.design, mixture.family, self.table, self.new_levels, supposed=supposed)
+        parts = rows_of(
+            self.design, mixture.family, self.table, self.new_levels, supposed=supposed, moves=moves
+        )
         for positions, data in parts:
             for block, eta in mixture.linear_predictors(self._among_strangers(data)):
                 rows, each = positions[block], self.quantity(mixture, data.take(block), eta)
@@ -158,18 +163,41 @@ def population_of(
         for each in (design.groupings if groups != "fitted" else ())
         if any(match_column(name, named) is None for name in columns(each.by))
     ]
+    supposed = {x: pd.Series([each[i] for each in cases]).array[case] for i, x in enumerate(at)}
+    copies = table.iloc[rows] if len(cases) > 1 else table
+    is_as_fitted = question.data is None and question.weights is None
     return Population(
         design,
         mixture,
-        table.iloc[rows] if len(cases) > 1 else table,
+        copies.assign(**{name: x for name, x in supposed.items() if name not in table}),
         group[rows] * len(cases) + case,
         share[rows],
         question.new_levels,
         names=[*by, *at],
         labels=[(*own, *each) for own in labels for each in cases],
-        supposed={x: pd.Series([each[i] for each in cases]).array[case] for i, x in enumerate(at)},
+        supposed=supposed,
         strangers=strangers,
+        stays=is_as_fitted and _is_of_all_blocks(design, variable, table, group, list(at)),
     )
+
+
+def _is_of_all_blocks(
+    design: Design, variable: str, table: pd.DataFrame, group: np.ndarray, at: Sequence[str]
+) -> bool:
+    """Whether each average has all the blocks of each (1 | block:variable).
+
+    An effect is then asked of blocks at large, as in a split plot, and moving rows between the
+    fitted plots would count their differences as known effects of the variable.
+    """
+    for names in (design.formula.columns(each.by) for each in design.groupings):
+        if variable in names:
+            others = [name for name in names if name != variable]
+            if not others or not set(others).isdisjoint(at):
+                return False
+            blocks = combinations([labels_of(table[name])[0] for name in others])[0]
+            if len(combinations([group, blocks])[1]) < (group.max() + 1) * (blocks.max() + 1):
+                return False
+    return True
 
 
 def weight_names(source: Source | None) -> list[str]:
@@ -245,7 +273,8 @@ def _given_rows(
     by, weights, options = question.by, question.weights, checked_options(question.read_options)
     names = weight_names(source) if weights is None else [weights] * isinstance(weights, str)
     table = read_new_rows(design, question.data, options, [*by, *names])
-    for name in (x for x in question.at if match_column(x, list(table)) is None):
+    supplied = [name for name in question.at if match_column(name, list(table)) is None]
+    for name in supplied:
         table[name] = question.at[name][0]
     columns, complete = predictor_columns(design, table, question.new_levels)
     counts, bounds = np.ones(len(table)), design.formula.columns(design.formula.conditions)
@@ -270,6 +299,7 @@ def _given_rows(
             f"Left out {describe_rows(table.index[~complete])}{lost}."
         )
     kept = take_rows({**pick_columns(table, bounds), **others, **columns}, complete)
+    kept = {name: x for name, x in kept.items() if name in by or name not in supplied}
     table = pd.DataFrame({x: y.array for x, y in kept.items()}, table.index[complete], copy=False)
     return table, counts[complete] * (checked_weights(table[names[0]], names[0]) if names else 1)
 

@@ -43,10 +43,11 @@ def rows_of(
     *,
     with_y: bool = False,
     supposed: Columns | None = None,
+    moves: Columns | None = None,
 ) -> Iterator[tuple[np.ndarray, Observations]]:
     """Blocks of the rows that can be predicted: their positions in `table`, and their numbers.
 
-    `supposed` is as in `as_rows`.
+    `supposed` and `moves` are as in `as_rows`.
     """
     (columns, complete), supposed = predictor_columns(design, table, new_levels), supposed or {}
     complete = within_splines(design, {**columns, **supposed}, complete, table.index)
@@ -54,12 +55,12 @@ def rows_of(
     trials = trials_of(design, family, table)
     for block in blocks(len(table), len(design.names)):
         if (chosen := complete[block]).any():
-            part, changes = (
+            part, *changes = (
                 take_rows({name: x.iloc[block] for name, x in each.items()}, chosen)
-                for each in (columns, supposed)
+                for each in (columns, supposed, moves or {})
             )
             positions = block.start + np.flatnonzero(chosen)
-            data = as_rows(design, part, table.index[positions], y[positions], new_levels, changes)
+            data = as_rows(design, part, table.index[positions], y[positions], new_levels, *changes)
             own = {key: x[positions] for key, x in additions.items()}
             data = replace(
                 data, trials=None if trials is None else trials[positions], additions=own
