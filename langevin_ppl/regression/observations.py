@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -164,6 +164,7 @@ def as_rows(
     new_levels: str = "error",
     supposed: Columns | None = None,
     moves: Columns | None = None,
+    exceptions: Mapping[str, str] | None = None,
 ) -> Observations:
     """Rows whose predictors are complete, as numbers.
 
@@ -174,19 +175,23 @@ def as_rows(
     supposed, predictors = supposed or {}, design.formula.columns(design.formula.predictors)
     ids = {**columns, **{name: x for name, x in supposed.items() if name not in predictors}}
     columns = {**columns, **supposed}
-    groups = group_rows(design, columns, ids, rows, new_levels, moves)
+    groups = group_rows(design, columns, ids, rows, new_levels, moves, exceptions)
     X, offset = design.matrix(columns, rows), design.offset(columns, rows)
     return Observations(X, y, offset, groups, feeds=design.feeds)
+
+
+def require_new_levels(new_levels: object) -> None:
+    if not isinstance(new_levels, str) or new_levels not in NEW_LEVELS:
+        raise InputError(
+            f"new_levels={new_levels!r} is unknown. Choose from {listing(NEW_LEVELS)}."
+        )
 
 
 def predictor_columns(
     design: Design, table: pd.DataFrame, new_levels: str = "error"
 ) -> tuple[Columns, np.ndarray]:
     """The columns that a prediction reads, and which rows have all the values that it needs."""
-    if not isinstance(new_levels, str) or new_levels not in NEW_LEVELS:
-        raise InputError(
-            f"new_levels={new_levels!r} is unknown. Choose from {listing(NEW_LEVELS)}."
-        )
+    require_new_levels(new_levels)
     formula = design.formula
     wanted = formula.columns([*formula.predictors, *formula.offsets])
     if new_levels == "zero":  # A typical group has no slopes of its own.

@@ -120,3 +120,13 @@ def test_a_change_moves_a_row_to_the_fitted_group_that_it_names(cells):
         assert found.to_dict() == {"f": 1, "m": -3}
         with pytest.raises(InputError, match="m:C"):
             cells.means(data={"eth": ["C"]}, at={"sex": [*order]})
+
+
+def test_new_levels_decides_for_a_grouping_that_is_named(cells):
+    question = {"by": ["sex", "eth"], "data": {"sex": ["m"], "eth": ["Z"]}}
+    with pytest.raises(InputError, match="m:Z"):
+        cells.means(**question, groups="typical")
+    sampled = cells.means(**question, new_levels="sample")
+    assert sampled["sd"].item() > 5
+    assert cells.means(**question, groups="typical", new_levels="sample").equals(sampled)
+    assert cells.means(**question, groups="new", new_levels="zero")["sd"].item() == 0

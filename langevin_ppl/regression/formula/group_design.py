@@ -3,6 +3,7 @@
 import hashlib
 import warnings
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -187,14 +188,17 @@ def group_rows(
     rows: pd.Index,
     new_levels: str = "error",
     moves: Columns | None = None,
+    exceptions: Mapping[str, str] | None = None,
 ) -> tuple[GroupRows, ...]:
     """Each grouping's part in these rows: the slopes from `columns`, and the groups from `ids`,
     which `moves` replace where that names a fitted level. After them come the smooths.
 
     Unless `new_levels` is "error", each blank id is a new level, and an absent column is one.
+    `exceptions` has another `new_levels` for some groupings.
     """
+    how = {x.name: new_levels for x in design.groupings} | dict(exceptions or {})
     groups = [
-        _rows_of(design, x, columns, ids, rows, new_levels, moves or {}) for x in design.groupings
+        _rows_of(design, x, columns, ids, rows, how[x.name], moves or {}) for x in design.groupings
     ]
     for smooth in smooths_of(design):
         values = smooth.values(design, columns, rows)
@@ -235,7 +239,9 @@ def _rows_of(
             # Rows that lack an id are not known to share a group.
             blank = np.flatnonzero(np.any([at == 0 for at in positions], axis=0))
             seeds[blank] = [_seed(grouping.name, "row", rows[at], at) for at in blank]
-    values = _varying(design, grouping, columns, rows, (codes != UNKNOWN).any())
+    values = _varying(
+        design, grouping, columns, rows, seeds is not None or (codes != UNKNOWN).any()
+    )
     pairs = zip(_terms_of(design, grouping.name), grouping.terms, strict=True)
     feeds = design.feeds_of(
         [x.terms[0].parameter for x, own in pairs for _ in chain(*own.values())]

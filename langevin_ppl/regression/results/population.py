@@ -25,6 +25,7 @@ from langevin_ppl.regression.observations import (
     pick_columns,
     predictor_columns,
     read_new_rows,
+    require_new_levels,
     take_rows,
 )
 from langevin_ppl.regression.results.absent_rows import AbsentRows
@@ -49,6 +50,7 @@ class Population:
         supposed: Values that replace those of the table.
         strangers: The groupings in which all rows are of one unknown level: a new one or, if
             `new_levels` is "zero", a typical one.
+        exceptions: The other groupings, each to the `new_levels` that was asked for.
         stays: Whether rows keep their groups as the variable of `average` changes.
         quantity: What is averaged, as `[row, draw, ...]`.
     """
@@ -63,6 +65,7 @@ class Population:
     labels: Sequence[Labels] = ((),)
     supposed: Mapping[str, Any] = field(default_factory=dict)
     strangers: Sequence[str] = ()
+    exceptions: Mapping[str, str] = field(default_factory=dict)
     stays: bool = False
     quantity: Callable[[Mixture, Observations, np.ndarray], np.ndarray] = Mixture.means
 
@@ -82,7 +85,13 @@ class Population:
         weights, mixture, done = self.share * factor, self.mixture, 0
         totals: Any = None
         parts = rows_of(
-            self.design, mixture.family, self.table, self.new_levels, supposed=supposed, moves=moves
+            self.design,
+            mixture.family,
+            self.table,
+            self.new_levels,
+            supposed=supposed,
+            moves=moves,
+            exceptions=self.exceptions,
         )
         for positions, data in parts:
             for block, eta in mixture.linear_predictors(self._among_strangers(data)):
@@ -143,9 +152,8 @@ def population_of(
     if not isinstance(groups := question.groups, str) or groups not in _NEW_LEVELS:
         raise InputError(f"groups={groups!r} is unknown. Choose from {listing(_NEW_LEVELS)}.")
     by, at = _checked_names(question.by), _checked_at(design, source, question.at)
-    question = replace(
-        question, by=by, at=at, new_levels=_NEW_LEVELS[groups] or question.new_levels
-    )
+    require_new_levels(asked := question.new_levels)
+    question = replace(question, by=by, at=at, new_levels=_NEW_LEVELS[groups] or asked)
     if question.data is None:
         table, counts = _fitted_rows(question, design, source, fitted)
     else:
@@ -177,6 +185,7 @@ def population_of(
         labels=[(*own, *each) for own in labels for each in cases],
         supposed=supposed,
         strangers=strangers,
+        exceptions={x.name: asked for x in design.groupings if x.name not in strangers},
         stays=is_as_fitted and _is_of_all_blocks(design, variable, table, group, list(at)),
     )
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,10 +44,11 @@ def rows_of(
     with_y: bool = False,
     supposed: Columns | None = None,
     moves: Columns | None = None,
+    exceptions: Mapping[str, str] | None = None,
 ) -> Iterator[tuple[np.ndarray, Observations]]:
     """Blocks of the rows that can be predicted: their positions in `table`, and their numbers.
 
-    `supposed` and `moves` are as in `as_rows`.
+    The last options are as in `as_rows`.
     """
     (columns, complete), supposed = predictor_columns(design, table, new_levels), supposed or {}
     complete = within_splines(design, {**columns, **supposed}, complete, table.index)
@@ -55,12 +56,21 @@ def rows_of(
     trials = trials_of(design, family, table)
     for block in blocks(len(table), len(design.names)):
         if (chosen := complete[block]).any():
-            part, *changes = (
+            part, changes, moved = (
                 take_rows({name: x.iloc[block] for name, x in each.items()}, chosen)
                 for each in (columns, supposed, moves or {})
             )
             positions = block.start + np.flatnonzero(chosen)
-            data = as_rows(design, part, table.index[positions], y[positions], new_levels, *changes)
+            data = as_rows(
+                design,
+                part,
+                table.index[positions],
+                y[positions],
+                new_levels,
+                changes,
+                moved,
+                exceptions,
+            )
             own = {key: x[positions] for key, x in additions.items()}
             data = replace(
                 data, trials=None if trials is None else trials[positions], additions=own
