@@ -23,6 +23,7 @@ from langevin_ppl.regression.model.families import Family, find_family
 from langevin_ppl.regression.model.priors import Priors, descriptions, with_user_priors
 from langevin_ppl.regression.model.program import Observations, Specification, approximate
 from langevin_ppl.regression.model.resistant import DECISIVE, resistant_rival
+from langevin_ppl.regression.model.working_scales import with_working_scales
 from langevin_ppl.regression.multilevel.fitting import Fitted, fit_multilevel, with_sd_priors
 from langevin_ppl.regression.observations import checked_options, observe, observe_again
 from langevin_ppl.regression.points import find_points
@@ -134,6 +135,8 @@ def fit_rows(
         chosen = with_user_priors(defaults, priors, design, kind)
         chosen = with_scaled_horseshoe(chosen, kind, rough, design.has_intercept)
         specification = Specification(kind, rows, rough, chosen, names)
+        if kind.is_working:
+            chosen = (specification := with_working_scales(specification)).priors
         notes: list[str] = []
         if prior_only:
             fitted = fit_priors(

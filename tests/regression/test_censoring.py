@@ -83,7 +83,7 @@ def test_a_truncated_row_is_the_distribution_within_its_bounds(name, float64):
     [
         ("hurdle_gamma", [2.0, 0.3], (0, 2.0)),
         ("hurdle_lognormal", [0.6, 0.3], (0, 2.0)),
-        ("quantile", [0.7, 0.8], (-40, 2.0)),
+        ("quantile", [0.7, 0.8, 1e30], (-40, 2.0)),
         ("von_mises", [3.0], (ETA - np.pi, 1.0)),
     ],
 )

@@ -114,8 +114,8 @@ def test_every_family(family, tmp_path):
     summary, slope = fit.summary(), "x[1]" if family == "categorical" else "x"
     assert abs(summary.loc[slope, "mean"] - 0.5) < 0.1 + 3.5 * summary.loc[slope, "sd"]
     mle, mean, sd = summary.loc[slope, ["mle", "mean", "sd"]]
-    # Laplace's approximation may not settle on a kinked likelihood, and must then say so.
-    is_left_out = family == "quantile" and any(x.startswith("MLE:") for x in fit.notes)
+    # Laplace's approximation does not suit a kinked likelihood, and the fit must say so.
+    is_left_out = family == "quantile" and any("over a kink" in x for x in fit.notes)
     assert np.isnan(mle) if is_left_out else abs(mle - mean) < sd / 2
     assert fit.comparison.predictive["log_score"].notna().all()
     effects = fit.group_effects().loc["g"].groupby("level", sort=False)["mean"].first()

@@ -11,8 +11,8 @@ from jax.scipy.special import gammaln, i0e
 
 from langevin_ppl.regression.model.tails import log_complement
 
-# The width of the check loss's kink, in units of sigma.
-_ROUNDING = 0.1
+# The check loss's kink is at most so many sigmas wide. The other limit is none, until data set it.
+ROUNDING, WIDEST_KINK = 0.1, 1e30
 
 
 class Binomial(dist.BinomialLogits):
@@ -123,15 +123,16 @@ def beta_binomial(log_odds: Any, precision: Any, trials: Any) -> Density:
     return Density(lambda y: ways(y, a) + ways(trials - y, b) - ways(trials, precision))
 
 
-def check_loss(location: Any, sigma: Any, quantile: Any) -> Density:
+def check_loss(location: Any, sigma: Any, quantile: Any, kink: Any) -> Density:
     """The asymmetric Laplace with its kink rounded, so that it has a curvature (Fasiolo et al.,
-    2021). That moves the quantile by about a thousandth of the response's SD."""
-    a, b = _ROUNDING * (1 - quantile), _ROUNDING * quantile
-    constant = gammaln(a + b) - gammaln(a) - gammaln(b) - jnp.log(_ROUNDING * sigma)
+    2021). That moves the quantile a little, so the rounding is never wider than `kink`."""
+    rounding = 1 / jnp.hypot(1 / ROUNDING, sigma / kink)
+    a, b = rounding * (1 - quantile), rounding * quantile
+    constant = gammaln(a + b) - gammaln(a) - gammaln(b) - jnp.log(rounding * sigma)
 
     def log_prob(y: Any) -> Any:
-        z = (y - location) / (_ROUNDING * sigma)
-        return constant + a * z - _ROUNDING * jnp.logaddexp(0.0, z)
+        z = (y - location) / (rounding * sigma)
+        return constant + a * z - rounding * jnp.logaddexp(0.0, z)
 
     return Density(log_prob)
 

@@ -209,6 +209,8 @@ class Setup:
         prior = self.priors.auxiliary.get(name)
         if prior is None:
             prior = self.family.auxiliary[name].prior(jnp.asarray(self.priors.unit)[-1])
+        elif self.family.is_working and isinstance(prior, float):  # The data set these.
+            return jnp.asarray(np.array([prior]))[0]
         unbounded = isinstance(prior, dist.Distribution) and prior.support in _HALF_LINES
         if unbounded and self.family.auxiliary[name].has_units:
             shift = jnp.log(jnp.asarray(self.noise)[-1])
@@ -260,7 +262,8 @@ def reduced_regression(root: Any, target: Any, totals: Any, *, setup: Setup) -> 
 class Specification:
     """A family, data and priors: all that a model is made from.
 
-    With group terms or smooths, the likelihood is raised to the power `rate`.
+    With group terms or smooths, the likelihood is raised to the power `rate`, and their rough fit
+    sets out from any `start`, a linear predictor of the mean.
     """
 
     family: Family
@@ -269,6 +272,7 @@ class Specification:
     priors: Priors
     names: tuple[str, ...]
     rate: float = 1.0
+    start: np.ndarray | None = None
 
     def setup(self) -> Setup:
         axes = principal_axes(self.priors, self.rough.reduction.root, self.rough.reduction.target)

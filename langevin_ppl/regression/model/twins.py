@@ -201,7 +201,7 @@ def beta_shapes(mean: Any, precision: Any) -> tuple[Any, Any]:
     return mean * precision, (1 - mean) * precision
 
 
-def asymmetric_laplace(location: Any, sigma: Any, quantile: Any) -> Any:
+def asymmetric_laplace(location: Any, sigma: Any, quantile: Any, kink: Any) -> Any:
     odds, scale = quantile / (1 - quantile), sigma / np.sqrt(quantile * (1 - quantile))
     return scipy.stats.laplace_asymmetric(np.sqrt(odds), location, scale)
 

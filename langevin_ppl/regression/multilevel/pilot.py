@@ -78,6 +78,8 @@ def heavier(first: Pilot, second: Pilot, noise: float) -> Pilot:
 def fit_pilot(model: Multilevel, scorer: Scorer) -> Pilot:
     search = _Search(model, scorer)
     with np.errstate(all="ignore"):
+        if model.fixed.start is not None:
+            search.approach(model.fixed.start)
         for _ in range(_MOST_ROUNDS):
             pilot, change = search.next_round()
             if change < _SETTLED:
@@ -124,12 +126,19 @@ class _Search:
             for at, x in enumerate(model.covariances)
         ]
 
-    def next_round(self) -> tuple[Pilot, float]:
-        """The fit so far, and how far this round moved it."""
-        eta, roots = self._eta(self.x), self.roots
-        scores = self._smoothed(eta, self.position)
-        weights = self._weights(eta, scores)
-        precisions = [linalg.cho_solve((root, True), np.eye(len(root))) for root in roots]
+    def approach(self, start: np.ndarray) -> None:
+        """By least squares. Bounded scores would take a round for each sigma of the way."""
+        fixed, gaps = self.model.fixed, np.zeros((len(start), self.model.num_predictors))
+        noise = fixed.priors.fixed.get(fixed.family.noise or "", fixed.rough.noise)
+        weights = fixed.data.counts[:, None] / noise**2
+        gaps[:, 0] = start - self._eta(self.x)[:, 0]
+        equations = self._equations(weights[..., None] * np.eye(gaps.shape[1]))[0]
+        parts = np.split(self._transposed(weights * gaps)[:, None], [self.split])
+        self.x = self.x + np.vstack(equations.solve(*parts))[:, 0]
+
+    def _equations(self, weights: np.ndarray) -> tuple[Equations, np.ndarray, list[np.ndarray]]:
+        """With the prior's precision of the dense block, and that of each grouping."""
+        precisions = [linalg.cho_solve((root, True), np.eye(len(root))) for root in self.roots]
         shapes = self.model.shapes
         dense_prior = linalg.block_diag(
             self.prior_root.T @ self.prior_root,
@@ -137,6 +146,14 @@ class _Search:
         )
         priors = [precisions[at] for at in self.model.large]
         equations = Equations(self.dense, self.large, weights, dense_prior, priors)
+        return equations, dense_prior, precisions
+
+    def next_round(self) -> tuple[Pilot, float]:
+        """The fit so far, and how far this round moved it."""
+        eta, roots = self._eta(self.x), self.roots
+        scores = self._smoothed(eta, self.position)
+        weights = self._weights(eta, scores)
+        equations, dense_prior, precisions = self._equations(weights)
         gradient = self._transposed(scores.slopes) - self._prior_pull(self.x, precisions)
         parts = np.split(gradient[:, None], [self.split])
         step = np.vstack(equations.solve(*parts))[:, 0]

@@ -22,6 +22,7 @@ _TOO_LARGE = (
     "The MAP and MLE are left out, since integrating out {count:,} group effects over {rows:,} "
     "rows would take longer than the sampling."
 )
+_KINKED = "The MAP and MLE are left out, since Laplace's method cannot integrate over a kink."
 
 
 def find_group_points(
@@ -32,8 +33,9 @@ def find_group_points(
     obstacle = why_no_mle(fixed.rough, fixed.names, False)
     doubts = [f"There is no MLE: {obstacle}"] if obstacle else []
     empty = pd.DataFrame(np.nan, model.free_names, ["estimate", "standard_error"])
-    if work_of_search(model) > MOST_WORK:
+    if (is_kinked := fixed.family.is_working) or work_of_search(model) > MOST_WORK:
         note = _TOO_LARGE.format(count=sum(model.sizes), rows=len(fixed.data.y))
+        note = _KINKED if is_kinked else note
         missing = not_sought(len(fixed.names), model.free_names, note)
         table = pd.DataFrame(np.nan, empty.index, ["map", "mle"])
         return Optima([missing], table, empty, doubts, [note]), []

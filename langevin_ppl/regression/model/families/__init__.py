@@ -40,9 +40,9 @@ def require_fit_for(family: Family, design: Design) -> None:
 
 def require_able(family: Family, formula: Formula) -> None:
     """Refuse what a formula says of the response or of a parameter, if the family cannot use it."""
-    free = [name for name, x in family.parameters.items() if not isinstance(x.prior(1.0), float)]
+    free = _free_parameters(family)
     for name in (x for x in formula.parameters[1:] if x not in free):
-        able = [each.name for each in _ROWS if name in each.parameters and name != "quantile"]
+        able = [each.name for each in _ROWS if name in _free_parameters(each)]
         own = f"Choose from {listing(free)}." if free else "It has only its mean."
         others = f" The families with one are {', '.join(able)}." * bool(able)
         raise InputError(
@@ -73,6 +73,10 @@ def require_able(family: Family, formula: Formula) -> None:
             f"With se(...), {family.noise} is 0, so nothing can vary it. For noise beside the "
             "known errors, write se(s, sigma=True)."
         )
+
+
+def _free_parameters(family: Family) -> list[str]:
+    return [name for name, x in family.parameters.items() if not isinstance(x.prior(1.0), float)]
 
 
 def _has_plain_noise(family: Family) -> bool:

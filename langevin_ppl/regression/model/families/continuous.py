@@ -176,7 +176,11 @@ ROWS = (
         (links.IDENTITY,),
         likelihood=distributions.check_loss,
         distribution=twins.asymmetric_laplace,
-        parameters=_SIGMA | {"quantile": replace(CHANCE, prior=lambda unit: 0.5)},
+        parameters={
+            **_SIGMA,
+            "quantile": replace(CHANCE, prior=lambda unit: 0.5),
+            "kink": Parameter(lambda unit: distributions.WIDEST_KINK),
+        },
         noise="sigma",
         noise_link=links.IDENTITY,
         is_working=True,
