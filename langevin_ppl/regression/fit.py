@@ -276,7 +276,8 @@ class RegressionFit(FitRecord):
         require_kind(self._family, kind)
         mixture, known = self._mixture(whole=whole, original=original), self._source
         rows = population_of(question, self._design, mixture, known, self._observations, variable)
-        return replace(rows, quantity=partial(Mixture.values, kind=kind))
+        turn = {"mean": mixture.turn, "link": 2 * np.pi * bool(mixture.turn)}.get(kind, 0.0)
+        return replace(rows, quantity=partial(Mixture.values, kind=kind), turn=turn)
 
     def _tabulated(
         self, averages: Averages, tails: np.ndarray, draws: bool, is_bounded: bool

@@ -16,6 +16,7 @@ from langevin_ppl.inference.sampling import reads_batches, sample_posterior
 from langevin_ppl.regression.fit import RegressionFit
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.smooth_design import smooths_of
+from langevin_ppl.regression.model.circular import facing, wound
 from langevin_ppl.regression.model.conflict import find_conflicts, weighty_defaults
 from langevin_ppl.regression.model.covariances import covariance_priors
 from langevin_ppl.regression.model.default_priors import default_priors, with_scaled_horseshoe
@@ -26,8 +27,9 @@ from langevin_ppl.regression.model.resistant import DECISIVE, resistant_rival
 from langevin_ppl.regression.model.working_scales import with_working_scales
 from langevin_ppl.regression.multilevel.fitting import Fitted, fit_multilevel, with_sd_priors
 from langevin_ppl.regression.observations import checked_options, observe, observe_again
-from langevin_ppl.regression.points import find_points
+from langevin_ppl.regression.points import best_draw, find_points
 from langevin_ppl.regression.prior_draws import fit_priors
+from langevin_ppl.regression.results.angles import on_one_turn
 from langevin_ppl.regression.results.by_term import split, terms_first, with_samples
 from langevin_ppl.regression.results.held_out import held_out_scores
 from langevin_ppl.regression.results.predictive import Mixture, pooled
@@ -137,6 +139,9 @@ def fit_rows(
         specification = Specification(kind, rows, rough, chosen, names)
         if kind.is_working:
             chosen = (specification := with_working_scales(specification)).priors
+        if kind.support.is_circular and (scan := wound(specification)):
+            defaults, chosen = (facing(x, scan.level) for x in (defaults, chosen))
+            specification = replace(specification, rough=scan, priors=chosen)
         notes: list[str] = []
         if prior_only:
             fitted = fit_priors(
@@ -202,7 +207,10 @@ def _fit_one_level(
     if family.is_working:
         mixture = Mixture.of(family, pooled(posterior.samples, posterior.diagnosis.burn_in), fixed)
         posterior, _ = widened(posterior, {}, mixture, specification.data)
-    points = find_points(specification, defaults, seed)
+    draw = best_draw(posterior)
+    if family.support.is_circular:
+        posterior = on_one_turn(posterior, specification.data.part(0).X, draw["coefficients"])
+    points = find_points(specification, defaults, seed, draw)
     comparison = compare_estimates(posterior, *points.estimates, seed=seed)
     if held_out is not None:
         start, lead = posterior.diagnosis.burn_in, points.estimates[0]

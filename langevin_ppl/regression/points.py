@@ -1,7 +1,8 @@
 """The MAP and the MLE of a regression, and why one may not exist."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from langevin_ppl.density import LogDensity
+from langevin_ppl.errors import InputError
+from langevin_ppl.inference.results.posterior import Posterior
 from langevin_ppl.optimize.estimate import PointEstimate
 from langevin_ppl.optimize.fit import maximise
 from langevin_ppl.regression.model.priors import Priors
@@ -20,6 +23,8 @@ from langevin_ppl.tables.names import listing
 # From so many columns and multiplications, batches repay their compilation.
 _WIDE, _MUCH_WORK = 50, 10**8
 _LARGEST_BATCH, _BATCH_NUMBERS = 128, 2**22
+# A draw so many standard errors from an optimum may be of another mode.
+_FAR = 5
 SPIKED = "A horseshoe's density is infinite where a slope is zero, so there is none."
 _INTERPOLATION = "The terms can fit every row exactly, so the density is unbounded as sigma → 0."
 
@@ -40,10 +45,13 @@ class Optima:
     notes: list[str]
 
 
-def find_points(specification: Specification, defaults: Priors, seed: int) -> Optima:
+def find_points(
+    specification: Specification, defaults: Priors, seed: int, draw: Mapping[str, Any] | None = None
+) -> Optima:
+    """`draw` is the posterior's best."""
     rough, chosen = specification.rough, specification.priors.chosen
     batch_size, is_sparse = _batch_size(specification), specification.priors.has_horseshoe
-    search = partial(maximise, seed=seed, batch_size=batch_size)
+    search = partial(_highest, draw=draw, seed=seed, batch_size=batch_size)
     interpolates = bool(specification.family.noise_scale) and rough.freedom <= 0
     model = specification.bind()
     if is_sparse:
@@ -70,6 +78,28 @@ def find_points(specification: Specification, defaults: Priors, seed: int) -> Op
         doubts=[f"There is no MLE: {obstacle}"] * bool(obstacle and not is_sparse),
         notes=notes + [f"There is no MLE: {obstacle}"] * bool(obstacle and is_sparse),
     )
+
+
+def best_draw(posterior: Posterior) -> dict[str, np.ndarray]:
+    """That of the highest density, or the last if the sampler kept none."""
+    shape = posterior.samples["coefficients"].shape[:2]
+    logs = posterior.sample_stats.get("lp", np.arange(np.prod(shape)))
+    at = np.unravel_index(np.nan_to_num(logs, nan=-np.inf).argmax(), shape)
+    return {name: x[at] for name, x in posterior.samples.items()}
+
+
+def _highest(density: LogDensity, draw: Mapping[str, Any] | None, **options: Any) -> PointEstimate:
+    """The optimum from the usual starts, or that from the `draw` if it is as high."""
+    found = maximise(density, **options)
+    if draw is None or found.outcome not in ("converged", "boundary"):
+        return found
+    gaps = abs(found.params["coefficients"] - draw["coefficients"])
+    if (gaps > _FAR * found.standard_errors["coefficients"]).any():
+        start = {name: x for name, x in draw.items() if name in density.sites.latent}
+        with contextlib.suppress(InputError):  # A draw may round to the end of its support.
+            other = maximise(density, init_params=start, **options)
+            return other if other.log_density > found.log_density - 1e-6 else found
+    return found
 
 
 def _batch_size(specification: Specification) -> int:

@@ -1,4 +1,4 @@
-"""What fits make of rows and of changes to them, against closed forms. The draws are set by hand."""
+"""What fits make of rows and of changes to them, against closed forms, from known draws."""
 
 from dataclasses import replace
 
@@ -130,3 +130,17 @@ def test_new_levels_decides_for_a_grouping_that_is_named(cells):
     assert sampled["sd"].item() > 5
     assert cells.means(**question, groups="typical", new_levels="sample").equals(sampled)
     assert cells.means(**question, groups="new", new_levels="zero")["sd"].item() == 0
+
+
+def test_directions_a_turn_apart_are_the_same(known):
+    table, turns = (
+        {"y": [3.0, -3, 0, 1], "g": [*"aabb"]},
+        2 * np.pi * np.array([[0], [-1], [2], [0]]),
+    )
+    fit = known("y ~ g", np.array([3.0, 0.5]) + turns, table, "von_mises", kappa=8.0)
+    rows, expected = fit.predict({"g": ["a", "b"]}), np.array([3, 3.5 - 2 * np.pi])
+    np.testing.assert_allclose(rows["mean"], expected)
+    np.testing.assert_allclose(rows["predictive_upper"], expected + stats.vonmises.ppf(0.95, 8))
+    np.testing.assert_allclose(fit.means("g")["upper"], expected)
+    assert fit.means()["mean"].item() == pytest.approx(stats.circmean(expected, np.pi, -np.pi))
+    assert fit.effects("g")["mean"].item() == pytest.approx(0.5)

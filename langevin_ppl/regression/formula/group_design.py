@@ -252,7 +252,7 @@ def _rows_of(
 def _labels_after(
     design: Design, grouping: Grouping, ids: Columns, moves: Columns, rows: pd.Index
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """`_or_blank` of each factor: with the `moves` if they name a fitted level, and else without."""
+    """`_or_blank` of each factor: with the `moves` only where they name a fitted level."""
     old = [_or_blank(design, x, ids, rows) for x in grouping.by]
     if moves.keys().isdisjoint(design.formula.columns(grouping.by)):
         return old

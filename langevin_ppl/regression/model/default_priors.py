@@ -51,6 +51,7 @@ def default_priors(
         np.array([parts[0].unit[0], scale if has_units else parts[0].unit[0]]),
         heavy=parts[0].heavy,
         widening=parts[0].widening,
+        is_circular=family.support.is_circular,
     )
 
 

@@ -39,6 +39,7 @@ class Priors:
         chosen: For each parameter with the user's prior, that prior and the entry of it to use.
         heavy: The positions of the entries that have heavy_prior.py's prior in place of the Normal,
             which still shapes the coordinates. That prior's scale is `scale` over `widening`.
+        is_circular: Whether a default first intercept is a direction, and so kept to one turn.
     """
 
     mixing: np.ndarray
@@ -53,6 +54,7 @@ class Priors:
     chosen: dict[str, tuple[Any, int]] = field(default_factory=dict)
     heavy: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     widening: np.ndarray = field(default_factory=lambda: np.ones(1))
+    is_circular: bool = False
 
     @property
     def fixed(self) -> dict[str, float]:

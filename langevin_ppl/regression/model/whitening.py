@@ -160,6 +160,9 @@ class CoefficientPrior(dist.Distribution):
         terms = dist.Normal(priors.loc, priors.scale, validate_args=False).log_prob(values)
         for columns, prior in priors.others:
             terms = terms.at[..., columns].set(prior.log_prob(values[..., columns]))
+        if priors.is_circular and 0 in priors.centred_intercepts:  # Each turn would have a mode.
+            beyond = jax.nn.relu(abs((values - priors.loc)[..., 0]) - np.pi)
+            terms = terms.at[..., 0].add(-10 * beyond**2)
         if len(heavy := priors.heavy):
             scores = ((values - priors.loc) / priors.scale * priors.widening)[..., heavy]
             joint = heavy_prior.log_density(jnp.sum(scores**2, -1), len(heavy))

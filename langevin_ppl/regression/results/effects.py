@@ -15,6 +15,7 @@ from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.evaluation import holds_labels
 from langevin_ppl.regression.formula.expressions import Call, Column, walk
 from langevin_ppl.regression.formula.groupings import UNKNOWN
+from langevin_ppl.regression.results.angles import gathered
 from langevin_ppl.regression.results.averages import Averages, outcome_axis
 from langevin_ppl.regression.results.population import Labels, Population
 from langevin_ppl.regression.results.prediction import rows_of
@@ -73,7 +74,7 @@ def _require_smooth(design: Design, variable: str) -> None:
 def _slope(population: Population, variable: str, fitted: pd.Series) -> np.ndarray:
     """By central differences, which turn one-sided at the ends of the fitted range."""
     _require_smooth(population.design, variable)
-    population = replace(population, stays=True)
+    population = replace(population, stays=True, turn=0.0)
     column, origin = population.column(variable), fitted.min()
     is_date = holds_dates(fitted)
     if holds_labels(column) or holds_dates(column) != is_date:
@@ -151,6 +152,8 @@ def average_effects(population: Population, fitted: pd.Series, contrast: Contras
     """The effect of the column `fitted`, averaged over each group of the population."""
     variable, values = str(fitted.name), contrast.values
     groups, outcomes = (population.names, population.labels), outcome_axis(population)
+    if population.turn and contrast.scale == "ratio":
+        raise InputError("Directions have no ratio, as their zero is arbitrary. Leave scale out.")
     if values is None:
         values = category_values(population.design, variable, fitted)
     elif isinstance(values, str) or not np.iterable(values) or len(values := list(values)) < 2:
@@ -182,4 +185,6 @@ def average_effects(population: Population, fitted: pd.Series, contrast: Contras
         draws, names = contrast.of(draws.swapaxes(0, 1), texts)
         draws, groups = draws.swapaxes(0, 1), ([", ".join(population.names)], names)
     found = Averages.of(np.moveaxis(draws, 2, -1), effects, groups, outcomes)
+    if population.turn and values is not None:
+        found = replace(found, draws=gathered(found.draws, population.turn))
     return replace(found, noun="the effect of")

@@ -29,6 +29,7 @@ from langevin_ppl.regression.observations import (
     take_rows,
 )
 from langevin_ppl.regression.results.absent_rows import AbsentRows
+from langevin_ppl.regression.results.angles import direction, gathered
 from langevin_ppl.regression.results.prediction import rows_of, trials_of, within_splines
 from langevin_ppl.regression.results.predictive import Mixture
 from langevin_ppl.regression.results.variables import checked_values, find_variable
@@ -52,6 +53,7 @@ class Population:
             `new_levels` is "zero", a typical one.
         exceptions: The other groupings, each to the `new_levels` that was asked for.
         stays: Whether rows keep their groups as the variable of `average` changes.
+        turn: If the quantity is a direction, a whole turn. Averages are then circular.
         quantity: What is averaged, as `[row, draw, ...]`.
     """
 
@@ -67,6 +69,7 @@ class Population:
     strangers: Sequence[str] = ()
     exceptions: Mapping[str, str] = field(default_factory=dict)
     stays: bool = False
+    turn: float = 0.0
     quantity: Callable[[Mixture, Observations, np.ndarray], np.ndarray] = Mixture.means
 
     def column(self, name: str) -> pd.Series:
@@ -96,8 +99,11 @@ class Population:
         for positions, data in parts:
             for block, eta in mixture.linear_predictors(self._among_strangers(data)):
                 rows, each = positions[block], self.quantity(mixture, data.take(block), eta)
+                each = np.exp(2j * np.pi / self.turn * each) if self.turn else each
                 if totals is None:
-                    totals = self._zeros(each.shape[1:])
+                    totals = self._zeros(each.shape[1:]).astype(
+                        np.result_type(each, float), copy=False
+                    )
                 groups, places = np.unique(self.group[rows], return_inverse=True)
                 adder = sparse.csr_array((weights[rows], (places, np.arange(len(rows)))))
                 totals[groups] += (adder @ each.reshape(len(rows), -1)).reshape(-1, *each.shape[1:])
@@ -107,7 +113,7 @@ class Population:
                 f"With {listing(changes)} changed, some rows have no prediction. Give values "
                 "within the range that was fitted."
             )
-        return totals
+        return gathered(direction(totals, self.turn), self.turn) if self.turn else totals
 
     def _as_column(self, name: str, values: Any) -> pd.Series:
         return pd.Series(values, self.table.index, name=name)

@@ -150,6 +150,7 @@ def draws_for(
                 "the columns that the response names, or use kind='mean' for probabilities."
             )
         for block, eta in mixture.linear_predictors(data):
+            eta = mixture.on_one_turn(eta)
             with np.errstate(over="ignore"):
                 if kind == "response":
                     values = mixture.simulate(data.take(block), eta, rng)

@@ -26,6 +26,7 @@ from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.response import Response
 from langevin_ppl.regression.model.twins import Truncated
 from langevin_ppl.regression.results import summaries
+from langevin_ppl.regression.results.angles import gathered
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, Transform
 from langevin_ppl.tables.names import describe_rows
 
@@ -99,6 +100,13 @@ class Mixture:
         """Whether the mean is a probability, which has all its moments."""
         return self.family.support.has_levels or self.family.link.name in _OF_SHARES
 
+    @property
+    def turn(self) -> float:
+        """A whole one in the units of the means, or 0 if they are no angles."""
+        if not self.family.support.is_circular:
+            return 0.0
+        return float(abs(self.transform.inverse(2 * np.pi) - self.transform.inverse(0.0)))
+
     def thinned(self, count: int) -> "Mixture":
         """So many evenly spaced draws."""
         picks = np.linspace(0, self.num_draws - 1, count).astype(int)
@@ -111,6 +119,13 @@ class Mixture:
         # A wide design reads all its coefficients for each block, so its blocks stay large.
         for block in blocks(len(data.y), width, _CACHED_CELLS if data.X.shape[1] < rows else None):
             yield block, data.take(block).eta(sites)
+
+    def on_one_turn(self, eta: np.ndarray) -> np.ndarray:
+        """With each row's directions together, if that is what eta has."""
+        if not self.turn:
+            return eta
+        own = gathered(self.family.of_the_mean(eta), 2 * np.pi)
+        return np.dstack([own, eta[..., 1:]]) if self.family.form.modelled else own
 
     def log_likelihood(self, data: Observations, eta: np.ndarray) -> np.ndarray:
         """Of each row, once, under each draw."""
@@ -181,7 +196,7 @@ class Mixture:
         values = np.full((len(data.y), len(self.columns) + 3), np.nan)
         for block, eta in self.linear_predictors(_with_one_new_group(data)):
             part, own = data.take(block), values[block]
-            means = self.means(part, eta)
+            means = self.means(part, eta := self.on_one_turn(eta))
             own[:, :-2] = self._summaries(part, eta, means, tails)
             own[:, -2] = 0 if self.family.support.has_levels else np.isnan(means).mean(axis=1)
             for row in np.flatnonzero((own[:, -2] > 0) & (own[:, -2] < summaries.FEWEST_VALID)):
