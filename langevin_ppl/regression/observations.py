@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -163,29 +163,35 @@ def as_rows(
     y: np.ndarray,
     new_levels: str = "error",
     supposed: Columns | None = None,
+    moves: Columns | None = None,
+    exceptions: Mapping[str, str] | None = None,
 ) -> Observations:
     """Rows whose predictors are complete, as numbers.
 
     `supposed` columns replace predictors, but leave each row in its group: a plot of land that is
-    sown with another variety is still the same plot. Only a column that does nothing but name
-    groups moves the row.
+    sown with another variety is still the same plot. A column that does nothing but name groups
+    moves the row, and so do `moves`, where they name a fitted level.
     """
     supposed, predictors = supposed or {}, design.formula.columns(design.formula.predictors)
     ids = {**columns, **{name: x for name, x in supposed.items() if name not in predictors}}
     columns = {**columns, **supposed}
-    groups = group_rows(design, columns, ids, rows, new_levels)
+    groups = group_rows(design, columns, ids, rows, new_levels, moves, exceptions)
     X, offset = design.matrix(columns, rows), design.offset(columns, rows)
     return Observations(X, y, offset, groups, feeds=design.feeds)
+
+
+def require_new_levels(new_levels: object) -> None:
+    if not isinstance(new_levels, str) or new_levels not in NEW_LEVELS:
+        raise InputError(
+            f"new_levels={new_levels!r} is unknown. Choose from {listing(NEW_LEVELS)}."
+        )
 
 
 def predictor_columns(
     design: Design, table: pd.DataFrame, new_levels: str = "error"
 ) -> tuple[Columns, np.ndarray]:
     """The columns that a prediction reads, and which rows have all the values that it needs."""
-    if not isinstance(new_levels, str) or new_levels not in NEW_LEVELS:
-        raise InputError(
-            f"new_levels={new_levels!r} is unknown. Choose from {listing(NEW_LEVELS)}."
-        )
+    require_new_levels(new_levels)
     formula = design.formula
     wanted = formula.columns([*formula.predictors, *formula.offsets])
     if new_levels == "zero":  # A typical group has no slopes of its own.

@@ -83,7 +83,7 @@ def test_a_truncated_row_is_the_distribution_within_its_bounds(name, float64):
     [
         ("hurdle_gamma", [2.0, 0.3], (0, 2.0)),
         ("hurdle_lognormal", [0.6, 0.3], (0, 2.0)),
-        ("quantile", [0.7, 0.8], (-40, 2.0)),
+        ("quantile", [0.7, 0.8, 1e30], (-40, 2.0)),
         ("von_mises", [3.0], (ETA - np.pi, 1.0)),
     ],
 )
@@ -154,6 +154,8 @@ def test_kaplan_meier_is_scipys_and_counts_late_entry():
         ("y | trunc(lb=2) ~ x", "gaussian", "outside the bounds"),
         ("y | trunc(lb=9, ub=2) ~ x", "gaussian", "no room"),
         ("y | cens(x) ~ 1", "ordinal", "cannot be censored"),
+        ("Surv(y, dead) ~ 1", "quantile", "only one quantile"),
+        ("y | trunc(lb=0) ~ 1", "quantile", "only one quantile"),
         ("y | se(x) ~ 1", "gaussian", "not a positive number"),
         ("y | se(dead) ~ 1", "poisson", "gaussian, student_t"),
         ("y | se(dead) ~ 1; sigma ~ x", "gaussian", "sigma=True"),

@@ -15,6 +15,7 @@ from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.evaluation import holds_labels
 from langevin_ppl.regression.formula.expressions import Call, Column, walk
 from langevin_ppl.regression.formula.groupings import UNKNOWN
+from langevin_ppl.regression.results.angles import gathered
 from langevin_ppl.regression.results.averages import Averages, outcome_axis
 from langevin_ppl.regression.results.population import Labels, Population
 from langevin_ppl.regression.results.prediction import rows_of
@@ -38,11 +39,13 @@ class NoSlope(InputError):
 def scope_of(population: Population, variable: str) -> str:
     """A caution if the effect is averaged over fitted groups between which it varies."""
     design, formula = population.design, population.design.formula
+    moves, named = not population.stays and bool(factors_of(design, variable)), population.names
     varying = {
         group.grouping
         for group in formula.groups
-        if any(variable in formula.columns(term.factors) for term in group.terms)
-        and any(match_column(name, population.names) is None for name in formula.columns(group.by))
+        if variable
+        in formula.columns([*(x for t in group.terms for x in t.factors), *group.by * moves])
+        and any(match_column(x, [*named, variable]) is None for x in formula.columns(group.by))
     }.difference(population.strangers)
     parts = rows_of(design, population.mixture.family, population.table, population.new_levels)
     fitted = dict.fromkeys(
@@ -71,6 +74,7 @@ def _require_smooth(design: Design, variable: str) -> None:
 def _slope(population: Population, variable: str, fitted: pd.Series) -> np.ndarray:
     """By central differences, which turn one-sided at the ends of the fitted range."""
     _require_smooth(population.design, variable)
+    population = replace(population, stays=True, turn=0.0)
     column, origin = population.column(variable), fitted.min()
     is_date = holds_dates(fitted)
     if holds_labels(column) or holds_dates(column) != is_date:
@@ -148,6 +152,8 @@ def average_effects(population: Population, fitted: pd.Series, contrast: Contras
     """The effect of the column `fitted`, averaged over each group of the population."""
     variable, values = str(fitted.name), contrast.values
     groups, outcomes = (population.names, population.labels), outcome_axis(population)
+    if population.turn and contrast.scale == "ratio":
+        raise InputError("Directions have no ratio, as their zero is arbitrary. Leave scale out.")
     if values is None:
         values = category_values(population.design, variable, fitted)
     elif isinstance(values, str) or not np.iterable(values) or len(values := list(values)) < 2:
@@ -179,4 +185,6 @@ def average_effects(population: Population, fitted: pd.Series, contrast: Contras
         draws, names = contrast.of(draws.swapaxes(0, 1), texts)
         draws, groups = draws.swapaxes(0, 1), ([", ".join(population.names)], names)
     found = Averages.of(np.moveaxis(draws, 2, -1), effects, groups, outcomes)
+    if population.turn and values is not None:
+        found = replace(found, draws=gathered(found.draws, population.turn))
     return replace(found, noun="the effect of")

@@ -25,9 +25,11 @@ from langevin_ppl.regression.observations import (
     pick_columns,
     predictor_columns,
     read_new_rows,
+    require_new_levels,
     take_rows,
 )
 from langevin_ppl.regression.results.absent_rows import AbsentRows
+from langevin_ppl.regression.results.angles import direction, gathered
 from langevin_ppl.regression.results.prediction import rows_of, trials_of, within_splines
 from langevin_ppl.regression.results.predictive import Mixture
 from langevin_ppl.regression.results.variables import checked_values, find_variable
@@ -49,6 +51,9 @@ class Population:
         supposed: Values that replace those of the table.
         strangers: The groupings in which all rows are of one unknown level: a new one or, if
             `new_levels` is "zero", a typical one.
+        exceptions: The other groupings, each to the `new_levels` that was asked for.
+        stays: Whether rows keep their groups as the variable of `average` changes.
+        turn: If the quantity is a direction, a whole turn. Averages are then circular.
         quantity: What is averaged, as `[row, draw, ...]`.
     """
 
@@ -62,6 +67,9 @@ class Population:
     labels: Sequence[Labels] = ((),)
     supposed: Mapping[str, Any] = field(default_factory=dict)
     strangers: Sequence[str] = ()
+    exceptions: Mapping[str, str] = field(default_factory=dict)
+    stays: bool = False
+    turn: float = 0.0
     quantity: Callable[[Mixture, Observations, np.ndarray], np.ndarray] = Mixture.means
 
     def column(self, name: str) -> pd.Series:
@@ -76,14 +84,26 @@ class Population:
         """The quantity times `factor`, had `variable` these values: `[group, draw, ...]`."""
         changes = {**self.supposed, **({variable: values} if variable else {})}
         supposed = {name: self._as_column(name, x) for name, x in changes.items()}
+        moves = {name: self.column(name) for name in self.supposed} if self.stays else supposed
         weights, mixture, done = self.share * factor, self.mixture, 0
         totals: Any = None
-        parts = rows_of(self.design, mixture.family, self.table, self.new_levels, supposed=supposed)
+        parts = rows_of(
+            self.design,
+            mixture.family,
+            self.table,
+            self.new_levels,
+            supposed=supposed,
+            moves=moves,
+            exceptions=self.exceptions,
+        )
         for positions, data in parts:
             for block, eta in mixture.linear_predictors(self._among_strangers(data)):
                 rows, each = positions[block], self.quantity(mixture, data.take(block), eta)
+                each = np.exp(2j * np.pi / self.turn * each) if self.turn else each
                 if totals is None:
-                    totals = self._zeros(each.shape[1:])
+                    totals = self._zeros(each.shape[1:]).astype(
+                        np.result_type(each, float), copy=False
+                    )
                 groups, places = np.unique(self.group[rows], return_inverse=True)
                 adder = sparse.csr_array((weights[rows], (places, np.arange(len(rows)))))
                 totals[groups] += (adder @ each.reshape(len(rows), -1)).reshape(-1, *each.shape[1:])
@@ -93,7 +113,7 @@ class Population:
                 f"With {listing(changes)} changed, some rows have no prediction. Give values "
                 "within the range that was fitted."
             )
-        return totals
+        return gathered(direction(totals, self.turn), self.turn) if self.turn else totals
 
     def _as_column(self, name: str, values: Any) -> pd.Series:
         return pd.Series(values, self.table.index, name=name)
@@ -138,11 +158,10 @@ def population_of(
     if not isinstance(groups := question.groups, str) or groups not in _NEW_LEVELS:
         raise InputError(f"groups={groups!r} is unknown. Choose from {listing(_NEW_LEVELS)}.")
     by, at = _checked_names(question.by), _checked_at(design, source, question.at)
-    question = replace(
-        question, by=by, at=at, new_levels=_NEW_LEVELS[groups] or question.new_levels
-    )
+    require_new_levels(asked := question.new_levels)
+    question = replace(question, by=by, at=at, new_levels=_NEW_LEVELS[groups] or asked)
     if question.data is None:
-        table, counts = _fitted_rows(question, source, fitted)
+        table, counts = _fitted_rows(question, design, source, fitted)
     else:
         table, counts = _given_rows(question, design, mixture, source)
     table, counts = table[counts > 0], counts[counts > 0]
@@ -158,18 +177,42 @@ def population_of(
         for each in (design.groupings if groups != "fitted" else ())
         if any(match_column(name, named) is None for name in columns(each.by))
     ]
+    supposed = {x: pd.Series([each[i] for each in cases]).array[case] for i, x in enumerate(at)}
+    copies = table.iloc[rows] if len(cases) > 1 else table
+    is_as_fitted = question.data is None and question.weights is None
     return Population(
         design,
         mixture,
-        table.iloc[rows] if len(cases) > 1 else table,
+        copies.assign(**{name: x for name, x in supposed.items() if name not in table}),
         group[rows] * len(cases) + case,
         share[rows],
         question.new_levels,
         names=[*by, *at],
         labels=[(*own, *each) for own in labels for each in cases],
-        supposed={x: pd.Series([each[i] for each in cases]).array[case] for i, x in enumerate(at)},
+        supposed=supposed,
         strangers=strangers,
+        exceptions={x.name: asked for x in design.groupings if x.name not in strangers},
+        stays=is_as_fitted and _is_of_all_blocks(design, variable, table, group, list(at)),
     )
+
+
+def _is_of_all_blocks(
+    design: Design, variable: str, table: pd.DataFrame, group: np.ndarray, at: Sequence[str]
+) -> bool:
+    """Whether each average has all the blocks of each (1 | block:variable).
+
+    An effect is then asked of blocks at large, as in a split plot, and moving rows between the
+    fitted plots would count their differences as known effects of the variable.
+    """
+    for names in (design.formula.columns(each.by) for each in design.groupings):
+        if variable in names:
+            others = [name for name in names if name != variable]
+            if not others or not set(others).isdisjoint(at):
+                return False
+            blocks = combinations([labels_of(table[name])[0] for name in others])[0]
+            if len(combinations([group, blocks])[1]) < (group.max() + 1) * (blocks.max() + 1):
+                return False
+    return True
 
 
 def weight_names(source: Source | None) -> list[str]:
@@ -220,12 +263,14 @@ def _groups(table: pd.DataFrame, by: Sequence[str]) -> tuple[np.ndarray, list[La
 
 
 def _fitted_rows(
-    question: Question, source: Source | None, fitted: Observations
+    question: Question, design: Design, source: Source | None, fitted: Observations
 ) -> tuple[pd.DataFrame, np.ndarray]:
     remedy, weights = "Give the table again, as data= or on the command line.", question.weights
     if source is None or isinstance(fitted, AbsentRows):
         raise InputError(f"This fit was saved without its predictors' columns. {remedy}")
-    table = source.table()
+    table, formula = source.table(), design.formula
+    if lacking := [name for name in formula.columns(formula.conditions) if name not in table]:
+        raise InputError(f"This fit was saved without {listing(lacking)}. {remedy}")
     if source.weights is not None:
         table[source.weights] = fitted.counts
     names = [*question.by, *[weights] * isinstance(weights, str)]
@@ -243,7 +288,8 @@ def _given_rows(
     by, weights, options = question.by, question.weights, checked_options(question.read_options)
     names = weight_names(source) if weights is None else [weights] * isinstance(weights, str)
     table = read_new_rows(design, question.data, options, [*by, *names])
-    for name in (x for x in question.at if match_column(x, list(table)) is None):
+    supplied = [name for name in question.at if match_column(name, list(table)) is None]
+    for name in supplied:
         table[name] = question.at[name][0]
     columns, complete = predictor_columns(design, table, question.new_levels)
     counts, bounds = np.ones(len(table)), design.formula.columns(design.formula.conditions)
@@ -268,6 +314,7 @@ def _given_rows(
             f"Left out {describe_rows(table.index[~complete])}{lost}."
         )
     kept = take_rows({**pick_columns(table, bounds), **others, **columns}, complete)
+    kept = {name: x for name, x in kept.items() if name in by or name not in supplied}
     table = pd.DataFrame({x: y.array for x, y in kept.items()}, table.index[complete], copy=False)
     return table, counts[complete] * (checked_weights(table[names[0]], names[0]) if names else 1)
 

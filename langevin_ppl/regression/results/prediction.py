@@ -3,7 +3,7 @@
 import logging
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -43,23 +43,34 @@ def rows_of(
     *,
     with_y: bool = False,
     supposed: Columns | None = None,
+    moves: Columns | None = None,
+    exceptions: Mapping[str, str] | None = None,
 ) -> Iterator[tuple[np.ndarray, Observations]]:
     """Blocks of the rows that can be predicted: their positions in `table`, and their numbers.
 
-    `supposed` is as in `as_rows`.
+    The last options are as in `as_rows`.
     """
     (columns, complete), supposed = predictor_columns(design, table, new_levels), supposed or {}
     complete = within_splines(design, {**columns, **supposed}, complete, table.index)
-    y, additions = _responses(design, family, table, with_y)
+    y, additions = _responses(design, family, table, with_y, supposed)
     trials = trials_of(design, family, table)
     for block in blocks(len(table), len(design.names)):
         if (chosen := complete[block]).any():
-            part, changes = (
+            part, changes, moved = (
                 take_rows({name: x.iloc[block] for name, x in each.items()}, chosen)
-                for each in (columns, supposed)
+                for each in (columns, supposed, moves or {})
             )
             positions = block.start + np.flatnonzero(chosen)
-            data = as_rows(design, part, table.index[positions], y[positions], new_levels, changes)
+            data = as_rows(
+                design,
+                part,
+                table.index[positions],
+                y[positions],
+                new_levels,
+                changes,
+                moved,
+                exceptions,
+            )
             own = {key: x[positions] for key, x in additions.items()}
             data = replace(
                 data, trials=None if trials is None else trials[positions], additions=own
@@ -139,6 +150,7 @@ def draws_for(
                 "the columns that the response names, or use kind='mean' for probabilities."
             )
         for block, eta in mixture.linear_predictors(data):
+            eta = mixture.on_one_turn(eta)
             with np.errstate(over="ignore"):
                 if kind == "response":
                     values = mixture.simulate(data.take(block), eta, rng)
@@ -172,12 +184,12 @@ def _outcome_columns(design: Design) -> list[str]:
 
 
 def _responses(
-    design: Design, family: Family, table: pd.DataFrame, with_y: bool
+    design: Design, family: Family, table: pd.DataFrame, with_y: bool, supposed: Columns
 ) -> tuple[np.ndarray, Arrays]:
     """The response of each row or NaN, and the additions that go with it."""
     formula, y, names = design.formula, np.full(len(table), np.nan), _outcome_columns(design)
     columns = pick_columns(table, [x for x in formula.columns(formula.left) if _has(table, [x])])
-    additions = read_conditions(design, family, columns, table.index)
+    additions = read_conditions(design, family, {**columns, **supposed}, table.index)
     if with_y and _has(table, names):
         needed = {x: columns[x] for x in names if x not in formula.optional_columns}
         known = (

@@ -16,6 +16,7 @@ import pandas as pd
 from scipy import special
 
 from langevin_ppl.diagnostics.intervals import tail_probabilities as tail_probabilities
+from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.design import blocks
 from langevin_ppl.regression.model.covariances import Covariance
 from langevin_ppl.regression.model.families import Family
@@ -25,6 +26,7 @@ from langevin_ppl.regression.model.program import Observations
 from langevin_ppl.regression.model.response import Response
 from langevin_ppl.regression.model.twins import Truncated
 from langevin_ppl.regression.results import summaries
+from langevin_ppl.regression.results.angles import gathered
 from langevin_ppl.regression.results.transforms import UNTRANSFORMED, Transform
 from langevin_ppl.tables.names import describe_rows
 
@@ -98,6 +100,13 @@ class Mixture:
         """Whether the mean is a probability, which has all its moments."""
         return self.family.support.has_levels or self.family.link.name in _OF_SHARES
 
+    @property
+    def turn(self) -> float:
+        """A whole one in the units of the means, or 0 if they are no angles."""
+        if not self.family.support.is_circular:
+            return 0.0
+        return float(abs(self.transform.inverse(2 * np.pi) - self.transform.inverse(0.0)))
+
     def thinned(self, count: int) -> "Mixture":
         """So many evenly spaced draws."""
         picks = np.linspace(0, self.num_draws - 1, count).astype(int)
@@ -111,16 +120,23 @@ class Mixture:
         for block in blocks(len(data.y), width, _CACHED_CELLS if data.X.shape[1] < rows else None):
             yield block, data.take(block).eta(sites)
 
+    def on_one_turn(self, eta: np.ndarray) -> np.ndarray:
+        """With each row's directions together, if that is what eta has."""
+        if not self.turn:
+            return eta
+        own = gathered(self.family.of_the_mean(eta), 2 * np.pi)
+        return np.dstack([own, eta[..., 1:]]) if self.family.form.modelled else own
+
     def log_likelihood(self, data: Observations, eta: np.ndarray) -> np.ndarray:
         """Of each row, once, under each draw."""
         with jax.enable_x64(True):
             logs = _log_likelihood(self.family, data.response.for_draws(), eta, self.auxiliary)
         if self.family.support.is_discrete or self.transform is UNTRANSFORMED:
             return np.asarray(logs)
-        # A censored row has a probability, which no change of scale alters.
-        slopes = np.where(
-            data.additions.get("censored", False), 0, self.transform.log_slope(data.y)
-        )
+        # A censored row or a hurdle's zero has a probability, which no change of scale alters.
+        is_zero = (data.y == 0) & self.family.support.has_zeros
+        has_mass = is_zero | data.additions.get("censored", False)
+        slopes = np.where(has_mass, 0, self.transform.log_slope(data.y))
         return np.asarray(logs) + slopes[:, None]
 
     def scores(self, data: Observations, eta: np.ndarray) -> np.ndarray:
@@ -144,6 +160,8 @@ class Mixture:
     def means(self, data: Observations, eta: np.ndarray) -> np.ndarray:
         """The expected response of each row and draw, or the probability of each level."""
         family, response = self.family, data.response.for_draws()
+        if response.is_truncated or not self.transform.is_affine:
+            require_precisions(data)
         if self.transform.is_affine:
             return self.transform.inverse(family.mean(eta, *self.auxiliary, response=response))
         return self.transform.normal_mean(*family.unpacked(eta, self.auxiliary, response))
@@ -160,6 +178,7 @@ class Mixture:
 
     def simulate(self, data: Observations, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A new response for each row and draw, or NaN where eta is outside the link's range."""
+        require_precisions(data)
         link, own = self.family.link, self.family.of_the_mean(eta)
         valid = ~np.isnan(link.inverse(own)) if link.has_wall else np.array(True)
         if not valid.all():
@@ -177,7 +196,7 @@ class Mixture:
         values = np.full((len(data.y), len(self.columns) + 3), np.nan)
         for block, eta in self.linear_predictors(_with_one_new_group(data)):
             part, own = data.take(block), values[block]
-            means = self.means(part, eta)
+            means = self.means(part, eta := self.on_one_turn(eta))
             own[:, :-2] = self._summaries(part, eta, means, tails)
             own[:, -2] = 0 if self.family.support.has_levels else np.isnan(means).mean(axis=1)
             for row in np.flatnonzero((own[:, -2] > 0) & (own[:, -2] < summaries.FEWEST_VALID)):
@@ -188,6 +207,8 @@ class Mixture:
             if not np.isnan(part.y).all():
                 own[:, -1] = log_mean_exp(self.log_likelihood(part, eta)) - np.log1p(-own[:, -2])
         values[np.isnan(data.additions.get("errors", np.zeros(len(values)))), -1] = np.nan
+        if "precisions" in data.additions:  # The predictive interval and the density need them.
+            values[np.ix_(np.isnan(data.additions["precisions"]), [3, 4, -1])] = np.nan
         return values
 
     def _summaries(
@@ -256,6 +277,15 @@ class Mixture:
         centred = self.family.distribution(link.inverse(0.0), *self.auxiliary)
         centres = eta if link is self.family.link else link.function(self.family.link.inverse(eta))
         return link.inverse(_quantiles(centres + link.function(centred.ppf(self._levels)), tails))
+
+
+def require_precisions(data: Observations) -> None:
+    """Their unit is arbitrary, so no value can stand in for a blank one."""
+    if np.isnan(data.additions.get("precisions", 1.0)).any():
+        raise InputError(
+            "This depends on each row's precision, which some rows lack. Add the column that "
+            "precision(...) names."
+        )
 
 
 def _with_one_new_group(data: Observations) -> Observations:

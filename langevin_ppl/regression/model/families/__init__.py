@@ -7,7 +7,7 @@ from langevin_ppl.errors import InputError
 from langevin_ppl.regression.formula.checks import MOST_COLUMNS
 from langevin_ppl.regression.formula.design import Design
 from langevin_ppl.regression.formula.parser import Formula
-from langevin_ppl.regression.formula.responses import CENSORING, TRUNCATION
+from langevin_ppl.regression.formula.responses import CENSORING, KNOWN_NOISE, TRUNCATION
 from langevin_ppl.regression.model import links
 from langevin_ppl.regression.model.families import continuous, discrete
 from langevin_ppl.regression.model.family import ROWS, Family as Family, Form
@@ -40,9 +40,9 @@ def require_fit_for(family: Family, design: Design) -> None:
 
 def require_able(family: Family, formula: Formula) -> None:
     """Refuse what a formula says of the response or of a parameter, if the family cannot use it."""
-    free = [name for name, x in family.parameters.items() if not isinstance(x.prior(1.0), float)]
+    free = _free_parameters(family)
     for name in (x for x in formula.parameters[1:] if x not in free):
-        able = [each.name for each in _ROWS if name in each.parameters and name != "quantile"]
+        able = [each.name for each in _ROWS if name in _free_parameters(each)]
         own = f"Choose from {listing(free)}." if free else "It has only its mean."
         others = f" The families with one are {', '.join(able)}." * bool(able)
         raise InputError(
@@ -52,13 +52,15 @@ def require_able(family: Family, formula: Formula) -> None:
     abilities: list[tuple[Sequence[str], str, Callable[[Family], object]]] = [
         (CENSORING, "be censored", lambda each: each.tails),
         (TRUNCATION, "be truncated", lambda each: each.pull),
-        (("errors", "precisions"), "have known errors or precisions", _has_plain_noise),
+        (KNOWN_NOISE, "have known errors or precisions", _has_plain_noise),
     ]
     for keys, what, is_able in abilities:
         if not formula.additions.keys().isdisjoint(keys) and not is_able(family):
+            cause = ": that needs its distribution, of which only one quantile is fitted"
             raise InputError(
-                f"In the {family.name} family, the response cannot {what}. The families in which "
-                f"it can are {', '.join(each.name for each in _ROWS if is_able(each))}."
+                f"In the {family.name} family, the response cannot {what}"
+                f"{cause * family.is_working}. The families in which it can are "
+                f"{', '.join(each.name for each in _ROWS if is_able(each))}."
             )
     if family.has_eta_by_level and formula.smooths:
         raise InputError(
@@ -71,6 +73,10 @@ def require_able(family: Family, formula: Formula) -> None:
             f"With se(...), {family.noise} is 0, so nothing can vary it. For noise beside the "
             "known errors, write se(s, sigma=True)."
         )
+
+
+def _free_parameters(family: Family) -> list[str]:
+    return [name for name, x in family.parameters.items() if not isinstance(x.prior(1.0), float)]
 
 
 def _has_plain_noise(family: Family) -> bool:
