@@ -29,6 +29,7 @@ from langevin_ppl.regression.model.program import (
     regression,
 )
 from langevin_ppl.regression.model.whitening import CoefficientPrior
+from langevin_ppl.regression.model.working_scales import with_working_scales
 from langevin_ppl.regression.observations import observe
 from langevin_ppl.tables.options import checked_options
 
@@ -67,7 +68,10 @@ def formula_density(
     with jax.enable_x64(True):
         chosen = with_user_priors(defaults, priors, design, kind)
         names = tuple(kind.coefficient_names(design.names))
-        bound = Specification(kind, rows, rough, chosen, names).bind(by_rows=True)
+        specification = Specification(kind, rows, rough, chosen, names)
+        if kind.is_working:
+            specification = with_working_scales(specification)
+        bound = specification.bind(by_rows=True)
         usual = bound.keywords["setup"]
         units = _textbook_units(chosen, rough, design, kind.num_sets)
         noise = np.array([defaults.unit[0], usual.noise[1], defaults.unit[-1]])

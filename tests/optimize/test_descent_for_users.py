@@ -265,3 +265,10 @@ def test_bad_commands(descend, words, message):
     result = descend(*words)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+@pytest.mark.full
+def test_the_median_of_a_heavy_tail_is_the_samples():
+    y = np.exp(2 * np.random.default_rng(1).normal(size=3000))
+    found = gradient_descent("y ~ 1", {"y": y}, family="quantile")
+    assert found.params["coefficients"][0] == pytest.approx(np.median(y), abs=0.02)
