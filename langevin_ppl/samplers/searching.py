@@ -55,7 +55,9 @@ def search_and_tune(
     explores = not (initial.pinned and isinstance(density, LogDensity))
     tuned, survey = begin(initial, explores)
     landscape, unweighed, window = survey.landscape, False, tuned.window
-    is_searched = survey.main is not None and tuned.start.whitening is None
+    # Without a regular optimum to start from, as on awkward scales, the survey did not explore.
+    is_regular = survey.main is not None and survey.main.regular[0]
+    is_searched = is_regular and tuned.start.whitening is None
     if window and is_searched:
         nested = survey.with_broad_part(potential, window.position, window.energy)
         if nested and may_jump:

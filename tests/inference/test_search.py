@@ -254,3 +254,19 @@ def far_apart_above_groups():
 def test_modes_that_cannot_be_weighed_fail_the_verdict(model):
     with pytest.warns(LangevinWarning, match="give it its share"):
         sample_posterior(model, max_steps=2000)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(10, 14))
+def test_the_search_goes_on_where_awkward_scales_stall_the_first_descents(seed, float64):
+    """A far slower decay is a local mode, into which the chains may drift."""
+    times = np.linspace(0, 4e-3, 25)
+    y = np.random.default_rng(710).normal(3e-3 * np.exp(-times / 1.15e-3), 2e-5)
+
+    def model():
+        ohms, volts = S("ohms", dist.Normal(2.2e7, 2e6)), S("volts", dist.Normal(0, 0.01))
+        farads = S("farads", dist.TruncatedNormal(4.7e-11, 1e-11, low=0))
+        S("y", dist.Normal(volts * jnp.exp(-times / (ohms * farads)), 2e-5), obs=y)
+
+    posterior = sample_posterior(model, seed=seed, target_ess=200)
+    assert posterior.samples["volts"].mean() == pytest.approx(3e-3, rel=0.02)
