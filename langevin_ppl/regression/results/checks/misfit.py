@@ -65,8 +65,9 @@ def curve(residuals: np.ndarray, candidates: np.ndarray, fitted: np.ndarray) -> 
 
 def neighbours(residuals: np.ndarray, places: np.ndarray) -> Test:
     """Whether rows that are nearest in `[row, dimension]` err alike. The size is a correlation."""
-    nearest = spatial.KDTree(places).query(places, [2])[1][:, 0]
-    pairs = np.unique(np.sort(np.column_stack([np.arange(len(places)), nearest])), axis=0)
+    # Two each: on a line of ranks, chance would choose between the left and the right one.
+    nearest = spatial.KDTree(places).query(places, [2, 3])[1].ravel()
+    pairs = np.unique(np.sort(np.column_stack([np.arange(len(nearest)) // 2, nearest])), axis=0)
     products = residuals[pairs].prod(axis=1)
     scores = products.sum(0) / np.sqrt((products**2).sum(0))
     return Test(special.ndtr(-np.median(scores)), np.median(products.mean(0) / residuals.var(0)))
