@@ -98,7 +98,7 @@ FAULTY = {
         formula=GROUPS,
     ),
     "zeros in one level": Case(
-        "wrong_shares",
+        "unequal_zeros",
         "zero_inflated_negative_binomial",
         lambda r, x, e: thinned(r, clumped(r, np.exp(2 + e), 0.3), 0.1 + 0.4 * third(x)),
     ),
