@@ -128,7 +128,16 @@ def test_gaussian_processes(term, fitted, table):
     fit = fitted(f"y ~ {term}", table)
     rows = fit.predict()
     assert_recovered(fit, {"sigma": 0.3})
-    assert np.mean((rows.credible_lower < truth) & (truth < rows.credible_upper)) > 0.75
+    covered = np.mean((rows.credible_lower < truth) & (truth < rows.credible_upper))
+    if "z" in term:
+        assert covered > 0.75
+    else:
+        # One curve's intervals miss together: an exact process covers only 76% of these rows.
+        prior = np.exp(-((np.subtract.outer(*[table.x.to_numpy()] * 2) / 1.3) ** 2) / 2)
+        gain = np.linalg.solve(prior + 0.3**2 * np.eye(250), prior).T
+        mean, sd = gain @ table.y, np.sqrt(np.diag(prior - gain @ prior))
+        assert np.sqrt(np.mean(((rows["mean"] - mean) / sd) ** 2)) < 0.25
+        assert covered == pytest.approx(np.mean(abs(mean - truth) < 1.645 * sd), abs=0.05)
 
 
 def test_a_gaussian_process_for_each_level_of_counts(fitted, table):
