@@ -25,7 +25,9 @@ from langevin_ppl.density import BatchedPotential, Randomness
 from langevin_ppl.optimize.modes.mixture import ModeMixture
 from langevin_ppl.optimize.modes.survey import Survey
 from langevin_ppl.optimize.modes.symmetry import find_labelling
+from langevin_ppl.optimize.modes.top_level import Places
 from langevin_ppl.optimize.search.modes import find_modes
+from langevin_ppl.samplers import searching
 from langevin_ppl.samplers.audit.findings import unvisited_regions
 from langevin_ppl.samplers.exact import ExactMethod
 from langevin_ppl.samplers.mala import MalaMethod
@@ -173,7 +175,6 @@ def test_a_named_sampler_does_not_jump_and_says_what_would():
 
 @pytest.fixture
 def first_search_finds_nothing(monkeypatch):
-    """The chains then fall from their own starts, into whichever modes lie below."""
     search, calls = Survey.__call__, []
 
     def blind_once(self, potential, starts):
@@ -187,7 +188,13 @@ def first_search_finds_nothing(monkeypatch):
     monkeypatch.setattr(Survey, "__call__", blind_once)
 
 
-def test_modes_that_only_the_chains_find_get_their_shares(first_search_finds_nothing):
+@pytest.fixture
+def no_search_finds_anything(first_search_finds_nothing, monkeypatch):
+    """The chains then fall from their own starts, into whichever modes lie below."""
+    monkeypatch.setattr(searching, "_elsewhere", lambda *_: Places(np.empty(0)))
+
+
+def test_modes_that_only_the_chains_find_get_their_shares(no_search_finds_anything):
     assert_shares(sample_posterior(normals, [0.2, 0.8], [-8, 8], [1.0, 1.0]), [0.8, 0.2])
 
 
@@ -242,7 +249,11 @@ def test_one_labelling_of_a_mixture_is_sampled_at_once(seed):
     assert posterior.gradient_evaluations < 20_000
 
 
-def test_chains_that_settle_in_two_labellings_move_to_one(first_search_finds_nothing):
+def test_the_search_from_the_draws_finds_the_labellings(first_search_finds_nothing):
+    assert_one_labelling(sample_posterior(clusters, num_chains=8))
+
+
+def test_chains_that_settle_in_two_labellings_move_to_one(no_search_finds_anything):
     posterior = sample_posterior(clusters, num_chains=8)
     assert posterior.settings["remedies"][0]["action"] == "one_labelling"
     assert_one_labelling(posterior)
