@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, special, stats
+from statsmodels.tools.numdiff import approx_hess
 
 from langevin_ppl import regress
 
@@ -27,7 +28,7 @@ def grid_mle(log_likelihood, start, groups, axes=1):
         return -special.logsumexp(logs - (nodes**2).sum(0) / 2, axis=1).sum()
 
     found = optimize.minimize(loss, start)
-    return found.x, np.sqrt(np.diag(found.hess_inv))
+    return found.x, np.sqrt(np.diag(np.linalg.inv(approx_hess(found.x, loss))))
 
 
 @slow
