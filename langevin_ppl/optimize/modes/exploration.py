@@ -42,8 +42,7 @@ def explore(scout: Scout, quest: Quest, modes: Modes) -> tuple[Modes, bool]:
         waiting, leads = leads.starts[:BATCH], leads._replace(starts=leads.starts[BATCH:])
         if len(waiting):
             modes = quest.descend(waiting, modes)
-        # From anywhere, a descent would end in the neck of a funnel again, and deeper each time.
-        if modes.regular[0] and len(starts := _starts(scout, quest.evaluate, modes, index)):
+        if len(starts := _starts(scout, quest.evaluate, modes, index)):
             modes = quest.descend(starts, modes)
         before, kinds = kinds, quest.count(modes)
         moved = not np.array_equal(modes.position[0], best)
@@ -60,6 +59,10 @@ def explore(scout: Scout, quest: Quest, modes: Modes) -> tuple[Modes, bool]:
 def _starts(scout: Scout, evaluate: Evaluate, modes: Modes, index: int) -> np.ndarray:
     """Draws of the prior. While there is only one mode, those alone that lie behind a barrier."""
     starts, stream = scout.screened(index, modes.position), scout.randomness.stream(index)
+    if not modes.regular[0]:
+        # From higher up, a descent would end in the neck of a funnel again, and deeper each time.
+        energies = scout.energies(np.vstack([modes.position[0], starts]))
+        return starts[energies[1:] < energies[0]]
     if len(modes.energy) == 1:
         square = modes.factor.shape[1] == modes.factor.shape[2]
         factor = modes.factor[0] if square else None
