@@ -82,8 +82,9 @@ class Driver:
     def audit(self, potential: BatchedPotential, *, whole_run: bool) -> list[Problem]:
         """What the density says against the draws so far."""
         method, tuning, sample = self.method, self.run.tuning, Sample(*self.run.draws()[:3])
-        # A neck that trajectories cannot enter shows as divergences.
-        necks = not method.is_nuts or bool(self.run.totals.diverged)
+        # A neck that trajectories cannot enter shows as divergences, or as a lack of draws.
+        falls_short = self.ess() < self.job.plan.target_ess and self.job.plan.num_samples is None
+        necks = not method.is_nuts or bool(self.run.totals.diverged) or falls_short
         return audit_run(
             method, potential, sample, tuning, self.run.labelling, whole_run=whole_run, necks=necks
         )
