@@ -31,7 +31,7 @@ from langevin_ppl.inference.running.walls import find_wall
 from langevin_ppl.inference.running.warm_start import Start
 from langevin_ppl.optimize.search.quasi_newton import DENSE_LIMIT
 
-_MOST_HALVINGS, _MOST_EXTENSIONS, _MOST_LENGTHENINGS = 2, 2, 2
+_MOST_HALVINGS, _MOST_LENGTHENINGS = 2, 2
 # Gradients a chain that a new attempt needs at the least, and NUTS before it is worth compiling.
 _LEAST_FOR_ATTEMPT, _LEAST_FOR_NUTS = 1000, 5000
 _STEPS_TO_TUNE_NUTS = 100
@@ -50,16 +50,6 @@ _SIGNS_OF_MODES = (
     "low_ess",
     "unvisited_region",
     "funnel",
-)
-_MENDED_BY_DRAWS = (
-    "short_tail",
-    "unvisited_region",
-    "heavy_tails",
-    "uncertain_moments",
-    "low_ess",
-    "high_r_hat",
-    "not_settled",
-    "burn_in",
 )
 
 
@@ -202,10 +192,10 @@ def _after_verdict(driver: Driver, posterior: Posterior) -> Run | None:
         if may_halve and reached and _affords(driver, 2 * run.steps):
             return remedies.with_half_the_step(job, run, cause, ess)
         return None
-    if not codes <= set(_MENDED_BY_DRAWS) or plan.num_samples is not None:
+    if not (cause := remedies.reason_to_double(codes)) or plan.num_samples is not None:
         return None
-    if reached and run.extensions < _MOST_EXTENSIONS and _affords(driver, run.steps):
-        return remedies.doubled(run, _first(_MENDED_BY_DRAWS, codes))
+    if reached and run.extensions < remedies.MOST_DOUBLINGS and _affords(driver, run.steps):
+        return remedies.doubled(run, cause)
     if "short_tail" in codes:
         return _nuts(driver, "short_tail")
     stalled = not reached and not run.continued and run.sampling_gradients > _SLOW * ess

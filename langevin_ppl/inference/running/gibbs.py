@@ -34,6 +34,9 @@ from langevin_ppl.inference.results.posterior import Lengths, Posterior
 from langevin_ppl.inference.running.kept import only
 from langevin_ppl.inference.running.limits import require_affordable
 from langevin_ppl.inference.running.plan import Plan
+from langevin_ppl.inference.running.remedies import MOST_DOUBLINGS, reason_to_double
+from langevin_ppl.inference.running.run import Remedy
+from langevin_ppl.inference.running.wording import remedy_note
 from langevin_ppl.optimize.modes.survey import Survey
 from langevin_ppl.progress import show
 from langevin_ppl.samplers.adaptation import TuningReport, initial_positions
@@ -215,6 +218,7 @@ class _Run:
     chunks: tuple[Any, ...] = ()
     gradients: int = 0
     diverged: int = 0
+    remedies: tuple[Remedy, ...] = ()
 
     def __call__(self, lengths: Lengths, bar: tqdm) -> Posterior:
         if self.advance is None:
@@ -254,12 +258,24 @@ class _Run:
                     show(bar, "sampling" if run.taken > 0 else "tuning", max(run.taken, 0), goal)
                 limit = int(plan.budget / run.step_cost)
                 goal = plan.next_goal(run.taken, smallest_ess(run.kept()[0]), limit)
-                if goal <= run.taken or run.is_spent:
-                    return run.posterior()
+                if goal > run.taken and not run.is_spent:
+                    continue
+                posterior = run.posterior()
+                if not (cause := run.reason_to_double(posterior)):
+                    return posterior
+                goal = 2 * run.taken
+                run = replace(run, remedies=(*run.remedies, Remedy("run_longer", cause)))
         except KeyboardInterrupt:
             if run.taken < plan.thinning:
                 raise
             return run.posterior(interrupted=True)
+
+    def reason_to_double(self, posterior: Posterior) -> str:
+        plan, codes = self.plan, {finding.code for finding in posterior.diagnosis.findings}
+        affords = plan.num_samples is None and not self.is_spent
+        reached = smallest_ess(self.kept()[0]) >= plan.target_ess
+        may_double = affords and reached and len(self.remedies) < MOST_DOUBLINGS
+        return reason_to_double(codes - {"accidental_broadcast"}) if may_double else ""
 
     def without_more_warmup(self) -> "_Run":
         own, discrete = self.state.block_states
@@ -300,7 +316,7 @@ class _Run:
         more = cost * self.steps * (plan.target_ess / max(ess, 1) - 1)
         needed = self.gradients / plan.num_chains + more
         ending = plan.ending(self.steps, ess, spent=self.is_spent, needed=needed, resumable=True)
-        notes = [self.note]
+        notes = [self.note, *remedy_note(self.remedies)]
         if late:
             notes.append(f"Time ran out at max_seconds={plan.max_seconds:g}.")
             ending = f"{notes[-1]} extend() goes on from here."
@@ -330,7 +346,7 @@ class _Run:
                 "gibbs_sites": list(density.states),
                 "adjusted": tested,
                 "steps_per_chain": self.steps,
-                "remedies": [],
+                "remedies": [remedy._asdict() for remedy in self.remedies],
                 "sampling_gradient_evaluations": int(cost * self.steps * plan.num_chains),
                 "precision": str(density.dtype),
             },

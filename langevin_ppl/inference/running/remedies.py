@@ -1,6 +1,7 @@
 """The remedies themselves. Each takes a run, and gives one that goes on from the same chains."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 import jax
@@ -25,6 +26,23 @@ JUMP = Remedy("jump", "separate_modes")
 LESS_FRICTION = Remedy("less_friction", "low_ess")
 # Steps that the chains take to settle with an exact sampler, after those that tuned it.
 _SETTLING_STEPS = 16
+MOST_DOUBLINGS = 2
+_MENDED_BY_DRAWS = (
+    "short_tail",
+    "unvisited_region",
+    "heavy_tails",
+    "uncertain_moments",
+    "low_ess",
+    "high_r_hat",
+    "not_settled",
+    "burn_in",
+)
+
+
+def reason_to_double(codes: Collection[str]) -> str:
+    """The first of these problems, if more draws could mend them all."""
+    causes = [code for code in _MENDED_BY_DRAWS if code in codes]
+    return causes[0] if causes and set(causes) == set(codes) else ""
 
 
 def doubled(run: Run, cause: str) -> Run:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from langevin_ppl.inference.running.run import Remedy
 
 _ACTIONS = {
-    "run_longer": "the run was doubled",
+    "run_longer": "the run was lengthened",
     "shorten_step": "the step was shortened",
     "less_friction": "the trajectories were lengthened",
     "adjust": "the accept test was turned on",
