@@ -193,9 +193,10 @@ def test_a_draw_takes_several_steps_where_they_are_short(given):
     mcmc = run_mcmc(kernel, run={"extra_fields": ("num_steps",)}, num_samples=12_000)
     length = np.sqrt(2 * mcmc.last_state.adapt_state.step_size)
     assert length < 0.8
-    gradients = np.median(mcmc.get_extra_fields()["num_steps"])
+    gradients = mcmc.get_extra_fields()["num_steps"]
     # Whole trajectories, each of which lasts about 1.1, come as near to a time of 4 as they can.
-    assert gradients == given if given else abs(gradients * length - 4) < 0.55 + length / 2
+    is_near = abs(gradients.mean() * length - 4) < 0.55 + length / 2
+    assert np.median(gradients) == given if given else is_near
     assert_mean(np.log(draws_of(mcmc)["x"]), special.digamma(0.5), bias=0.1)
 
 
