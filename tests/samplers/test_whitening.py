@@ -13,7 +13,8 @@ from scipy import optimize, stats
 
 from langevin_ppl import LogDensity
 from langevin_ppl.density import BatchedPotential, hierarchy_of
-from langevin_ppl.optimize.effects.laplace import laplace_estimate
+from langevin_ppl.optimize.effects.host import whitened_potential
+from langevin_ppl.optimize.effects.laplace import laplace_estimate, slowness
 from langevin_ppl.optimize.effects.whitener import Whitener
 from langevin_ppl.samplers.adaptation.straightening_fit import fit_curves
 from langevin_ppl.samplers.maps import Curves, Reparameterization, Warp, model_positions, to_sampler
@@ -258,6 +259,24 @@ def test_laplaces_estimate_of_crossed_scales_maximises_their_exact_marginal_dens
 
     logs = np.concatenate([found.mode[at[name]] for name in ("tau", "other", "sigma")])
     assert energy(logs) - optimize.minimize(energy, np.zeros(3)).fun < 0.05
+
+
+def test_slowness_is_that_of_the_couplings_and_never_of_a_poor_preconditioner():
+    def model():
+        x = S("x", N(0, S("scale", dist.HalfNormal())).expand([60]))
+        S("y", N(x, 1), obs=np.linspace(-2, 2, 60))
+
+    density = LogDensity(model, jacobian=True)
+    whitener, white = Whitener(BatchedPotential(density), np.ones(61)), np.zeros((4, 61))
+    exact, poor = fitted(density, scattered(density)), np.geomspace(0.01, 100, 61)
+    assert slowness(whitener, exact, white, lambda x: poor * x) < 1
+
+    # A wrong whitening is slow, unless the preconditioner makes up for it.
+    wrong = exact._replace(diagonal=exact.diagonal * np.geomspace(1, 1e4, 60))
+    evaluate = whitened_potential(whitener.potential, wrong)
+    curvatures = np.diag(evaluate(1e-3 * np.eye(61))[1] - evaluate(white)[1][0])
+    assert slowness(whitener, wrong, white, lambda x: x) > 10
+    assert slowness(whitener, wrong, white, lambda x: x / curvatures) < 1
 
 
 def test_a_curve_matches_the_quantiles_of_a_log_gamma_and_leaves_a_normal_alone():

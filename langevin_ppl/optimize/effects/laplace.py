@@ -157,9 +157,11 @@ def slowness(
 
     Around the rows of `white`, and with a preconditioner that multiplies by the `covariance`,
     conjugate gradients take the root of the condition number. Chains take somewhat more.
+    A preconditioner from chains that hardly moved is worse than none, which is no fault of the
+    couplings. So the better of the two counts.
     """
     evaluate, size = whitened_potential(whitener.potential, whitening), white.shape[1]
-    is_effect, steps = np.isin(np.arange(size), whitener.hierarchy.coordinates), list[np.ndarray]()
+    is_effect = np.isin(np.arange(size), whitener.hierarchy.coordinates)
 
     def curvature(vector: np.ndarray) -> np.ndarray:
         length = 0.01 * np.sqrt(size) / (np.linalg.norm(vector) or 1)
@@ -170,9 +172,13 @@ def slowness(
 
     target = is_effect * np.random.default_rng(0).normal(size=size)
     operator = LinearOperator((size, size), curvature, dtype=float)
-    inverse = LinearOperator((size, size), lambda x: is_effect * covariance(x), dtype=float)
-    cg(operator, target, rtol=0.01, maxiter=_MOST_SOLVER_STEPS, M=inverse, callback=steps.append)
-    return (len(steps) / 4) ** 1.5
+    fitted = LinearOperator((size, size), lambda x: is_effect * covariance(x), dtype=float)
+    fewest = _MOST_SOLVER_STEPS
+    for inverse in (fitted, None):
+        steps: list[np.ndarray] = []
+        cg(operator, target, rtol=0.01, maxiter=max(fewest, 1), M=inverse, callback=steps.append)
+        fewest = len(steps)
+    return (fewest / 4) ** 1.5
 
 
 def finite_energies(evaluate: Evaluate, positions: np.ndarray) -> np.ndarray:
